@@ -1,0 +1,41 @@
+"""Quantum neural networks from Qiskit circuits, as scikit-learn estimators."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from qiskit_qnn.estimators import QNNClassifier, QNNRegressor, textbook_classifier
+    from qiskit_qnn.experiments import crossval
+    from qiskit_qnn.network import QNN
+    from qiskit_qnn.storage import load, save
+
+__all__ = [
+    "QNN",
+    "QNNClassifier",
+    "QNNRegressor",
+    "crossval",
+    "load",
+    "save",
+    "textbook_classifier",
+]
+
+# Imported on first use, so that `qiskit-qnn --help` doesn't wait for Qiskit.
+_HOMES = {
+    "QNN": "network",
+    "QNNClassifier": "estimators",
+    "QNNRegressor": "estimators",
+    "crossval": "experiments",
+    "load": "storage",
+    "save": "storage",
+    "textbook_classifier": "estimators",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

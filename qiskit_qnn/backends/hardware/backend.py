@@ -1,0 +1,28 @@
+"""The one hardware path: the shift rule over packed jobs, on any device."""
+
+from abc import abstractmethod
+
+from qiskit_qnn.backends.entries import DeviceEntry
+from qiskit_qnn.backends.hardware.device import Device
+from qiskit_qnn.backends.protocol import Backend, Evaluator, Workspace
+from qiskit_qnn.backends.shift import ShiftEvaluator
+from qiskit_qnn.circuits.program import Program
+
+
+class DeviceBackend(Backend):
+    """A subclass says how to reach its device; all else is shared."""
+
+    is_device = True
+
+    def __init__(self, name: str, entry: DeviceEntry) -> None:
+        self.name, self.entry, self.shots = name, entry, entry.shots
+
+    @abstractmethod
+    def connect(self, program: Program, workspace: Workspace) -> Device:
+        """The device for this program. A run that has begun gets the one that it began on."""
+
+    def compile(self, program: Program, workspace: Workspace) -> Evaluator:
+        from qiskit_qnn.backends.hardware.sampler import PackedSampler
+
+        device = self.connect(program, workspace)
+        return ShiftEvaluator(program, lambda in_z: PackedSampler(in_z, device, self.entry))

@@ -1,0 +1,32 @@
+"""Refusing a simulation that can't fit, before anything is allocated."""
+
+import math
+
+import psutil
+
+from qiskit_qnn.errors import TooWideError
+
+_UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+
+
+def usable_bytes() -> int:
+    """Half of the machine's memory: the rest is for the user's data and other programs."""
+    return int(psutil.virtual_memory().total) // 2
+
+
+def require_memory(needed: int, n_qubits: int, backend: str) -> None:
+    """Raise ``TooWideError`` if simulating one row takes more than ``usable_bytes``."""
+    if needed > usable_bytes():
+        raise TooWideError(
+            f"Simulating {n_qubits} qubits on {backend!r} needs {_size(needed)} of memory, and "
+            f"{_size(usable_bytes())} (half of this machine's) can be used. Use fewer qubits: "
+            "encoding='reuploading' takes any number of features on a few, while "
+            "encoding='angle' needs fewer features, for instance from PCA."
+        )
+
+
+def _size(n_bytes: int) -> str:
+    power = int(math.log2(n_bytes)) // 10
+    if power >= len(_UNITS):
+        return f"2^{math.log2(n_bytes):.0f} bytes"
+    return f"{n_bytes / 1024**power:.4g} {_UNITS[power]}"

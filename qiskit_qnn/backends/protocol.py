@@ -1,0 +1,135 @@
+"""What training asks of a backend: compile a program once, then evaluate rows of angles."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.circuits.program import Program
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What work takes. On a device, circuits and shots count the packed circuits sent."""
+
+    jobs: int = 0
+    circuits: int = 0
+    shots: int = 0
+    qpu_seconds: float = 0.0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.jobs + other.jobs,
+            self.circuits + other.circuits,
+            self.shots + other.shots,
+            self.qpu_seconds + other.qpu_seconds,
+        )
+
+
+class Request(NamedTuple):
+    """The size of one call, which is all that its cost depends on.
+
+    The first ``gradient_rows`` of the ``rows`` are differentiated, at ``shots`` per shifted
+    circuit. Every row's values take ``output_shots`` separate shots, and 0 skips them.
+    An exact backend ignores both counts.
+    """
+
+    rows: int
+    gradient_rows: int = 0
+    shots: int = 0
+    output_shots: int = 0
+
+
+class Evaluation(NamedTuple):
+    """The answer to a request.
+
+    ``values`` is (rows, terms). ``pullback`` takes derivatives by the gradient rows' values,
+    (gradient_rows, terms), to derivatives by their angles, (gradient_rows, slots), of which
+    only the trainable columns mean anything and the rest are finite. It spends nothing, may be
+    called again, and stays valid after later evaluations.
+    """
+
+    values: Floats
+    pullback: Callable[[Floats], Floats]
+    usage: Usage
+    job_ids: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """What a run lends its backend.
+
+    ``folder`` belongs to this run alone, is locked by it, and outlives a crash; it is None
+    outside a checkpointed fit. ``show_status`` puts a few words beside the progress bar.
+    """
+
+    folder: Path | None = None
+    show_status: Callable[[str], object] = len
+
+
+class Runner:
+    """What evaluators and samplers share: the life cycle of a compiled program."""
+
+    #: How many rows a caller with more should send at a time.
+    chunk_rows: int = 1024
+
+    def admit(self, usage: Usage) -> None:
+        """Raise ``BudgetError`` if work with this estimate would pass a cap."""
+
+    def remember(self) -> dict[str, Floats]:
+        """What has been learnt from earlier calls and belongs in a checkpoint."""
+        return {}
+
+    def recall(self, memory: dict[str, Floats]) -> None:
+        """Take back what ``remember`` gave."""
+
+    def close(self) -> None:
+        """Release a session or a batch. A later call may open another."""
+
+
+class Evaluator(Runner, ABC):
+    """A compiled program."""
+
+    @abstractmethod
+    def estimate(self, requests: Sequence[Request]) -> Usage:
+        """What these calls would spend, in this order, from now on. Nothing runs."""
+
+    @abstractmethod
+    def evaluate(
+        self,
+        angles: Floats,
+        request: Request,
+        rng: np.random.Generator,
+        key: str | None = None,
+    ) -> Evaluation:
+        """Run C-contiguous (rows, slots) angles in one call.
+
+        ``key`` names the call within the workspace's run. A paid backend that has seen the key
+        fetches that job's result instead of sending another.
+        """
+
+
+class Backend(ABC):
+    """A named place to run programs. Making one connects to nothing and compiles nothing."""
+
+    name: str
+    #: The entry's own shot count, if it sets one.
+    shots: int | None = None
+    #: Whether values carry shot noise.
+    samples: bool = True
+    #: Whether a call is a job on a device, real or rehearsed, with a fixed cost of its own.
+    is_device: bool = False
+    #: Whether work costs money or quota.
+    is_paid: bool = False
+
+    @abstractmethod
+    def compile(self, program: Program, workspace: Workspace) -> Evaluator:
+        """Prepare a program, or raise ``TooWideError``. Nothing is submitted."""
+
+    @abstractmethod
+    def identity(self) -> dict[str, object]:
+        """The settings that change results, as plain data: no cap, account or thread count."""

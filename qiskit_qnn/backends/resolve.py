@@ -1,0 +1,95 @@
+"""From what a user passes as ``backend`` to a ``Backend``.
+
+Each kind is imported when it is asked for: Numba, Aer and IBM's client all take a while.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from qiskit.providers import BackendV2
+
+from qiskit_qnn.backends.config import load_config, parse_entry
+from qiskit_qnn.backends.entries import AerEntry, Entry, IbmEntry, NativeEntry, ProviderEntry
+from qiskit_qnn.backends.protocol import Backend
+from qiskit_qnn.errors import ConfigError
+
+BackendLike = str | Mapping[str, Any] | BackendV2 | Backend | None
+
+
+def resolve_backend(backend: BackendLike) -> Backend:
+    """A resolved backend needs no backends.toml any more, so it can be sent to a worker."""
+    if isinstance(backend, Backend):
+        return backend
+    if backend is None or isinstance(backend, str):
+        config = load_config()
+        name = config.default if backend is None else backend
+        return _build(name, config.entry(name))
+    if isinstance(backend, BackendV2):
+        return _from_object(ProviderEntry(device=backend))
+    if not isinstance(backend, Mapping):
+        raise ConfigError(
+            "backend must be None, an entry's name, a dict with an entry's keys or a Qiskit "
+            f"BackendV2, not {type(backend).__name__}."
+        )
+    if backend.get("kind") == "ibm":
+        # A dict spends from the 'ibm' entry's ledger, and can lower that cap but not raise it.
+        cap = _ibm_entry().max_qpu_seconds
+        entry = parse_entry({"max_qpu_seconds": cap, **backend}, "The backend dict")
+        assert isinstance(entry, IbmEntry)
+        cap = min(cap, entry.max_qpu_seconds)
+        return _build("ibm", entry.model_copy(update={"max_qpu_seconds": cap}))
+    entry = parse_entry(backend, "The backend dict")
+    return _build(entry.kind, entry)
+
+
+def _build(name: str, entry: Entry) -> Backend:
+    if isinstance(entry, NativeEntry):
+        from qiskit_qnn.backends.native import NativeBackend
+
+        return NativeBackend(name, entry)
+    if isinstance(entry, AerEntry) and entry.device is None:
+        from qiskit_qnn.backends.aer import AerBackend
+
+        return AerBackend(name, entry)
+    if isinstance(entry, AerEntry):
+        from qiskit_qnn.backends.hardware.rehearsal import RehearsalBackend
+
+        return RehearsalBackend(name, entry)
+    if isinstance(entry, IbmEntry):
+        from qiskit_qnn.backends.ibm import IbmBackend
+
+        return IbmBackend(name, entry)
+    return _from_object(entry)
+
+
+def _from_object(entry: ProviderEntry) -> Backend:
+    from qiskit_aer import AerSimulator
+    from qiskit_ibm_runtime import IBMBackend
+    from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
+
+    device = entry.device
+    given = entry.model_dump(include={"shots", "max_copies", "readout_correction"})
+    given = {key: value for key, value in given.items() if key in entry.model_fields_set}
+    if isinstance(device, IBMBackend):
+        from qiskit_qnn.backends.ibm import IbmBackend
+
+        ibm_entry = _ibm_entry().model_copy(update={"device": device.name, **given})
+        return IbmBackend("ibm", ibm_entry, device)
+    if isinstance(device, FakeBackendV2):
+        from qiskit_qnn.backends.hardware.rehearsal import RehearsalBackend
+
+        return RehearsalBackend(device.name, AerEntry(device=device.name, **given), device)
+    from qiskit_qnn.backends.provider import ProviderBackend
+
+    return ProviderBackend(device.name, entry, is_paid=not isinstance(device, AerSimulator))
+
+
+def _ibm_entry() -> IbmEntry:
+    config = load_config()
+    entry = config.entry("ibm")
+    if not isinstance(entry, IbmEntry):
+        raise ConfigError(
+            f"{config.source}: an IBM backend given as an object or a dict is capped by the "
+            "entry 'ibm', which must have kind = \"ibm\"."
+        )
+    return entry
