@@ -1,0 +1,63 @@
+"""Finding a model's columns in a new table."""
+
+from collections.abc import Sequence
+
+from qiskit_qnn.errors import DataError
+from qiskit_qnn.tables.cells import counted, listed, name_key, quoted
+
+
+def match_by_name(source: str, names: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """Where each wanted column stands among ``names``, whatever its case or spacing."""
+    places: dict[str, list[int]] = {}
+    for place, name in enumerate(names):
+        places.setdefault(name_key(name), []).append(place)
+    if absent := [quoted(name) for name in wanted if name_key(name) not in places]:
+        raise DataError(
+            f"{source} has no column {listed(absent)}. Add or rename one: "
+            f"its columns are {listed(filter(None, names))}."
+        )
+    for name in wanted:
+        if len(found := places[name_key(name)]) > 1:
+            raise DataError(
+                f"{source}: columns {found[0] + 1} and {found[1] + 1} are both named "
+                f"{quoted(name)}, case and spacing aside. Rename one."
+            )
+    return [places[name_key(name)][0] for name in wanted]
+
+
+def match_by_position(
+    source: str,
+    filled: Sequence[bool],
+    wanted: Sequence[str],
+    layout: Sequence[str],
+    label: str | None,
+) -> list[int]:
+    """Where each wanted column stands in a table with no header.
+
+    The table may follow the training file's ``layout``, with or without the label, or hold the
+    features alone. ``filled`` says which of its columns hold anything: an empty one may be a
+    feature with no values, or only padding.
+    """
+    features = set(wanted)
+    layouts = [layout, [n for n in layout if n != label], [n for n in layout if n in features]]
+    everywhere = list(range(len(filled)))
+    used = [place for place in everywhere if filled[place]]
+    unpadded = everywhere[: max(used, default=-1) + 1]
+    readings = {
+        tuple(map(dict(zip(names, places, strict=True)).__getitem__, wanted))
+        for places in (everywhere, unpadded, used)
+        for names in layouts
+        if len(names) == len(places)
+    }
+    if len(readings) == 1:
+        return list(readings.pop())
+    if readings:
+        raise DataError(
+            f"{source} has no header, and its empty columns leave it unclear which column is "
+            f"which. Add a header row that names {listed(wanted)}."
+        )
+    raise DataError(
+        f"{source} has no header and {counted(len(filled), 'column')}, but the model was trained "
+        f"on a table of {len(layout)}. Give the same columns, with or without the label, "
+        f"or add a header row that names {listed(wanted)}."
+    )

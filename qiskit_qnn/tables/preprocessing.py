@@ -1,0 +1,215 @@
+"""The step that turns a raw table into the floats that a model takes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.errors import DataError, StorageError
+from qiskit_qnn.tables.cells import MISSING_WORDS, as_text, name_key
+from qiskit_qnn.tables.columns import Column
+from qiskit_qnn.tables.limits import MAX_CATEGORIES, MAX_COLUMNS
+from qiskit_qnn.tables.matching import match_by_name, match_by_position
+
+_SOURCE = "The table"
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class _Numeric(_Record):
+    name: str
+    fill: Annotated[FiniteFloat, Field(strict=True)]
+
+
+class _Categorical(_Record):
+    name: str
+    fill: str
+    categories: Annotated[list[str], Field(max_length=MAX_CATEGORIES)]
+
+
+class _Learnt(_Record):
+    """All that fitting learns, in a form that owes nothing to scikit-learn's insides."""
+
+    format_version: Literal[1]
+    layout: Annotated[list[str], Field(max_length=MAX_COLUMNS)]
+    label: str | None
+    numeric: list[_Numeric]
+    categorical: list[_Categorical]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        names = [column.name for column in self.numeric] + [c.name for c in self.categorical]
+        if not names or len({name_key(name) for name in names}) < len(names):
+            raise ValueError("there must be features, each with a name of its own")
+        if not set(names) <= set(self.layout) - {self.label}:
+            raise ValueError("every feature must be in the layout, and none can be the label")
+        for column in self.categorical:
+            distinct = set(column.categories)
+            if column.fill not in distinct or len(distinct) < len(column.categories):
+                raise ValueError("categories must be distinct, and include the fill value")
+        return self
+
+
+class TablePreprocessor(TransformerMixin, BaseEstimator):
+    """Picks columns by name, fills in missing values and one-hot encodes categories.
+
+    A missing number becomes the training median, and a missing category the commonest one.
+    A category that training never saw is encoded as all zeros.
+
+    ``layout`` lists all the columns of the training file, and ``label`` names its label: they
+    place the features in a table with no header. Once fitted, ``categories_`` maps each
+    categorical column to the categories that it held.
+    """
+
+    def __init__(
+        self,
+        numeric: Sequence[str] = (),
+        categorical: Sequence[str] = (),
+        layout: Sequence[str] = (),
+        label: str | None = None,
+    ) -> None:
+        self.numeric = numeric
+        self.categorical = categorical
+        self.layout = layout
+        self.label = label
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Learn the fill values and the categories from these rows."""
+        frame = self._select(X)
+        numeric = []
+        if self.numeric:
+            imputer = SimpleImputer(strategy="median", keep_empty_features=True)
+            medians = imputer.fit(_numbers(frame, self.numeric)).statistics_.tolist()
+            numeric = [_Numeric(name=n, fill=m) for n, m in zip(self.numeric, medians, strict=True)]
+        learnt = _Learnt(
+            format_version=1,
+            layout=self._layout,
+            label=self.label,
+            numeric=numeric,
+            categorical=[_learn_categories(_column(frame, name)) for name in self.categorical],
+        )
+        return self._adopt(learnt)
+
+    def transform(self, X: Any) -> Floats:
+        """The numeric columns, then one column for each category."""
+        check_is_fitted(self)
+        frame = self._select(X)
+        blocks = []
+        if self.numeric:
+            blocks.append(self.imputer_.transform(_numbers(frame, self.numeric)))
+        if self.categorical:
+            filled = {
+                c.name: _column(frame, c.name).categories(c.categories).fillna(c.fill)
+                for c in self.learnt_.categorical
+            }
+            blocks.append(self.encoder_.transform(pd.DataFrame(filled, dtype=object)))
+        return np.hstack(blocks, dtype=float)
+
+    def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
+        """The names of the columns that ``transform`` gives."""
+        check_is_fitted(self)
+        encoded = self.encoder_.get_feature_names_out() if self.categorical else []
+        return np.array([*self.numeric, *encoded], dtype=object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
+        return tags
+
+    @property
+    def _layout(self) -> list[str]:
+        return list(self.layout) or [*self.numeric, *self.categorical]
+
+    def _adopt(self, learnt: _Learnt) -> Self:
+        """Fit scikit-learn's transformers on one row of fill values, which restores them."""
+        self.learnt_ = learnt
+        self.categories_ = {column.name: column.categories for column in learnt.categorical}
+        features = {*self.numeric, *self.categorical}
+        self.feature_names_in_ = np.array([n for n in learnt.layout if n in features], dtype=object)
+        self.n_features_in_ = len(features)
+        if learnt.numeric:
+            fills = [column.fill for column in learnt.numeric]
+            self.imputer_ = SimpleImputer().fit(np.array([fills]))
+        if learnt.categorical:
+            self.encoder_ = OneHotEncoder(
+                categories=list(self.categories_.values()),
+                handle_unknown="ignore",
+                sparse_output=False,
+            ).fit(pd.DataFrame({c.name: [c.fill] for c in learnt.categorical}, dtype=object))
+        return self
+
+    def _select(self, X: Any) -> pd.DataFrame:
+        """The feature columns of a raw table, under the names that they had in training."""
+        frame = pd.DataFrame(X)
+        if not len(frame):
+            raise DataError(f"{_SOURCE} has no rows.")
+        wanted, layout = [*self.numeric, *self.categorical], self._layout
+        names = [as_text(name) for name in frame.columns]
+        if not pd.api.types.is_integer_dtype(frame.columns) or set(wanted) <= set(names):
+            places = match_by_name(_SOURCE, names, wanted)
+        elif sorted(frame.columns) == list(range(frame.shape[1])):
+            frame = frame.sort_index(axis="columns")
+            filled = frame.notna().any().tolist()
+            places = match_by_position(_SOURCE, filled, wanted, layout, self.label)
+        else:
+            # Read with header=None, then cut down: the numbers left are places in the file.
+            by_place = dict(enumerate(layout))
+            places = match_by_name(_SOURCE, [by_place.get(n, "") for n in frame.columns], wanted)
+        return frame.iloc[:, places].set_axis(wanted, axis="columns")
+
+
+def _column(frame: pd.DataFrame, name: str) -> Column:
+    return Column(_SOURCE, name, [as_text(cell) for cell in frame[name].tolist()], frame.index)
+
+
+def _numbers(frame: pd.DataFrame, names: Sequence[str]) -> Floats:
+    numbers = {}
+    for name in names:
+        series = frame[name].dropna().infer_objects()
+        if series.dtype.kind in "biuf" and np.isfinite(series).all():
+            numbers[name] = frame[name].astype("Float64").to_numpy(float, na_value=np.nan)
+    spelt = [_column(frame, name) for name in names if name not in numbers]
+    numbers |= {column.name: column.numbers(spelt) for column in spelt}
+    return np.column_stack([numbers[name] for name in names])
+
+
+def _learn_categories(column: Column) -> _Categorical:
+    names = sorted(column.category_names()) or ["missing"]
+    # pandas reads the categories None and NA as missing, so that is where missing values go.
+    hidden = [name for name in names if name == "None" or name in MISSING_WORDS]
+    fill = max(hidden or names, key=column.counts.__getitem__)
+    return _Categorical(name=column.name, fill=fill, categories=names)
+
+
+def dump_preprocessor(fitted: TablePreprocessor) -> dict[str, Any]:
+    """A fitted preprocessor as plain JSON data."""
+    check_is_fitted(fitted)
+    return fitted.learnt_.model_dump(mode="json")
+
+
+def load_preprocessor(data: Mapping[str, Any]) -> TablePreprocessor:
+    """The fitted preprocessor that ``dump_preprocessor`` described."""
+    try:
+        learnt = _Learnt.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"]))
+        where = f" at {field!r}" if field else ""
+        raise StorageError(f"The saved preprocessing is invalid{where}: {first['msg']}.") from error
+    return TablePreprocessor(
+        tuple(column.name for column in learnt.numeric),
+        tuple(column.name for column in learnt.categorical),
+        tuple(learnt.layout),
+        learnt.label,
+    )._adopt(learnt)
