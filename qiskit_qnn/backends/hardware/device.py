@@ -47,6 +47,9 @@ class Device(ABC):
     #: The most rows × shots, and the most shots, that one job may hold.
     max_executions: int = 10_000_000
     max_shots: int = 100_000
+    #: The most copies of a circuit to run side by side. Set it to 1 for a simulator that has a
+    #: coupling map but holds the whole job in one state, because there width is not free.
+    max_copies: int | None = None
 
     @abstractmethod
     def run(

@@ -1,0 +1,126 @@
+"""A device's calibration as a plain value: which qubits and couplers work, and how well."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import median
+from typing import NamedTuple, Self, TypeVar
+
+from qiskit.circuit import Gate, Instruction
+from qiskit.transpiler import InstructionProperties, Target
+
+#: An operation that errs this often tells nothing. IBM marks dead couplers with an error of 1.
+DEAD = 0.5
+#: Gates that a device does by bookkeeping or by waiting, whose figures say nothing of a qubit.
+_FREE = frozenset({"rz", "u1", "p", "id"})
+
+Key = TypeVar("Key")
+
+
+class Figure(NamedTuple):
+    """One operation's calibration. ``qubits`` is None if it is offered on all of them."""
+
+    name: str
+    qubits: tuple[int, ...] | None
+    error: float | None
+    duration: float | None
+
+
+@dataclass(frozen=True)
+class Chip:
+    """Equal for equal calibrations, so that what is derived from one can be cached."""
+
+    n_qubits: int
+    figures: tuple[Figure, ...]
+    operations: Mapping[str, Instruction] = field(compare=False)
+
+    @classmethod
+    def read(cls, target: Target, width: int) -> Self:
+        """``width`` stands in for the qubit count of a simulator that states none."""
+        operations = _usable_operations(target)
+        figures = []
+        for name in operations:
+            for qubits, known in sorted(target[name].items(), key=lambda item: item[0] or ()):
+                known = known or InstructionProperties()
+                figures.append(Figure(name, qubits, known.error, known.duration))
+        return cls(target.num_qubits or width, tuple(figures), operations)
+
+    def working_target(self) -> Target:
+        """What the transpiler may use: no dead operation and no fractional gate."""
+        working: dict[str, dict[tuple[int, ...] | None, InstructionProperties]] = defaultdict(dict)
+        for name, qubits, error, duration in self.figures:
+            if (error or 0) < DEAD:
+                working[name][qubits] = InstructionProperties(duration, error)
+        target = Target(num_qubits=self.n_qubits)
+        for name, places in working.items():
+            target.add_instruction(self.operations[name], None if None in places else places, name)
+        return target
+
+    @cached_property
+    def all_to_all(self) -> bool:
+        """Whether the device has no coupling map."""
+        return any(figure.qubits is None for figure in self._gates(2))
+
+    @cached_property
+    def readout_errors(self) -> dict[int, float]:
+        """By qubit, for the qubits that can be both turned and read."""
+        figures = [figure for figure in self.figures if figure.name == "measure"]
+        return {q: e for q, e in self._by_qubit(figures).items() if q in self.gate_errors}
+
+    @cached_property
+    def gate_errors(self) -> dict[int, float]:
+        """By qubit, for the qubits whose one-qubit gates work."""
+        return self._by_qubit(f for f in self._gates(1) if f.name not in _FREE)
+
+    @cached_property
+    def coupler_errors(self) -> dict[int, dict[int, float]]:
+        """By working qubit, its working neighbours. A coupler counts both ways."""
+        errors: dict[int, dict[int, float]] = {qubit: {} for qubit in self.readout_errors}
+        pairs = _working((f.qubits, f.error) for f in self._gates(2) if f.qubits)
+        for (a, b), error in pairs.items():
+            if a in errors and b in errors:
+                errors[a][b] = errors[b][a] = max(error, errors[a].get(b, 0.0))
+        return errors
+
+    @cached_property
+    def neighbours(self) -> list[set[int]]:
+        """By qubit, those beside it, whether or not the coupler works."""
+        beside: list[set[int]] = [set() for _ in range(self.n_qubits)]
+        for a, b in (figure.qubits for figure in self._gates(2) if figure.qubits):
+            beside[a].add(b)
+            beside[b].add(a)
+        return beside
+
+    def _gates(self, width: int) -> list[Figure]:
+        gates = (figure for figure in self.figures if figure.name != "measure")
+        return [figure for figure in gates if self.operations[figure.name].num_qubits == width]
+
+    def _by_qubit(self, figures: Iterable[Figure]) -> dict[int, float]:
+        everywhere = range(self.n_qubits)
+        return _working((q, f.error) for f in figures for q in f.qubits or everywhere)
+
+
+def _usable_operations(target: Target) -> dict[str, Instruction]:
+    operations = {name: target.operation_from_name(name) for name in sorted(target.operation_names)}
+    usable = {
+        name: operation
+        for name, operation in operations.items()
+        if name == "measure" or (isinstance(operation, Gate) and 1 <= operation.num_qubits <= 2)
+    }
+    # IBM's fractional gates take only some angles. They stay where there is nothing else.
+    if {"rz", "sx"} <= usable.keys():
+        usable.pop("rx", None)
+    if {"cz", "cx", "ecr"} & usable.keys():
+        usable.pop("rzz", None)
+    return usable
+
+
+def _working(figures: Iterable[tuple[Key, float | None]]) -> dict[Key, float]:
+    """Each place's worst error, without the dead places. An unknown error counts as typical."""
+    figures = list(figures)
+    typical = median([error for _, error in figures if error is not None and error < DEAD] or [0.0])
+    worst: dict[Key, float] = {}
+    for place, error in figures:
+        worst[place] = max(worst.get(place, 0.0), typical if error is None else error)
+    return {place: error for place, error in worst.items() if error < DEAD}

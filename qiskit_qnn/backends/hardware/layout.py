@@ -1,0 +1,108 @@
+"""The one circuit that all of a program's jobs run: a copy on each tile, in the device's gates."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from uuid import NAMESPACE_OID, uuid5
+
+import rustworkx as rx
+from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister, transpile
+from qiskit.circuit import Parameter
+from qiskit.transpiler import CouplingMap, Target, TranspilerError
+
+from qiskit_qnn.backends.hardware.chip import Chip
+from qiskit_qnn.backends.hardware.template import Template
+from qiskit_qnn.backends.hardware.tiles import Shape, Tile, choose_tiles, find_places
+from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.errors import CircuitError, TooWideError
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Tile by tile, ``circuit`` takes the template's values and fills the template's clbits."""
+
+    template: Template
+    tiles: tuple[Tile, ...]
+    circuit: QuantumCircuit
+
+
+@lru_cache(maxsize=16)
+def lay_out(program: Program, chip: Chip, most: int | None, device: str) -> Layout:
+    """The same arguments give the same layout in every process. Don't change the result."""
+    if program.n_qubits > chip.n_qubits:
+        raise TooWideError(
+            f"The circuit has {program.n_qubits} qubits, and {device} has {chip.n_qubits}. "
+            "Use fewer qubits or a larger device."
+        )
+    template = Template(program)
+    copy = template.circuit
+    try:
+        places = find_places(Shape.of(copy), chip)
+        if not places:
+            copy, routed_on = _route(copy, chip, device)
+            places = find_places(Shape.of(copy), chip) or {routed_on: 0.0}
+        tiles = choose_tiles(places, chip, most)
+        circuit = transpile(
+            _side_by_side(copy, tiles, chip.n_qubits),
+            target=chip.working_target(),
+            initial_layout=list(range(chip.n_qubits)),
+            routing_method="none",
+            optimization_level=1,
+            seed_transpiler=0,
+        )
+    except TranspilerError as error:
+        raise CircuitError(f"The circuit can't be put in {device}'s gates: {error}") from error
+    circuit.global_phase = 0
+    assert circuit.num_parameters == len(tiles) * template.n_values
+    return Layout(template, tiles, circuit)
+
+
+def require_isa(circuit: QuantumCircuit, target: Target, device: str) -> None:
+    """IBM's client would send a circuit that the device can't run, and charge for finding out."""
+    for instruction in circuit.data:
+        qubits = tuple(circuit.find_bit(qubit).index for qubit in instruction.qubits)
+        if not target.instruction_supported(instruction.name, qubits):
+            raise CircuitError(
+                f"{device} has no {instruction.name!r} on qubits {qubits}, so nothing was sent."
+            )
+
+
+def _route(circuit: QuantumCircuit, chip: Chip, device: str) -> tuple[QuantumCircuit, Tile]:
+    """The circuit with swaps, on as many wires as it then uses, and one place where it fits."""
+    graph = rx.PyGraph()
+    graph.add_nodes_from(range(chip.n_qubits))
+    couplers = chip.coupler_errors
+    graph.add_edges_from_no_data([(a, b) for a in couplers for b in couplers[a]])
+    region = sorted(max(rx.connected_components(graph), key=len) & couplers.keys())
+    if circuit.num_qubits > len(region):
+        raise TooWideError(
+            f"The circuit needs {circuit.num_qubits} connected qubits, and by its calibration "
+            f"{device} has at most {len(region)} that work. Use fewer qubits or another device."
+        )
+    index = {qubit: at for at, qubit in enumerate(region)}
+    routed = transpile(
+        circuit,
+        coupling_map=CouplingMap([(index[a], index[b]) for a in region for b in couplers[a]]),
+        basis_gates=["rz", "sx", "x", "cz"],
+        optimization_level=2,
+        seed_transpiler=0,
+    )
+    used = sorted({routed.find_bit(qubit).index for step in routed.data for qubit in step.qubits})
+    narrow = QuantumCircuit([routed.qubits[at] for at in used], routed.clbits)
+    for instruction in routed.data:
+        narrow.append(instruction)
+    return narrow, tuple(region[at] for at in used)
+
+
+def _side_by_side(copy: QuantumCircuit, tiles: tuple[Tile, ...], n_qubits: int) -> QuantumCircuit:
+    n_values, n_clbits = copy.num_parameters, copy.num_clbits
+    # Padded names sort in order, and fixed ids make the circuit serialise alike in every process.
+    digits = len(str(len(tiles) * n_values))
+    names = [f"p{index:0{digits}}" for index in range(len(tiles) * n_values)]
+    parameters = [Parameter(name, uuid=uuid5(NAMESPACE_OID, name)) for name in names]
+    packed = QuantumCircuit(
+        QuantumRegister(n_qubits, "q"), ClassicalRegister(len(tiles) * n_clbits, "c"), name="qnn"
+    )
+    for index, tile in enumerate(tiles):
+        own = copy.assign_parameters(parameters[index * n_values : (index + 1) * n_values])
+        packed.compose(own, tile, range(index * n_clbits, (index + 1) * n_clbits), inplace=True)
+    return packed

@@ -1,0 +1,137 @@
+"""One copy of a program, with each run of one-qubit gates folded into two pulses.
+
+Any run is rz·sx·rz·sx·rz, and the angles are worked out here, row by row. So a job's circuit has
+bare parameters and few of them, and suitable values turn it into a readout calibration.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from qiskit import QuantumCircuit
+from qiskit.circuit import ParameterVector
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
+
+Amplitude = NDArray[np.complex128] | complex
+
+
+@dataclass(frozen=True)
+class _Run:
+    """One-qubit gates, sent as up to three parameters: ``leads``, ``tilts`` and ``trails``.
+
+    The leading rz does nothing to |0⟩. The trailing one commutes with a CZ, a control and a
+    measurement, so it is usually carried into the qubit's next run.
+    """
+
+    qubit: int
+    gates: tuple[Rotation | Fixed, ...]
+    leads: bool
+    tilts: bool
+    trails: bool
+
+
+class Template:
+    """``circuit`` has only the qubits in use, and reads ``measured`` into its clbits in order.
+
+    ``prepared`` holds the values that leave every measured qubit in 0, and in 1.
+    """
+
+    def __init__(self, program: Program) -> None:
+        # A job must read something, even if every term is the identity.
+        self.measured = program.measured or (0,)
+        steps = _fold(program, self.measured)
+        self._runs = [step for step in steps if isinstance(step, _Run)]
+        self.n_values = sum(run.leads + run.tilts + run.trails for run in self._runs)
+        used = {run.qubit for run in self._runs}
+        used |= {q for s in steps if isinstance(s, Entangler) for q in (s.control, s.target)}
+        wire = {qubit: index for index, qubit in enumerate(sorted(used))}
+
+        self.circuit = circuit = QuantumCircuit(len(wire), len(self.measured))
+        self.prepared = np.zeros((2, self.n_values))
+        parameters = iter(ParameterVector("v", self.n_values))
+        last_tilt = {}
+        for step in steps:
+            if isinstance(step, Entangler):
+                getattr(circuit, step.name)(wire[step.control], wire[step.target])
+                continue
+            if step.leads:
+                circuit.rz(next(parameters), wire[step.qubit])
+            if step.tilts:
+                tilt = next(parameters)
+                circuit.sx(wire[step.qubit])
+                circuit.rz(tilt, wire[step.qubit])
+                circuit.sx(wire[step.qubit])
+                self.prepared[:, tilt.index] = np.pi
+                last_tilt[step.qubit] = tilt.index
+            if step.trails:
+                circuit.rz(next(parameters), wire[step.qubit])
+        circuit.measure([wire[qubit] for qubit in self.measured], circuit.clbits)
+        self.prepared[1, [last_tilt[qubit] for qubit in self.measured]] = 0.0
+
+    def values(self, angles: Floats) -> Floats:
+        """From the program's (rows, slots) angles to (rows, n_values), each within ±π."""
+        carried: dict[int, Floats] = {}
+        columns = []
+        for run in self._runs:
+            # (a, b) is the first column of a matrix in SU(2).
+            a = np.exp(-0.5j * carried.pop(run.qubit, np.zeros(len(angles))))
+            b = np.zeros_like(a)
+            for gate in run.gates:
+                c, d = _first_column(gate, angles)
+                a, b = c * a - np.conj(d) * b, d * a + np.conj(c) * b
+            trail = -2 * np.angle(a)
+            if run.leads:
+                columns.append(-np.angle(a) - np.angle(b))
+            if run.tilts:
+                columns.append(2 * np.arctan2(np.abs(b), np.abs(a)) + np.pi)
+                trail = np.angle(b) - np.angle(a) + np.pi
+            if run.trails:
+                columns.append(trail)
+            else:
+                carried[run.qubit] = trail
+        return (np.stack(columns, axis=1) + np.pi) % (2 * np.pi) - np.pi
+
+
+def _fold(program: Program, measured: tuple[int, ...]) -> list[_Run | Entangler]:
+    steps: list[_Run | Entangler] = []
+    waiting: list[list[Rotation | Fixed]] = [[] for _ in range(program.n_qubits)]
+    touched: set[int] = set()
+    carrying: set[int] = set()
+
+    def send(qubit: int, tilts: bool, trails: bool) -> None:
+        steps.append(_Run(qubit, tuple(waiting[qubit]), tilts and qubit in touched, tilts, trails))
+        waiting[qubit].clear()
+        (carrying.discard if trails else carrying.add)(qubit)
+
+    for gate in program.gates:
+        if not isinstance(gate, Entangler):
+            waiting[gate.qubit].append(gate)
+            continue
+        for qubit, flips in ((gate.control, False), (gate.target, gate.name == "cx")):
+            tilts = not all(map(_is_diagonal, waiting[qubit]))
+            if tilts or (flips and (waiting[qubit] or qubit in carrying)):
+                send(qubit, tilts, trails=flips)
+            touched.add(qubit)
+        steps.append(gate)
+    # Every measured qubit ends in a tilt, with which a calibration row prepares its 1.
+    for qubit in measured:
+        send(qubit, tilts=True, trails=False)
+    return steps
+
+
+def _is_diagonal(gate: Rotation | Fixed) -> bool:
+    return gate.axis == "z" if isinstance(gate, Rotation) else gate.theta == 0
+
+
+def _first_column(gate: Rotation | Fixed, angles: Floats) -> tuple[Amplitude, Amplitude]:
+    if isinstance(gate, Fixed):
+        return (
+            np.exp(-0.5j * (gate.phi + gate.lam)) * np.cos(gate.theta / 2),
+            np.exp(0.5j * (gate.phi - gate.lam)) * np.sin(gate.theta / 2),
+        )
+    half = angles[:, gate.slot] / 2
+    if gate.axis == "z":
+        return np.exp(-1j * half), 0j
+    return np.cos(half) + 0j, np.sin(half) * (-1j if gate.axis == "x" else 1 + 0j)
