@@ -97,10 +97,11 @@ class Column:
         if not unclear:
             return "."
         elsewhere = {min(c.decimal_marks) for c in neighbours if len(c.decimal_marks) == 1}
-        # Semicolons come from the countries where a point groups thousands.
-        if separator != ";" and not any("," in cell for cell in unclear):
+        points = not any("," in cell for cell in unclear)
+        # A point groups thousands only where semicolons and decimal commas are the custom.
+        if points and separator != ";" and elsewhere != {","}:
             return "."
-        if len(elsewhere) == 1:
+        if len(elsewhere) == 1 and not (points and separator == ","):
             return min(elsewhere)
         small, large = sorted(as_number(unclear[0], mark) or 0.0 for mark in ".,")
         raise self.error(

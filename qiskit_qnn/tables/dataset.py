@@ -1,0 +1,210 @@
+"""A table read for training."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from qiskit_qnn.errors import DataError
+from qiskit_qnn.tables.cells import counted, is_word, listed, name_key, quoted
+from qiskit_qnn.tables.columns import Column
+from qiskit_qnn.tables.features import holds_dates, reason_to_leave_out, refuse_units
+from qiskit_qnn.tables.labels import read_classes, read_measurements
+from qiskit_qnn.tables.layout import (
+    filled_places,
+    first_row,
+    split_columns,
+    squared,
+    starts_with_header,
+    with_header,
+)
+from qiskit_qnn.tables.limits import MAX_CELLS, check_limit
+from qiskit_qnn.tables.matching import match_by_name
+from qiskit_qnn.tables.preprocessing import TablePreprocessor
+from qiskit_qnn.tables.sources import Grid, read_grid
+
+TASKS = ("classification", "regression")
+
+ColumnChoice = str | int
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Features and labels, one row for each row of the source that held anything.
+
+    ``X`` has floats in the ``numeric`` columns, text in the ``categorical`` ones, and NaN where a
+    value is missing. ``layout`` names all the source's columns in order, and ``left_out`` says why
+    some of them are no features.
+    """
+
+    source: str
+    task: str
+    X: pd.DataFrame
+    y: pd.Series
+    numeric: tuple[str, ...]
+    categorical: tuple[str, ...]
+    layout: tuple[str, ...]
+    left_out: Mapping[str, str]
+    notes: tuple[str, ...]
+
+    def describe(self) -> list[str]:
+        """What was read, as lines for the user."""
+        lines = [f"Read {counted(len(self.X), 'row')} from {self.source}.", *self.notes]
+        if self.task == "regression":
+            held = f"numbers from {self.y.min():g} to {self.y.max():g}"
+        else:
+            sizes = self.y.value_counts().sort_index()
+            held = f"{len(sizes)} classes: {_with_counts(sizes)}"
+        lines.append(f"Label: {listed([self.y.name])}, with {held}")
+        if self.numeric:
+            lines.append(f"Numeric features ({len(self.numeric)}): {listed(self.numeric)}")
+        if self.categorical:
+            names = listed(self.categorical)
+            lines.append(f"Categorical features ({len(self.categorical)}): {names}")
+        if (missing := self.X.isna().sum()).any():
+            lines.append(f"Missing values, to be filled in: {_with_counts(missing[missing > 0])}")
+        for reason in dict.fromkeys(self.left_out.values()):
+            names = listed(name for name, why in self.left_out.items() if why == reason)
+            lines.append(f"Left out: {names} ({reason})")
+        return lines
+
+
+def read_dataset(
+    source: str | Path,
+    *,
+    target: ColumnChoice | None = None,
+    features: Sequence[ColumnChoice] | None = None,
+    drop: Sequence[ColumnChoice] | None = None,
+    task: str = "classification",
+) -> Dataset:
+    """Read a CSV, TSV, Excel or Parquet file, or a bundled data set such as ``"iris"``.
+
+    Columns are chosen by name, in any case, or by position from 1. The label is the last column
+    unless ``target`` says otherwise. Identifiers are left out unless ``features`` names them.
+    Raises ``DataError`` where the table can be read in more than one way.
+    """
+    if task not in TASKS:
+        raise DataError(f"There is no task {task!r}. Choose from {listed(TASKS)}.")
+    grid = squared(read_grid(source))
+    if grid.header is None and (starts_with_header(grid) or _names_target(grid, target)):
+        grid = with_header(grid)
+    grid = replace(grid, rows={number: row for number, row in grid.rows.items() if any(row)})
+    columns, index = _name_columns(grid)
+    layout = tuple(column.name for column in columns)
+
+    label = columns[-1 if target is None else _find(grid, layout, target)]
+    chosen = {layout[_find(grid, layout, choice)] for choice in _as_list(features)}
+    dropped = {layout[_find(grid, layout, choice)] for choice in _as_list(drop)}
+    if label.name in chosen | dropped:
+        raise DataError(
+            f"{label.place} is the label, so --features and --drop can't name it. "
+            "Take it off the list, or name another label with --target."
+        )
+    if task == "regression":
+        y = read_measurements(label, columns, grid.separator)
+    else:
+        y = read_classes(label)
+
+    data, left_out = {}, {}
+    for column in columns:
+        if column is label or (chosen and column.name not in chosen):
+            continue
+        if column.name in dropped:
+            left_out[column.name] = "as asked"
+        elif not chosen and (reason := reason_to_leave_out(column, column.name in index)):
+            left_out[column.name] = reason
+        else:
+            data[column.name] = _read_feature(column, columns, grid.separator)
+    if not data:
+        reasons = "".join(f", {quoted(n)} is left out ({why})" for n, why in left_out.items())
+        raise DataError(
+            f"{grid.source} has no features: {quoted(label.name)} is the label{reasons[:300]}. "
+            "Add a column, or keep one with --features."
+        )
+    numeric = tuple(name for name, values in data.items() if values.dtype == float)
+    categorical = tuple(name for name, values in data.items() if values.dtype != float)
+    width = len(numeric) + sum(data[name].nunique() for name in categorical)
+    fix = "Leave out the columns with the most categories, or save a sample of its rows"
+    check_limit(grid.source, len(y) * width, MAX_CELLS, "cells once one-hot encoded", fix)
+
+    notes = grid.notes
+    if grid.header is None:
+        notes += (f"No header found, so the columns are named {layout[0]} to {layout[-1]}.",)
+    X = pd.DataFrame(data)
+    return Dataset(grid.source, task, X, y, numeric, categorical, layout, left_out, notes)
+
+
+def preprocessor(dataset: Dataset) -> TablePreprocessor:
+    """The unfitted step that prepares this data set's rows for a model."""
+    label = str(dataset.y.name)
+    return TablePreprocessor(dataset.numeric, dataset.categorical, dataset.layout, label)
+
+
+def _names_target(grid: Grid, target: ColumnChoice | None) -> bool:
+    """Whether the user calls the label by a word of the first row, which makes that a header."""
+    words = [cell for cell in first_row(grid) if is_word(cell)]
+    named = [word for word in words if name_key(word) == name_key(str(target))]
+    if target is None or not named:
+        return False
+    return sum(named[0] in row for row in grid.rows.values()) == 1
+
+
+def _name_columns(grid: Grid) -> tuple[list[Column], set[str]]:
+    """The columns that have a name or a value, and the unnamed ones that come first: an index."""
+    filled = filled_places(grid)
+    header = grid.header or [""] * len(filled)
+    # pandas puts these in a header's gaps, and they stay when the table is saved again.
+    header = ["" if re.fullmatch(r"Unnamed: \d+(\.\d+)?", name) else name for name in header]
+    places = [place for place, name in enumerate(header) if name or filled[place]]
+    names = [header[place] or f"column_{number}" for number, place in enumerate(places, 1)]
+    columns = split_columns(grid, names, places)
+    match_by_name(grid.source, names, names)
+    if len(columns) < 2:
+        raise DataError(
+            f"{grid.source} has only one column, {quoted(columns[0].cells[0])} and so on. "
+            "Separate the features and the label with commas, semicolons or tabs."
+        )
+    if grid.header is None:
+        return columns, set()
+    last_named = max((place for place in places if header[place]), default=-1)
+    if places[-1] > last_named:
+        raise columns[-1].error(
+            next(filter(None, columns[-1].cells)),
+            ", past the last name in the header. Name the column, or delete its cells.",
+        )
+    return columns, set(names[: next(i for i, place in enumerate(places) if header[place])])
+
+
+def _as_list(choices: Sequence[ColumnChoice] | None) -> Sequence[ColumnChoice]:
+    return [choices] if isinstance(choices, str) else [] if choices is None else choices
+
+
+def _find(grid: Grid, layout: Sequence[str], choice: ColumnChoice) -> int:
+    """The place of the column that a name or a position picks. A name comes first."""
+    keys, key = [name_key(name) for name in layout], name_key(str(choice))
+    if isinstance(choice, str) and key in keys:
+        return keys.index(key)
+    if key.isdecimal() and 1 <= int(key) <= len(layout):
+        return int(key) - 1
+    headerless = "no header, and so " if grid.header is None else ""
+    raise DataError(
+        f"{grid.source} has {headerless}no column {quoted(str(choice))}. "
+        f"Choose from {listed(layout)}, or give a position from 1 to {len(layout)}."
+    )
+
+
+def _read_feature(column: Column, neighbours: Sequence[Column], separator: str) -> pd.Series:
+    if holds_dates(column):
+        fix = "Turn the column into numbers, such as the year, or leave it out"
+        raise column.error(column.words[0], f", a date or a time. {fix}.")
+    if column.holds_numbers():
+        return pd.Series(column.numbers(neighbours, separator))
+    refuse_units(column)
+    return column.categories(column.category_names())
+
+
+def _with_counts(counts: pd.Series) -> str:
+    shown = ", ".join(f"{listed([name])} ({count:,})" for name, count in counts.head(12).items())
+    return shown + (f" and {len(counts) - 12:,} more" if len(counts) > 12 else "")

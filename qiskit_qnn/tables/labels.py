@@ -1,0 +1,88 @@
+"""The label column, as classes or as numbers to predict."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from qiskit_qnn.errors import DataError
+from qiskit_qnn.tables.cells import as_number, counted, listed
+from qiskit_qnn.tables.columns import Column
+from qiskit_qnn.tables.limits import MAX_CATEGORIES, check_limit
+
+_OTHER_LABEL = "or name another label with --target"
+# Past this many, classes with a handful of rows are more likely values of something else.
+_MANY_CLASSES = 20
+
+
+def read_measurements(column: Column, neighbours: Sequence[Column], separator: str) -> pd.Series:
+    """The label of a regression, as floats."""
+    if column.words:
+        fix = "Correct it" if column.holds_numbers() else "Use --task classification"
+        raise column.error(
+            column.words[0], f", but regression needs numbers. {fix}, {_OTHER_LABEL}."
+        )
+    _refuse_missing(column, column.values)
+    return pd.Series(column.numbers(neighbours, separator), name=column.name)
+
+
+def read_classes(column: Column) -> pd.Series:
+    """The label of a classification: integers, or else text as the user spelt it."""
+    numeric = bool(column.values) and column.count(column.words) <= 0.1 * len(column.cells)
+    if numeric and len(column.words) < len(column.values):
+        labels = _numbered_classes(column)
+    else:
+        _refuse_missing(column, column.category_names())
+        labels = pd.Series(column.cells, dtype="str", name=column.name)
+        if labels.nunique() > max(_MANY_CLASSES, len(labels) / 2):
+            raise DataError(
+                f"{column.place} is the label, but differs in most rows, as an identifier does "
+                f"({listed(column.counts, 3)}). Name the label with --target."
+            )
+    if labels.nunique() < 2:
+        raise DataError(
+            f"{column.place} is the label, but has only one class, {listed(labels.unique())}. "
+            f"Add rows of another class, {_OTHER_LABEL}."
+        )
+    return labels
+
+
+def _numbered_classes(column: Column) -> pd.Series:
+    if column.words:
+        fix = "Correct it, or give every class a name"
+        raise column.error(column.words[0], f", but the other labels are numbers. {fix}.")
+    regress = f"Use --task regression, {_OTHER_LABEL}."
+    for cell in column.values:
+        if not re.fullmatch(r"[+-]?[0-9]+([.,]0*)?", cell) and not _is_whole(cell):
+            raise column.error(cell, f", so the label holds measurements, not classes. {regress}")
+    sizes = [column.counts[cell] for cell in column.values]
+    sparse = len(sizes) > _MANY_CLASSES and min(sizes) < 5
+    if sparse or len(sizes) > max(_MANY_CLASSES / 2, len(column.cells) / 2):
+        raise DataError(
+            f"{column.place} has {len(sizes):,} different numbers in {len(column.cells):,} rows, "
+            f"so the label holds measurements, not classes. {regress}"
+        )
+    check_limit(column.place, len(sizes), MAX_CATEGORIES, "classes", regress.removesuffix("."))
+    _refuse_missing(column, column.values)
+    if any(re.fullmatch(r"\+[0-9]+|0[0-9]+|[0-9]{16,}", cell) for cell in column.values):
+        # +1, 007 and long codes wouldn't come back from a number as they were written.
+        column.category_names()  # refuses +1 beside 1
+        return pd.Series(column.cells, dtype="str", name=column.name)
+    return pd.Series(column.numbers().astype(np.int64), name=column.name)
+
+
+def _is_whole(cell: str) -> bool:
+    number = as_number(cell)
+    return number is not None and number.is_integer() and abs(number) < 2**53
+
+
+def _refuse_missing(column: Column, present: Sequence[str]) -> None:
+    known = set(present)
+    if missing := [cell for cell in column.counts if cell not in known]:
+        rename = " If that is a class, give it another name." if missing[0] else ""
+        raise column.error(
+            missing[0],
+            f", so the label is missing ({counted(column.count(missing), 'row')} in all). "
+            f"Fill it in or delete the row, {_OTHER_LABEL}.{rename}",
+        )
