@@ -1,0 +1,5 @@
+"""Our own state-vector simulator. docs/performance.md explains how it works."""
+
+from qiskit_qnn.backends.native.backend import NativeBackend
+
+__all__ = ["NativeBackend"]

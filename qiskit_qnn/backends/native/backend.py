@@ -1,0 +1,134 @@
+"""The ``native`` kind: exact values with adjoint gradients, or shots with parameter shift."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.entries import NativeEntry
+from qiskit_qnn.backends.memory import require_memory
+from qiskit_qnn.backends.native.compiled import kernels
+from qiskit_qnn.backends.native.plan import Plan, make_plan
+from qiskit_qnn.backends.native.simulator import Simulator
+from qiskit_qnn.backends.protocol import Backend, Evaluation, Evaluator, Request, Usage, Workspace
+from qiskit_qnn.backends.sampling import Group, Sampler, Samples
+from qiskit_qnn.backends.shift import ShiftEvaluator
+from qiskit_qnn.circuits.program import Program
+
+_AMPLITUDE_BYTES = 16
+# Angles or probabilities of this many numbers stay in the cache while they are worked on.
+_CHUNK_NUMBERS = 1 << 18
+# A call can't be interrupted, so a chunk should take about a second at most.
+_CHUNK_CYCLES = 1 << 30
+
+
+class NativeBackend(Backend):
+    def __init__(self, name: str, entry: NativeEntry) -> None:
+        self.name = name
+        self.shots = entry.shots
+        self.samples = entry.sampling
+        self._threads = entry.threads
+
+    def compile(self, program: Program, workspace: Workspace) -> Evaluator:
+        # The second vector is the adjoint, or the probabilities.
+        vectors = 2 if self.samples or program.trainable else 1
+        require_memory(vectors * _AMPLITUDE_BYTES << program.n_qubits, program.n_qubits, self.name)
+        return _compile(program, self.samples, self._threads)
+
+    def identity(self) -> dict[str, object]:
+        return {"kind": "native", "sampling": self.samples, "shots": self.shots}
+
+
+@lru_cache(maxsize=128)
+def _compile(program: Program, sampling: bool, threads: int | None) -> Evaluator:
+    """Evaluators hold nothing that changes, so the fits of a grid share them."""
+    if sampling:
+        return ShiftEvaluator(program, lambda in_z: NativeSampler(in_z, threads))
+    return AdjointEvaluator(program, threads)
+
+
+class AdjointEvaluator(Evaluator):
+    """Exact values. The pullback undoes the gates on the state and on its adjoint."""
+
+    def __init__(self, program: Program, threads: int | None = None) -> None:
+        plan = make_plan(program)
+        self._simulator = Simulator(plan, threads)
+        self._n_slots, self._n_terms = program.n_slots, len(program.terms)
+        self.chunk_rows = _chunk_rows(plan, self._n_slots + self._n_terms)
+
+    def estimate(self, requests: Sequence[Request]) -> Usage:
+        return Usage(jobs=len(requests), circuits=sum(request.rows for request in requests))
+
+    def evaluate(
+        self,
+        angles: Floats,
+        request: Request,
+        rng: np.random.Generator,
+        key: str | None = None,
+    ) -> Evaluation:
+        angles = _checked(angles, request.rows, self._n_slots)
+        differentiated = angles[: request.gradient_rows].copy()
+        values, kept = self._simulator.forward(angles, self._n_terms, len(differentiated))
+
+        def pullback(cotangent: Floats) -> Floats:
+            cotangent = _checked(cotangent, len(differentiated), self._n_terms)
+            return self._simulator.backward(differentiated, cotangent, kept)
+
+        return Evaluation(values, pullback, Usage(1, request.rows))
+
+
+class NativeSampler(Sampler):
+    """Shots drawn from the exact joint distribution of the terms."""
+
+    def __init__(self, program: Program, threads: int | None = None) -> None:
+        plan = make_plan(program, outcomes=True)
+        self._simulator = Simulator(plan, threads)
+        self._n_slots, self._term_masks = program.n_slots, plan.term_masks
+        self._n_outcomes = 1 << len(plan.outcome_masks)
+        self._rows_at_once = _chunk_rows(plan, 0)
+        self._rows_at_once = min(self._rows_at_once, max(1, 4 * _CHUNK_NUMBERS // self._n_outcomes))
+
+    def sample(
+        self,
+        angles: Floats,
+        groups: Sequence[Group],
+        rng: np.random.Generator,
+        key: str | None = None,
+    ) -> Samples:
+        angles = _checked(angles, sum(group.rows for group in groups), self._n_slots)
+        means = np.zeros((len(angles), len(self._term_masks)))
+        end = 0
+        for group in groups:
+            start, end = end, end + group.rows
+            for first in range(start, end, self._rows_at_once):
+                rows = slice(first, min(first + self._rows_at_once, end))
+                self._draw_into(means[rows], angles[rows], group.shots, rng)
+        return Samples(means, self.estimate([groups]))
+
+    def _draw_into(
+        self, means: Floats, angles: Floats, shots: int, rng: np.random.Generator
+    ) -> None:
+        weights, _ = self._simulator.forward(angles, self._n_outcomes)
+        totals = weights.sum(axis=1, keepdims=True)
+        # One search per shot or one binomial per outcome, whichever is less work.
+        if shots <= 2 * self._n_outcomes:
+            uniforms = rng.random((len(angles), shots))
+        else:
+            uniforms = np.empty((0, 0))
+            weights = rng.multinomial(shots, np.nan_to_num(weights / totals)).astype(np.float64)
+        kernels().tally(weights, uniforms, self._term_masks, means)
+        means /= shots
+        means[np.isnan(totals[:, 0])] = np.nan
+
+
+def _chunk_rows(plan: Plan, numbers_per_row: int) -> int:
+    rows = min(_CHUNK_NUMBERS // max(numbers_per_row, 16), _CHUNK_CYCLES // (plan.cycles + 1))
+    return max(rows, 32)
+
+
+def _checked(array: Floats, rows: int, columns: int) -> Floats:
+    """The kernel reads raw memory, so a wrong shape must stop here."""
+    if array.shape != (rows, columns):
+        raise ValueError(f"Expected an array of shape {(rows, columns)}, not {array.shape}.")
+    return np.ascontiguousarray(array, np.float64)

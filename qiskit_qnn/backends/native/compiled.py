@@ -1,0 +1,30 @@
+"""The compiled entry points. Both are made at the first use of either, so later runs make none."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numba
+from numba import float64, int64
+
+from qiskit_qnn.backends.native import kernel, shots, tables
+from qiskit_qnn.backends.native.jit import entry_point
+
+
+class Kernels(NamedTuple):
+    simulate: Callable[..., None]
+    tally: Callable[..., None]
+
+
+@cache
+def kernels() -> Kernels:
+    records = [numba.from_dtype(t)[::1] for t in (tables.PASS, tables.OPERATION, tables.TURN)]
+    integers, doubles, matrix = int64[::1], float64[::1], float64[:, ::1]
+    given: Any = matrix.copy(readonly=True)
+    simulate = entry_point(
+        kernel.simulate,
+        *records,
+        *(integers, given, given, matrix, matrix),
+        *(int64, int64, int64, integers, doubles, doubles),
+    )
+    return Kernels(simulate, entry_point(shots.tally, matrix, matrix, integers, matrix))

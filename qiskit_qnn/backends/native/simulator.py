@@ -1,0 +1,142 @@
+"""Running a plan over rows: the buffers, and how the work is divided among threads."""
+
+import threading
+
+import numpy as np
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.native.compiled import kernels
+from qiskit_qnn.backends.native.kernel import scratch_doubles
+from qiskit_qnn.backends.native.plan import Plan
+from qiskit_qnn.backends.native.tables import LANES
+from qiskit_qnn.backends.native.threads import share
+
+#: Forward states wait for the pullback up to this size. Other rows are run again.
+KEPT_BYTES = 32 << 20
+#: A row with this many blocks in a pass is itself divided among threads, in at most SLICES shares.
+#: The shares are the same for any number of threads, so the sums are too.
+SLICED_BLOCKS, SLICES = 32, 64
+# The most that threads may hold together in states of their own.
+_THREAD_BYTES = 256 << 20
+# Less work than this is done before another thread has woken up.
+_CYCLES_PER_THREAD = 200_000
+# Undoing a gate on two vectors and taking its overlaps, against applying it.
+_BACKWARD_COST = 3
+
+_NOTHING = np.empty((0, 0))
+_NO_STATE = np.empty(0)
+
+
+class _Scratch(threading.local):
+    """Each thread reuses its blocks, which are then in its cache and take no page faults."""
+
+    doubles = np.empty(0)
+
+    def take(self, size: int) -> Floats:
+        if len(self.doubles) < size:
+            self.doubles = np.empty(size)
+        return self.doubles
+
+
+_scratch = _Scratch()
+
+
+class Simulator:
+    """It holds no state between calls, so threads may share it."""
+
+    def __init__(self, plan: Plan, threads: int | None) -> None:
+        self._plan, self._threads = plan, threads
+        self._tables = plan.passes, plan.operations, plan.turns, plan.outcome_masks
+        self._scratch_size = scratch_doubles(len(plan.operations), len(plan.turns))
+        self._n_passes = n_passes = len(plan.passes)
+        undone = plan.passes["first_undone"] < plan.passes["end"]
+        self._end_leg = n_passes + int(undone.sum())
+        self._blocks: list[int] = plan.passes["blocks"].tolist()
+        # Threads can't add to one row's probabilities, and a copy for each share is too large.
+        self._is_sliced = max(self._blocks) >= SLICED_BLOCKS and not len(plan.term_masks)
+        self._rows_per_task = LANES if n_passes == 1 else 1
+        self._state_size = 2 * plan.stored if n_passes > 1 else 0
+        # A block is kept as it is, with room to align it.
+        self._kept_size = self._state_size or LANES * (int(plan.passes["size"][0]) + 2)
+
+    def forward(self, angles: Floats, width: int, kept_rows: int = 0) -> tuple[Floats, Floats]:
+        """The (rows, width) results, and the states that ``backward`` can start from."""
+        out, kept = np.zeros((len(angles), width)), _NOTHING
+        if kept_rows:
+            tasks = min(-(-kept_rows // self._rows_per_task), KEPT_BYTES // (8 * self._kept_size))
+            kept = np.empty((tasks, self._kept_size))
+        self._run(angles, _NOTHING, out, kept, self._n_passes, 1)
+        return out, kept
+
+    def backward(self, angles: Floats, cotangents: Floats, kept: Floats) -> Floats:
+        out = np.zeros(angles.shape)
+        if self._end_leg > self._n_passes:
+            self._run(angles, cotangents, out, kept, self._end_leg, _BACKWARD_COST)
+        return out
+
+    def _run(
+        self, angles: Floats, cotangents: Floats, out: Floats, kept: Floats, end_leg: int, cost: int
+    ) -> None:
+        stored_size = self._state_size * (2 if len(cotangents) else 1)
+        if self._is_sliced:
+            stored = np.empty(stored_size)
+            for row in range(len(angles)):
+                one = slice(row, row + 1)
+                out[row] = self._run_sliced(
+                    angles[one], cotangents[one], out.shape[1], kept[one], end_leg, stored
+                )
+            return
+
+        simulate, counter = kernels().simulate, np.zeros(1, np.int64)
+
+        def work() -> None:
+            stored = np.empty(stored_size) if stored_size else _NO_STATE
+            scratch = _scratch.take(self._scratch_size)
+            simulate(
+                *self._tables,
+                angles,
+                cotangents,
+                out,
+                kept,
+                0,
+                end_leg,
+                0,
+                counter,
+                stored,
+                scratch,
+            )
+
+        wanted = len(angles) * cost * self._plan.cycles // _CYCLES_PER_THREAD
+        if wanted < 2:
+            work()
+        else:
+            tasks = -(-len(angles) // self._rows_per_task)
+            share(work, min(wanted, tasks, _THREAD_BYTES // (8 * stored_size + 1)), self._threads)
+
+    def _run_sliced(
+        self,
+        angles: Floats,
+        cotangents: Floats,
+        width: int,
+        kept: Floats,
+        end_leg: int,
+        stored: Floats,
+    ) -> Floats:
+        simulate, sums = kernels().simulate, np.zeros((SLICES, width))
+        for leg, blocks in enumerate((self._blocks + self._blocks[::-1])[:end_leg]):
+            if (
+                len(cotangents)
+                and leg < self._n_passes
+                and (len(kept) or leg == self._n_passes - 1)
+            ):
+                continue
+            slices = min(blocks, SLICES)
+            task = leg, leg + 1, slices, np.zeros(1, np.int64)
+
+            def work(task: tuple[object, ...] = task) -> None:
+                scratch = _scratch.take(self._scratch_size)
+                simulate(*self._tables, angles, cotangents, sums, kept, *task, stored, scratch)
+
+            share(work, slices, self._threads)
+        total: Floats = sums.sum(axis=0)
+        return total
