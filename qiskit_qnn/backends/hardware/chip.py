@@ -74,11 +74,15 @@ class Chip:
         return self._by_qubit(f for f in self._gates(1) if f.name not in _FREE)
 
     @cached_property
+    def directions(self) -> dict[tuple[int, ...], float]:
+        """The error of each working two-qubit gate, by its qubits in order."""
+        return _working((f.qubits, f.error) for f in self._gates(2) if f.qubits)
+
+    @cached_property
     def coupler_errors(self) -> dict[int, dict[int, float]]:
         """By working qubit, its working neighbours. A coupler counts both ways."""
         errors: dict[int, dict[int, float]] = {qubit: {} for qubit in self.readout_errors}
-        pairs = _working((f.qubits, f.error) for f in self._gates(2) if f.qubits)
-        for (a, b), error in pairs.items():
+        for (a, b), error in self.directions.items():
             if a in errors and b in errors:
                 errors[a][b] = errors[b][a] = max(error, errors[a].get(b, 0.0))
         return errors

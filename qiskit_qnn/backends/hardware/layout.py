@@ -5,7 +5,7 @@ from functools import lru_cache
 from uuid import NAMESPACE_OID, uuid5
 
 import rustworkx as rx
-from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister, transpile
+from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import Parameter
 from qiskit.transpiler import CouplingMap, Target, TranspilerError
 
@@ -42,7 +42,7 @@ def lay_out(program: Program, chip: Chip, most: int | None, device: str) -> Layo
             places = find_places(Shape.of(copy), chip) or {routed_on: 0.0}
         tiles = choose_tiles(places, chip, most)
         circuit = transpile(
-            _side_by_side(copy, tiles, chip.n_qubits),
+            _side_by_side(copy, tiles, chip),
             target=chip.working_target(),
             initial_layout=list(range(chip.n_qubits)),
             routing_method="none",
@@ -93,16 +93,33 @@ def _route(circuit: QuantumCircuit, chip: Chip, device: str) -> tuple[QuantumCir
     return narrow, tuple(region[at] for at in used)
 
 
-def _side_by_side(copy: QuantumCircuit, tiles: tuple[Tile, ...], n_qubits: int) -> QuantumCircuit:
+def _side_by_side(copy: QuantumCircuit, tiles: tuple[Tile, ...], chip: Chip) -> QuantumCircuit:
     n_values, n_clbits = copy.num_parameters, copy.num_clbits
     # Padded names sort in order, and fixed ids make the circuit serialise alike in every process.
     digits = len(str(len(tiles) * n_values))
     names = [f"p{index:0{digits}}" for index in range(len(tiles) * n_values)]
     parameters = [Parameter(name, uuid=uuid5(NAMESPACE_OID, name)) for name in names]
-    packed = QuantumCircuit(
-        QuantumRegister(n_qubits, "q"), ClassicalRegister(len(tiles) * n_clbits, "c"), name="qnn"
-    )
+    packed = QuantumCircuit(chip.n_qubits, len(tiles) * n_clbits, name="qnn")
     for index, tile in enumerate(tiles):
         own = copy.assign_parameters(parameters[index * n_values : (index + 1) * n_values])
+        own = _along_couplers(own, tile, chip)
         packed.compose(own, tile, range(index * n_clbits, (index + 1) * n_clbits), inplace=True)
     return packed
+
+
+def _along_couplers(circuit: QuantumCircuit, tile: Tile, chip: Chip) -> QuantumCircuit:
+    """Qiskit can't turn a gate round on a device whose couplers have different gates."""
+    turned = circuit.copy_empty_like()
+    for instruction in circuit.data:
+        backward = tuple(tile[circuit.find_bit(q).index] for q in reversed(instruction.qubits))
+        if backward not in chip.directions or backward[::-1] in chip.directions:
+            turned.append(instruction)
+            continue
+        control, target = instruction.qubits
+        if instruction.name == "cz":
+            turned.cz(target, control)
+        else:
+            turned.h([control, target])
+            turned.cx(target, control)
+            turned.h([control, target])
+    return turned

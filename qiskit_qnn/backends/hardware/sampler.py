@@ -1,7 +1,7 @@
 """Sampling on a device: many copies of the circuit side by side, one job a call."""
 
-from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from zlib import crc32
 
 import numpy as np
@@ -52,15 +52,12 @@ class PackedSampler(Sampler):
         self.recall({})
 
     def estimate(self, calls: Sequence[Sequence[Group]]) -> Usage:
-        kinds = Counter((tuple(call), self._calls + at == 0) for at, call in enumerate(calls))
-        total = Usage()
-        for (groups, is_first), times in kinds.items():
-            plan = self._plan(groups, is_first)
-            one = sum(self._usages(plan), Usage())
-            total += Usage(
-                times * one.jobs, times * one.circuits, times * one.shots, times * one.qpu_seconds
-            )
-        return total
+        @cache
+        def usage_of(groups: tuple[Group, ...], is_first: bool) -> Usage:
+            return sum(self._usages(self._plan(groups, is_first)), Usage())
+
+        numbered = enumerate(calls, self._calls)
+        return sum((usage_of(tuple(call), number == 0) for number, call in numbered), Usage())
 
     def sample(
         self,

@@ -11,7 +11,7 @@ from qiskit.circuit import Instruction
 from qiskit.quantum_info import Kraus, SuperOp
 from qiskit.result import Result
 from qiskit.transpiler import Target
-from qiskit_aer import AerError, AerSimulator
+from qiskit_aer import AerSimulator
 
 from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.backends.hardware.device import Job
@@ -20,8 +20,8 @@ from qiskit_qnn.backends.memory import require_memory, usable_bytes
 from qiskit_qnn.errors import ConfigError
 
 _AMPLITUDE_BYTES = 16
-# Aer keeps a few kilobytes, and every outcome's probability, for each row of a run.
-_ROWS_PER_RUN = 2048
+# For each row of a run we hold its shots, its outcomes' chances and Aer's own few kilobytes.
+_NUMBERS_PER_RUN, _NUMBERS_PER_RESULT = 1 << 21, 1024
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,7 @@ class TileSimulator:
             raise ConfigError(
                 f"Backend {name!r} takes its noise from its device, not 'noise_model'."
             )
-        try:
-            self._aer = AerSimulator(**{"runtime_parameter_bind_enable": True, **options})
-        except AerError as error:
-            raise ConfigError(f"Backend {name!r} has a bad Aer option: {error.message}") from error
+        self._aer = AerSimulator(**{"runtime_parameter_bind_enable": True, **options})
         self._name, self._target = name, target
         self._method: str = options.get("method", "automatic")
         self._circuit: QuantumCircuit | None = None
@@ -73,8 +70,10 @@ class TileSimulator:
             if not part.clbits:
                 continue
             draw = self._from_probabilities if is_exact else self._from_trajectories
-            for start in range(0, len(bits), _ROWS_PER_RUN):
-                rows = slice(start, start + _ROWS_PER_RUN)
+            per_row = max(job.shots, 2 ** len(part.clbits), _NUMBERS_PER_RESULT)
+            step = max(1, _NUMBERS_PER_RUN // per_row)
+            for start in range(0, len(bits), step):
+                rows = slice(start, start + step)
                 true = draw(part, job.values[rows, part.columns], job.shots, rng)
                 bits[rows, :, part.clbits] = true ^ (rng.random(true.shape) < part.misread_rates)
         return bits

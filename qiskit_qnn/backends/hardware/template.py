@@ -91,7 +91,8 @@ class Template:
                 columns.append(trail)
             else:
                 carried[run.qubit] = trail
-        return (np.stack(columns, axis=1) + np.pi) % (2 * np.pi) - np.pi
+        values: Floats = np.stack(columns, axis=1)
+        return (values + np.pi) % (2 * np.pi) - np.pi
 
 
 def _fold(program: Program, measured: tuple[int, ...]) -> list[_Run | Entangler]:

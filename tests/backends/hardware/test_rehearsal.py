@@ -1,0 +1,169 @@
+import pickle
+
+import numpy as np
+import pytest
+from qiskit.quantum_info import SuperOp
+from qiskit_aer import AerSimulator
+from qiskit_aer.noise.device import basic_device_gate_errors
+from qiskit_ibm_runtime import fake_provider as fakes
+from scipy import stats
+
+from qiskit_qnn.backends.entries import AerEntry
+from qiskit_qnn.backends.hardware.device import Job
+from qiskit_qnn.backends.hardware.noise import gate_noise
+from qiskit_qnn.backends.hardware.rehearsal import RehearsalBackend
+from qiskit_qnn.backends.hardware.simulation import TileSimulator
+from qiskit_qnn.backends.protocol import Request, Usage, Workspace
+from qiskit_qnn.backends.resolve import resolve_backend
+from qiskit_qnn.errors import ConfigError, TooWideError
+from tests.backends.hardware.support import exact, layered, packed, random_angles, with_error
+
+FALSE_ALARM = 1e-5
+
+
+def rehearsal(device="fake_fez", **keys):
+    return RehearsalBackend("rehearsal", AerEntry(device=device, **keys))
+
+
+def predict(backend, program, angles, shots=4000, seed=0):
+    evaluator = backend.compile(program, Workspace())
+    request = Request(len(angles), output_shots=shots)
+    estimate = evaluator.estimate([request])
+    evaluation = evaluator.evaluate(angles, request, np.random.default_rng(seed))
+    assert evaluation.usage == estimate
+    return evaluation.values
+
+
+def job_for(program, target, shots, rows=1, **entry):
+    sampler = packed(program, target, **entry)
+    values = np.random.default_rng(0).uniform(-3, 3, (1, sampler.circuit.num_parameters))
+    return Job(sampler.circuit, values.repeat(rows, axis=0), shots, Usage())
+
+
+def assert_same_outcomes(job, ours, aer):
+    """Our bits against Aer's own shots of the whole packed circuit."""
+    bound = job.circuit.assign_parameters(job.values[0])
+    counts = aer.run(bound, shots=200_000, seed_simulator=0).result().get_counts().int_outcomes()
+    width = job.circuit.num_clbits
+    table = np.zeros((2, 2**width))
+    table[0] = np.bincount((ours @ 2 ** np.arange(width)).ravel(), minlength=2**width)
+    table[1, list(counts)] = list(counts.values())
+    assert stats.chi2_contingency(table[:, table.sum(axis=0) > 100]).pvalue > FALSE_ALARM
+
+
+def test_each_gates_noise_is_aers():
+    target = with_error(fakes.FakeManilaV2().target, "cx", (0, 1), 1.0)
+    errors = basic_device_gate_errors(target=target)
+    assert len(errors) > 20
+    for name, qubits, error in errors:
+        actual = gate_noise(name, qubits, target).data
+        np.testing.assert_allclose(actual, SuperOp(error).data, atol=1e-8)
+
+
+@pytest.fixture(scope="module")
+def manila():
+    snapshot = fakes.FakeManilaV2()
+    return snapshot.target, AerSimulator.from_backend(snapshot, method="density_matrix")
+
+
+@pytest.mark.parametrize(
+    ("method", "shots"),
+    [("automatic", 100_000), ("statevector", 3000), ("matrix_product_state", 1000)],
+)
+def test_a_packed_job_has_the_outcomes_of_from_backend(manila, method, shots):
+    target, aer = manila
+    deep = layered(2, layers=15, entangler="cx")
+    job = job_for(deep, target, shots)
+    assert job.circuit.num_clbits == 4
+    bits = TileSimulator("test", target, {"method": method}).run(job, np.random.default_rng(0))
+    assert_same_outcomes(job, bits, aer)
+    with pytest.raises(AssertionError):
+        assert_same_outcomes(job, bits, AerSimulator())
+
+
+@pytest.mark.slow
+def test_a_routed_job_on_fez_has_the_outcomes_of_from_backend():
+    snapshot = fakes.FakeFez()
+    job = job_for(layered(4, "ring", 4, "cx"), snapshot.target, 200_000, max_copies=2)
+    bits = TileSimulator("test", snapshot.target, {}).run(job, np.random.default_rng(0))
+    assert_same_outcomes(job, bits, AerSimulator.from_backend(snapshot, method="density_matrix"))
+
+
+@pytest.mark.parametrize("method", ["automatic", "statevector"])
+def test_equal_rows_get_independent_shots_in_random_order(manila, method):
+    job = job_for(layered(1), manila[0], shots=3000, rows=2, max_copies=2)
+    bits = TileSimulator("test", manila[0], {"method": method}).run(job, np.random.default_rng(0))
+    streams = np.hstack([*bits[:, 1:], bits[0, :-1]]).T
+    correlations = np.triu(np.corrcoef(streams), 1)
+    assert np.abs(correlations).max() < stats.norm.isf(FALSE_ALARM) / np.sqrt(job.shots)
+
+
+def test_correction_brings_fez_closer_to_the_exact_values():
+    program = layered(4, terms=("ZIII", "IIIZ", "IZZI", "XIYI"))
+    angles = random_angles(program, 12)
+    truth = exact(program, angles)
+    slopes = [
+        (predict(rehearsal(readout_correction=corrects), program, angles, 50_000) * truth).sum()
+        / (truth**2).sum()
+        for corrects in (False, True)
+    ]
+    assert slopes[0] < 0.97
+    assert slopes[1] == pytest.approx(1, abs=0.015)
+
+
+def test_a_wide_tile_takes_real_shots():
+    program = layered(10)
+    angles = np.zeros((1, program.n_slots))
+    angles[0, [0, 12, 36]] = np.pi
+    backend = rehearsal(max_copies=1, readout_correction=False)
+    np.testing.assert_allclose(
+        predict(backend, program, angles, 64), exact(program, angles), atol=0.3
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Properties of fake_nighthawk")
+def test_every_snapshot_works_by_name():
+    for snapshot in fakes.FakeProviderForBackendV2().backends():
+        # By their calibrations, Armonk has one qubit and Kyoto has no working coupler.
+        program = layered(1 if snapshot.name in ("fake_armonk", "fake_kyoto") else 3)
+        angles = random_angles(program, 2)
+        actual = predict(rehearsal(snapshot.name, max_copies=2), program, angles)
+        np.testing.assert_allclose(actual, exact(program, angles), atol=0.2, err_msg=snapshot.name)
+
+
+def test_the_cost_takes_the_snapshots_own_delay():
+    usage = (
+        rehearsal("fake_miami").compile(layered(2), Workspace()).estimate([Request(9, 0, 0, 99)])
+    )
+    assert (usage.qpu_seconds - 2) / usage.shots == pytest.approx(4e-3, rel=0.01)
+
+
+@pytest.mark.parametrize("given", ["name", "object"])
+def test_a_pickled_backend_gives_the_same_numbers_for_a_seed(given):
+    backend = rehearsal("fake_manila") if given == "name" else resolve_backend(fakes.FakeManilaV2())
+    program = layered(2)
+    angles = random_angles(program, 3)
+    first = predict(backend, program, angles)
+    copy = pickle.loads(pickle.dumps(backend))
+    np.testing.assert_array_equal(predict(copy, program, angles), first)
+    assert not np.array_equal(predict(copy, program, angles, seed=1), first)
+    assert copy.identity() == rehearsal("fake_manila").identity() != rehearsal().identity()
+
+
+def test_an_unknown_snapshot_is_refused_with_the_known_ones():
+    with pytest.raises(ConfigError, match=r"'fake_fezz'.*fake_aachen, .*fake_fez, "):
+        rehearsal("fake_fezz")
+
+
+def test_a_second_source_of_noise_is_refused():
+    with pytest.raises(ConfigError, match="takes its noise from its device"):
+        TileSimulator("test", AerSimulator().target, {"noise_model": None})
+
+
+def test_only_linked_qubits_count_against_memory():
+    with pytest.raises(TooWideError, match=r"Simulating 50 qubits on 'rehearsal' needs"):
+        rehearsal().compile(layered(50), Workspace())
+    with pytest.raises(TooWideError, match="200 qubits, and fake_fez has 156"):
+        rehearsal().compile(layered(200), Workspace())
+    assert predict(rehearsal(), layered(36, "none", 1), np.zeros((1, 144))).min() > 0.9
