@@ -1,4 +1,4 @@
-"""Undoing readout error, qubit by qubit, from calibration shots pooled over recent jobs."""
+"""Undoing readout error on each tile, from calibration shots pooled over recent jobs."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,73 +11,92 @@ from qiskit_qnn.arrays import Bools, Floats, Ints
 POOLED_SHOTS = 1000
 #: A later job adds this many, and the oldest drop out, so the pool follows slow drift.
 TOP_UP_SHOTS = 100
-#: A qubit with less contrast than this is not amplified: there is only noise to amplify.
-HOPELESS = 0.25
 
+# A qubit with less contrast than this is not amplified: there is only noise to amplify.
+_HOPELESS = 0.25
+# A long parity has little contrast even on good qubits, and a pool can't measure less than this.
+_LEAST_CONTRAST = 0.1
 # How many outcomes are turned into floats at a time.
 _BLOCK = 1 << 20
 
 
 @dataclass(frozen=True)
 class Readout:
-    """A qubit whose true ⟨Z⟩ is z reads ``contrast`` · z + ``offset``. Both are (tiles, bits)."""
+    """A term's mean of ∏(outcome - ``offset``) over its bits is ``contrast`` × its true value.
 
-    contrast: Floats
+    ``reads`` (terms, bits) marks each term's bits and ``offset`` is (tiles, bits). ``contrast``
+    and ``hopeless`` are (tiles, terms).
+    """
+
+    reads: Bools
     offset: Floats
+    contrast: Floats
+    hopeless: Bools
 
     @classmethod
-    def perfect(cls, n_tiles: int, n_bits: int) -> Self:
-        return cls(np.ones((n_tiles, n_bits)), np.zeros((n_tiles, n_bits)))
+    def perfect(cls, reads: Bools, n_tiles: int) -> Self:
+        contrast = np.ones((n_tiles, len(reads)))
+        return cls(reads, np.zeros((n_tiles, reads.shape[1])), contrast, contrast == 0)
 
-    def parities(self, bits: Bools, cells: Ints, shots: int, reads: Bools) -> Floats:
+    def means(self, bits: Bools, cells: Ints, shots: int) -> Floats:
         """Corrected (rows, terms) means of the first ``shots`` shots in each row's cells.
 
-        ``bits`` is (grid rows, shots, tiles, bits), ``cells`` is (rows, repeats), and ``reads``
-        (terms, bits) marks each term's bits. Qubits are misread independently, so the product of
-        their corrected outcomes, shot by shot, is an unbiased parity.
+        ``bits`` is (grid rows, shots, tiles, bits), and ``cells`` is (rows, repeats).
         """
         _, job_shots, n_tiles, n_bits = bits.shape
         repeats = cells.shape[1]
         counted = (np.arange(repeats * job_shots) < shots).reshape(repeats, job_shots)
-        gain = 1 / np.where(self.contrast < HOPELESS, 1.0, self.contrast)
+        gain = 1 / np.where(self.hopeless, 1.0, np.maximum(self.contrast, _LEAST_CONTRAST))
         # A repeat counts by the inverse of its variance, so a tile that has gone bad fades out.
         clarity = np.maximum(self.contrast, 0.01) ** 2
-        means = np.empty((len(cells), len(reads)))
+        means = np.empty((len(cells), len(self.reads)))
         step = max(1, _BLOCK // (counted.size * n_bits))
         for start in range(0, len(cells), step):
             level, tile = np.divmod(cells[start : start + step], n_tiles)
-            signs = 1.0 - 2.0 * bits[level, :, tile]
-            outcomes = (signs - self.offset[tile][:, :, None]) * gain[tile][:, :, None]
-            for term, read in enumerate(reads):
-                sums = outcomes[..., read].prod(axis=-1).sum(axis=-1, where=counted)
-                weights = clarity[:, read].prod(axis=-1)[tile]
-                total = (weights * counted.sum(axis=1)).sum(axis=1)
-                means[start : start + step, term] = (weights * sums).sum(axis=1) / total
+            centred = 1.0 - 2.0 * bits[level, :, tile] - self.offset[tile][:, :, None]
+            for term, read in enumerate(self.reads):
+                sums = centred[..., read].prod(axis=-1).sum(axis=-1, where=counted)
+                weights = clarity[tile, term]
+                total = (weights * gain[tile, term] * sums).sum(axis=1)
+                means[start : start + step, term] = total / (weights @ counted.sum(axis=1))
         return means
 
 
 @dataclass(frozen=True)
 class Pool:
-    """Recent calibrations, oldest first.
+    """Recent calibrations, oldest first. ``reads`` is ``Readout``'s and ``shots`` is (jobs,).
 
-    ``shots`` is (jobs,), and ``ones`` (jobs, prepared state, tiles, bits) counts the 1s read.
+    ``ones`` (jobs, prepared state, tiles, bits + terms) counts how often each bit, and then each
+    term's parity, was 1.
     """
 
+    reads: Bools
     shots: Floats
     ones: Floats
 
     @classmethod
-    def empty(cls, n_tiles: int, n_bits: int) -> Self:
-        return cls(np.zeros(0), np.zeros((0, 2, n_tiles, n_bits)))
+    def empty(cls, reads: Bools, n_tiles: int) -> Self:
+        return cls(reads, np.zeros(0), np.zeros((0, 2, n_tiles, sum(reads.shape))))
 
     def topped_up(self, bits: Bools) -> "Pool":
         """``bits`` is (rows, shots, tiles, bits), from rows that prepare 0 and 1 in turn."""
+        parities = [np.logical_xor.reduce(bits[..., read], axis=-1) for read in self.reads]
+        seen = np.concatenate([bits, np.stack(parities, axis=-1)], axis=-1)
+        ones = np.concatenate([self.ones, [[seen[state::2].sum(axis=(0, 1)) for state in (0, 1)]]])
         shots = np.append(self.shots, bits[::2, :, 0, 0].size)
-        latest = [bits[state::2].sum(axis=(0, 1)) for state in (0, 1)]
-        ones = np.concatenate([self.ones, [latest]])
         kept = int(np.searchsorted(shots[::-1].cumsum(), POOLED_SHOTS)) + 1
-        return Pool(shots[-kept:], ones[-kept:])
+        return Pool(self.reads, shots[-kept:], ones[-kept:])
 
     def readout(self) -> Readout:
-        zero, one = 1 - 2 * self.ones.sum(axis=0) / self.shots.sum()
-        return Readout((zero - one) / 2, (zero + one) / 2)
+        def product(by_bit: Floats) -> Floats:
+            return np.asarray(np.where(self.reads, by_bit[:, None], 1.0).prod(axis=-1))
+
+        means = 1 - 2 * self.ones.sum(axis=0) / self.shots.sum()
+        (zero, one), (parity_zero, parity_one) = np.split(means, [self.reads.shape[1]], axis=-1)
+        contrast = (zero - one) / 2
+        # Independent errors would multiply. But one faulty gate flips several bits together, and
+        # that may leave a parity whole, which the product alone would then amplify.
+        sign = (-1) ** self.reads.sum(axis=1)
+        excess = (parity_zero - product(zero) + sign * (parity_one - product(one))) / 2
+        hopeless = (contrast < _HOPELESS) @ self.reads.T
+        return Readout(self.reads, (zero + one) / 2, product(contrast) + excess, hopeless)

@@ -13,13 +13,7 @@ from qiskit_qnn.backends.hardware.cost import job_usage, scheduled_seconds
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
 from qiskit_qnn.backends.hardware.layout import lay_out, require_isa
 from qiskit_qnn.backends.hardware.packing import Plan, Room, plan_call
-from qiskit_qnn.backends.hardware.readout import (
-    HOPELESS,
-    POOLED_SHOTS,
-    TOP_UP_SHOTS,
-    Pool,
-    Readout,
-)
+from qiskit_qnn.backends.hardware.readout import POOLED_SHOTS, TOP_UP_SHOTS, Pool, Readout
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.sampling import Group, Sampler, Samples
 from qiskit_qnn.circuits.program import Program
@@ -42,7 +36,6 @@ class PackedSampler(Sampler):
         self._template = template = layout.template
         self._corrects = entry.readout_correction
         self._reads = np.array([[t[q] != "I" for q in template.measured] for t in program.terms])
-        self._bit_shape = len(self.tiles), len(template.measured)
         self._execution_seconds = device.rep_delay + scheduled_seconds(self.circuit, device.target)
         self._room = Room(
             len(self.tiles), template.n_values, device.max_shots, device.max_executions
@@ -93,7 +86,7 @@ class PackedSampler(Sampler):
 
         means = []
         for group, own_cells in zip(groups, cells, strict=True):
-            mean = readout.parities(bits, own_cells, group.shots, self._reads)
+            mean = readout.means(bits, own_cells, group.shots)
             # Correction can overshoot ±1. Shifts keep that, or their difference would be biased.
             means.append(mean if group.paired else mean.clip(-1, 1))
         return Samples(
@@ -111,16 +104,18 @@ class PackedSampler(Sampler):
     def remember(self) -> dict[str, Floats]:
         return {
             "tiles": np.array(self.tiles, dtype=float),
+            "reads": self._reads.astype(float),
             "calls": np.array([self._calls], dtype=float),
             "calibration_shots": self._pool.shots,
             "calibration_ones": self._pool.ones,
         }
 
     def recall(self, memory: dict[str, Floats]) -> None:
-        self._calls, self._pool = 0, Pool.empty(*self._bit_shape)
-        # A pool from other qubits says nothing of these, so the next job calibrates in full.
-        if np.array_equal(memory.get("tiles", ()), self.tiles):
-            pool = Pool(memory["calibration_shots"], memory["calibration_ones"])
+        self._calls, self._pool = 0, Pool.empty(self._reads, len(self.tiles))
+        # A pool from other qubits or terms says nothing of these, so we would calibrate afresh.
+        own = self.remember()
+        if all(np.array_equal(memory.get(name, ()), own[name]) for name in ("tiles", "reads")):
+            pool = Pool(self._reads, memory["calibration_shots"], memory["calibration_ones"])
             if not self._corrects or pool.shots.sum() >= POOLED_SHOTS:
                 self._calls, self._pool = int(memory["calls"][0]), pool
 
@@ -141,14 +136,14 @@ class PackedSampler(Sampler):
                     f"{result.bits.shape}, where {asked} were asked for."
                 )
         bits = np.concatenate([result.bits for result in results])
-        return bits.reshape(*bits.shape[:2], *self._bit_shape)
+        return bits.reshape(*bits.shape[:2], len(self.tiles), -1)
 
     def _calibrate(self, bits: Bools) -> Readout:
         if not self._corrects:
-            return Readout.perfect(*self._bit_shape)
+            return Readout.perfect(self._reads, len(self.tiles))
         self._pool = self._pool.topped_up(bits)
         readout = self._pool.readout()
-        hopeless = (readout.contrast < HOPELESS).any(axis=1)
+        hopeless = readout.hopeless.any(axis=1)
         if hopeless.any() and not self._told_of_hopeless:
             self._told_of_hopeless = True
             notify(

@@ -98,17 +98,25 @@ def test_equal_rows_get_independent_shots_in_random_order(manila, method):
     assert np.abs(correlations).max() < stats.norm.isf(FALSE_ALARM) / np.sqrt(job.shots)
 
 
-def test_correction_brings_fez_closer_to_the_exact_values():
-    program = layered(4, terms=("ZIII", "IIIZ", "IZZI", "XIYI"))
-    angles = random_angles(program, 12)
+def shrinkage(program, corrects):
+    """By term, the slope of the rehearsed values against the exact ones."""
+    angles = random_angles(program, 40)
+    actual = predict(rehearsal(readout_correction=corrects), program, angles, 20_000)
     truth = exact(program, angles)
-    slopes = [
-        (predict(rehearsal(readout_correction=corrects), program, angles, 50_000) * truth).sum()
-        / (truth**2).sum()
-        for corrects in (False, True)
-    ]
-    assert slopes[0] < 0.97
-    assert slopes[1] == pytest.approx(1, abs=0.015)
+    return (actual * truth).sum(axis=0) / (truth**2).sum(axis=0)
+
+
+def test_correction_restores_a_shallow_circuits_values():
+    program = layered(4, terms=("ZIII", "IIIZ", "IZZI", "XIYI"))
+    assert shrinkage(program, corrects=False).mean() < 0.97
+    assert shrinkage(program, corrects=True).mean() == pytest.approx(1, abs=0.015)
+
+
+def test_gate_errors_in_the_calibration_rows_do_not_inflate_a_parity():
+    program = layered(4, "ring", 4, "cx", terms=("ZIII", "IZZI", "ZZZZ"))
+    corrected = shrinkage(program, corrects=True)
+    assert (shrinkage(program, corrects=False) < corrected).all()
+    assert corrected.max() < 1.02
 
 
 def test_a_wide_tile_takes_real_shots():

@@ -105,7 +105,7 @@ def test_the_pool_is_always_full_is_cheap_to_keep_and_follows_drift():
     assert usages[0].shots - usages[1].shots > 1700
     memory = sampler.remember()
     ones = memory["calibration_ones"].sum(axis=0) / memory["calibration_shots"].sum()
-    np.testing.assert_allclose(ones.mean(axis=(1, 2)), [0.05, 0.75], atol=0.02)
+    np.testing.assert_allclose(ones[..., :3].mean(axis=(1, 2)), [0.05, 0.75], atol=0.02)
     assert error_of(sampler) < 0.12
 
 
