@@ -49,12 +49,17 @@ class Column:
     @cached_property
     def words(self) -> list[str]:
         """The distinct cells that are neither numbers nor missing."""
-        return [cell for cell in self.values if is_word(cell)]
+        return [cell for cell, n in self._with_point.items() if n is None and is_word(cell)]
+
+    @cached_property
+    def _with_point(self) -> dict[str, float | None]:
+        return {cell: as_number(cell) for cell in self.values}
 
     @cached_property
     def decimal_marks(self) -> set[str]:
         """The decimal marks with which every cell reads as a number."""
-        return {mark for mark in ".," if all(as_number(c, mark) is not None for c in self.values)}
+        marks = set() if None in self._with_point.values() else {"."}
+        return marks | ({","} if all(as_number(c, ",") is not None for c in self.values) else set())
 
     def count(self, cells: Iterable[str]) -> int:
         """How many rows hold one of these distinct cells."""
@@ -80,7 +85,7 @@ class Column:
             fix = "Correct it, empty the cell, or leave the column out with --drop"
             raise self.error(self.words[0], f", where a number belongs. {fix}.")
         mark = self._decimal_mark(neighbours, separator)
-        values = {cell: as_number(cell, mark) for cell in self.values}
+        values = self._with_point if mark == "." else {c: as_number(c, mark) for c in self.values}
         numbers = np.array([values.get(cell) for cell in self.cells], dtype=float)
         if (infinite := np.isinf(numbers)).any():
             cell = self.cells[int(infinite.argmax())]

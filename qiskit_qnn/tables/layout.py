@@ -1,9 +1,11 @@
 """Where a grid's header and data are, and what stands in the way of telling."""
 
+import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -20,11 +22,12 @@ from qiskit_qnn.tables.columns import Column, mostly_numbers
 from qiskit_qnn.tables.sources import Grid
 
 _SAMPLED_ROWS = 200
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _ONE_HEADER = "Delete any title, notes or units, so that one row of names stands above the data."
 
 
 def squared(grid: Grid) -> Grid:
-    """The grid with rows of one length, refusing a title above the table and ragged rows."""
+    """The grid with rows of one length, refusing ragged rows, titles and totals."""
     filled = {number: row for number, row in grid.rows.items() if any(row)}
     if not filled and grid.header is None:
         raise DataError(f"{grid.source} is empty.")
@@ -49,6 +52,7 @@ def squared(grid: Grid) -> Grid:
     }
     grid = replace(grid, rows=rows)
     _refuse_title(grid)
+    _refuse_totals(grid)
     return grid
 
 
@@ -129,12 +133,30 @@ def _refuse_title(grid: Grid) -> None:
     used = sum(any(cells) for cells in zip(*rows, strict=True))
     names = [cell for cell in first if cell]
     alone = _extent(first) < _extent(rows[1]) and len(names) <= max(1, used / 3)
-    recurs = any(name in row for name in names for row in rows[1:])
+    recurs = not set(names).isdisjoint(chain.from_iterable(rows[1:]))
     if alone and all(map(is_word, names)) and not recurs:
         raise DataError(
             f"{grid.source}: row {number} ({_shown(first)}) looks like a title above the table. "
             f"{_ONE_HEADER}"
         )
+
+
+def _refuse_totals(grid: Grid) -> None:
+    """Refuse a last row that says it sums up the others, and does."""
+    *above, (number, last) = ((n, row) for n, row in grid.rows.items() if any(row))
+    if not any(_SUMMARY.fullmatch(cell) for cell in last):
+        return
+    for place, cell in enumerate(last):
+        for mark in ".,":
+            values = [v for _, row in above if (v := as_number(row[place], mark)) is not None]
+            stated = as_number(cell, mark)
+            if not stated or stated in values or len(values) < 3:
+                continue
+            if any(math.isclose(stated, sum(values) / n, rel_tol=1e-4) for n in (1, len(values))):
+                raise DataError(
+                    f"{grid.source}: row {number} ({_shown(last)}) sums up the rows above it. "
+                    "Delete it."
+                )
 
 
 def _top(grid: Grid) -> dict[int, list[str]]:

@@ -42,13 +42,15 @@ def match_by_position(
     layouts = [layout, [n for n in layout if n != label], [n for n in layout if n in features]]
     everywhere = list(range(len(filled)))
     used = [place for place in everywhere if filled[place]]
-    unpadded = everywhere[: max(used, default=-1) + 1]
-    readings = {
-        tuple(map(dict(zip(names, places, strict=True)).__getitem__, wanted))
-        for places in (everywhere, unpadded, used)
-        for names in layouts
-        if len(names) == len(places)
-    }
+    start, end = min(used, default=0), max(used, default=-1) + 1
+
+    def fitting(*choices: list[int]) -> set[tuple[int, ...]]:
+        fits = [(n, places) for places in choices for n in layouts if len(n) == len(places)]
+        maps = [dict(zip(names, places, strict=True)) for names, places in fits]
+        return {tuple(place_of[name] for name in wanted) for place_of in maps}
+
+    # Padding is usual at the edges. A gap between columns is padding only if nothing else fits.
+    readings = fitting(everywhere, everywhere[:end], everywhere[start:end]) or fitting(used)
     if len(readings) == 1:
         return list(readings.pop())
     if readings:

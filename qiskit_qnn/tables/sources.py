@@ -22,7 +22,7 @@ import pyarrow.parquet as pq
 from sklearn import datasets
 
 from qiskit_qnn.errors import DataError
-from qiskit_qnn.tables.cells import as_text, listed
+from qiskit_qnn.tables.cells import as_text, listed, quoted
 from qiskit_qnn.tables.limits import (
     MAX_CELLS,
     MAX_FILE_BYTES,
@@ -36,6 +36,7 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 
 _SEPARATORS = ",;\t|"
 _SNIFFED_LINES = 60
+_SNIFFED_CHARACTERS = 30_000
 # What spreadsheets save. A few accents are too little evidence to choose among more.
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -155,8 +156,10 @@ def _read_delimited(source: str, content: bytes) -> Grid:
 
 def _sniff_separator(lines: list[str]) -> str:
     sample = "".join(islice(filter(str.strip, lines), _SNIFFED_LINES))
+    # The sniffer's time grows with the square of a word's length.
+    sample = re.sub(r"[\w.-]{30,}", "x", sample[:_SNIFFED_CHARACTERS])
     # Apostrophes, tildes and backslashes are text here, not the quoting that the sniffer allows.
-    sample = sample[:30_000].translate(str.maketrans("", "", "'~\\\0"))
+    sample = sample.translate(str.maketrans("", "", "'~\\\0"))
     dialect = clevercsv.Detector().detect(sample, delimiters=_SEPARATORS)
     if dialect and dialect.delimiter:
         return dialect.delimiter
@@ -172,7 +175,8 @@ def _read_excel(source: str, content: bytes) -> Grid:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            sheets = [sheet for sheet in visible if any(_sheet_records(source, sheet))]
+            filled = [sheet for sheet in visible if any(_sheet_records(source, sheet))]
+            sheets = [sheet for sheet in filled if _holds_table(source, sheet)] or filled
             if len(sheets) > 1:
                 raise DataError(
                     f"{source} has data on several sheets: {listed(s.title for s in sheets)}. "
@@ -197,7 +201,15 @@ def _read_excel(source: str, content: bytes) -> Grid:
     # A sheet stores neither empty rows nor the empty cells at the end of a row.
     width = max(map(len, rows.values()), default=0)
     numbers = range(min(rows, default=1), max(rows, default=0) + 1)
-    return Grid(source, {n: [*rows.get(n, ()), *[""] * width][:width] for n in numbers})
+    rows = {n: [*rows.get(n, ()), *[""] * width][:width] for n in numbers}
+    notes = [f"Read the sheet {quoted(sheet.title)}; the others hold no table." for sheet in sheets]
+    return Grid(source, rows, notes=tuple(notes) if len(filled) > 1 else ())
+
+
+def _holds_table(source: str, sheet: Any) -> bool:
+    """Whether some row has cells side by side, which a page of notes has not."""
+    records = _sheet_records(source, sheet)
+    return any(sum(value is not None for value in record) > 1 for _, record in records)
 
 
 def _sheet_records(source: str, sheet: Any) -> Iterable[tuple[int, list[object]]]:

@@ -1,0 +1,58 @@
+"""A small made-up table, and ways to save it."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from qiskit_qnn.errors import DataError
+from qiskit_qnn.tables import preprocessor, read_dataset
+
+BIRDS = """\
+site,wing_mm,mass_g,kind
+north,39.1,3750,Crow
+south,40.25,3800,Rook
+north,NA,3250,Crow
+,36.7,3450,Rook
+north,41.5,,Crow
+south,38,3650,Rook
+"""
+FEATURES = pd.DataFrame(
+    {
+        "site": pd.Series(["north", "south", "north", None, "north", "south"], dtype="str"),
+        "wing_mm": [39.1, 40.25, None, 36.7, 41.5, 38.0],
+        "mass_g": [3750.0, 3800.0, 3250.0, 3450.0, None, 3650.0],
+    }
+)
+KINDS = ["Crow", "Rook"] * 3
+HEADERLESS = BIRDS.partition("\n")[2]
+
+
+def saved(content, name="table.csv"):
+    path = Path(name)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def with_column(name, cells):
+    """A file with this column, one ordinary feature and a label."""
+    rows = [f'"{cell}",{row % 7 / 4},{"ab"[row % 2]}' for row, cell in enumerate(cells)]
+    return saved("\n".join([f"{name},x,y", *rows]))
+
+
+def with_labels(cells):
+    rows = [f"{row % 7 / 4},{cell}" for row, cell in enumerate(cells)]
+    return saved("\n".join(["x,y", *rows]))
+
+
+def fitted_on(path, **choices):
+    dataset = read_dataset(path, **choices)
+    return preprocessor(dataset).fit(dataset.X)
+
+
+def refusal(read, *args, **choices):
+    """The message of the error that reading raises, which must be one line."""
+    with pytest.raises(DataError) as caught:
+        read(*args, **choices)
+    assert str(caught.value).isprintable()
+    return str(caught.value)
