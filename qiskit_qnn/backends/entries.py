@@ -46,6 +46,14 @@ class AerEntry(DeviceEntry):
     options: dict[str, Any] = {}
 
     @model_validator(mode="after")
+    def _options_suit_aer(self) -> Self:
+        if self.options:
+            from qiskit_qnn.backends.aer.options import check_options
+
+            check_options(self.options)
+        return self
+
+    @model_validator(mode="after")
     def _one_source_of_noise(self) -> Self:
         rates = sorted(self.model_fields_set & {"depolarizing_error", "readout_error"})
         if rates and (self.device or "noise_model" in self.options):

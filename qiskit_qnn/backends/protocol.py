@@ -11,6 +11,8 @@ import numpy as np
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.circuits.program import Program
 
+DEFAULT_SHOTS = 1024
+
 
 @dataclass(frozen=True)
 class Usage:
@@ -93,6 +95,11 @@ class Runner:
 
 class Evaluator(Runner, ABC):
     """A compiled program."""
+
+    @property
+    def gradient_chunk_rows(self) -> int:
+        """``chunk_rows``, for rows that are differentiated."""
+        return self.chunk_rows
 
     @abstractmethod
     def estimate(self, requests: Sequence[Request]) -> Usage:

@@ -11,6 +11,8 @@ from qiskit_qnn.circuits.bases import measure_in_z
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.circuits.pruning import reach
 
+_ANGLES_PER_CALL = 2**21
+
 
 class ShiftEvaluator(Evaluator):
     """dE/dt = (E(t + π/2) - E(t - π/2)) / 2, with shifts and bases as more rows of one call.
@@ -39,6 +41,11 @@ class ShiftEvaluator(Evaluator):
         self._shift_offsets = offsets
         entries = [(p, slot, t) for p, (slot, _, terms) in enumerate(shifts) for t in terms]
         self._pair, self._slot, self._term = np.array(entries, dtype=np.intp).reshape(-1, 3).T
+
+    @property
+    def gradient_chunk_rows(self) -> int:
+        fitting = _ANGLES_PER_CALL // max(1, self._shift_offsets.size)
+        return max(1, min(self.chunk_rows, fitting))
 
     def _groups(self, request: Request) -> tuple[Group, Group]:
         output_rows = request.rows * len(self._output_offsets) if request.output_shots else 0

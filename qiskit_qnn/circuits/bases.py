@@ -1,6 +1,6 @@
 """Reading X and Y terms with a measurement in Z."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -54,7 +54,7 @@ def measure_in_z(program: Program) -> Bases:
     supports = [term.replace("X", "Z").replace("Y", "Z") for term in program.terms]
     parities = {support: index for index, support in enumerate(dict.fromkeys(supports))}
     return Bases(
-        Program(program.n_qubits, program.gates + rotations, tuple(parities)),
+        replace(program, gates=program.gates + rotations, terms=tuple(parities), trainable=()),
         np.array(angles),
         basis_of_term,
         np.array([parities[support] for support in supports]),

@@ -47,13 +47,15 @@ class Program:
 
     Every rotation has a slot of its own, numbered in order, so the two-term shift rule is
     exact for each. A term has one letter per qubit, with qubit 0 *first*. ``trainable`` lists
-    the slots whose derivatives are needed.
+    the slots whose derivatives are needed. ``wires`` gives each qubit's index in the user's
+    circuit, where idle qubits were left out.
     """
 
     n_qubits: int
     gates: tuple[Gate, ...]
     terms: tuple[str, ...]
     trainable: tuple[int, ...] = ()
+    wires: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         slots = [gate.slot for gate in self.gates if isinstance(gate, Rotation)]

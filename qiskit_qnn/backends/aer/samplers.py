@@ -1,0 +1,140 @@
+"""Two ways to get shots from Aer, with the same statistics."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from qiskit import ClassicalRegister
+from qiskit_aer import AerSimulator
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.aer.templates import Template
+from qiskit_qnn.backends.protocol import Usage
+from qiskit_qnn.backends.sampling import Group, Sampler, Samples
+from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.errors import JobError
+from qiskit_qnn.notices import notify
+
+# Aer seeds row k with seed + 2113k, and its trajectory j with that + j. Rows with more shots
+# than the gap would share trajectories.
+_MAX_SHOTS_PER_ROW = 2048
+_SLOW_SECONDS = 90
+
+
+class _AerSampler(Sampler):
+    chunk_rows = 512
+
+    def __init__(
+        self, program: Program, template: Template, simulator: AerSimulator, amplitudes: int
+    ) -> None:
+        self._template, self._simulator = template, simulator
+        self._circuit = template.circuit.copy()
+        self._masks = [
+            sum(1 << bit for bit, qubit in enumerate(program.measured) if term[qubit] != "I")
+            for term in program.terms
+        ]
+        # Good to a small factor, which is enough to tell seconds from minutes.
+        self._seconds_per_circuit = 6e-5 + len(self._circuit) * (2e-6 + 2e-9 * amplitudes)
+
+    def admit(self, usage: Usage) -> None:
+        seconds = usage.circuits * self._seconds_per_circuit
+        if seconds > _SLOW_SECONDS:
+            notify(
+                f"These {usage.circuits:,} circuits will take Aer roughly {seconds / 60:,.0f} "
+                "minutes. The backend 'sampled' has the same shot statistics without noise and "
+                "is far faster; 'exact' takes no shots at all."
+            )
+
+    def _run(self, angles: Floats, shots: int, rng: np.random.Generator) -> list[Any]:
+        """Each row's result data, from one call."""
+        values = self._template.values(angles).tolist()
+        binds = dict(zip(self._template.parameters, values, strict=True))
+        result = self._simulator.run(
+            self._circuit if binds else [self._circuit] * len(angles),
+            parameter_binds=[binds] if binds else None,
+            shots=shots,
+            seed_simulator=int(rng.integers(2**62)),
+        ).result()
+        if not result.success:
+            raise JobError(f"Aer failed: {result.status}")
+        return [experiment.data for experiment in result.results]
+
+
+class ProbabilitySampler(_AerSampler):
+    """Draws the counts from the probabilities that Aer saves, which is many times faster.
+
+    That is exact only without gate noise or on a density matrix. Otherwise Aer would save the
+    probabilities of one random trajectory.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        template: Template,
+        simulator: AerSimulator,
+        amplitudes: int,
+        readout_error: float,
+    ) -> None:
+        super().__init__(program, template, simulator, amplitudes)
+        self._circuit.save_probabilities(template.measured)
+        self._readout_error, self._n_bits = readout_error, len(template.measured)
+        outcomes = np.arange(2**self._n_bits)[:, None]
+        self._signs = 1.0 - 2.0 * (np.bitwise_count(outcomes & np.array(self._masks)) % 2)
+
+    def sample(
+        self,
+        angles: Floats,
+        groups: Sequence[Group],
+        rng: np.random.Generator,
+        key: str | None = None,
+    ) -> Samples:
+        probabilities = np.array([data.probabilities for data in self._run(angles, 1, rng)])
+        for bit in range(self._n_bits if self._readout_error else 0):
+            halves = probabilities.reshape(len(angles), -1, 2, 2**bit)
+            halves += self._readout_error * (halves[:, :, ::-1] - halves)
+        probabilities = probabilities.clip(0)
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+        shots = _shots_by_row(groups)
+        counts = rng.multinomial(shots, probabilities)
+        return Samples(counts @ self._signs / shots[:, None], self.estimate([groups]))
+
+
+class ShotSampler(_AerSampler):
+    """Measures, so it is right under any noise model and any method."""
+
+    def __init__(
+        self, program: Program, template: Template, simulator: AerSimulator, amplitudes: int
+    ) -> None:
+        super().__init__(program, template, simulator, amplitudes)
+        self._circuit.add_register(ClassicalRegister(len(template.measured)))
+        self._circuit.measure(template.measured, self._circuit.clbits)
+        self._seconds_per_circuit *= 5
+
+    def sample(
+        self,
+        angles: Floats,
+        groups: Sequence[Group],
+        rng: np.random.Generator,
+        key: str | None = None,
+    ) -> Samples:
+        # A call has one shot count, so a row that needs more is repeated.
+        fewest = min(group.shots for group in groups)
+        shots = math.ceil(fewest / math.ceil(fewest / _MAX_SHOTS_PER_ROW))
+        repeats = -(-_shots_by_row(groups) // shots)
+        owners = np.arange(len(angles)).repeat(repeats)
+        sums = np.zeros((len(angles), len(self._masks)))
+        for owner, data in zip(owners, self._run(angles[owners], shots, rng), strict=True):
+            counts = [(int(outcome, 16), count) for outcome, count in data.counts.items()]
+            sums[owner] += [
+                sum(
+                    -count if (outcome & mask).bit_count() % 2 else count
+                    for outcome, count in counts
+                )
+                for mask in self._masks
+            ]
+        return Samples(sums / (repeats * shots)[:, None], self.estimate([groups]))
+
+
+def _shots_by_row(groups: Sequence[Group]) -> np.ndarray:
+    return np.repeat([group.shots for group in groups], [group.rows for group in groups])

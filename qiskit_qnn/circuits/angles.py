@@ -1,0 +1,124 @@
+"""The vectorised map from features and weights to angles, and its chain rule."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from qiskit.circuit import Parameter, ParameterExpression
+
+from qiskit_qnn.arrays import Floats, Ints
+from qiskit_qnn.circuits.expressions import ONE, ExpressionReader
+from qiskit_qnn.errors import CircuitError
+
+
+class Trace(NamedTuple):
+    """Angles, and what their derivatives are made from."""
+
+    angles: Floats
+    columns: Floats
+    matrix: Floats
+    tape_values: dict[int, Floats]
+
+
+class AngleMap:
+    """angles = columns @ matrix(weights), with columns = [1, features, anything nonlinear].
+
+    Features are (rows, d) and weights (n,). Several models at once take a leading axis on both.
+    """
+
+    def __init__(
+        self,
+        expressions: Sequence[ParameterExpression],
+        inputs: Sequence[Parameter],
+        weights: Sequence[Parameter],
+    ) -> None:
+        reader = ExpressionReader(inputs, weights)
+        terms = [
+            (slot, node, weight, coefficient)
+            for slot, expression in enumerate(expressions)
+            for (node, weight), coefficient in reader.read(expression).items()
+        ]
+        self.n_features, self.n_weights, self.n_slots = len(inputs), len(weights), len(expressions)
+        self._tape = tape = reader.tape
+        self._nonlinear = sorted({node for _, node, _, _ in terms if node >= self.n_features})
+        self._tape_order = tape.behind(self._nonlinear)
+        nodes = [ONE, *range(self.n_features), *self._nonlinear]
+        column_of = {node: column for column, node in enumerate(nodes)}
+
+        self._constants = np.zeros((len(nodes), self.n_slots))
+        for slot, node, weight, coefficient in terms:
+            if weight == ONE:
+                self._constants[column_of[node], slot] = coefficient
+        weighted = [term for term in terms if term[2] != ONE]
+        indices = [(slot, column_of[node], weight) for slot, node, weight, _ in weighted]
+        self._slot, self._column, self._weight = np.array(indices, np.intp).reshape(-1, 3).T.copy()
+        self._cell = self._column * self.n_slots + self._slot
+        self._coefficient = np.array([term[3] for term in weighted], dtype=float)
+
+        def slots_fed_by(source: str) -> set[int]:
+            return {s for s, node, _, _ in terms if node != ONE and source in tape.sources[node]}
+
+        self.feature_slots = slots_fed_by("feature")
+        self._weights_on_tape = bool(slots_fed_by("weight"))
+        self.weight_slots = slots_fed_by("weight") | set(self._slot.tolist())
+
+    def __call__(self, features: Floats, weights: Floats) -> Trace:
+        columns = np.empty((*features.shape[:-1], len(self._constants)))
+        columns[..., 0] = 1.0
+        columns[..., 1 : 1 + self.n_features] = features
+        values: dict[int, Floats] = {}
+        if self._nonlinear:
+            # From copies: the trace must outlive changes to the caller's arrays.
+            values = self._tape.forward(self._tape_order, columns[..., 1:], weights.copy())
+            for column, node in enumerate(self._nonlinear, 1 + self.n_features):
+                columns[..., column] = values[node]
+        products = weights.take(self._weight, axis=-1) * self._coefficient
+        cells = _scatter(products, self._cell, self._constants.size)
+        matrix = cells.reshape(weights.shape[:-1] + self._constants.shape) + self._constants
+        angles = columns @ matrix
+        if not np.isfinite(angles).all():
+            raise CircuitError(
+                "A gate's angle is not finite: the features or weights hold NaN or infinity, or "
+                "lie outside the domain of a function in the circuit."
+            )
+        return Trace(angles, columns, matrix, values)
+
+    def weight_gradient(self, trace: Trace, d_angles: Floats) -> Floats:
+        """The derivatives by the weights, summed over the rows."""
+        if self._weights_on_tape:
+            summed: Floats = self.weight_gradient_by_row(trace, d_angles).sum(axis=-2)
+            return summed
+        d_matrix = trace.columns.mT @ d_angles
+        d_cells = d_matrix.reshape((*d_matrix.shape[:-2], -1)).take(self._cell, axis=-1)
+        return _scatter(d_cells * self._coefficient, self._weight, self.n_weights)
+
+    def weight_gradient_by_row(self, trace: Trace, d_angles: Floats) -> Floats:
+        products = trace.columns[..., self._column] * d_angles[..., self._slot] * self._coefficient
+        gradient = _scatter(products, self._weight, self.n_weights)
+        if self._weights_on_tape:
+            self._tape_gradient_into(gradient, "weight", trace, d_angles @ trace.matrix.mT)
+        return gradient
+
+    def feature_gradient_by_row(self, trace: Trace, d_angles: Floats) -> Floats:
+        d_columns = d_angles @ trace.matrix.mT
+        gradient = d_columns[..., 1 : 1 + self.n_features].copy()
+        self._tape_gradient_into(gradient, "feature", trace, d_columns)
+        return gradient
+
+    def _tape_gradient_into(
+        self, gradient: Floats, source: str, trace: Trace, d_columns: Floats
+    ) -> None:
+        first = 1 + self.n_features
+        seeds = {node: d_columns[..., i] for i, node in enumerate(self._nonlinear, first)}
+        self._tape.backward_into(gradient, source, trace.tape_values, seeds)
+
+
+def _scatter(values: Floats, index: Ints, size: int) -> Floats:
+    """result[..., i] is the sum of the values[..., k] that have index[k] == i."""
+    if not values.size:
+        return np.zeros((*values.shape[:-1], size))
+    if values.ndim > 1:
+        count = values.size // len(index)
+        flat = np.arange(0, count * size, size)[:, None] + index
+        return _scatter(values.ravel(), flat.ravel(), count * size).reshape(*values.shape[:-1], -1)
+    return np.bincount(index, values, size)  # type: ignore[return-value]

@@ -1,0 +1,199 @@
+"""Taking any unitary circuit apart, exactly, into rotations, constant gates, CX and CZ."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import (
+    AnnotatedOperation,
+    CircuitInstruction,
+    ControlledGate,
+    ControlModifier,
+    InverseModifier,
+    Operation,
+    ParameterExpression,
+)
+from qiskit.circuit.library import PauliEvolutionGate, UnitaryGate
+from qiskit.exceptions import QiskitError
+from qiskit.quantum_info import Operator, SparseObservable, SparsePauliOp
+from qiskit.synthesis import OneQubitEulerDecomposer
+
+from qiskit_qnn.circuits.program import Axis, Entangler, Fixed, Gate, Rotation
+from qiskit_qnn.errors import CircuitError
+
+# Equal to these rotations up to a global phase. Each is (axis, index of the gate's parameter).
+_ROTATIONS: dict[str, list[tuple[Axis, int]]] = {
+    "rx": [("x", 0)],
+    "ry": [("y", 0)],
+    **{name: [("z", 0)] for name in ("rz", "p", "u1")},
+    **{name: [("z", 2), ("y", 0), ("z", 1)] for name in ("u", "u3")},
+}
+_IDLE = {"barrier", "delay"}
+_MAX_MATRIX_QUBITS = 6
+_EULER = OneQubitEulerDecomposer("U")
+
+
+@dataclass
+class Decomposition:
+    """Gates, and the expression behind each slot. The global phase is dropped."""
+
+    gates: list[Gate] = field(default_factory=list)
+    expressions: list[ParameterExpression] = field(default_factory=list)
+
+    def add_circuit(self, circuit: QuantumCircuit, wires: Sequence[int]) -> None:
+        wire_of = dict(zip(circuit.qubits, wires, strict=True))
+        for instruction in circuit.data:
+            qubits = [wire_of[qubit] for qubit in instruction.qubits]
+            # By kind, not by name: a user's own gate may be called "rx" too.
+            if not (instruction.is_standard_gate() and self._add_basic(instruction, qubits)):
+                self.add_circuit(_exact_definition(instruction.operation), qubits)
+
+    def _add_basic(self, instruction: CircuitInstruction, qubits: list[int]) -> bool:
+        name = instruction.name
+        if name in ("cx", "cz"):
+            self.gates.append(Entangler(name, *qubits))
+        elif name in _ROTATIONS:
+            for axis, index in _ROTATIONS[name]:
+                self._add_rotation(axis, qubits[0], instruction.params[index])
+        elif len(qubits) == 1 and not instruction.is_parameterized():
+            self.gates.append(Fixed(qubits[0], *_EULER.angles(instruction.operation.to_matrix())))
+        else:
+            return not qubits
+        return True
+
+    def _add_rotation(self, axis: Axis, qubit: int, angle: ParameterExpression | float) -> None:
+        if isinstance(angle, ParameterExpression) and angle.parameters:
+            self.gates.append(Rotation(axis, qubit, len(self.expressions)))
+            self.expressions.append(angle)
+            return
+        t = float(angle)
+        if not np.isfinite(t):
+            raise CircuitError(f"A rotation on qubit {qubit} has the angle {t}.")
+        euler = {"x": (t, -np.pi / 2, np.pi / 2), "y": (t, 0.0, 0.0), "z": (0.0, 0.0, t)}
+        self.gates.append(Fixed(qubit, *euler[axis]))
+
+
+def decompose(circuit: QuantumCircuit) -> Decomposition:
+    decomposition = Decomposition()
+    decomposition.add_circuit(circuit, range(circuit.num_qubits))
+    return decomposition
+
+
+def _exact_definition(operation: Operation) -> QuantumCircuit:
+    name = operation.name
+    if name in _IDLE and getattr(operation, "definition", None) is None:
+        return QuantumCircuit(operation.num_qubits)
+    if name in ("measure", "reset", "initialize") or hasattr(operation, "blocks"):
+        remedy = {
+            "measure": " Remove it: the observables say what is measured.",
+            "initialize": " It resets its qubits; prepare_state doesn't.",
+        }
+        raise CircuitError(
+            f"The circuit must be unitary, but holds {name!r}.{remedy.get(name, '')}"
+        )
+    if isinstance(operation, PauliEvolutionGate):
+        return _evolution(operation)
+    try:
+        if isinstance(operation, AnnotatedOperation):
+            return _alone(_apply_modifiers(operation))
+        if isinstance(operation, ControlledGate):
+            _refuse_hidden_trotter(operation.base_gate)
+        definition = getattr(operation, "definition", None)
+        if definition is None:
+            definition = _synthesise(operation)
+    except (QiskitError, TypeError) as error:
+        raise _inexact(operation) from error
+    # Qiskit rounds a matrix that is close to a simpler one.
+    checkable = isinstance(operation, UnitaryGate) and operation.num_qubits <= _MAX_MATRIX_QUBITS
+    if checkable and not Operator(definition).equiv(Operator(operation), rtol=0, atol=1e-9):
+        raise _inexact(operation)
+    return definition
+
+
+def _alone(operation: Operation) -> QuantumCircuit:
+    circuit = QuantumCircuit(operation.num_qubits, operation.num_clbits)
+    circuit.append(operation, circuit.qubits, circuit.clbits)
+    return circuit
+
+
+def _synthesise(operation: Operation) -> QuantumCircuit:
+    """For operations that only the transpiler knows, such as Cliffords and permutations."""
+    return transpile(
+        _alone(operation),
+        basis_gates=["u", "cx"],
+        optimization_level=0,
+        qubits_initially_zero=False,
+    )
+
+
+def _apply_modifiers(annotated: AnnotatedOperation) -> Operation:
+    operation = annotated.base_op
+    if isinstance(operation, AnnotatedOperation):
+        operation = _apply_modifiers(operation)
+    for modifier in annotated.modifiers:
+        if isinstance(modifier, InverseModifier):
+            operation = operation.inverse()
+        elif isinstance(modifier, ControlModifier):
+            operation = operation.control(
+                modifier.num_ctrl_qubits, ctrl_state=modifier.ctrl_state, annotated=False
+            )
+        elif float(modifier.power).is_integer() and modifier.power:
+            forward = operation if modifier.power > 0 else operation.inverse()
+            operation = forward.repeat(int(abs(modifier.power)))
+        else:
+            operation = operation.power(modifier.power)
+    return operation
+
+
+def _evolution(gate: PauliEvolutionGate) -> QuantumCircuit:
+    hamiltonian = _hamiltonian(gate)
+    if _commutes(hamiltonian):  # One Trotter step is then exact.
+        return PauliEvolutionGate(hamiltonian, gate.time).definition
+    if gate.is_parameterized() or gate.num_qubits > _MAX_MATRIX_QUBITS:
+        raise _inexact(gate)
+    return _alone(UnitaryGate(gate.to_matrix(), label=gate.label))
+
+
+def _hamiltonian(gate: PauliEvolutionGate) -> SparsePauliOp:
+    parts = gate.operator if isinstance(gate.operator, list) else [gate.operator]
+    parts = [
+        SparsePauliOp.from_sparse_observable(part) if isinstance(part, SparseObservable) else part
+        for part in parts
+    ]
+    return SparsePauliOp.sum(parts).simplify(atol=0, rtol=0)
+
+
+def _commutes(hamiltonian: SparsePauliOp) -> bool:
+    return all(hamiltonian.paulis.commutes(pauli).all() for pauli in hamiltonian.paulis)
+
+
+def _refuse_hidden_trotter(base: Operation) -> None:
+    """Adding a control has already replaced any evolution inside by its product formula."""
+    for evolution in _evolutions_in(base):
+        if not _commutes(_hamiltonian(evolution)):
+            raise _inexact(evolution)
+
+
+def _evolutions_in(operation: Operation) -> Iterator[PauliEvolutionGate]:
+    if isinstance(operation, PauliEvolutionGate):
+        yield operation
+    elif inner := getattr(operation, "base_gate", getattr(operation, "base_op", None)):
+        yield from _evolutions_in(inner)
+    elif (definition := getattr(operation, "definition", None)) is not None:
+        for instruction in definition.data:
+            if not instruction.is_standard_gate():
+                yield from _evolutions_in(instruction.operation)
+
+
+def _inexact(operation: Operation) -> CircuitError:
+    label = getattr(operation, "label", None)
+    named = getattr(operation, "base_op", operation).name
+    reason = (
+        "Its terms don't commute. If a product formula will do, append gate.definition instead."
+        if isinstance(operation, PauliEvolutionGate)
+        else "Write it with Qiskit's standard gates."
+    )
+    return CircuitError(
+        f"The gate {named!r}{f' ({label})' if label else ''} has no exact decomposition. {reason}"
+    )

@@ -1,0 +1,89 @@
+"""From a Qiskit circuit to a program, and the maps on either side of it."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
+from qiskit.quantum_info import SparsePauliOp
+
+from qiskit_qnn.circuits.angles import AngleMap
+from qiskit_qnn.circuits.decomposition import decompose
+from qiskit_qnn.circuits.observables import PauliSums, pauli_sums
+from qiskit_qnn.circuits.program import Entangler, Gate, Program, Rotation
+from qiskit_qnn.circuits.pruning import live_gates
+from qiskit_qnn.errors import CircuitError
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """features, weights → ``angles`` → ``program`` → ``observables`` → outputs"""
+
+    angles: AngleMap
+    program: Program
+    observables: PauliSums
+
+    def with_feature_gradients(self) -> Program:
+        """The program, differentiated also where only features reach."""
+        slots = self.angles.weight_slots | self.angles.feature_slots
+        return replace(self.program, trainable=tuple(sorted(slots)))
+
+
+def lower(
+    circuit: QuantumCircuit,
+    inputs: Sequence[Parameter],
+    weights: Sequence[Parameter],
+    observables: Sequence[SparsePauliOp],
+) -> Lowered:
+    """Lower a unitary circuit exactly, leaving out gates and qubits that no output can see."""
+    if not circuit.num_qubits:
+        raise CircuitError("The circuit has no qubits.")
+    _check_declared(circuit, [*inputs, *weights])
+    sums = pauli_sums(observables, circuit.num_qubits)
+    decomposition = decompose(circuit)
+    gates = live_gates(circuit.num_qubits, decomposition.gates, sums.terms)
+
+    read = {qubit for term in sums.terms for qubit, letter in enumerate(term) if letter != "I"}
+    wires = tuple(sorted(read.union(*map(_qubits, gates))))
+    expressions = [decomposition.expressions[g.slot] for g in gates if isinstance(g, Rotation)]
+    angles = AngleMap(expressions, inputs, weights)
+    program = Program(
+        n_qubits=len(wires),
+        gates=tuple(_renumber(gates, wires)),
+        terms=tuple("".join(term[wire] for wire in wires) for term in sums.terms),
+        trainable=tuple(sorted(angles.weight_slots)),
+        wires=wires,
+    )
+    return Lowered(angles, program, sums)
+
+
+def _check_declared(circuit: QuantumCircuit, declared: list[Parameter]) -> None:
+    for parameter, times in Counter(declared).items():
+        if not isinstance(parameter, Parameter):
+            raise CircuitError(f"Inputs and weights must be Parameters, not {parameter!r}.")
+        if times > 1:
+            raise CircuitError(f"The parameter {parameter.name!r} is declared more than once.")
+    if missing := sorted(p.name for p in set(circuit.parameters).difference(declared)):
+        namesake = any(parameter.name == missing[0] for parameter in declared)
+        raise CircuitError(
+            f"The circuit's parameter {missing[0]!r} is in neither input_params nor weight_params"
+            + (f", nor are {len(missing) - 1} more." if missing[1:] else ".")
+            + (" A declared one has that name, but is another object." if namesake else "")
+        )
+
+
+def _qubits(gate: Gate) -> tuple[int, ...]:
+    return (gate.control, gate.target) if isinstance(gate, Entangler) else (gate.qubit,)
+
+
+def _renumber(gates: Iterable[Gate], wires: Sequence[int]) -> Iterable[Gate]:
+    index, slots = {wire: index for index, wire in enumerate(wires)}, count()
+    for gate in gates:
+        if isinstance(gate, Entangler):
+            yield Entangler(gate.name, index[gate.control], index[gate.target])
+        elif isinstance(gate, Rotation):
+            yield Rotation(gate.axis, index[gate.qubit], next(slots))
+        else:
+            yield replace(gate, qubit=index[gate.qubit])

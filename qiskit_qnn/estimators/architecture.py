@@ -1,0 +1,185 @@
+"""From an encoding, an ansatz and a size to the circuit and the head."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter, ParameterVector
+from qiskit.quantum_info import SparsePauliOp
+
+from qiskit_qnn.arrays import Bools, Floats
+from qiskit_qnn.circuits.decomposition import decompose
+from qiskit_qnn.circuits.layers import append_layer, append_upload
+from qiskit_qnn.circuits.lowering import lower
+from qiskit_qnn.circuits.observables import z_on
+from qiskit_qnn.digests import digest
+from qiskit_qnn.errors import CircuitError, ConfigError
+from qiskit_qnn.estimators.keywords import Ansatz, Encoding, Multiclass, Protocol
+from qiskit_qnn.training.heads import CrossEntropy, Head, SignedSquaredError, SquaredError
+from qiskit_qnn.training.model import Model
+
+_GAIN = {"softmax": 3.0, "regression": 1.0}
+
+
+@dataclass(frozen=True, eq=False)
+class Architecture:
+    """All that fixes the meaning of the weights. ``multiclass`` is None in regression."""
+
+    encoding: Encoding
+    ansatz: Ansatz
+    feature_range: tuple[float, float]
+    n_features: int
+    n_qubits: int
+    n_layers: int
+    observables: list[SparsePauliOp] | None
+    multiclass: Multiclass | None
+    protocol: Protocol
+    #: Classes, or targets.
+    n_targets: int
+
+    def __post_init__(self) -> None:
+        if self.encoding == "angle" and self.n_qubits != self.n_features:
+            raise ConfigError(
+                f"encoding='angle' takes one qubit per feature, but there are {self.n_features} "
+                f"features and {self.n_qubits} qubits. encoding='reuploading' takes any number."
+            )
+        for role, part in (("encoding", self.encoding), ("ansatz", self.ansatz)):
+            if isinstance(part, QuantumCircuit) and part.num_qubits != self.n_qubits:
+                raise ConfigError(
+                    f"The {role} has {part.num_qubits} qubits, but the model has {self.n_qubits}."
+                )
+        if isinstance(self.encoding, QuantumCircuit):
+            _check_encoding(self.encoding, self.n_features)
+        if self.reads_one_output and len(self.observables or "Z") != 1:
+            raise ConfigError("The textbook's binary models read one observable, not several.")
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        return {name: fingerprint(getattr(self, name)) for name in self.__dataclass_fields__}
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.fingerprints.values()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Architecture) and self.fingerprints == other.fingerprints
+
+    @property
+    def reads_one_output(self) -> bool:
+        return self.protocol == "textbook" and self.multiclass != "softmax"
+
+    @property
+    def n_models(self) -> int:
+        if self.multiclass in (None, "softmax") or self.n_targets == 2:
+            return 1
+        return self.n_targets if self.multiclass == "ovr" else math.comb(self.n_targets, 2)
+
+    @property
+    def _upload_size(self) -> int:
+        return self.n_qubits * (self.n_features + 1) if self.encoding == "reuploading" else 0
+
+    @property
+    def _layer_size(self) -> int:
+        own = isinstance(self.ansatz, QuantumCircuit)
+        return self._upload_size + (self.ansatz.num_parameters if own else 3 * self.n_qubits)  # type: ignore[union-attr]
+
+    @property
+    def n_circuit_weights(self) -> int:
+        return self.n_layers * self._layer_size
+
+    @property
+    def head(self) -> Head:
+        if self.reads_one_output:
+            return Head(1, 1, bias_only=True)
+        n_outputs = len(self.observables) if self.observables else self.n_qubits
+        if self.multiclass is None:
+            return Head(n_outputs, self.n_targets, _GAIN["regression"])
+        n_scores = self.n_targets if self.multiclass == "softmax" else 2
+        return Head(n_outputs, n_scores, _GAIN["softmax"])
+
+    @property
+    def model(self) -> Model:
+        return _build(self)[0]
+
+    def circuit(self) -> QuantumCircuit:
+        """Over the vectors ``x`` and ``w``."""
+        return _build(self)[1].copy()
+
+    def bind(self, features: Floats, circuit_weights: Floats) -> QuantumCircuit:
+        _, circuit, parameters = _build(self)
+        values = dict(zip(parameters, [*features, *circuit_weights], strict=True))
+        return circuit.assign_parameters(values, strict=False)
+
+    def upload_weights(self) -> tuple[Bools, Bools]:
+        """Which circuit weights multiply a feature, and which are the first layer's offsets."""
+        layer, index = np.divmod(np.arange(self.n_circuit_weights), max(1, self._layer_size))
+        uploads = index < self._upload_size
+        offsets = uploads & (index % (self.n_features + 1) == self.n_features)
+        return uploads & ~offsets, offsets & (layer == 0)
+
+
+@lru_cache(maxsize=32)
+def _build(architecture: Architecture) -> tuple[Model, QuantumCircuit, list[Parameter]]:
+    encoding, ansatz, n_qubits = architecture.encoding, architecture.ansatz, architecture.n_qubits
+    x = ParameterVector("x", architecture.n_features)
+    w = ParameterVector("w", architecture.n_circuit_weights)
+    circuit = QuantumCircuit(n_qubits, name="qnn")
+    if isinstance(encoding, QuantumCircuit):
+        _append_rebound(circuit, encoding, [x[element.index] for element in encoding.parameters])
+    elif encoding == "angle":
+        for qubit, feature in enumerate(x):
+            circuit.rx(feature, qubit)
+    size, upload = architecture._layer_size, architecture._upload_size
+    for layer in range(architecture.n_layers):
+        weights = w[layer * size : (layer + 1) * size]
+        if upload:
+            append_upload(circuit, x, weights[:upload])
+        if isinstance(ansatz, QuantumCircuit):
+            _append_rebound(circuit, ansatz, weights[upload:])
+        else:
+            append_layer(circuit, ansatz, layer, weights[upload:])
+
+    head = architecture.head
+    observables = architecture.observables or [z_on(q, n_qubits) for q in range(head.n_outputs)]
+    loss = SignedSquaredError() if head.bias_only else CrossEntropy()
+    lowered = lower(circuit, list(x), list(w), observables)
+    model = Model(lowered, head, loss if architecture.multiclass else SquaredError())
+    return model, circuit, [*x, *w]
+
+
+def _append_rebound(circuit: QuantumCircuit, part: QuantumCircuit, values: list[Parameter]) -> None:
+    # By way of other names, since the user's parameters may be called x or w too.
+    interim = ParameterVector("_interim", len(values))
+    rebound = part.assign_parameters(list(interim)).assign_parameters(values)
+    wires = dict(zip(part.qubits, circuit.qubits, strict=True))
+    for instruction in rebound.data:  # Not compose, which would want the part's idle clbits.
+        circuit.append(instruction.operation, [wires[qubit] for qubit in instruction.qubits])
+
+
+def _check_encoding(encoding: QuantumCircuit, n_features: int) -> None:
+    vectors = [getattr(parameter, "vector", None) for parameter in encoding.parameters]
+    if not vectors or any(vector is None or vector.name != vectors[0].name for vector in vectors):
+        names = ", ".join(parameter.name for parameter in encoding.parameters[:8]) or "none"
+        raise CircuitError(
+            "An encoding's parameters must all come from one ParameterVector, whose index is the "
+            f"feature's. This one has: {names}."
+        )
+    if len(vectors[0]) != n_features:
+        raise ConfigError(
+            f"The encoding takes {len(vectors[0])} features, but the data has {n_features}."
+        )
+
+
+def fingerprint(value: object) -> str:
+    """A keyword's value, by what it does: a circuit that is built again keeps its fingerprint."""
+    if isinstance(value, QuantumCircuit):
+        parts = decompose(value)
+        return digest(value.num_qubits, parts.gates, [str(e) for e in parts.expressions])
+    if isinstance(value, SparsePauliOp):
+        return digest(value.to_list())
+    if isinstance(value, list | tuple):
+        return digest([fingerprint(item) for item in value])
+    if isinstance(value, dict):
+        return digest(sorted(fingerprint(item) for item in value.items()))
+    return digest(value)

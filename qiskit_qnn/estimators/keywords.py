@@ -1,0 +1,101 @@
+"""The estimators' keywords, checked once at the door."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+)
+from qiskit import QuantumCircuit
+
+from qiskit_qnn.errors import ConfigError
+
+
+def _plain_number(value: object) -> object:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _ascending(pair: tuple[float, float]) -> tuple[float, float]:
+    if not pair[0] < pair[1]:
+        raise ValueError("not ascending")
+    return pair
+
+
+_Count = Annotated[int, Field(gt=0, strict=True), BeforeValidator(_plain_number)]
+_Number = Annotated[float, Field(ge=0, strict=True), BeforeValidator(_plain_number)]
+_Share = Annotated[_Number, Field(lt=1)]
+Count = Annotated[_Count | None, Field(description="a positive integer, or None")]
+Share = Annotated[_Share | None, Field(description="a number in [0, 1), or None")]
+Encoding = Literal["reuploading", "angle"] | QuantumCircuit
+Ansatz = Literal["linear", "strongly_entangling", "separable"] | QuantumCircuit
+Multiclass = Literal["softmax", "ovr", "ovo"]
+OptimizerName = Literal["adam", "sgd", "nesterov", "adagrad"]
+Protocol = Literal["default", "textbook"]
+Seed = Annotated[int, Field(ge=0)] | np.random.RandomState | np.random.Generator | None
+
+
+class Keywords(BaseModel):
+    """A description says what is accepted. The regressor lacks those that have a default."""
+
+    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, allow_inf_nan=False)
+
+    encoding: Encoding = Field(description="'reuploading', 'angle' or a QuantumCircuit")
+    ansatz: Ansatz = Field(
+        description="'linear', 'strongly_entangling', 'separable' or a QuantumCircuit"
+    )
+    feature_range: Annotated[tuple[float, float], AfterValidator(_ascending)] = Field(
+        description="a pair (low, high) with low < high"
+    )
+    n_qubits: Count
+    n_layers: Count
+    observables: Any
+    initial_weights: Any
+    multiclass: Multiclass = Field("softmax", description="'softmax', 'ovr' or 'ovo'")
+    protocol: Protocol = Field("default", description="'default' or 'textbook'")
+    class_weight: Literal["balanced"] | dict[Any, _Number] | None = Field(
+        None, description="None, 'balanced' or a dict from class to a weight of 0 or more"
+    )
+    optimizer: OptimizerName = Field(description="'adam', 'sgd', 'nesterov' or 'adagrad'")
+    learning_rate: Annotated[_Number, Field(gt=0)] | None = Field(
+        description="a positive number, or None"
+    )
+    momentum: Share
+    batch_size: Count
+    epochs: Count
+    max_steps: Count
+    shots: Count
+    predict_shots: Count
+    validation_fraction: Share
+    patience: Count
+    alpha: _Number | None = Field(description="a number of 0 or more, or None")
+    warm_start: bool = Field(description="True or False")
+    verbose: int = Field(description="True, False or an integer")
+    random_state: Seed = Field(description="None, an integer of 0 or more, or a NumPy generator")
+    backend: Any
+    checkpoint: Path | None = Field(description="a folder's path, or None")
+
+    def seed(self) -> int | None:
+        """The user's seed. A generator is drawn from, as in scikit-learn."""
+        state = self.random_state
+        return state if state is None or isinstance(state, int) else int.from_bytes(state.bytes(4))
+
+
+def check_keywords(given: Mapping[str, Any]) -> Keywords:
+    try:
+        keywords = Keywords.model_validate(given)
+    except ValidationError as error:
+        name = str(error.errors()[0]["loc"][0])
+        accepted = Keywords.model_fields[name].description
+        raise ConfigError(f"{name} must be {accepted}, not {given[name]!r}.") from None
+    if keywords.patience and keywords.validation_fraction == 0:
+        raise ConfigError(
+            "patience watches the validation rows, so validation_fraction can't be 0."
+        )
+    return keywords

@@ -1,0 +1,72 @@
+"""How classes become the targets of one or more models, and their scores a decision."""
+
+from itertools import combinations
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from qiskit_qnn.arrays import Bools, Floats
+from qiskit_qnn.estimators.architecture import Architecture
+
+
+def _sides(architecture: Architecture) -> Floats:
+    """(binary models, classes): +1 or -1, or 0 for a class that the model leaves out."""
+    unit = np.eye(architecture.n_targets)
+    if architecture.multiclass == "ovr" and len(unit) > 2:
+        return 2 * unit - 1
+    return np.array(
+        [unit[second] - unit[first] for first, second in combinations(range(len(unit)), 2)]
+    )
+
+
+def class_codes(architecture: Architecture) -> tuple[Floats, Bools]:
+    """Each model's target for each class, and whether the model trains on that class."""
+    if architecture.multiclass == "softmax":
+        return np.eye(architecture.n_targets)[None], np.ones((1, architecture.n_targets), bool)
+    sides = _sides(architecture)
+    one_hot = np.stack([sides < 0, sides > 0], axis=-1).astype(float)
+    return sides[..., None] if architecture.reads_one_output else one_hot, sides != 0
+
+
+def _margins(architecture: Architecture, scores: Floats) -> Floats:
+    """(rows, binary models): positive for a model's +1 side."""
+    return (scores[..., 0] if architecture.reads_one_output else scores[..., 1] - scores[..., 0]).T
+
+
+def decision(architecture: Architecture, scores: Floats) -> Floats:
+    """From (models, rows, scores) to (rows, classes), or to (rows,) for two classes."""
+    if architecture.n_targets == 2:
+        return _margins(architecture, scores)[:, 0]
+    if architecture.multiclass == "softmax":
+        return scores[0, :, :]
+    margins, sides = _margins(architecture, scores), _sides(architecture)
+    if architecture.multiclass == "ovr":
+        return margins
+    votes = 1.0 * (margins > 0) @ (sides > 0) + 1.0 * (margins <= 0) @ (sides < 0)
+    summed = margins @ sides
+    # Kept within a third of a vote, so that summed scores only break ties.
+    ranked: Floats = votes + summed / (3 * (np.abs(summed) + 1))
+    return ranked
+
+
+def probabilities(architecture: Architecture, scores: Floats) -> Floats:
+    """(rows, classes), in the same order of merit as ``decision``."""
+    # The textbook's f gives odds of exp(2f): near f = 0 that is the probability (f + 1)/2.
+    to_log_odds = 2.0 if architecture.reads_one_output else 1.0
+    decided = decision(architecture, scores)
+    if architecture.n_targets == 2:
+        decided = np.column_stack([np.zeros(len(decided)), decided])
+    elif architecture.multiclass == "ovo":
+        return _coupled(to_log_odds * _margins(architecture, scores), architecture, decided)
+    shares: Floats = softmax(to_log_odds * decided, axis=1)
+    return shares
+
+
+def _coupled(log_odds: Floats, architecture: Architecture, ranks: Floats) -> Floats:
+    """p(k) ∝ 1 / (1 + Σ odds against k), dealt out in the order that the votes decided."""
+    sides = _sides(architecture)
+    against = [-log_odds[:, side != 0] * side[side != 0] for side in sides.T]
+    coupled = softmax([-np.logaddexp(0, logsumexp(odds, axis=1)) for odds in against], axis=0).T
+    dealt = np.empty(coupled.shape)
+    np.put_along_axis(dealt, np.argsort(-ranks, kind="stable"), -np.sort(-coupled), axis=1)
+    return dealt

@@ -1,0 +1,55 @@
+"""``QNNRegressor``."""
+
+from typing import Any, Self
+
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags, check_array
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.estimators.base import BaseQNN
+from qiskit_qnn.estimators.fitted import Fitted
+from qiskit_qnn.estimators.keywords import Keywords
+
+
+class QNNRegressor(RegressorMixin, BaseQNN):
+    """A quantum neural network for one or several numeric targets, of any scale.
+
+    It takes ``QNNClassifier``'s keywords, except ``multiclass``, ``protocol`` and
+    ``class_weight``. The loss is the squared error of the standardised targets.
+
+    >>> import numpy as np
+    >>> X = np.linspace(-3, 3, 200)[:, None]
+    >>> y = 1000 * np.sin(X[:, 0])
+    >>> QNNRegressor(backend="exact", random_state=0).fit(X, y).score(X, y) > 0.99
+    True
+    """
+
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """One more epoch, on these rows. The first call fixes the scaling of X and y."""
+        return self._run(self.plan_fit(X, y, sample_weight, partial=True), X, y, sample_weight)
+
+    def predict(self, X: ArrayLike) -> Floats:
+        def rescaled(scores: Floats) -> Floats:
+            scale = self._fitted.target_scale
+            assert scale is not None
+            return scores[0].reshape(-1, *scale.mean.shape) * scale.deviation + scale.mean
+
+        return self._predict(X, rescaled)
+
+    def _read_targets(
+        self,
+        y: NDArray[Any],
+        weights: Floats,
+        keywords: Keywords,
+        previous: Fitted | None,
+        classes: Any,
+    ) -> tuple[Floats, Floats, None]:
+        return check_array(y, ensure_2d=False, dtype=float, input_name="y"), weights, None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

@@ -1,0 +1,76 @@
+"""What a model file holds. A checkpoint is the same file, written while training goes on."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from qiskit_qnn.archive import read_archive, write_archive
+from qiskit_qnn.circuits.observables import as_operators
+from qiskit_qnn.estimators.fitted import Fitted
+from qiskit_qnn.estimators.keywords import Keywords, check_keywords
+
+
+class Saved(BaseModel):
+    """The estimator's keywords, its fit, and how raw tables are prepared for it, if they are."""
+
+    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
+
+    keywords: dict[str, Any]
+    fitted: Fitted
+    table: dict[str, Any] | None = None
+
+
+def write_saved(path: Path, saved: Saved) -> None:
+    state = saved.fitted.state
+    by_name = {**state._asdict(), "best": state.best._asdict()}
+    content = {
+        "keywords": _storable(saved.keywords, state.seed),
+        "fitted": {**vars(saved.fitted), "state": by_name},
+        "table": saved.table,
+    }
+    write_archive(path, content)
+
+
+def read_saved(path: Path) -> Saved:
+    with read_archive(path) as document:
+        keywords = document["keywords"]
+        keywords["feature_range"] = tuple(keywords["feature_range"])
+        if isinstance(keywords.get("class_weight"), list):
+            keywords["class_weight"] = dict(keywords["class_weight"])
+        # A file doesn't get to say where a later fit writes.
+        keywords["checkpoint"] = None
+        check_keywords(keywords)
+        if unknown := keywords.keys() - Keywords.model_fields.keys():
+            raise ValueError(f"unknown keyword {unknown.pop()!r}")
+        return Saved.model_validate(document)
+
+
+def _storable(keywords: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    stored = {**keywords, "checkpoint": None, "backend": _storable_backend(keywords["backend"])}
+    if isinstance(keywords["random_state"], np.random.RandomState | np.random.Generator):
+        stored["random_state"] = seed
+    if isinstance(keywords.get("class_weight"), Mapping):
+        stored["class_weight"] = list(keywords["class_weight"].items())  # Keys needn't be text.
+    if keywords["observables"] is not None:
+        stored["observables"] = as_operators(keywords["observables"])
+    if keywords["initial_weights"] is not None:
+        stored["initial_weights"] = np.asarray(keywords["initial_weights"], dtype=float)
+    return stored
+
+
+def _storable_backend(backend: object) -> object:
+    """A name, or a simulator's plain dict. Nothing that leads to an account is written."""
+    if backend is None or isinstance(backend, str):
+        return backend
+    if not isinstance(backend, Mapping):
+        return getattr(backend, "name", "unnamed")
+    if backend.get("kind") not in ("aer", "native"):
+        return backend.get("kind")
+    try:
+        return json.loads(json.dumps(dict(backend)))
+    except TypeError:
+        return "aer with a noise model"

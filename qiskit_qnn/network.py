@@ -1,0 +1,215 @@
+"""``QNN``: a circuit's expectation values as a differentiable function."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
+from qiskit.quantum_info import SparsePauliOp
+from qiskit_machine_learning.neural_networks import NeuralNetwork
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.protocol import (
+    DEFAULT_SHOTS,
+    Evaluation,
+    Evaluator,
+    Request,
+    Usage,
+    Workspace,
+)
+from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
+from qiskit_qnn.circuits.angles import Trace
+from qiskit_qnn.circuits.lowering import lower
+from qiskit_qnn.circuits.observables import Observable, as_operators
+from qiskit_qnn.errors import ConfigError
+
+_NOTHING = np.zeros(0)
+
+
+class QNN(NeuralNetwork):
+    """Expectation values of a parameterized circuit, and their gradients, on any backend.
+
+    It stands in for Qiskit Machine Learning's ``EstimatorQNN``. Column j of the inputs binds to
+    ``input_params[j]``, and weight k to ``weight_params[k]``. Without ``observables``, the one
+    output is the parity of all qubits. ``shots`` counts per circuit and measurement basis.
+    ``usage`` adds up all that the network has run.
+
+    >>> from qiskit.circuit import Parameter, QuantumCircuit
+    >>> x, w, circuit = Parameter("x"), Parameter("w"), QuantumCircuit(1)
+    >>> _ = circuit.rx(w * x, 0)
+    >>> qnn = QNN(circuit=circuit, input_params=[x], weight_params=[w], backend="exact")
+    >>> outputs, pullback = qnn.vjp([[2.0]], [0.5])  # cos(wx), and -x sin(wx)
+    >>> outputs.round(4), pullback([[1.0]]).round(4)
+    (array([[0.5403]]), array([-1.6829]))
+    """
+
+    def __init__(
+        self,
+        *,
+        circuit: QuantumCircuit,
+        input_params: Sequence[Parameter] | None = None,
+        weight_params: Sequence[Parameter] | None = None,
+        observables: Observable | Sequence[Observable] | None = None,
+        backend: BackendLike = None,
+        shots: int | None = None,
+        seed: int | np.random.Generator | None = None,
+        input_gradients: bool = False,
+    ) -> None:
+        if shots is not None and not (isinstance(shots, int | np.integer) and shots > 0):
+            raise ConfigError(f"shots must be a positive integer, not {shots!r}.")
+        self.circuit = circuit.copy()
+        self.input_params = [] if input_params is None else list(input_params)
+        self.weight_params = [] if weight_params is None else list(weight_params)
+        self.observables = as_operators(_parity(circuit) if observables is None else observables)
+        self.backend = resolve_backend(backend)
+        self.shots = int(shots or self.backend.shots or DEFAULT_SHOTS)
+        self.usage = Usage()
+        self._lowered = lower(circuit, self.input_params, self.weight_params, self.observables)
+        self._rng = np.random.default_rng(seed)
+        self._evaluators: dict[bool, Evaluator] = {}
+        super().__init__(
+            num_inputs=len(self.input_params),
+            num_weights=len(self.weight_params),
+            sparse=False,
+            output_shape=len(self.observables),
+            input_gradients=input_gradients,
+        )
+        if not self.backend.is_device:  # A device is reached only when there is work for it.
+            self._evaluator()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_evaluators": {}}
+
+    def vjp(
+        self, input_data: ArrayLike | None, weights: ArrayLike | None
+    ) -> tuple[Floats, Callable[[ArrayLike], Floats]]:
+        """The outputs, (rows, observables), and the function that gives a loss's gradient.
+
+        That function takes the loss's derivatives by the outputs, in their shape, and returns
+        its derivatives by the weights. The outputs and all shifts take one backend call. More
+        rows than one call holds are differentiated when it is called, a chunk at a time.
+        """
+        features, weights = self._checked(input_data, weights)
+        evaluator, rows = self._evaluator(), len(features)
+        if not 0 < rows <= evaluator.gradient_chunk_rows:
+            return self._vjp_in_chunks(features, weights.copy())
+        request = Request(rows, rows, self.shots, self.shots)
+        trace, evaluation = self._run(evaluator, features, weights, request)
+
+        def pullback(d_outputs: ArrayLike) -> Floats:
+            d_angles = self._angle_gradient(evaluation, self._as_cotangent(d_outputs, rows))
+            return self._lowered.angles.weight_gradient(trace, d_angles)
+
+        return self._lowered.observables.outputs(evaluation.values), pullback
+
+    def _vjp_in_chunks(
+        self, features: Floats, weights: Floats
+    ) -> tuple[Floats, Callable[[ArrayLike], Floats]]:
+        def pullback(d_outputs: ArrayLike) -> Floats:
+            cotangent = self._as_cotangent(d_outputs, len(features))
+            gradient = np.zeros(self.num_weights)
+            for rows, trace, evaluation in self._chunks(self._evaluator(), features, weights, True):
+                d_angles = self._angle_gradient(evaluation, cotangent[rows])
+                gradient += self._lowered.angles.weight_gradient(trace, d_angles)
+            return gradient
+
+        return self._forward(features, weights), pullback
+
+    def _validate_input(self, input_data: Any) -> tuple[Floats | None, tuple[int, ...] | None]:
+        # The base class copies its input, which would double the memory of a large table.
+        if getattr(input_data, "shape", ())[1:] == (self.num_inputs,):
+            return np.asarray(input_data), input_data.shape
+        checked: tuple[Floats | None, tuple[int, ...] | None] = super()._validate_input(input_data)
+        return checked
+
+    def _forward(self, input_data: Floats | None, weights: Floats | None) -> Floats:
+        features, weights = self._checked(input_data, weights)
+        outputs = np.empty((len(features), len(self.observables)))
+        for rows, _, evaluation in self._chunks(self._evaluator(), features, weights, False):
+            outputs[rows] = self._lowered.observables.outputs(evaluation.values)
+        return outputs
+
+    def _backward(
+        self, input_data: Floats | None, weights: Floats | None
+    ) -> tuple[Floats | None, Floats]:
+        features, weights = self._checked(input_data, weights)
+        angles, shape = self._lowered.angles, (len(features), len(self.observables))
+        by_inputs = np.empty((*shape, self.num_inputs)) if self.input_gradients else None
+        by_weights = np.empty((*shape, self.num_weights))
+        evaluator = self._evaluator(self.input_gradients)
+        for rows, trace, evaluation in self._chunks(evaluator, features, weights, True):
+            for output, unit in enumerate(np.eye(shape[1])):
+                d_angles = self._angle_gradient(evaluation, np.tile(unit, (len(trace.angles), 1)))
+                by_weights[rows, output] = angles.weight_gradient_by_row(trace, d_angles)
+                if by_inputs is not None:
+                    by_inputs[rows, output] = angles.feature_gradient_by_row(trace, d_angles)
+        return by_inputs, by_weights
+
+    def _evaluator(self, input_gradients: bool = False) -> Evaluator:
+        if input_gradients not in self._evaluators:
+            lowered = self._lowered
+            program = lowered.with_feature_gradients() if input_gradients else lowered.program
+            self._evaluators[input_gradients] = self.backend.compile(program, Workspace())
+        return self._evaluators[input_gradients]
+
+    def _chunks(
+        self, evaluator: Evaluator, features: Floats, weights: Floats, gradients: bool
+    ) -> Iterator[tuple[slice, Trace, Evaluation]]:
+        """Either the outputs or the gradients of all rows, a call at a time."""
+        size = evaluator.gradient_chunk_rows if gradients else evaluator.chunk_rows
+        chunks = [slice(start, start + size) for start in range(0, len(features), size)]
+        requests = [
+            Request(n, n, self.shots, 0) if gradients else Request(n, 0, 0, self.shots)
+            for n in (len(features[rows]) for rows in chunks)
+        ]
+        if len(requests) > 1:
+            evaluator.admit(evaluator.estimate(requests))
+        for rows, request in zip(chunks, requests, strict=True):
+            yield rows, *self._run(evaluator, features[rows], weights, request)
+
+    def _run(
+        self, evaluator: Evaluator, features: Floats, weights: Floats, request: Request
+    ) -> tuple[Trace, Evaluation]:
+        trace = self._lowered.angles(features, weights)
+        if self.backend.is_paid:
+            evaluator.admit(evaluator.estimate([request]))
+        try:
+            evaluation = evaluator.evaluate(trace.angles, request, self._rng)
+        finally:
+            evaluator.close()  # A session left open between calls would go on billing.
+        self.usage += evaluation.usage
+        return trace, evaluation
+
+    def _angle_gradient(self, evaluation: Evaluation, d_outputs: Floats) -> Floats:
+        return evaluation.pullback(self._lowered.observables.pullback(d_outputs))
+
+    def _checked(self, input_data: Any, weights: Any) -> tuple[Floats, Floats]:
+        features = _NOTHING[None] if input_data is None else np.asarray(input_data)
+        if features.ndim < 2:
+            features = features.reshape(1, -1)
+        if features.shape[1:] != (self._num_inputs,):
+            raise ValueError(
+                f"The inputs must have the shape (rows, {self.num_inputs}), not {features.shape}."
+            )
+        weights = _NOTHING if weights is None else np.asarray(weights, dtype=float).ravel()
+        if len(weights) != self._num_weights:
+            raise ValueError(f"The circuit takes {self.num_weights} weights, not {len(weights)}.")
+        return features, weights
+
+    def _as_cotangent(self, d_outputs: ArrayLike, rows: int) -> Floats:
+        cotangent = np.ascontiguousarray(d_outputs, dtype=float)
+        shape = (rows, len(self.observables))
+        if cotangent.shape == shape:
+            return cotangent
+        if cotangent.ndim == 1 and 1 in shape and cotangent.size == rows * shape[1]:
+            return cotangent.reshape(shape)
+        raise ValueError(f"pullback takes the outputs' shape {shape}, not {cotangent.shape}.")
+
+
+def _parity(circuit: QuantumCircuit) -> SparsePauliOp:
+    """Z on all the user's qubits, wherever a transpiler has put them."""
+    layout = circuit.layout
+    qubits = layout.final_index_layout() if layout else list(range(circuit.num_qubits))
+    return SparsePauliOp.from_sparse_list([("Z" * len(qubits), qubits, 1.0)], circuit.num_qubits)

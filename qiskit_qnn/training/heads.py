@@ -1,0 +1,86 @@
+"""The classical end of a model: from expectation values to scores, and on to a loss.
+
+Arrays are (models, rows, …) throughout.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from qiskit_qnn.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Head:
+    """scores = gain · outputs @ A + b, from the weights [A, b].
+
+    The gain lets outputs within ±1 make confident scores in few steps. With ``bias_only``, the
+    one output is the score but for b.
+    """
+
+    n_outputs: int
+    n_scores: int
+    gain: float = 1.0
+    bias_only: bool = False
+
+    @property
+    def n_weights(self) -> int:
+        return self.n_scores * (1 if self.bias_only else self.n_outputs + 1)
+
+    def _matrix(self, weights: Floats) -> Floats:
+        return self.gain * weights[:, : -self.n_scores].reshape(-1, self.n_outputs, self.n_scores)
+
+    def scores(self, weights: Floats, outputs: Floats) -> Floats:
+        bias = weights[:, None, -self.n_scores :]
+        return (outputs if self.bias_only else outputs @ self._matrix(weights)) + bias
+
+    def pullback(self, weights: Floats, outputs: Floats, d_scores: Floats) -> tuple[Floats, Floats]:
+        """The derivatives by the head's weights, and by the outputs."""
+        d_bias = d_scores.sum(axis=1)
+        if self.bias_only:
+            return d_bias, d_scores
+        d_matrix = self.gain * (outputs.mT @ d_scores).reshape(len(weights), -1)
+        return np.concatenate([d_matrix, d_bias], axis=1), d_scores @ self._matrix(weights).mT
+
+
+class Loss(ABC):
+    @abstractmethod
+    def with_gradient(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        """Each row's loss, and its derivatives by the row's scores."""
+
+    @abstractmethod
+    def merit(self, scores: Floats, targets: Floats) -> Floats:
+        """Each row's part in the validation score, where more is better."""
+
+
+class CrossEntropy(Loss):
+    """Of the scores' softmax, against one-hot targets. The merit is accuracy."""
+
+    def with_gradient(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        shifted = scores - scores.max(axis=-1, keepdims=True)
+        odds = np.exp(shifted)
+        total = odds.sum(axis=-1)
+        return np.log(total) - np.vecdot(shifted, targets), odds / total[..., None] - targets
+
+    def merit(self, scores: Floats, targets: Floats) -> Floats:
+        hits: Floats = 1.0 * (scores.argmax(axis=-1) == targets.argmax(axis=-1))
+        return hits
+
+
+class SquaredError(Loss):
+    """The mean over the targets. They are standardised, so the merit approximates R²."""
+
+    def with_gradient(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        errors = scores - targets
+        return np.vecdot(errors, errors) / errors.shape[-1], errors * (2 / errors.shape[-1])
+
+    def merit(self, scores: Floats, targets: Floats) -> Floats:
+        return 1 - self.with_gradient(scores, targets)[0]
+
+
+class SignedSquaredError(SquaredError):
+    """Against a target of -1 or +1. The merit is the accuracy of the score's sign."""
+
+    def merit(self, scores: Floats, targets: Floats) -> Floats:
+        return 1.0 * ((scores[..., 0] > 0) == (targets[..., 0] > 0))

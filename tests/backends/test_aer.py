@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from qiskit.circuit import Parameter, QuantumCircuit
+from qiskit.quantum_info import Statevector
+from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
+
+from qiskit_qnn.backends.aer.templates import fused, in_noisy_gates
+from qiskit_qnn.circuits.lowering import lower
+from tests.backends.test_contract import assert_drawn_from
+from tests.support.reference import Case, random_case, textbook_case
+
+
+@pytest.mark.parametrize("template", [fused, lambda p: in_noisy_gates(p, NoiseModel())])
+@pytest.mark.parametrize("seed", range(4))
+def test_templates_are_the_program(template, seed):
+    rng = np.random.default_rng(seed)
+    program = lower(*random_case(rng, 3, ["rx", "cu", "h", "rzz", "ry", "cz", "t", "r"])).program
+    built, (circuit, slots) = template(program), program.to_circuit()
+    angles = rng.uniform(-7, 7, (1, program.n_slots))
+    values = dict(zip(built.parameters, built.values(angles)[:, 0], strict=True))
+    expected = Statevector(circuit.assign_parameters({slots: angles[0]}))
+    assert Statevector(built.circuit.assign_parameters(values)).equiv(expected)
+
+
+def entangled_pair():
+    """On qubits 1 and 2, so that leaving out the idle qubit 0 would move them."""
+    w, circuit = Parameter("w"), QuantumCircuit(3)
+    circuit.ry(w, 1)
+    circuit.cx(1, 2)
+    return Case(circuit, [], [w], ["ZII"])
+
+
+def own_noise():
+    noise = NoiseModel()
+    noise.add_quantum_error(depolarizing_error(0.3, 2), "cx", [1, 2])
+    noise.add_readout_error(ReadoutError([[0.9, 0.1], [0.1, 0.9]]), [2])
+    return noise
+
+
+@pytest.mark.parametrize("method", ["automatic", "statevector", "density_matrix"])
+@pytest.mark.parametrize("source", ["rates", "noise model"])
+def test_statistics_stay_right_under_noise(method, source):
+    entry = {"kind": "aer", "options": {"method": method}}
+    if source == "rates":
+        entry.update(depolarizing_error=0.3, readout_error=0.1)
+    else:
+        entry["options"]["noise_model"] = own_noise()
+    qnn = entangled_pair().qnn(entry, shots=30, seed=0)
+    calls = np.hstack([qnn.forward(np.zeros((200, 0)), [0.5]) for _ in range(2)])
+    mean = np.cos(0.5) * 0.7 * 0.8 * (0.97 if source == "rates" else 1)
+    assert_drawn_from(calls, mean, (1 - mean**2) / 30)
+
+
+def test_rows_share_no_trajectories_at_high_shot_counts():
+    entry = {"kind": "aer", "depolarizing_error": 0.3, "options": {"method": "statevector"}}
+    shots = 20_000
+    outputs = entangled_pair().qnn(entry, shots=shots, seed=0).forward(np.zeros((12, 0)), [0.5])
+    # Neighbours that shared 89% of their trajectories would differ by a third as much.
+    expected = np.sqrt(2 * (1 - outputs.mean() ** 2) / shots)
+    assert np.sqrt(np.mean(np.diff(outputs[:, 0]) ** 2)) > 0.5 * expected
+
+
+def test_a_step_is_one_call_of_one_circuit(monkeypatch):
+    calls = []
+    run = AerSimulator.run
+
+    def record(self, circuit, *args, **options):
+        calls.append(circuit)
+        return run(self, circuit, *args, **options)
+
+    monkeypatch.setattr(AerSimulator, "run", record)
+    case = textbook_case(4, 3)
+    qnn = case.qnn("aer", seed=0)
+    for step in range(2):
+        outputs, pullback = qnn.vjp(*case.draw(np.random.default_rng(step), rows=5))
+        pullback(outputs)
+    assert len(calls) == 2
+    assert calls[0] is calls[1]
+    assert qnn.usage.circuits == 2 * 5 * (1 + 2 * 28)
+    assert qnn.usage.shots == 1024 * qnn.usage.circuits

@@ -1,0 +1,132 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from qiskit.primitives import StatevectorEstimator
+from qiskit_machine_learning.algorithms import NeuralNetworkClassifier, NeuralNetworkRegressor
+from qiskit_machine_learning.gradients import ParamShiftEstimatorGradient
+from qiskit_machine_learning.neural_networks import EstimatorQNN
+from qiskit_machine_learning.optimizers import L_BFGS_B
+
+from qiskit_qnn.errors import CircuitError
+from tests.support.reference import TEXTBOOK, random_case, textbook_case
+
+
+@pytest.mark.parametrize("values", TEXTBOOK["cases"], ids=lambda v: str(np.shape(v["weights"])))
+def test_textbook_values(values):
+    weights = np.array(values["weights"])
+    qnn = textbook_case(weights.shape[1], weights.shape[0]).qnn()
+    outputs, pullback = qnn.vjp(values["angles"], weights)
+    errors = outputs[:, 0] + values["bias"] - values["targets"]
+    close = {"rtol": 0, "atol": 1e-9}
+    np.testing.assert_allclose(outputs[:, 0], values["expectations"], **close)
+    np.testing.assert_allclose(np.mean(errors**2), values["loss"], **close)
+    gradient = pullback(2 * errors / len(errors))
+    np.testing.assert_allclose(gradient, np.ravel(values["weight_gradient"]), **close)
+
+
+@pytest.mark.parametrize("shape", [(2,), (3, 2), (2, 3, 2)])
+def test_it_answers_as_estimator_qnn_does(shape):
+    case, estimator = textbook_case(2, 1)._replace(observables=None), StatevectorEstimator()
+    peer = EstimatorQNN(
+        circuit=case.circuit,
+        input_params=case.inputs,
+        weight_params=case.weights,
+        estimator=estimator,
+        gradient=ParamShiftEstimatorGradient(estimator),
+        default_precision=0,
+        input_gradients=True,
+    )
+    qnn, rng = case.qnn(input_gradients=True), np.random.default_rng(0)
+    data = rng.normal(size=shape), rng.normal(size=6)
+    ours, theirs = ([net.forward(*data), *net.backward(*data)] for net in (qnn, peer))
+    for actual, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-9, strict=True)
+
+
+def test_chunks_give_the_answer_of_small_calls():
+    rng = np.random.default_rng(0)
+    case = random_case(rng, 2, ["rx", "cu", "rzz"])
+    qnn, (X, w) = case.qnn(), case.draw(rng, rows=10_000)
+    outputs, pullback = qnn.vjp(X, w)
+    assert qnn.usage.jobs > 1
+    parts = [qnn.vjp(rows, w) for rows in np.split(X, 200)]
+    np.testing.assert_allclose(outputs, np.vstack([part for part, _ in parts]), atol=1e-12)
+    np.testing.assert_allclose(pullback(outputs), sum(back(part) for part, back in parts))
+
+
+@pytest.mark.parametrize(("backend", "rows"), [("exact", 9000), ("sampled", 9000)])
+def test_working_memory_does_not_grow_with_the_rows(backend, rows):
+    case = textbook_case(2, 2)
+    qnn = case.qnn(backend, shots=4)
+
+    def peak(n):
+        X, w = case.draw(np.random.default_rng(0), n)
+        tracemalloc.start()
+        outputs, pullback = qnn.vjp(X, w)
+        pullback(outputs)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most - outputs.nbytes
+
+    peak(rows)
+    assert peak(10 * rows) < 1.2 * peak(rows)
+
+
+def test_a_pullback_outlives_changes_to_the_arguments():
+    rng = np.random.default_rng(1)
+    case = random_case(rng, 2, ["u", "cu", "u", "u"])
+    qnn, (X, w) = case.qnn(), case.draw(rng)
+    outputs, pullback = qnn.vjp(X, w)
+    expected = pullback(outputs)
+    X += 1
+    w += 1
+    qnn.vjp(X, w)
+    np.testing.assert_array_equal(pullback(outputs), expected)
+
+
+def test_bad_arguments_are_named():
+    qnn = textbook_case(2, 1).qnn()
+    with pytest.raises(ValueError, match=r"\(rows, 2\), not \(1, 3\)"):
+        qnn.vjp([[1, 2, 3]], np.ones(6))
+    with pytest.raises(ValueError, match="6 weights, not 5"):
+        qnn.vjp([[1, 2]], np.ones(5))
+    with pytest.raises(CircuitError, match="NaN"):
+        qnn.forward([[1, np.nan]], np.ones(6))
+    with pytest.raises(ValueError, match=r"shape \(2, 1\), not \(1, 2\)"):
+        qnn.vjp(np.ones((2, 2)), np.ones(6))[1]([[1, 1]])
+    with pytest.raises(ValueError, match="positive integer"):
+        textbook_case(2, 1).qnn(shots=0)
+
+
+def teacher_data():
+    case = textbook_case(2, 2)
+    X, w = case.draw(np.random.default_rng(0), rows=40)
+    return case, X, case.qnn().forward(X, w)[:, 0]
+
+
+def test_in_neural_network_regressor():
+    case, X, y = teacher_data()
+    model = NeuralNetworkRegressor(case.qnn(), optimizer=L_BFGS_B(), initial_point=np.ones(12))
+    assert model.fit(X, y).score(X, y) > 0.999
+
+
+def test_in_neural_network_classifier():
+    case, X, _ = teacher_data()
+    y = np.where(X[:, 0] > 1.1, 1, -1)
+    model = NeuralNetworkClassifier(case.qnn(), optimizer=L_BFGS_B(), initial_point=np.ones(12))
+    assert model.fit(X * 1.4, y).score(X * 1.4, y) >= 0.9
+
+
+def test_in_torch_connector():
+    torch = pytest.importorskip("torch")
+    from qiskit_machine_learning.connectors import TorchConnector
+
+    case = textbook_case(2, 2)
+    X, w = case.draw(np.random.default_rng(0), rows=3)
+    module = TorchConnector(case.qnn(input_gradients=True), initial_weights=w)
+    inputs = torch.tensor(X, dtype=torch.float32, requires_grad=True)
+    module(inputs).sum().backward()
+    by_inputs, by_weights = case.jacobians(X, w)
+    np.testing.assert_allclose(inputs.grad, by_inputs[:, 0], atol=1e-5)
+    np.testing.assert_allclose(module.weight.grad, by_weights.sum(axis=(0, 1)), atol=1e-5)
