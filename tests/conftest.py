@@ -1,5 +1,9 @@
 import pytest
 
+from tests.support.isolation import isolate
+
+_HOME = isolate()
+
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
@@ -7,3 +11,22 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("QISKIT_QNN_HOME", str(tmp_path / "state"))
     monkeypatch.delenv("QISKIT_QNN_BACKENDS", raising=False)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def ibm_server(monkeypatch):
+    """A stand-in for IBM's service, which ``backend="ibm"`` reaches through the environment.
+
+    It has a free and a paid instance, and the 7-qubit device ``ibm_small``. Within this process,
+    the pauses between retries are cut to milliseconds.
+    """
+    from qiskit_qnn.backends.ibm import pace
+    from tests.support.ibm_server import QUICK_PACE, IbmServer
+
+    for name, value in QUICK_PACE.items():
+        monkeypatch.setattr(pace, name, value)
+    with IbmServer() as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+    (_HOME / ".qiskit" / "qiskit-ibm.json").unlink(missing_ok=True)

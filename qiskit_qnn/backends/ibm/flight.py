@@ -1,0 +1,198 @@
+"""One journalled job at the service: finding it, waiting for it, and paying for it once."""
+
+import itertools
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from qiskit.providers import JobError as FailedJobError
+from qiskit_ibm_runtime import RuntimeJobV2
+from qiskit_ibm_runtime.exceptions import RuntimeInvalidStateError, RuntimeJobMaxTimeoutError
+
+from qiskit_qnn.backends.ibm import pace
+from qiskit_qnn.backends.ibm.bills import SECONDS, billed_job
+from qiskit_qnn.backends.ibm.faults import NotFoundError, PassingError
+from qiskit_qnn.backends.ibm.service import Service
+from qiskit_qnn.backends.spending.journal import JobRecord, Journal
+from qiskit_qnn.backends.spending.ledger import Charge, Ledger
+from qiskit_qnn.errors import JobError
+from qiskit_qnn.notices import notify
+
+T = TypeVar("T")
+
+_PROGRESS = {"DONE": 3, "RUNNING": 2, "QUEUED": 1, "INITIALIZING": 1}
+# A job that was cut off shows only that it needed more. This is the guess at how much.
+_CUT_OFF_FACTOR = 2.0
+
+
+class FailedError(JobError):
+    """The job ended with no result, and another try may give one."""
+
+
+class Flight:
+    """Every step may be repeated after a crash: the journal and the ledger go by the tag."""
+
+    def __init__(self, service: Service, journal: Journal, record: JobRecord) -> None:
+        self.service, self.journal, self.record = service, journal, record
+        self.ledger = Ledger(record.ledger)
+        self._job: RuntimeJobV2 | None = None
+
+    def note(self, **changes: object) -> None:
+        self.record = self.record.but(**changes)
+        self.journal.write(self.record)
+
+    def find(self) -> bool:
+        """Whether the service has the job, which it may even if sending seemed to fail."""
+        if self._job is not None:
+            return True
+        if job_id := self.record.job_id:
+            try:
+                self.attach(self._ask("look up", lambda: self.service.job(job_id)))
+            except NotFoundError:
+                if self.record.session is None:
+                    self._enter(self.record.tag, self._charge().but(stage="billed"))
+                self.note(state="void")
+                raise JobError(
+                    f"IBM no longer has the job {job_id}, so its result is lost."
+                ) from None
+            return True
+        for pause in pace.LOOKS if self.record.sends else ():
+            time.sleep(pause)
+            if copies := self._copies():
+                self.attach(max(copies, key=lambda job: _PROGRESS.get(self._status(job), 0)))
+                return True
+        return False
+
+    def attach(self, job: RuntimeJobV2) -> None:
+        self._job = job
+        self.note(job_id=job.job_id())
+        if self.record.session is None:
+            self._enter(self.record.tag, self._charge().but(remote_id=job.job_id()))
+
+    def wait(self, show_status: Callable[[str], object]) -> Any:
+        """The job's result. However it ends, the ledger and then the journal say so."""
+        job, pause = self._attached(), pace.FIRST_POLL
+        self._cancel_copies()
+        for polls in itertools.count(1):
+            status = self._status(job)
+            show_status(f"job {job.job_id()} {status.lower()} on {self.record.device}")
+            if status in job.JOB_FINAL_STATES:
+                break
+            if status == "QUEUED" and polls % pace.POLLS_PER_QUOTA_CHECK == 0:
+                self._ask("check the quota for", self.service.check_quota)
+            time.sleep(pause)
+            pause = min(1.5 * pause, pace.LONGEST_POLL)
+            if self.record.sends > 1:
+                self._cancel_copies()
+        if status == "DONE":
+            self._end(job, "done")
+            return self._ask("fetch the result of", lambda: _result(job))
+        if status == "CANCELLED":
+            self._end(job, "void")
+            raise JobError(f"The job {job.job_id()} on {self.record.device} was cancelled.")
+        reason, was_cut_off = self._ask("ask after", lambda: _failure(job))
+        self._end(job, "void", was_cut_off)
+        reason = self.service.caller.redact(reason).rstrip(".")
+        raise FailedError(f"The job {job.job_id()} on {self.record.device} failed: {reason}.")
+
+    def cancel(self) -> list[str]:
+        """Cancel what can be, and return those ids. A result that is ready is kept."""
+        if not self.find():
+            self.forget()
+            return []
+        job = self._attached()
+        cancelled = self._cancel_copies() + ([job.job_id()] if self._cancel(job) else [])
+        self._end(job, "done" if self._status(job) == "DONE" else "void")
+        return cancelled
+
+    def forget(self) -> None:
+        """Close the record of a job that the service never took."""
+        self.ledger.release(self.record.tag, SECONDS)
+        self.note(state="void")
+
+    def _end(self, job: RuntimeJobV2, state: str, was_cut_off: bool = False) -> None:
+        if self.record.sends > 1:
+            self._cancel_copies()
+        if self.record.session is None:
+            charge = billed_job(self.service, job, self._charge())
+            if was_cut_off:
+                cost = max(charge.amount, charge.limit)
+                charge = charge.but(overrun=_CUT_OFF_FACTOR * cost / self.record.estimate)
+                if charge.stage == "pending":
+                    charge = charge.but(amount=cost)
+            self._enter(self.record.tag, charge)
+        self.note(state=state)
+
+    def _cancel_copies(self) -> list[str]:
+        """Stop every other job with this tag, and enter whatever of it has run."""
+        cancelled = []
+        for copy in self._copies():
+            if copy.job_id() == self.record.job_id:
+                continue
+            tag = f"{self.record.tag}/{copy.job_id()}"
+            if self._cancel(copy):
+                cancelled.append(copy.job_id())
+                notify(f"Cancelled {copy.job_id()}, a duplicate of the job {self.record.job_id}.")
+            if self.record.session is None and tag not in self.ledger.charges():
+                self._enter(tag, billed_job(self.service, copy, self._new_charge()))
+        return cancelled
+
+    def _cancel(self, job: RuntimeJobV2) -> bool:
+        def cancel() -> bool:
+            if job.in_final_state():
+                return False
+            # It may have ended in the meantime.
+            with suppress(RuntimeInvalidStateError):
+                job.cancel()
+            return bool(job.cancelled())
+
+        return self._ask("cancel", cancel)
+
+    def _copies(self) -> list[RuntimeJobV2]:
+        def search() -> list[RuntimeJobV2]:
+            return list(self.service.jobs(job_tags=[self.record.tag], include_mocks=True))
+
+        return self._ask("look for", search)
+
+    def _status(self, job: RuntimeJobV2) -> str:
+        return str(self._ask("ask after", job.status))
+
+    def _ask(self, doing: str, call: Callable[[], T]) -> T:
+        return self.service.caller.patiently(f"{doing} the job {self.record.name}", call)
+
+    def _attached(self) -> RuntimeJobV2:
+        assert self._job is not None
+        return self._job
+
+    def _charge(self) -> Charge:
+        # The reservation is gone if the ledger has been reset since.
+        return self.ledger.charges().get(self.record.tag) or self._new_charge()
+
+    def _new_charge(self) -> Charge:
+        estimate, device = self.record.estimate, self.record.device
+        return Charge(amount=estimate, estimate=estimate, device=device, instance=self.service.crn)
+
+    def _enter(self, tag: str, charge: Charge) -> None:
+        self.ledger.enter(tag, charge, SECONDS)
+
+
+def _result(job: RuntimeJobV2) -> Any:
+    try:
+        result = job.result()
+    except ValueError:
+        result = None
+    if result is None:
+        raise PassingError("the result came back empty or garbled.")
+    return result
+
+
+def _failure(job: RuntimeJobV2) -> tuple[str, bool]:
+    """Why a job failed, and whether it was cut off at its time limit."""
+    try:
+        job.result()
+    except RuntimeJobMaxTimeoutError:
+        return "it ran past its time limit", True
+    except FailedJobError as error:
+        return error.message.removeprefix("Unable to retrieve job result. "), False
+    raise AssertionError("A failed job gave a result.")

@@ -1,0 +1,71 @@
+"""IBM's client, made safe to send paid jobs through.
+
+As shipped it repeats ``POST /jobs`` after a 5xx, which can create the job several times; it waits
+for ever on a silent connection; and it reports an outage as an account with no devices. It has
+no setting for any of these, so this module reaches for its transport.
+"""
+
+from typing import Any
+
+from qiskit_ibm_runtime import IBMBackend, QiskitRuntimeService
+from qiskit_ibm_runtime.api.client import RuntimeClient
+from requests import PreparedRequest, Response
+from requests.adapters import HTTPAdapter
+
+from qiskit_qnn.backends.ibm import pace
+from qiskit_qnn.backends.ibm.faults import Caller, RefusedError
+
+
+class _OneTry(HTTPAdapter):
+    """Sends each request once, and gives up on one that has stalled."""
+
+    def send(self, request: PreparedRequest, *args: Any, **options: Any) -> Response:
+        return super().send(request, *args, **{**options, "timeout": pace.STALL})
+
+
+class Service(QiskitRuntimeService):
+    """The service of one instance. Make every request through ``caller``."""
+
+    def __init__(self, caller: Caller, crn: str, **credentials: Any) -> None:
+        self.caller, self.crn = caller, crn
+        self._devices: dict[str, IBMBackend] = {}
+        super().__init__(instance=crn, **credentials)
+
+    @property
+    def client(self) -> RuntimeClient:
+        return self._active_api_client
+
+    def listed_devices(self) -> dict[str, dict[str, Any]]:
+        """What the service says now of each device: its size, status and queue."""
+        return {device["name"]: device for device in self.client.list_backends(True)}
+
+    def device(self, name: str) -> IBMBackend:
+        if name not in self._devices:
+            self.check_offered(name)
+            # Fetched first, because backend() would report a failure here as "no such device".
+            self.client.backend_configuration(name)
+            self._devices[name] = self.backend(name, use_fractional_gates=False)
+        return self._devices[name]
+
+    def check_offered(self, name: str) -> None:
+        if name not in self.listed_devices():
+            raise RefusedError(
+                f"The device {name} is retired, or no longer offered to this instance. A run "
+                "stays on the device that it began on; `qiskit-qnn runs --export` saves a fit's "
+                "best model so far."
+            )
+
+    def check_quota(self) -> None:
+        """The client only warns of this, and the job would then sit in the queue."""
+        if self.usage().get("usage_limit_reached"):
+            raise RefusedError(
+                "The IBM instance has no quota left. Wait until it renews, or name another "
+                "'instance' in the entry."
+            )
+
+    def _discover_backends_from_instance(self, instance: str) -> list[tuple[str, bool]]:
+        # This is the first request that the constructor makes through the client.
+        for scheme in ("http://", "https://"):
+            self.client._session.mount(scheme, _OneTry())
+        devices = self.listed_devices()
+        return [(name, device.get("class") == "mock") for name, device in devices.items()]

@@ -1,0 +1,136 @@
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from qiskit_qnn.backends.ibm.modes import time_limit
+from qiskit_qnn.backends.spending.ledger import Ledger
+from qiskit_qnn.errors import BudgetError
+from qiskit_qnn.files import runs_folder
+from tests.support.ibm_cloud import PAID
+from tests.support.paid import RUN, assert_paid_once, estimate, ibm, interrupt, predict, train
+
+
+def test_work_past_the_cap_is_refused_before_its_first_job(ibm_server):
+    predict(ibm(max_qpu_seconds=13))
+    figures = r"about 40\.\d QPU seconds.*'ibm' has 11 left of its cap of 13.*max_qpu_seconds"
+    with pytest.raises(BudgetError, match=figures + ".*backends --reset ibm") as caught:
+        train(ibm(max_qpu_seconds=13), range(1, 21))
+    assert len(ibm_server.jobs) == 1
+    assert not RUN.exists()
+    steps = math.floor(20 * caught.value.affordable)
+    assert steps == 4
+    train(ibm(max_qpu_seconds=13), range(1, 1 + steps))
+
+
+def test_a_cap_of_zero_sends_nothing(ibm_server):
+    with pytest.raises(BudgetError) as caught:
+        predict(ibm(max_qpu_seconds=0))
+    assert caught.value.affordable == 0
+    assert not ibm_server.jobs
+    assert not list(runs_folder().glob("*"))
+
+
+def test_admitted_work_finishes_however_tight_the_cap(ibm_server):
+    cap = estimate(ibm(), 3).qpu_seconds + 1.001
+    train(ibm(max_qpu_seconds=cap), range(3))
+    assert [job.limit for job in ibm_server.jobs.values()] == [5, 4, 3]
+
+
+def test_a_time_limit_covers_the_estimate_and_stays_within_what_is_free():
+    rng = np.random.default_rng(0)
+    for expected, spare in rng.exponential(10, (1000, 2)):
+        free = math.ceil(expected) + spare
+        assert expected <= time_limit(expected, free) <= free
+
+
+def test_bills_above_the_estimate_correct_it_and_stop_the_run_in_time(ibm_server, caplog):
+    ibm_server.bill_factor = 3.0
+    with pytest.raises(BudgetError, match=r"3\.0 times their estimates"):
+        train(ibm(max_qpu_seconds=22), range(10))
+    assert "3.0 times" in caplog.text
+    assert len(ibm_server.jobs) == 3
+    assert_paid_once(ibm_server, 3)
+    # What is left of the run is now judged by the corrected estimate: 7 × 6 s, not 7 × 2 s.
+    with pytest.raises(BudgetError):
+        train(ibm(max_qpu_seconds=58), range(3, 10))
+    assert len(ibm_server.jobs) == 3
+    train(ibm(max_qpu_seconds=62), range(3, 10))
+    assert_paid_once(ibm_server, 10)
+
+
+@pytest.mark.parametrize("is_pending", [False, True])
+def test_a_job_far_past_its_estimate_is_cut_off_within_the_cap(ibm_server, is_pending):
+    ibm_server.bill_factor, ibm_server.accounting_is_pending = 100.0, is_pending
+    with pytest.raises(BudgetError):
+        train(ibm(max_qpu_seconds=30), [0])
+    assert 0 < ibm_server.billed <= 30
+    assert_paid_once(ibm_server, 0)
+
+
+def test_a_job_that_was_cut_off_is_sent_again_with_more_time(ibm_server, caplog):
+    ibm_server.bill_factor = 10.0
+    (evaluation,) = train(ibm(), [0])
+    assert "ran past its time limit" in caplog.text
+    assert evaluation.usage.qpu_seconds == approx(ibm_server.billed)
+    assert_paid_once(ibm_server, 1)
+
+
+def test_a_pending_bill_counts_at_its_estimate_until_it_arrives(ibm_server):
+    ibm_server.accounting_is_pending, ibm_server.bill_factor = True, 1.5
+    evaluations = train(ibm(), range(2))
+    planned = estimate(ibm(), 2).qpu_seconds
+    assert Ledger("ibm").spent() == approx(planned)
+    assert sum(e.usage.qpu_seconds for e in evaluations) == approx(planned)
+    ibm_server.accounting_is_pending = False
+    predict(ibm(), step=2)
+    assert_paid_once(ibm_server, 3)
+
+
+def test_a_bill_that_cannot_be_fetched_loses_no_result(ibm_server):
+    ibm_server.inject("metrics", 500, times=math.inf)
+    predict(ibm())
+    assert Ledger("ibm").spent() == approx(estimate(ibm()).qpu_seconds)
+
+
+@pytest.mark.parametrize("folder", [RUN, None])
+def test_the_job_in_flight_is_not_counted_twice_on_resuming(ibm_server, folder):
+    steps = range(3 if folder else 1)
+    backend = ibm(max_qpu_seconds=estimate(ibm(), len(steps)).qpu_seconds + 1.001)
+    with pytest.raises(KeyboardInterrupt):
+        train(backend, steps, folder, interrupt)
+    train(backend, steps, folder)
+    assert_paid_once(ibm_server, len(steps))
+
+
+def test_a_result_that_is_paid_for_is_fetched_with_no_budget_left(ibm_server):
+    train(ibm(), [0])
+    train(ibm(max_qpu_seconds=0), [0])
+    assert_paid_once(ibm_server, 1)
+
+
+def test_a_finished_step_earns_the_rest_no_credit(ibm_server):
+    train(ibm(), [0])
+    with pytest.raises(BudgetError):
+        train(ibm(max_qpu_seconds=6), [1, 2])
+    assert len(ibm_server.jobs) == 1
+
+
+def test_an_open_session_holds_its_time_against_other_work(ibm_server):
+    def meanwhile(status):
+        with ThreadPoolExecutor() as pool, pytest.raises(BudgetError, match="in flight hold"):
+            pool.submit(predict, ibm(), 5).result()
+
+    train(ibm(mode="session", instance=PAID), [0], show_status=meanwhile)
+    predict(ibm(), 5)
+    assert_paid_once(ibm_server, 2)
+
+
+def test_a_job_in_flight_across_a_reset_is_still_counted(ibm_server):
+    with pytest.raises(KeyboardInterrupt):
+        train(ibm(), [0], show_status=interrupt)
+    Ledger("ibm").reset()
+    train(ibm(), [0])
+    assert_paid_once(ibm_server, 1)

@@ -1,0 +1,118 @@
+import pickle
+
+import numpy as np
+import pytest
+from qiskit import QuantumCircuit
+from qiskit.providers import BackendV2, Options
+from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit_aer import AerSimulator
+from qiskit_ibm_runtime.executor_sampler import Sampler
+
+from qiskit_qnn.backends.protocol import Request, Workspace
+from qiskit_qnn.backends.resolve import resolve_backend
+from qiskit_qnn.backends.spending.ledger import Ledger
+from qiskit_qnn.errors import BudgetError
+from qiskit_qnn.files import state_folder
+from tests.support.paid import PROGRAM, estimate, predict, train
+
+
+class Vendor(BackendV2):
+    """Another company's device, which counts the shots that it is asked for."""
+
+    max_circuits = 3
+
+    def __init__(self):
+        super().__init__(name="vendor")
+        line = [[a, b] for a in range(5) for b in range(5) if abs(a - b) == 1]
+        self._target = GenericBackendV2(5, coupling_map=line, seed=0).target
+        self.options.set_validator("shots", (1, 500))
+        self.shots, self.fault = 0, None
+
+    @property
+    def target(self):
+        return self._target
+
+    @classmethod
+    def _default_options(cls):
+        return Options(shots=100)
+
+    def run(self, circuits, shots, **options):
+        assert len(circuits) <= self.max_circuits
+        assert shots <= 500
+        self.shots += len(circuits) * shots
+        if self.fault:
+            raise self.fault
+        return AerSimulator().run(circuits, shots=shots, memory=True)
+
+
+def provider(device, **entry):
+    return resolve_backend({"kind": "provider", "device": device, **entry})
+
+
+def test_the_device_runs_what_was_estimated_and_the_ledger_counts_it(caplog):
+    device = Vendor()
+    backend = pickle.loads(pickle.dumps(resolve_backend(device)))
+    planned = estimate(backend, 2)
+    assert not state_folder().exists()
+    train(backend, range(2))
+    assert backend.entry.device.shots == planned.shots == Ledger("vendor").spent()
+    assert "new spending ledger for 'vendor'" in caplog.text
+
+
+def test_ibms_sampler_would_never_reach_the_device():
+    device = Vendor()
+    circuit = QuantumCircuit(1)
+    circuit.measure_all()
+    (result,) = Sampler(device).run([circuit], shots=8).result()
+    assert (result.data.meas.num_shots, device.shots) == (8, 0)
+
+
+def test_shots_are_capped_across_calls_until_the_cap_is_raised():
+    device = Vendor()
+    cap = estimate(provider(device)).shots + 1
+    predict(provider(device, max_shots=cap))
+    with pytest.raises(BudgetError, match=r"'vendor' has 1 left.*max_shots"):
+        predict(provider(device, max_shots=cap))
+    assert device.shots == cap - 1
+    predict(provider(device, max_shots=2 * cap))
+
+
+def test_the_default_cap_holds_even_if_nothing_was_admitted():
+    device = Vendor()
+    evaluator = resolve_backend(device).compile(PROGRAM, Workspace())
+    with pytest.raises(BudgetError, match="cap of 1,000,000"):
+        evaluator.evaluate(np.zeros((30, 2)), Request(30, 0, 0, 10**5), np.random.default_rng(0))
+    assert device.shots == 0
+
+
+def test_a_result_that_missed_its_checkpoint_is_not_paid_for_again():
+    device = Vendor()
+    backend = provider(device, max_shots=estimate(provider(device)).shots)
+    train(backend, [0])
+    train(backend, [0])
+    assert device.shots == Ledger("vendor").spent() == backend.entry.max_shots
+
+
+def test_a_job_that_was_cut_short_stays_counted(caplog):
+    device = Vendor()
+    device.fault = ConnectionError()
+    with pytest.raises(ConnectionError):
+        train(provider(device), [0])
+    device.fault = None
+    train(provider(device), [0])
+    assert "both count against max_shots" in caplog.text
+    assert Ledger("vendor").spent() == 2 * estimate(provider(device)).shots
+
+
+def test_a_simulator_is_free_and_seeded_afresh_for_each_call():
+    def two_calls(seed):
+        evaluator, rng = backend.compile(PROGRAM, Workspace()), np.random.default_rng(seed)
+        angles, request = np.ones((8, 2)), Request(8, 0, 0, 64)
+        return [evaluator.evaluate(angles, request, rng).values.tolist() for _ in range(2)]
+
+    backend = provider(AerSimulator(), readout_correction=False)
+    first, second = two_calls(0)
+    assert first != second
+    assert [first, second] == two_calls(0) != two_calls(1)
+    assert not backend.is_paid
+    assert not state_folder().exists()

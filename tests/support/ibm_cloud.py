@@ -1,0 +1,252 @@
+"""What the stand-in service knows and does: accounts, jobs, sessions and bills."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+import jwt
+import numpy as np
+
+from tests.support.ibm_device import RejectedError, ServedDevice, run_program
+
+API_KEY = "key-for-the-local-stand-in-0123456789"
+FREE = "crn:v1:bluemix:public:quantum-computing:us-east:a/1:free::"
+PAID = "crn:v1:bluemix:public:quantum-computing:us-east:a/1:paid::"
+_PLANS = {FREE: ("my-open", "Open", "Free"), PAID: ("my-paid", "Pay-As-You-Go", "Paygo")}
+
+
+class HttpError(Exception):
+    def __init__(self, status, message):
+        self.status, self.message = status, message
+
+
+@dataclass
+class ServedJob:
+    id: str
+    device: str
+    instance: str
+    tags: list
+    session: str | None
+    limit: int | None
+    program: object
+    seconds: float
+    #: How many more questions about it are answered with "Queued".
+    polls_left: float
+    status: str = "Queued"
+    reason: dict = field(default_factory=dict)
+    billed: float = 0.0
+    result: str = ""
+
+    @property
+    def content(self):
+        return tuple(item.circuit_arguments.data for item in self.program.items)
+
+
+@dataclass
+class ServedSession:
+    id: str
+    mode: str
+    device: str
+    max_time: int | None
+    accepting: bool = True
+    elapsed: float = 0.0
+
+
+class Cloud:
+    """Time passes only when a job is asked after, so tests needn't wait. Attributes may be set."""
+
+    def __init__(self):
+        self.api_key = API_KEY
+        # The paid one comes first, to catch a client that takes the first it sees.
+        self.instances = [PAID, FREE]
+        self.devices, self.jobs, self.sessions = {}, {}, {}
+        self.add_device("ibm_small", "lagos", queue_length=5)
+        self.queue_polls = 0
+        #: Bills are IBM's formula times this.
+        self.bill_factor = 1.0
+        #: Seconds on a session's clock before each job, over and above its QPU time.
+        self.session_gap = 1.0
+        self.accounting_is_pending = False
+        self.quota_is_spent = False
+        #: How the next jobs end, instead of completing: "Failed" or "Cancelled".
+        self.endings = []
+        self._rng = np.random.default_rng(0)
+
+    def add_device(self, name, snapshot, queue_length=0):
+        self.devices[name] = ServedDevice(name, snapshot, queue_length)
+
+    @property
+    def completed(self):
+        return [job for job in self.jobs.values() if job.status == "Completed"]
+
+    @property
+    def billed(self):
+        dedicated = {s.id: s.elapsed for s in self.sessions.values() if s.mode == "dedicated"}
+        alone = [job.billed for job in self.jobs.values() if job.session not in dedicated]
+        return sum(alone) + sum(dedicated.values())
+
+    def drain(self):
+        """Run all that is still queued, as the real service would in the end."""
+        for job in self.jobs.values():
+            job.polls_left = 0
+            self._advance(job)
+
+    def expire_sessions(self):
+        for session in self.sessions.values():
+            session.accepting = False
+        for job in self.jobs.values():
+            if job.session and job.status == "Queued":
+                job.status, job.reason = "Failed", {"reason": "The session has expired."}
+
+    # One method for each route in ibm_server.ROUTES.
+
+    def token(self, request):
+        if request.form.get("apikey") != [self.api_key]:
+            raise HttpError(400, f"Provided API key {request.form.get('apikey')} was not found.")
+        now = int(time.time())
+        claims = {"iat": now, "exp": now + 3600, "key": self.api_key[-4:]}
+        return {"access_token": jwt.encode(claims, "the client checks no signature" * 2)}
+
+    def search(self, request):
+        plans = [(crn, *_PLANS[crn]) for crn in self.instances]
+        doc = {"extensions": {"allocated": True}}
+        items = [
+            {"crn": crn, "name": name, "service_plan_unique_id": plan, "tags": [], "doc": doc}
+            for crn, name, plan, _ in plans
+        ]
+        return {"items": items}
+
+    def catalog(self, request, plan):
+        pricing = next(pricing for _, name, pricing in _PLANS.values() if name == plan)
+        overview = {"en": {"display_name": plan}}
+        return {"overview_ui": overview, "metadata": {"pricing": {"type": pricing}}}
+
+    def list_devices(self, request):
+        devices = [
+            {
+                "name": device.name,
+                "status": {"name": device.status},
+                "qubits": device.configuration["n_qubits"],
+                "queue_length": device.queue_length,
+            }
+            for device in self.devices.values()
+        ]
+        return {"devices": devices}
+
+    def describe_device(self, request, name, part):
+        device = _find(self.devices, name)
+        return {"state": True, "status": "active"} if part == "status" else getattr(device, part)
+
+    def usage(self, request):
+        return {"usage_limit_reached": self.quota_is_spent}
+
+    def submit(self, request):
+        body = request.json
+        device = _find(self.devices, body["backend"])
+        session, tags = body.get("session_id"), body.get("tags", [])
+        if session and not _find(self.sessions, session).accepting:
+            raise HttpError(400, "The session has been closed.")
+        if len(tags) > 8 or any(len(tag) > 86 for tag in tags):
+            raise HttpError(400, "Too many tags, or too long a tag.")
+        try:
+            program, seconds = device.accept(body["params"])
+        except RejectedError as error:
+            raise HttpError(400, str(error)) from None
+        name, limit = f"job{len(self.jobs)}", body.get("cost")
+        self.jobs[name] = ServedJob(
+            name, device.name, request.crn, tags, session, limit, program, seconds, self.queue_polls
+        )
+        return {"id": name, "backend": device.name}
+
+    def list_jobs(self, request):
+        tags = set(request.query.get("tags", ()))
+        jobs = [j for j in self.jobs.values() if j.instance == request.crn and tags <= set(j.tags)]
+        page = jobs[::-1][int(request.query.get("offset", [0])[0]) :]
+        page = page[: int(request.query["limit"][0])]
+        return {"jobs": [_describe(job) for job in page], "count": len(jobs)}
+
+    def job(self, request, name):
+        job = self._own_job(request, name)
+        self._advance(job)
+        return _describe(job)
+
+    def results(self, request, name):
+        return self._own_job(request, name).result
+
+    def metrics(self, request, name):
+        job = self._own_job(request, name)
+        if self.accounting_is_pending or job.status == "Queued":
+            return {"usage": {"status": "pending", "qpu_charge_time_seconds": 0}}
+        return {"usage": {"status": "complete", "qpu_charge_time_seconds": job.billed}}
+
+    def cancel(self, request, name):
+        job = self._own_job(request, name)
+        if job.status != "Queued":
+            raise HttpError(409, "The job has ended.")
+        job.status = "Cancelled"
+        return ""
+
+    def open_session(self, request):
+        body, name = request.json, f"session{len(self.sessions)}"
+        if body["mode"] == "dedicated" and request.crn == FREE:
+            raise HttpError(400, "You are not authorized to run a session on the open plan.")
+        self.sessions[name] = ServedSession(
+            name, body["mode"], body["backend"], body.get("max_ttl")
+        )
+        return {"id": name}
+
+    def session(self, request, name):
+        session = _find(self.sessions, name)
+        is_busy = any(job.session == name and job.status == "Queued" for job in self.jobs.values())
+        return {
+            "id": name,
+            "mode": session.mode,
+            "backend_name": session.device,
+            "state": "active" if session.accepting or is_busy else "closed",
+            "accepting_jobs": session.accepting,
+            "elapsed_time": session.elapsed,
+        }
+
+    def close_session(self, request, name):
+        _find(self.sessions, name).accepting = False
+        return ""
+
+    def _own_job(self, request, name):
+        return _find({k: job for k, job in self.jobs.items() if job.instance == request.crn}, name)
+
+    def _advance(self, job):
+        job.polls_left -= 1
+        if job.status != "Queued" or job.polls_left >= 0 or self.quota_is_spent:
+            return
+        job.status = self.endings.pop(0) if self.endings else "Completed"
+        cost, limit = job.seconds * self.bill_factor, job.limit or math.inf
+        session = self.sessions.get(job.session)
+        if session and session.mode == "dedicated":
+            session.elapsed = min(session.elapsed + self.session_gap, session.max_time)
+            limit = min(limit, session.max_time - session.elapsed)
+        if job.status == "Failed":
+            job.billed, job.reason = 1.0, {"reason": "Internal error.", "reason_code": 9999}
+        elif job.status == "Completed" and cost > limit:
+            job.status, job.billed = "Cancelled", limit
+            job.reason = {"reason": "Ran too long.", "reason_code": 1305}
+        elif job.status == "Completed":
+            job.billed, job.result = cost, run_program(job.program, self._rng)
+        if session:
+            session.elapsed += job.billed
+
+
+def _describe(job):
+    return {
+        "id": job.id,
+        "backend": job.device,
+        "program": {"id": "executor"},
+        "state": {"status": job.status, **job.reason},
+        "tags": job.tags,
+        "session_id": job.session,
+    }
+
+
+def _find(things, name):
+    if name not in things:
+        raise HttpError(404, f"{name} was not found.")
+    return things[name]

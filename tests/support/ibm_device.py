@@ -1,0 +1,134 @@
+"""The devices behind the stand-in service: a snapshot's files, with Aer to run the jobs."""
+
+import json
+from collections import defaultdict
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+import rustworkx
+from ibm_quantum_schemas.common import CompressedTensorModel
+from ibm_quantum_schemas.executor import version_2_0 as wire
+from qiskit import QuantumCircuit
+from qiskit_aer import AerSimulator
+
+MAX_EXECUTIONS = 10_000_000
+
+
+class RejectedError(Exception):
+    pass
+
+
+@cache
+def _snapshot_text(snapshot, kind):
+    folder = files("qiskit_ibm_runtime.fake_provider.backends") / snapshot
+    return (folder / f"{kind}_{snapshot}.json").read_text()
+
+
+class ServedDevice:
+    """It has no noise, so that a test can tell a wrong bit from bad luck."""
+
+    def __init__(self, name, snapshot, queue_length=0):
+        self.name, self.queue_length, self.status = name, queue_length, "online"
+        self.configuration = json.loads(_snapshot_text(snapshot, "conf")) | {"backend_name": name}
+        self.properties = json.loads(_snapshot_text(snapshot, "props")) | {"backend_name": name}
+
+    def recalibrate(self):
+        """Give each qubit another's readout error, so that other tiles become the best."""
+        errors = [f for q in self.properties["qubits"] for f in q if f["name"] == "readout_error"]
+        ranked = sorted(errors, key=lambda figure: figure["value"])
+        for rank, figure in enumerate(ranked):
+            figure["value"] = 0.08 * (1 - rank / len(ranked))
+
+    def accept(self, params):
+        """Check a job as the service does. Returns its program and its QPU seconds."""
+        program = wire.ParamsModel.model_validate(params).quantum_program
+        if program.shots > self.configuration["max_shots"]:
+            raise RejectedError("Too many shots.")
+        seconds, executions = 2.0, 0
+        for circuit, values in _items(program):
+            if not np.isfinite(values).all():
+                raise RejectedError("An angle is not finite.")
+            executions += (own := int(np.prod(values.shape[:-1])) * program.shots)
+            delay = self.configuration["default_rep_delay"] * 1e-6
+            seconds += own * (delay + self._duration(circuit))
+        if executions > MAX_EXECUTIONS:
+            raise RejectedError("The job holds more than 10M executions.")
+        return program, seconds
+
+    def _duration(self, circuit):
+        lengths = {
+            (gate["gate"], tuple(gate["qubits"])): _nanoseconds(gate["parameters"], "gate_length")
+            for gate in self.properties["gates"]
+            if gate["gate"] in self.configuration["basis_gates"]
+        }
+        for qubit, figures in enumerate(self.properties["qubits"]):
+            lengths["measure", (qubit,)] = _nanoseconds(figures, "readout_length")
+        clock = defaultdict(float)
+        for step in circuit.data:
+            qubits = _indices(circuit, step.qubits)
+            if step.name != "barrier" and (step.name, qubits) not in lengths:
+                raise RejectedError(f"{step.name} on {qubits} is not in the device's ISA.")
+            end = max(clock[qubit] for qubit in qubits) + lengths.get((step.name, qubits), 0)
+            clock.update(dict.fromkeys(qubits, end))
+        return max(clock.values()) * 1e-9
+
+
+def run_program(program, rng):
+    """The result of an accepted job, as it goes over the wire."""
+    items = []
+    for circuit, values in _items(program):
+        rows = values.reshape(int(np.prod(values.shape[:-1])), values.shape[-1])
+        bits = _sample(circuit, rows, program.shots, rng)
+        bits = bits.reshape(*values.shape[:-1], *bits.shape[1:])
+        results = {circuit.cregs[0].name: CompressedTensorModel.from_numpy(bits)}
+        items.append({"results": results, "metadata": {}})
+    return wire.QuantumProgramResultModel(
+        data=items,
+        metadata={"chunk_timing": []},
+        passthrough_data=program.passthrough_data,
+        semantic_role=program.semantic_role,
+    ).model_dump_json()
+
+
+def _sample(circuit, values, shots, rng):
+    """A packed circuit is too wide to simulate whole, so each independent part runs alone."""
+    steps = [step for step in circuit.data if step.name != "barrier"]
+    graph = rustworkx.PyGraph()
+    graph.add_nodes_from(range(circuit.num_qubits))
+    graph.add_edges_from_no_data([_indices(circuit, s.qubits) for s in steps if len(s.qubits) == 2])
+    columns = dict(zip(circuit.parameters, values.T, strict=True))
+    bits = np.zeros((len(values), shots, circuit.num_clbits), dtype=bool)
+    simulator = AerSimulator(max_parallel_threads=1, runtime_parameter_bind_enable=True)
+    wires = [_indices(circuit, step.qubits) for step in steps]
+    for qubits in map(sorted, rustworkx.connected_components(graph)):
+        part, read = QuantumCircuit(len(qubits)), {}
+        for step, own in zip(steps, wires, strict=True):
+            if own[0] in qubits and step.name == "measure":
+                read[qubits.index(own[0])] = circuit.find_bit(step.clbits[0]).index
+            elif own[0] in qubits:
+                part.append(step.operation, [qubits.index(qubit) for qubit in own])
+        if not read:
+            continue
+        part.save_probabilities(list(read))
+        binds = [{p: columns[p].tolist() for p in part.parameters}] if part.parameters else None
+        result = simulator.run(part, parameter_binds=binds, shots=1).result()
+        chances = np.array([experiment.data.probabilities for experiment in result.results])
+        draws = rng.random((len(values), shots, 1))
+        outcomes = (draws > chances.cumsum(axis=1)[:, None, :-1]).sum(axis=2)
+        bits[:, :, list(read.values())] = outcomes[:, :, None] >> np.arange(len(read)) & 1
+    return bits
+
+
+def _items(program):
+    circuits = program.circuits.to_python(use_cached=True)
+    return zip(circuits, (item.circuit_arguments.to_numpy() for item in program.items), strict=True)
+
+
+def _indices(circuit, qubits):
+    return tuple(circuit.find_bit(qubit).index for qubit in qubits)
+
+
+def _nanoseconds(figures, name):
+    figure = next(figure for figure in figures if figure["name"] == name)
+    return figure["value"] * {"ns": 1, "us": 1e3}[figure["unit"]]
