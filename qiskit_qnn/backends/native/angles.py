@@ -7,7 +7,7 @@ phase, so half angles are taken modulo π.
 import math
 
 from qiskit_qnn.backends.native.jit import inner
-from qiskit_qnn.backends.native.tables import CONSTANT, HALF_ANGLE, SUMS
+from qiskit_qnn.backends.native.tables import CONSTANT, HALF_ANGLE, SUMS, TRIG
 from qiskit_qnn.backends.native.vectors import (
     Places,
     Pointer,
@@ -15,6 +15,7 @@ from qiskit_qnn.backends.native.vectors import (
     Vector,
     advance,
     any_above,
+    differ,
     gather,
     lane,
     pack,
@@ -58,6 +59,12 @@ def _shrink(angle: float) -> float:
 
 
 @inner
+def forget(trig: Pointer, n_turns: int) -> None:
+    for index in range(n_turns):
+        trig[TRIG * index] = splat(math.nan)
+
+
+@inner
 def prepare(
     operation: Record, turns: Pointer, angles: Pointer, rows: Places, trig: Pointer, cell: Pointer
 ) -> None:
@@ -72,13 +79,16 @@ def prepare(
             half = splat(0.5 * turn.angle)
         else:
             half = 0.5 * gather(advance(angles, turn.slot), rows)
-        if any_above(half * half, _LARGE**2):
-            a, b, c, d = lane(half, 0), lane(half, 1), lane(half, 2), lane(half, 3)
-            half = pack(_shrink(a), _shrink(b), _shrink(c), _shrink(d))
-        half = wrap(half)[0]
-        cos, sin = cos_sin(half)
-        trig[2 * index], trig[2 * index + 1] = cos, sin
-        total = total + half
+        known = advance(trig, TRIG * index)
+        # Rows mostly share their weights, so the last task's cosine and sine often still hold.
+        if differ(half, known[0]):
+            known[0] = half
+            if any_above(half * half, _LARGE**2):
+                a, b, c, d = lane(half, 0), lane(half, 1), lane(half, 2), lane(half, 3)
+                half = pack(_shrink(a), _shrink(b), _shrink(c), _shrink(d))
+            known[1] = wrap(half)[0]
+            known[2], known[3] = cos_sin(known[1])
+        total, cos, sin = total + known[1], known[2], known[3]
 
         i, j, k = 1 + turn.axis, 1 + turn.second_axis, 1 + turn.third_axis
         w, cell[i] = cos * w - sin * cell[i], cos * cell[i] + sin * w
@@ -102,7 +112,7 @@ def add_gradients(
         turn = record_at(turns, index)
         if turn.slot != CONSTANT:
             scatter_add(advance(out, turn.slot), rows, 0, live * overlaps[turn.axis])
-        half_cos, half_sin = trig[2 * index], trig[2 * index + 1]
+        half_cos, half_sin = trig[TRIG * index + 2], trig[TRIG * index + 3]
         cos, sin = half_cos * half_cos - half_sin * half_sin, 2.0 * half_cos * half_sin
         second, third = overlaps[turn.second_axis], overlaps[turn.third_axis]
         overlaps[turn.second_axis] = cos * second + sin * third

@@ -17,10 +17,11 @@ from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.program import Program
 
 _AMPLITUDE_BYTES = 16
-# Angles or probabilities of this many numbers stay in the cache while they are worked on.
-_CHUNK_NUMBERS = 1 << 18
-# A call can't be interrupted, so a chunk should take about a second at most.
+# A chunk's angles stay in the cache between the caller's work on them and ours.
+_CHUNK_NUMBERS = 1 << 15
+# A call can't be interrupted, so it should take about a second at most.
 _CHUNK_CYCLES = 1 << 30
+_PROBABILITIES_AT_ONCE = 1 << 20
 
 
 class NativeBackend(Backend):
@@ -55,7 +56,7 @@ class AdjointEvaluator(Evaluator):
         plan = make_plan(program)
         self._simulator = Simulator(plan, threads)
         self._n_slots, self._n_terms = program.n_slots, len(program.terms)
-        self.chunk_rows = _chunk_rows(plan, self._n_slots + self._n_terms)
+        self.chunk_rows = _rows_per_call(plan, _CHUNK_NUMBERS // (self._n_slots + self._n_terms))
 
     def estimate(self, requests: Sequence[Request]) -> Usage:
         return Usage(jobs=len(requests), circuits=sum(request.rows for request in requests))
@@ -86,8 +87,8 @@ class NativeSampler(Sampler):
         self._simulator = Simulator(plan, threads)
         self._n_slots, self._term_masks = program.n_slots, plan.term_masks
         self._n_outcomes = 1 << len(plan.outcome_masks)
-        self._rows_at_once = _chunk_rows(plan, 0)
-        self._rows_at_once = min(self._rows_at_once, max(1, 4 * _CHUNK_NUMBERS // self._n_outcomes))
+        fitting = max(1, _PROBABILITIES_AT_ONCE // self._n_outcomes)
+        self._rows_at_once = min(fitting, _rows_per_call(plan, fitting))
 
     def sample(
         self,
@@ -122,9 +123,9 @@ class NativeSampler(Sampler):
         means[np.isnan(totals[:, 0])] = np.nan
 
 
-def _chunk_rows(plan: Plan, numbers_per_row: int) -> int:
-    rows = min(_CHUNK_NUMBERS // max(numbers_per_row, 16), _CHUNK_CYCLES // (plan.cycles + 1))
-    return max(rows, 32)
+def _rows_per_call(plan: Plan, wanted: int) -> int:
+    """A usual batch stays in one call unless that would take long, and threads always get rows."""
+    return max(32, min(max(wanted, 256), _CHUNK_CYCLES // (plan.cycles + 1)))
 
 
 def _checked(array: Floats, rows: int, columns: int) -> Floats:

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numba
-from numba import float64, int64
+from numba import boolean, float64, int64
 
 from qiskit_qnn.backends.native import kernel, shots, tables
 from qiskit_qnn.backends.native.jit import entry_point
@@ -25,6 +25,6 @@ def kernels() -> Kernels:
         kernel.simulate,
         *records,
         *(integers, given, given, matrix, matrix),
-        *(int64, int64, int64, integers, doubles, doubles),
+        *(int64, int64, int64, int64, integers, integers, boolean, doubles, doubles),
     )
     return Kernels(simulate, entry_point(shots.tally, matrix, matrix, integers, matrix))

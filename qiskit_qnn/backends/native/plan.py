@@ -121,7 +121,10 @@ class _Builder:
 
     def add_outcomes(self, masks: Sequence[int]) -> None:
         steps = strides(restrict(vector, masks) for vector in self._block.basis)
-        self.operations.append({"kind": OUTCOMES, "size": 2 << len(self._block), "strides": steps})
+        size = 2 << len(self._block)
+        self.operations.append(
+            {"kind": OUTCOMES, "size": size, "count": len(masks), "run": 1, "strides": steps}
+        )
         self.passes[-1]["end"] += 1
         self.cycles += 1 << self.bits
 

@@ -1,6 +1,7 @@
 """Running a plan over rows: the buffers, and how the work is divided among threads."""
 
 import threading
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from qiskit_qnn.backends.native.compiled import kernels
 from qiskit_qnn.backends.native.kernel import scratch_doubles
 from qiskit_qnn.backends.native.plan import Plan
 from qiskit_qnn.backends.native.tables import LANES
-from qiskit_qnn.backends.native.threads import share
+from qiskit_qnn.backends.native.threads import Counters, share
 
 #: Forward states wait for the pullback up to this size. Other rows are run again.
 KEPT_BYTES = 32 << 20
@@ -20,11 +21,15 @@ SLICED_BLOCKS, SLICES = 32, 64
 _THREAD_BYTES = 256 << 20
 # Less work than this is done before another thread has woken up.
 _CYCLES_PER_THREAD = 200_000
+# Threads that took less at a time would fight over the counter and over cache lines of results.
+_CYCLES_PER_BATCH = 20_000
 # Undoing a gate on two vectors and taking its overlaps, against applying it.
 _BACKWARD_COST = 3
 
 _NOTHING = np.empty((0, 0))
 _NO_STATE = np.empty(0)
+# Counts the kernel's calls, which tells a waiting helper that there may be work.
+_CALLS = np.zeros(1, np.int64)
 
 
 class _Scratch(threading.local):
@@ -51,10 +56,12 @@ class Simulator:
         self._n_passes = n_passes = len(plan.passes)
         undone = plan.passes["first_undone"] < plan.passes["end"]
         self._end_leg = n_passes + int(undone.sum())
-        self._blocks: list[int] = plan.passes["blocks"].tolist()
+        blocks: list[int] = plan.passes["blocks"].tolist()
+        self._blocks_by_leg = blocks + blocks[::-1]
         # Threads can't add to one row's probabilities, and a copy for each share is too large.
-        self._is_sliced = max(self._blocks) >= SLICED_BLOCKS and not len(plan.term_masks)
+        self._is_sliced = max(blocks) >= SLICED_BLOCKS and not len(plan.term_masks)
         self._rows_per_task = LANES if n_passes == 1 else 1
+        self._batch = 1 + _CYCLES_PER_BATCH // (self._rows_per_task * (plan.cycles + 1))
         self._state_size = 2 * plan.stored if n_passes > 1 else 0
         # A block is kept as it is, with room to align it.
         self._kept_size = self._state_size or LANES * (int(plan.passes["size"][0]) + 2)
@@ -79,64 +86,39 @@ class Simulator:
     ) -> None:
         stored_size = self._state_size * (2 if len(cotangents) else 1)
         if self._is_sliced:
-            stored = np.empty(stored_size)
-            for row in range(len(angles)):
-                one = slice(row, row + 1)
-                out[row] = self._run_sliced(
-                    angles[one], cotangents[one], out.shape[1], kept[one], end_leg, stored
-                )
+            self._run_sliced(angles, cotangents, out, kept, end_leg, np.empty(stored_size))
             return
 
-        simulate, counter = kernels().simulate, np.zeros(1, np.int64)
+        job = angles, cotangents, out, kept, 0, end_leg, 0, self._batch
 
-        def work() -> None:
+        def work(counters: Counters, is_helper: bool) -> None:
             stored = np.empty(stored_size) if stored_size else _NO_STATE
-            scratch = _scratch.take(self._scratch_size)
-            simulate(
-                *self._tables,
-                angles,
-                cotangents,
-                out,
-                kept,
-                0,
-                end_leg,
-                0,
-                counter,
-                stored,
-                scratch,
-            )
+            self._call(job, counters, is_helper, stored)
 
         wanted = len(angles) * cost * self._plan.cycles // _CYCLES_PER_THREAD
-        if wanted < 2:
-            work()
-        else:
-            tasks = -(-len(angles) // self._rows_per_task)
-            share(work, min(wanted, tasks, _THREAD_BYTES // (8 * stored_size + 1)), self._threads)
+        wanted = min(wanted, _THREAD_BYTES // (8 * stored_size + 1))
+        share(work, -(-len(angles) // self._rows_per_task), wanted, self._threads)
 
     def _run_sliced(
         self,
         angles: Floats,
         cotangents: Floats,
-        width: int,
+        out: Floats,
         kept: Floats,
         end_leg: int,
         stored: Floats,
-    ) -> Floats:
-        simulate, sums = kernels().simulate, np.zeros((SLICES, width))
-        for leg, blocks in enumerate((self._blocks + self._blocks[::-1])[:end_leg]):
-            if (
-                len(cotangents)
-                and leg < self._n_passes
-                and (len(kept) or leg == self._n_passes - 1)
-            ):
-                continue
-            slices = min(blocks, SLICES)
-            task = leg, leg + 1, slices, np.zeros(1, np.int64)
+    ) -> None:
+        for row in range(len(angles)):
+            sums = np.zeros((SLICES, out.shape[1]))
+            arrays = angles[row : row + 1], cotangents[row : row + 1], sums, kept[row : row + 1]
+            for leg in range(end_leg):
+                slices = min(self._blocks_by_leg[leg], SLICES)
+                work = partial(self._call, (*arrays, leg, leg + 1, slices, 1), stored=stored)
+                share(work, slices, slices, self._threads)
+            out[row] = sums.sum(axis=0)
 
-            def work(task: tuple[object, ...] = task) -> None:
-                scratch = _scratch.take(self._scratch_size)
-                simulate(*self._tables, angles, cotangents, sums, kept, *task, stored, scratch)
-
-            share(work, slices, self._threads)
-        total: Floats = sums.sum(axis=0)
-        return total
+    def _call(
+        self, job: tuple[object, ...], counters: Counters, is_helper: bool, stored: Floats
+    ) -> None:
+        scratch = _scratch.take(self._scratch_size)
+        kernels().simulate(*self._tables, *job, counters, _CALLS, is_helper, stored, scratch)

@@ -55,3 +55,8 @@ PASS = np.dtype(
 
 # Scratch vectors per operation: its quaternion, three running sums and its half angle.
 CELL, SUMS, HALF_ANGLE = 8, 4, 7
+# And per turn: the latest half angle, that angle wrapped, its cosine and its sine.
+TRIG = 4
+
+# The counters that the threads of one call share.
+TAKEN, FINISHED = range(2)

@@ -1,13 +1,26 @@
-"""Sharing one call among the cores that this process may use and isn't using yet."""
+"""Sharing one call among the cores that this process may use and isn't using yet.
+
+Waking a thread takes as long as a small call, so the hand-over is kept bare: helpers take tasks
+from a counter inside the kernel, and the caller never waits for one that took none.
+"""
 
 import multiprocessing
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
+from queue import SimpleQueue
 
 import joblib
+import numpy as np
+from numpy.typing import NDArray
+
+from qiskit_qnn.backends.native.tables import FINISHED
+
+Counters = NDArray[np.int64]
+#: It takes the call's counters, and whether it runs on a helper.
+Work = Callable[[Counters, bool], None]
 
 
 @cache
@@ -27,30 +40,48 @@ class _Team:
 
     def start_afresh(self) -> None:
         default_threads.cache_clear()
-        self._pool = ThreadPoolExecutor(1024, thread_name_prefix="qiskit-qnn")
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._lock = threading.Lock()
-        self._working = 0
+        self._helpers = self._working = 0
 
-    def run(self, work: Callable[[], object], wanted: int, limit: int) -> None:
+    def run(self, work: Work, tasks: int, wanted: int, limit: int) -> None:
+        counters = np.zeros(2, np.int64)
+        reports: SimpleQueue[None] = SimpleQueue()
+
+        def help_out() -> None:
+            with suppress(MemoryError):  # It has taken no task yet, so the others do them all.
+                work(counters, True)
+            reports.put(None)
+
         with self._lock:
-            size = max(1, min(wanted, limit - self._working))
+            size = max(1, min(wanted, tasks, limit - self._working))
+            while self._helpers < size - 1:
+                threading.Thread(target=self._serve, name="qiskit-qnn", daemon=True).start()
+                self._helpers += 1
             self._working += size
         try:
-            helpers = [self._pool.submit(work) for _ in range(size - 1)]
-            work()
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
+            for _ in range(size - 1):
+                self._jobs.put(help_out)
+            work(counters, False)
+            while counters[FINISHED] < tasks:
+                reports.get()
         finally:
             with self._lock:
                 self._working -= size
 
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get()()
+
 
 _team = _Team()
-if hasattr(os, "register_at_fork"):  # A forked child inherits the pool, but not its threads.
+if hasattr(os, "register_at_fork"):  # A forked child inherits the queue, but not its threads.
     os.register_at_fork(after_in_child=_team.start_afresh)
 
 
-def share(work: Callable[[], object], wanted: int, threads: int | None) -> None:
-    """Call ``work`` here and on up to ``wanted - 1`` other threads. Any one call may do it all."""
-    _team.run(work, wanted, threads or default_threads())
+def share(work: Work, tasks: int, wanted: int, threads: int | None) -> None:
+    """Get all the tasks done, on up to ``wanted`` threads with this one among them."""
+    if wanted < 2:
+        work(np.zeros(2, np.int64), False)
+    else:
+        _team.run(work, tasks, wanted, threads or default_threads())

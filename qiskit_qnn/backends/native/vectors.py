@@ -114,14 +114,28 @@ def rounded(typing, vector):
     return _vector(_vector), lower
 
 
+def _any_lane(builder, truths):
+    bits = builder.bitcast(truths, ir.IntType(LANES))
+    return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+
 @intrinsic
 def any_above(typing, vector, limit):
     def lower(context, builder, signature, arguments):
-        above = builder.fcmp_ordered(">", arguments[0], _widen(builder, arguments[1]))
-        bits = builder.bitcast(above, ir.IntType(LANES))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
+        vector, limit = arguments
+        return _any_lane(builder, builder.fcmp_ordered(">", vector, _widen(builder, limit)))
 
     return types.boolean(_vector, types.float64), lower
+
+
+@intrinsic
+def differ(typing, left, right):
+    """Whether any lane differs. NaN differs from everything."""
+
+    def lower(context, builder, signature, arguments):
+        return _any_lane(builder, builder.fcmp_unordered("!=", *arguments))
+
+    return types.boolean(_vector, _vector), lower
 
 
 @intrinsic
@@ -187,6 +201,17 @@ def scatter_complex(typing, doubles, places, offset, real, imaginary):
 
 
 @intrinsic
+def prefetch_complex(typing, doubles, places, offset):
+    def lower(context, builder, signature, arguments):
+        form = ir.FunctionType(ir.VoidType(), [_PAIR.as_pointer(), _LANE, _LANE, _LANE])
+        prefetch = cgutils.get_or_insert_function(builder.module, form, "llvm.prefetch.p0")
+        for address in _pair_addresses(builder, *arguments):
+            builder.call(prefetch, [address, _LANE(0), _LANE(3), _LANE(1)])  # read, keep, data
+
+    return types.void(doubles, places, types.int64), lower
+
+
+@intrinsic
 def pointer_to(typing, array):
     """An array's data, free of Numba's reference counts and its checks for negative indices."""
 
@@ -241,10 +266,18 @@ def bit_count(typing, bits):
 
 
 @intrinsic
-def take_next(typing, counter):
-    """Count up atomically, so that each number goes to one thread."""
+def count_up(typing, counter, step):
+    """Add atomically and return the old value, so that each number goes to one thread."""
 
     def lower(context, builder, signature, arguments):
-        return builder.atomic_rmw("add", arguments[0], _INT(1), "monotonic")
+        return builder.atomic_rmw("add", *arguments, "acq_rel")
+
+    return types.int64(counter, types.int64), lower
+
+
+@intrinsic
+def read_count(typing, counter):
+    def lower(context, builder, signature, arguments):
+        return builder.load_atomic(arguments[0], "acquire", align=8)
 
     return types.int64(counter), lower

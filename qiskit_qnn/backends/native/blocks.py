@@ -1,0 +1,151 @@
+"""One block's trip through a pass: in from the stored state, through the operations, and out.
+
+A block is a set of amplitudes that a pass's operations mix only with each other. Stored amplitudes
+are complex numbers. In a block they are split into real and imaginary vectors.
+"""
+
+from typing import NamedTuple
+
+from qiskit_qnn.backends.native import sweeps
+from qiskit_qnn.backends.native.jit import inner
+from qiskit_qnn.backends.native.tables import CELL, GATE, OUTCOMES, PHASE
+from qiskit_qnn.backends.native.vectors import (
+    Places,
+    Pointer,
+    Record,
+    Vector,
+    advance,
+    bit_count,
+    gather,
+    gather_complex,
+    prefetch_complex,
+    record_at,
+    scatter_add,
+    scatter_complex,
+    splat,
+    stride,
+)
+
+# A block's amplitudes are too scattered for the processor to see the next ones coming.
+_LOOKAHEAD = 16
+
+
+class Bench(NamedTuple):
+    """A thread's scratch memory, and the operations that work on it."""
+
+    operations: Pointer
+    cells: Pointer
+    state: Pointer
+    adjoint: Pointer
+    phase_table: Pointer
+
+
+@inner
+def origins_of(trip: Record, block: int) -> Places:
+    """The index in the stored state of each lane's first amplitude."""
+    origin, mask = 0, trip.block_mask
+    while block:
+        origin |= (mask & -mask) * (block & 1)
+        mask &= mask - 1
+        block >>= 1
+    low, high = trip.low_lane, trip.high_lane
+    return origin, origin | low, origin | high, origin | low | high
+
+
+@inner
+def load(trip: Record, stored: Pointer, origins: Places, block: Pointer, size: int) -> None:
+    offset = ahead = 0
+    for count in range(1, _LOOKAHEAD + 1):
+        ahead ^= stride(trip, count)
+    for i in range(size // 2):
+        prefetch_complex(stored, origins, ahead)
+        block[2 * i], block[2 * i + 1] = gather_complex(stored, origins, offset)
+        offset ^= stride(trip, i + 1)
+        ahead ^= stride(trip, i + 1 + _LOOKAHEAD)
+
+
+@inner
+def store(trip: Record, stored: Pointer, origins: Places, block: Pointer, size: int) -> None:
+    offset = ahead = 0
+    for count in range(1, _LOOKAHEAD + 1):
+        ahead ^= stride(trip, count)
+    for i in range(size // 2):
+        prefetch_complex(stored, origins, ahead)
+        scatter_complex(stored, origins, offset, block[2 * i], block[2 * i + 1])
+        offset ^= stride(trip, i + 1)
+        ahead ^= stride(trip, i + 1 + _LOOKAHEAD)
+
+
+@inner
+def copy(source: Pointer, target: Pointer, size: int) -> None:
+    for i in range(size):
+        target[i] = source[i]
+
+
+@inner
+def clear(block: Pointer, size: int) -> None:
+    for i in range(size):
+        block[i] = splat(0.0)
+
+
+@inner
+def run(bench: Bench, trip: Record, origins: Places, measuring: bool) -> None:
+    """Apply a pass to the state block, which grows as it goes."""
+    state, size, k = bench.state, trip.old_size, trip.first
+    while k < trip.end:
+        operation, cell = record_at(bench.operations, k), advance(bench.cells, CELL * k)
+        clear(advance(state, size), operation.size - size)
+        size = operation.size
+        if operation.kind == GATE:
+            sweeps.apply_gate(operation, cell, origins, state)
+        elif operation.run > 1:
+            phases, table = advance(bench.operations, k), bench.phase_table
+            sweeps.sweep_phase_run(phases, cell, origins, state, bench.adjoint, table, 1.0)
+        elif operation.kind == PHASE:
+            sweeps.apply_phase(operation, cell, origins, state)
+        elif measuring and operation.kind != OUTCOMES:
+            sweeps.measure_term(operation, cell, origins, state)
+        k += operation.run
+
+
+@inner
+def undo(bench: Bench, trip: Record, origins: Places, cotangents: Pointer, rows: Places) -> None:
+    """Take a pass off the state and its adjoint, and leave the overlaps in the cells."""
+    state, adjoint, k = bench.state, bench.adjoint, trip.end
+    while k > trip.first_undone:
+        k -= record_at(bench.operations, k - 1).run
+        operation, cell = record_at(bench.operations, k), advance(bench.cells, CELL * k)
+        if operation.kind == GATE:
+            sweeps.undo_gate(operation, cell, origins, state, adjoint)
+        elif operation.run > 1:
+            phases, table = advance(bench.operations, k), bench.phase_table
+            sweeps.sweep_phase_run(phases, cell, origins, state, adjoint, table, -1.0)
+        elif operation.kind == PHASE:
+            sweeps.undo_phase(operation, cell, origins, state, adjoint)
+        else:
+            weight = gather(advance(cotangents, operation.column), rows)
+            sweeps.add_term(operation, weight, origins, state, adjoint)
+
+
+@inner
+def add_probabilities(
+    readout: Record,
+    masks: Pointer,
+    origins: Places,
+    state: Pointer,
+    out: Pointer,
+    rows: Places,
+    live: Vector,
+) -> None:
+    """Add each amplitude's probability to its outcome's column."""
+    a, b, c, d = rows
+    for bit in range(readout.count):
+        a |= (bit_count(origins[0] & masks[bit]) & 1) << bit
+        b |= (bit_count(origins[1] & masks[bit]) & 1) << bit
+        c |= (bit_count(origins[2] & masks[bit]) & 1) << bit
+        d |= (bit_count(origins[3] & masks[bit]) & 1) << bit
+    outcome = 0
+    for i in range(readout.size // 2):
+        real, imaginary = state[2 * i], state[2 * i + 1]
+        scatter_add(out, (a, b, c, d), outcome, live * (real * real + imaginary * imaginary))
+        outcome ^= stride(readout, i + 1)
