@@ -1,0 +1,88 @@
+"""Getting trials done: in this process, on joblib's workers, or on a Dask cluster."""
+
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from statistics import fmean
+
+from joblib import Parallel, delayed, effective_n_jobs
+from sklearn.base import BaseEstimator
+
+from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.experiments.folds import Fold
+from qiskit_qnn.experiments.trials import Outcome, Trial, attempt, failure
+
+Done = tuple[Trial, Outcome]
+
+# What a new process takes to import Qiskit and scikit-learn and to load the kernels.
+WORKER_START_SECONDS = 3.0
+
+
+def run_locally(trials: Sequence[Trial], n_jobs: int | None) -> Generator[Done, None, None]:
+    yield from _run_paid([trial for trial in trials if trial.is_paid])
+    left = deque(trial for trial in trials if not trial.is_paid)
+    seconds: list[float] = []
+    while left and not _workers_repay(left, seconds, effective_n_jobs(n_jobs)):
+        trial = left.popleft()
+        outcome = attempt(trial.model, trial.fold)
+        seconds.append(outcome.seconds)
+        yield trial, outcome
+    if left:
+        # One trial at a time, so that each is kept as soon as it is done.
+        workers = min(effective_n_jobs(n_jobs), len(left))
+        parallel = Parallel(workers, batch_size=1, return_as="generator_unordered")
+        tasks = (delayed(_numbered)(place, t.model, t.fold) for place, t in enumerate(left))
+        for place, outcome in parallel(tasks):
+            yield left[place], outcome
+
+
+def _run_paid(trials: Sequence[Trial]) -> Iterator[Done]:
+    """One after another and here, where Ctrl-C can say which job is in flight."""
+    errors: dict[int, str | None] = {}
+    for trial in trials:
+        # A setting that has failed on one fold gets no mean, so its other folds would be wasted.
+        error = errors.get(trial.row)
+        outcome = Outcome(error=error) if error else attempt(trial.model, trial.fold)
+        errors[trial.row] = outcome.error
+        yield trial, outcome
+
+
+def _workers_repay(left: Sequence[Trial], seconds: Sequence[float], n_jobs: int) -> bool:
+    """Going by the trials done here so far. Those on Aer take seconds each, and need no timing."""
+    workers, backend = min(n_jobs, len(left)), left[0].backend
+    if workers < 2:
+        return False
+    if backend is not None and backend.identity()["kind"] != "native":
+        return True
+    # The first one also loads the kernels, so it counts only if it is slow even without that.
+    timed = seconds[1:] or [first for first in seconds if first > WORKER_START_SECONDS]
+    return bool(timed) and fmean(timed) * len(left) * (1 - 1 / workers) > WORKER_START_SECONDS
+
+
+def _numbered(place: int, model: BaseEstimator, fold: Fold) -> tuple[int, Outcome]:
+    return place, attempt(model, fold)
+
+
+def run_on_cluster(trials: Sequence[Trial], scheduler: str) -> Generator[Done, None, None]:
+    try:
+        from distributed import Client, KilledWorker, as_completed
+    except ImportError as error:
+        raise ConfigError("A scheduler needs Dask: pip install 'qiskit-qnn[dask]'.") from error
+    try:
+        client = Client(scheduler, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Can't reach a Dask scheduler at {scheduler!r}: {error}") from error
+    with client:
+        # A fold is sent once. As a task and not scattered, it outlives the worker that holds it.
+        folds = dict.fromkeys(trial.fold for trial in trials)
+        sent = {fold: client.submit(_same, fold, pure=False) for fold in folds}
+        futures = {client.submit(attempt, t.model, sent[t.fold], pure=False): t for t in trials}
+        for future in as_completed(futures, loop=client.loop):
+            try:
+                outcome = future.result()
+            except KilledWorker as error:
+                outcome = failure(error)
+            yield futures[future], outcome
+
+
+def _same(fold: Fold) -> Fold:
+    return fold

@@ -1,0 +1,123 @@
+"""A grid's results as a DataFrame, and in words."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from qiskit_qnn.estimators.architecture import fingerprint
+from qiskit_qnn.experiments.trials import Outcome
+
+#: The ``model`` of the rows that are no baselines.
+QUANTUM = "QNN"
+_RESULTS = ("mean", "std", "seconds", "shots", "scores", "error")
+_LONGEST_LABEL = 48
+
+
+def make_table(
+    labels: Sequence[tuple[str, Mapping[str, Any]]],
+    outcomes: Mapping[int, Sequence[Outcome]],
+    metric: str,
+    seed: int,
+) -> pd.DataFrame:
+    """``labels`` holds each row's model and setting, and ``outcomes`` its folds."""
+    by_row = [outcomes[row] for row in range(len(labels))]
+    scores = np.array([[fold.score for fold in folds] for folds in by_row])
+    errors = [next((fold.error for fold in folds if fold.error), None) for folds in by_row]
+    # As objects, or the baselines' gaps would turn integers into floats.
+    settings = {
+        f"param_{key}" if key in _RESULTS else key: pd.Series(
+            [values.get(key) for _, values in labels], dtype=object
+        )
+        for key in labels[0][1]
+    }
+    table = pd.DataFrame(
+        {
+            "model": [model for model, _ in labels],
+            **settings,
+            "mean": scores.mean(axis=1),
+            "std": scores.std(axis=1),
+            "seconds": [sum(fold.seconds for fold in folds) for folds in by_row],
+            "shots": [sum(fold.shots for fold in folds) for folds in by_row],
+            "scores": scores.tolist(),
+            "error": pd.Series(errors, dtype=object),
+        }
+    )
+    table.attrs.update(metric=metric, seed=seed)
+    return table
+
+
+def metric_of(table: pd.DataFrame) -> str:
+    return str(table.attrs.get("metric", "score"))
+
+
+def setting_labels(table: pd.DataFrame) -> dict[str, list[str]]:
+    """By the grid's key, each row's value in a few words. A baseline's is empty."""
+    is_quantum = (table["model"] == QUANTUM).tolist()
+    keys = [key for key in table.columns if key not in ("model", *_RESULTS)]
+    labels = {}
+    for key in keys:
+        pairs = zip(_distinct_labels(table[key].tolist()), is_quantum, strict=True)
+        labels[key] = [label if quantum else "" for label, quantum in pairs]
+    return labels
+
+
+def _distinct_labels(values: Sequence[object]) -> list[str]:
+    """Values that differ but read alike, such as two circuits of one name, are numbered."""
+    seen: dict[str, list[str]] = {}
+    labels = []
+    for value in values:
+        label = " ".join(_label(value).split())
+        if len(label) > _LONGEST_LABEL:
+            label = f"{label[: _LONGEST_LABEL - 1]}…"
+        alike, content = seen.setdefault(label, []), fingerprint(value)
+        if content not in alike:
+            alike.append(content)
+        labels.append(f"{label} #{number + 1}" if (number := alike.index(content)) else label)
+    return labels
+
+
+def _label(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(str(v) if k == "kind" else f"{k}={_label(v)}" for k, v in value.items())
+    if isinstance(value, list | tuple):
+        return f"({', '.join(map(_label, value))})"
+    if isinstance(value, float):
+        return f"{value:g}"
+    return str(getattr(value, "name", value))
+
+
+def best_rows(table: pd.DataFrame) -> list[bool]:
+    """The settings with the highest mean. The baselines don't compete."""
+    means = table["mean"].where(table["model"] == QUANTUM).round(12)
+    return [bool(is_best) for is_best in means == means.max()]
+
+
+def text_columns(table: pd.DataFrame) -> dict[str, list[str]]:
+    """By heading, the cells as they are shown. The last three hold figures."""
+    spreads = zip(table["mean"], table["std"], strict=True)
+    return {
+        "model": table["model"].tolist(),
+        **setting_labels(table),
+        metric_of(table): ["failed" if np.isnan(m) else f"{m:.3f} ± {s:.3f}" for m, s in spreads],
+        "time": [f"{seconds:,.2f} s" for seconds in table["seconds"]],
+        "shots": [f"{shots:,}" for shots in table["shots"]],
+    }
+
+
+def format_table(table: pd.DataFrame) -> str:
+    """``crossval``'s result for the terminal. A failed setting's row ends in its error."""
+    columns = [[heading, *cells] for heading, cells in text_columns(table).items()]
+    padded = [
+        [
+            (cell.ljust if place < len(columns) - 3 else cell.rjust)(max(map(len, column)))
+            for cell in column
+        ]
+        for place, column in enumerate(columns)
+    ]
+    notes = [
+        error if isinstance(error, str) else "* best" if is_best else ""
+        for error, is_best in zip(table["error"], best_rows(table), strict=True)
+    ]
+    return "\n".join("  ".join(line).rstrip() for line in zip(*padded, ["", *notes], strict=True))
