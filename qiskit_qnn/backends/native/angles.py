@@ -7,19 +7,16 @@ phase, so half angles are taken modulo π.
 import math
 
 from qiskit_qnn.backends.native.jit import inner
+from qiskit_qnn.backends.native.pointers import Pointer, Record, advance, record_at
 from qiskit_qnn.backends.native.tables import CONSTANT, HALF_ANGLE, SUMS, TRIG
 from qiskit_qnn.backends.native.vectors import (
     Places,
-    Pointer,
-    Record,
     Vector,
-    advance,
     any_above,
     differ,
     gather,
     lane,
     pack,
-    record_at,
     rounded,
     scatter_add,
     splat,

@@ -8,22 +8,24 @@ from typing import NamedTuple
 
 from qiskit_qnn.backends.native import sweeps
 from qiskit_qnn.backends.native.jit import inner
+from qiskit_qnn.backends.native.pointers import (
+    Pointer,
+    Record,
+    advance,
+    bit_count,
+    record_at,
+    stride,
+)
 from qiskit_qnn.backends.native.tables import CELL, GATE, OUTCOMES, PHASE
 from qiskit_qnn.backends.native.vectors import (
     Places,
-    Pointer,
-    Record,
     Vector,
-    advance,
-    bit_count,
     gather,
     gather_complex,
     prefetch_complex,
-    record_at,
     scatter_add,
     scatter_complex,
     splat,
-    stride,
 )
 
 # A block's amplitudes are too scattered for the processor to see the next ones coming.

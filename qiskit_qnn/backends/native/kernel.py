@@ -12,6 +12,15 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.native import blocks
 from qiskit_qnn.backends.native.angles import add_gradients, forget, prepare
 from qiskit_qnn.backends.native.jit import inner
+from qiskit_qnn.backends.native.pointers import (
+    Pointer,
+    advance,
+    bit_count,
+    count_up,
+    pointer_to,
+    read_count,
+    record_at,
+)
 from qiskit_qnn.backends.native.tables import (
     BLOCK_BITS,
     CELL,
@@ -23,20 +32,7 @@ from qiskit_qnn.backends.native.tables import (
     TERM,
     TRIG,
 )
-from qiskit_qnn.backends.native.vectors import (
-    Places,
-    Pointer,
-    advance,
-    as_vectors,
-    bit_count,
-    count_up,
-    pack,
-    pointer_to,
-    read_count,
-    record_at,
-    scatter_add,
-    splat,
-)
+from qiskit_qnn.backends.native.vectors import Places, as_vectors, pack, scatter_add, splat
 
 # The odd cache lines keep the same position of two blocks out of one cache set.
 _BLOCK_ROOM = (2 << BLOCK_BITS) + 34

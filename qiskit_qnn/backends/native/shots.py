@@ -5,7 +5,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.native.vectors import advance, bit_count, pointer_to
+from qiskit_qnn.backends.native.pointers import advance, bit_count, pointer_to
 
 
 def tally(weights: Floats, uniforms: Floats, term_masks: NDArray[Any], totals: Floats) -> None:

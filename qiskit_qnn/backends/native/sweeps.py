@@ -7,18 +7,9 @@ lane's block starts in the whole state, which can only change signs.
 
 from qiskit_qnn.backends.native.angles import cos_sin, wrap
 from qiskit_qnn.backends.native.jit import inner
+from qiskit_qnn.backends.native.pointers import Pointer, Record, record_at, stride
 from qiskit_qnn.backends.native.tables import CELL, HALF_ANGLE, SUMS
-from qiskit_qnn.backends.native.vectors import (
-    Places,
-    Pointer,
-    Record,
-    Vector,
-    record_at,
-    rounded,
-    signs,
-    splat,
-    stride,
-)
+from qiskit_qnn.backends.native.vectors import Places, Vector, rounded, signs, splat
 
 
 @inner

@@ -15,9 +15,13 @@ TURN = np.dtype(
     [("axis", "i8"), ("second_axis", "i8"), ("third_axis", "i8"), ("slot", "i8"), ("angle", "f8")]
 )
 
+# What `pointers.stride` reads. It must be a record's first field.
+_STRIDES = "strides", "i8", (BLOCK_BITS + 1,)
+
 #: Positions in a block count vectors: amplitude j is at 2j (real) and 2j + 1 (imaginary).
 OPERATION = np.dtype(
     [
+        _STRIDES,
         ("kind", "i8"),
         ("size", "i8"),  # the vectors in use from this operation on
         # The walk: `count` positions from 0, then as many from `odd` with the opposite sign.
@@ -33,13 +37,13 @@ OPERATION = np.dtype(
         ("end_turn", "i8"),
         ("column", "i8"),  # a term's in the output, or a phase's in the table of its run
         ("run", "i8"),  # how many phases in a row, this one among them, share one sweep
-        ("strides", "i8", (BLOCK_BITS + 1,)),
     ]
 )
 
 #: One trip over the state, block by block.
 PASS = np.dtype(
     [
+        _STRIDES,
         ("first", "i8"),
         ("end", "i8"),
         ("first_undone", "i8"),  # nothing before this operation is trainable
@@ -49,7 +53,6 @@ PASS = np.dtype(
         ("block_mask", "i8"),  # the bits of a state index that number the blocks
         ("low_lane", "i8"),  # the two that number the lanes, or 0 where lanes are spare
         ("high_lane", "i8"),
-        ("strides", "i8", (BLOCK_BITS + 1,)),
     ]
 )
 

@@ -1,0 +1,62 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import qiskit_qnn
+
+SCRIPT = """
+import sys
+import numpy as np
+from qiskit_qnn.backends.entries import NativeEntry
+from qiskit_qnn.backends.native import NativeBackend
+from qiskit_qnn.backends.native.compiled import kernels
+from qiskit_qnn.backends.protocol import Request, Workspace
+from qiskit_qnn.circuits.program import Program, Rotation
+
+n = int(sys.argv[1])
+program = Program(n, tuple(Rotation("x", q, q) for q in range(n)), ("Z" * n,), (0,))
+evaluator = NativeBackend("ours", NativeEntry(sampling=n > 1)).compile(program, Workspace())
+result = evaluator.evaluate(np.zeros((1, n)), Request(1, 1, 8, 8), np.random.default_rng(0))
+result.pullback(np.ones((1, 1)))
+assert abs(result.values[0, 0] - 1) < 1e-12
+assert kernels.__wrapped__.__code__.co_filename.startswith(sys.argv[2])
+print(sum(kernel.stats.cache_misses.total() for kernel in kernels()))
+"""
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="finds the user's cache by XDG's rules"),
+]
+
+
+@pytest.fixture
+def native(tmp_path):
+    """The folder of a copy that can't hold a cache. A file in the way stops even root."""
+    source, copy = Path(qiskit_qnn.__file__).parent, tmp_path / "qiskit_qnn"
+    shutil.copytree(source, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    (copy / "backends" / "native" / "__pycache__").touch()
+    return copy / "backends" / "native"
+
+
+def compiles(folder, n_qubits):
+    environment = {**os.environ, "XDG_CACHE_HOME": str(folder / "cache"), "PYTHONPATH": str(folder)}
+    environment.pop("NUMBA_CACHE_DIR", None)
+    command = [sys.executable, "-c", SCRIPT, str(n_qubits), str(folder)]
+    return int(subprocess.check_output(command, env=environment))
+
+
+def test_a_read_only_install_compiles_once_for_all_circuits_until_it_changes(native, tmp_path):
+    assert compiles(tmp_path, n_qubits=1) == 2
+    assert compiles(tmp_path, n_qubits=14) == 0
+    with (native / "sweeps.py").open("a") as file:
+        file.write("# An upgrade.\n")
+    assert compiles(tmp_path, n_qubits=1) == 2
+
+
+def test_it_runs_with_nowhere_to_keep_a_cache(native, tmp_path):
+    (tmp_path / "cache").touch()
+    assert compiles(tmp_path, n_qubits=1) == 2
