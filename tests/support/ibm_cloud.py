@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass, field
+from zlib import crc32
 
 import jwt
 import numpy as np
@@ -70,7 +71,6 @@ class Cloud:
         self.quota_is_spent = False
         #: How the next jobs end, instead of completing: "Failed" or "Cancelled".
         self.endings = []
-        self._rng = np.random.default_rng(0)
 
     def add_device(self, name, snapshot, queue_length=0):
         self.devices[name] = ServedDevice(name, snapshot, queue_length)
@@ -230,7 +230,10 @@ class Cloud:
             job.status, job.billed = "Cancelled", limit
             job.reason = {"reason": "Ran too long.", "reason_code": 1305}
         elif job.status == "Completed":
-            job.billed, job.result = cost, run_program(job.program, self._rng)
+            # Seeded by the job, so that an interrupted fit can be compared with a calm one.
+            repeats = sum(other.content == job.content for other in self.completed)
+            rng = np.random.default_rng([crc32(repr(job.content).encode()), repeats])
+            job.billed, job.result = cost, run_program(job.program, rng)
         if session:
             session.elapsed += job.billed
 

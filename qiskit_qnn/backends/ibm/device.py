@@ -28,7 +28,7 @@ from qiskit_qnn.backends.spending.journal import (
     unfinished_jobs,
 )
 from qiskit_qnn.backends.spending.workers import refuse_remote_worker
-from qiskit_qnn.errors import JobError, StorageError
+from qiskit_qnn.errors import BudgetError, JobError, StorageError
 from qiskit_qnn.notices import notify
 
 # Time limits are whole seconds, so the last job may need up to one more than its estimate.
@@ -74,6 +74,11 @@ class IbmDevice(Device):
             raise
         except JobError as error:
             raise JobError(f"{error} {how_to_go_on(journal)}") from None
+        except BudgetError as error:
+            if not any(record.state == "done" for record in journal.records()):
+                raise
+            kept = "What has run so far is kept, and running it again then carries on from there."
+            raise BudgetError(f"{error} {kept}", error.affordable) from None
         finally:
             with suppress(StorageError):
                 self._is_idle = not unfinished_jobs(journal.folder)

@@ -81,7 +81,7 @@ class Caller:
             before_sleep=announce,
             retry_error_callback=give_up,
         )
-        return retrying(self.once, call)
+        return retrying(lambda: self.once(call))
 
     def redact(self, text: str) -> str:
         for piece in self.secret.split():

@@ -12,7 +12,7 @@ from qiskit_ibm_runtime.exceptions import RuntimeInvalidStateError, RuntimeJobMa
 
 from qiskit_qnn.backends.ibm import pace
 from qiskit_qnn.backends.ibm.bills import SECONDS, billed_job
-from qiskit_qnn.backends.ibm.faults import NotFoundError, PassingError
+from qiskit_qnn.backends.ibm.faults import NotFoundError, PassingError, RefusedError
 from qiskit_qnn.backends.ibm.service import Service
 from qiskit_qnn.backends.spending.journal import JobRecord, Journal
 from qiskit_qnn.backends.spending.ledger import Charge, Ledger
@@ -47,15 +47,7 @@ class Flight:
         if self._job is not None:
             return True
         if job_id := self.record.job_id:
-            try:
-                self.attach(self._ask("look up", lambda: self.service.job(job_id)))
-            except NotFoundError:
-                if self.record.session is None:
-                    self._enter(self.record.tag, self._charge().but(stage="billed"))
-                self.note(state="void")
-                raise JobError(
-                    f"IBM no longer has the job {job_id}, so its result is lost."
-                ) from None
+            self.attach(self._fetch("look up", lambda: self.service.job(job_id)))
             return True
         for pause in pace.LOOKS if self.record.sends else ():
             time.sleep(pause)
@@ -87,7 +79,7 @@ class Flight:
                 self._cancel_copies()
         if status == "DONE":
             self._end(job, "done")
-            return self._ask("fetch the result of", lambda: _result(job))
+            return self._fetch("fetch the result of", lambda: _result(job))
         if status == "CANCELLED":
             self._end(job, "void")
             raise JobError(f"The job {job.job_id()} on {self.record.device} was cancelled.")
@@ -159,7 +151,21 @@ class Flight:
         return str(self._ask("ask after", job.status))
 
     def _ask(self, doing: str, call: Callable[[], T]) -> T:
-        return self.service.caller.patiently(f"{doing} the job {self.record.name}", call)
+        doing = f"{doing} the job {self.record.name}"
+        try:
+            return self.service.caller.patiently(doing, call)
+        except RefusedError as error:
+            raise type(error)(f"Couldn't {doing}: {error}") from None
+
+    def _fetch(self, doing: str, call: Callable[[], T]) -> T:
+        """Ask for something without which the job is of no use, though it stays counted."""
+        try:
+            return self._ask(doing, call)
+        except NotFoundError:
+            if self.record.session is None:
+                self._enter(self.record.tag, self._charge().but(stage="billed"))
+            self.note(state="void")
+            raise JobError(f"IBM no longer has the job {self.record.name} or its result.") from None
 
     def _attached(self) -> RuntimeJobV2:
         assert self._job is not None
@@ -180,7 +186,7 @@ class Flight:
 def _result(job: RuntimeJobV2) -> Any:
     try:
         result = job.result()
-    except ValueError:
+    except (ValueError, TypeError):
         result = None
     if result is None:
         raise PassingError("the result came back empty or garbled.")

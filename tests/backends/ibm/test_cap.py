@@ -48,7 +48,7 @@ def test_a_time_limit_covers_the_estimate_and_stays_within_what_is_free():
 
 def test_bills_above_the_estimate_correct_it_and_stop_the_run_in_time(ibm_server, caplog):
     ibm_server.bill_factor = 3.0
-    with pytest.raises(BudgetError, match=r"3\.0 times their estimates"):
+    with pytest.raises(BudgetError, match=r"3\.0 times their estimates.*so far is kept"):
         train(ibm(max_qpu_seconds=22), range(10))
     assert "3.0 times" in caplog.text
     assert len(ibm_server.jobs) == 3

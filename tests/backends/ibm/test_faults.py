@@ -203,3 +203,13 @@ def test_a_job_deleted_at_ibm_stops_the_run_once_and_stays_counted(ibm_server):
         train(ibm(), [0])
     train(ibm(), [0])
     assert Ledger("ibm").spent() == pytest.approx(ibm_server.billed)
+
+
+@pytest.mark.parametrize(("answer", "jobs"), [(403, 1), (404, 2)])
+def test_a_result_that_is_withheld_or_gone_names_its_job(ibm_server, answer, jobs):
+    ibm_server.inject("results", answer)
+    with pytest.raises(JobError, match="job0"):
+        train(ibm(), [0])
+    train(ibm(), [0])
+    assert len(ibm_server.jobs) == jobs
+    assert Ledger("ibm").spent() == pytest.approx(ibm_server.billed)
