@@ -21,7 +21,10 @@ _AMPLITUDE_BYTES = 16
 _CHUNK_NUMBERS = 1 << 15
 # A call can't be interrupted, so it should take about a second at most.
 _CHUNK_CYCLES = 1 << 30
-_PROBABILITIES_AT_ONCE = 1 << 20
+# Probabilities and random numbers held at once.
+_SAMPLING_NUMBERS = 1 << 20
+# A binomial draw per outcome costs as much as searching for this many shots.
+_SHOTS_PER_BINOMIAL = 8
 
 
 class NativeBackend(Backend):
@@ -87,8 +90,8 @@ class NativeSampler(Sampler):
         self._simulator = Simulator(plan, threads)
         self._n_slots, self._term_masks = program.n_slots, plan.term_masks
         self._n_outcomes = 1 << len(plan.outcome_masks)
-        fitting = max(1, _PROBABILITIES_AT_ONCE // self._n_outcomes)
-        self._rows_at_once = min(fitting, _rows_per_call(plan, fitting))
+        self._most_searched = _SHOTS_PER_BINOMIAL * self._n_outcomes
+        self._most_rows = _rows_per_call(plan, _SAMPLING_NUMBERS)
 
     def sample(
         self,
@@ -102,8 +105,10 @@ class NativeSampler(Sampler):
         end = 0
         for group in groups:
             start, end = end, end + group.rows
-            for first in range(start, end, self._rows_at_once):
-                rows = slice(first, min(first + self._rows_at_once, end))
+            numbers = self._n_outcomes + min(group.shots, self._most_searched)
+            size = min(max(2, _SAMPLING_NUMBERS // numbers), self._most_rows)
+            for first in range(start, end, size):
+                rows = slice(first, min(first + size, end))
                 self._draw_into(means[rows], angles[rows], group.shots, rng)
         return Samples(means, self.estimate([groups]))
 
@@ -112,13 +117,13 @@ class NativeSampler(Sampler):
     ) -> None:
         weights, _ = self._simulator.forward(angles, self._n_outcomes)
         totals = weights.sum(axis=1, keepdims=True)
-        # One search per shot or one binomial per outcome, whichever is less work.
-        if shots <= 2 * self._n_outcomes:
+        if shots <= self._most_searched:
             uniforms = rng.random((len(angles), shots))
         else:
             uniforms = np.empty((0, 0))
             weights = rng.multinomial(shots, np.nan_to_num(weights / totals)).astype(np.float64)
-        kernels().tally(weights, uniforms, self._term_masks, means)
+        drawn = np.empty(uniforms.shape[1], np.int64)
+        kernels().tally(weights, uniforms, self._term_masks, drawn, means)
         means /= shots
         means[np.isnan(totals[:, 0])] = np.nan
 

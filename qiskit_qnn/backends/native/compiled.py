@@ -27,4 +27,4 @@ def kernels() -> Kernels:
         *(integers, given, given, matrix, matrix),
         *(int64, int64, int64, int64, integers, integers, boolean, doubles, doubles),
     )
-    return Kernels(simulate, entry_point(shots.tally, matrix, matrix, integers, matrix))
+    return Kernels(simulate, entry_point(shots.tally, matrix, matrix, integers, integers, matrix))

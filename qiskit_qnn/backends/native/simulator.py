@@ -14,13 +14,14 @@ from qiskit_qnn.backends.native.threads import Counters, share
 
 #: Forward states wait for the pullback up to this size. Other rows are run again.
 KEPT_BYTES = 32 << 20
-#: A row with this many blocks in a pass is itself divided among threads, in at most SLICES shares.
-#: The shares are the same for any number of threads, so the sums are too.
-SLICED_BLOCKS, SLICES = 32, 64
+#: A row with this many blocks in a pass is itself divided among threads, as is any row with a few
+#: blocks in a call of a few rows. The shares don't depend on the threads, so the sums don't either.
+SLICED_BLOCKS = 32
+_FEW, _SLICES = 4, 64
 # The most that threads may hold together in states of their own.
 _THREAD_BYTES = 256 << 20
-# Less work than this is done before another thread has woken up.
-_CYCLES_PER_THREAD = 200_000
+# Less work than this for each thread is done sooner than handed over.
+_CYCLES_PER_THREAD = 40_000
 # Threads that took less at a time would fight over the counter and over cache lines of results.
 _CYCLES_PER_BATCH = 20_000
 # Undoing a gate on two vectors and taking its overlaps, against applying it.
@@ -59,7 +60,7 @@ class Simulator:
         blocks: list[int] = plan.passes["blocks"].tolist()
         self._blocks_by_leg = blocks + blocks[::-1]
         # Threads can't add to one row's probabilities, and a copy for each share is too large.
-        self._is_sliced = max(blocks) >= SLICED_BLOCKS and not len(plan.term_masks)
+        self._divisible_blocks = 0 if len(plan.term_masks) else max(blocks)
         self._rows_per_task = LANES if n_passes == 1 else 1
         self._batch = 1 + _CYCLES_PER_BATCH // (self._rows_per_task * (plan.cycles + 1))
         self._state_size = 2 * plan.stored if n_passes > 1 else 0
@@ -85,7 +86,7 @@ class Simulator:
         self, angles: Floats, cotangents: Floats, out: Floats, kept: Floats, end_leg: int, cost: int
     ) -> None:
         stored_size = self._state_size * (2 if len(cotangents) else 1)
-        if self._is_sliced:
+        if self._divisible_blocks >= (_FEW if len(angles) < _FEW else SLICED_BLOCKS):
             self._run_sliced(angles, cotangents, out, kept, end_leg, np.empty(stored_size))
             return
 
@@ -109,10 +110,10 @@ class Simulator:
         stored: Floats,
     ) -> None:
         for row in range(len(angles)):
-            sums = np.zeros((SLICES, out.shape[1]))
+            sums = np.zeros((_SLICES, out.shape[1]))
             arrays = angles[row : row + 1], cotangents[row : row + 1], sums, kept[row : row + 1]
             for leg in range(end_leg):
-                slices = min(self._blocks_by_leg[leg], SLICES)
+                slices = min(self._blocks_by_leg[leg], _SLICES)
                 work = partial(self._call, (*arrays, leg, leg + 1, slices, 1), stored=stored)
                 share(work, slices, slices, self._threads)
             out[row] = sums.sum(axis=0)

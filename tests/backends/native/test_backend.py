@@ -127,7 +127,7 @@ def test_single_shots_follow_the_joint_distribution(rng):
     assert chisquare(counts, 40_000 * expected).pvalue > 1e-4
 
 
-@pytest.mark.parametrize("shots", [3, 8, 9, 1024])
+@pytest.mark.parametrize("shots", [3, 32, 33, 1024])
 def test_means_have_the_covariance_of_shared_shots(shots, rng):
     steps = [("y", 0), Entangler("cx", 0, 1), ("y", 1)]
     program = build(2, steps, ["ZI", "IZ", "ZZ", "II"])

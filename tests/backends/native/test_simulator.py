@@ -126,8 +126,8 @@ def test_an_angle_that_is_not_finite_spoils_only_its_row(bad):
     assert_allclose(values[:, 0], [np.cos(0.5), np.nan, np.cos(1.5)])
 
 
-@pytest.mark.parametrize(("n_qubits", "rows"), [(8, 301), (13, 9), (19, 2)])
-def test_results_are_identical_for_any_threads_and_any_batch(n_qubits, rows):
+@pytest.mark.parametrize(("n_qubits", "rows"), [(8, 301), (13, 9), (16, 3), (19, 2)])
+def test_results_are_identical_for_any_threads_and_neighbours(n_qubits, rows):
     program = layered(n_qubits, 3)
     angles, cotangents = inputs(np.random.default_rng(0), program, rows)
     values, gradients = run(program, angles, cotangents)
