@@ -1,0 +1,204 @@
+"""Each library's fastest way to run a case.
+
+A contender imports its library and returns a builder. Building and the first step are what the
+first-call time covers. A step returns the outputs and the loss's gradient, empty in prediction.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import joblib
+import numpy as np
+
+from benchmarks.cases import SHOTS, Case
+from qiskit_qnn.arrays import Floats
+
+Step = Callable[[], tuple[Floats, Floats]]
+Builder = Callable[[Case], Step]
+
+_NO_GRADIENT = np.empty(0)
+
+
+def qiskit_model(case: Case) -> dict[str, Any]:
+    """The keywords that ``QNN`` and ``EstimatorQNN`` have in common."""
+    from qiskit.circuit.library import efficient_su2, zz_feature_map
+    from qiskit.quantum_info import SparsePauliOp
+
+    from qiskit_qnn.circuits.layers import angle_encoding, strongly_entangling
+
+    n = case.qubits
+    if case.circuit == "textbook":
+        encoding, ansatz = angle_encoding(n), strongly_entangling(n, case.layers)
+    else:
+        encoding, ansatz = zz_feature_map(n), efficient_su2(n, reps=case.layers)
+    return {
+        "circuit": encoding.compose(ansatz),
+        "input_params": list(encoding.parameters),
+        "weight_params": list(ansatz.parameters),
+        "observables": [
+            SparsePauliOp.from_sparse_list([("Z", [qubit], 1)], n)
+            for qubit in range(case.n_outputs)
+        ],
+    }
+
+
+def ours() -> Builder:
+    from qiskit_qnn.network import QNN
+
+    def build(case: Case) -> Step:
+        features, weights, targets = case.data()
+        # The count is spelt out because a worker process would otherwise keep to one core.
+        threads = case.threads or joblib.cpu_count()
+        native = {"kind": "native", "sampling": case.backend == "sampled", "threads": threads}
+        backend = {"kind": "aer"} if case.backend == "aer" else native
+        qnn = QNN(**qiskit_model(case), backend=backend, shots=SHOTS, seed=0)
+
+        def step() -> tuple[Floats, Floats]:
+            if case.predict:
+                return qnn.forward(features, weights), _NO_GRADIENT
+            outputs, pullback = qnn.vjp(features, weights)
+            return outputs, pullback((outputs - targets) * (2 / targets.size))
+
+        return step
+
+    return build
+
+
+def _pennylane_circuit(case: Case) -> Callable[[Any, Any], Any]:
+    """All rows at once by broadcasting, and PennyLane's own gates where they save work."""
+    import pennylane as qml
+
+    wires = range(case.qubits)
+
+    def textbook(x: Any, w: Any) -> None:
+        qml.AngleEmbedding(x, wires)
+        qml.StronglyEntanglingLayers(w, wires)
+
+    def zz(x: Any, w: Any) -> None:
+        for _ in range(2):
+            for i in wires:
+                qml.Hadamard(i)
+                qml.RZ(2 * x[:, i], i)
+            for i, j in combinations(wires, 2):
+                qml.IsingZZ(2 * (np.pi - x[:, i]) * (np.pi - x[:, j]), [i, j])
+        for layer in range(case.layers + 1):
+            for i in reversed(wires[:-1] if layer else []):
+                qml.CNOT([i, i + 1])
+            for i in wires:
+                qml.RY(w[layer, 0, i], i)
+                qml.RZ(w[layer, 1, i], i)
+
+    def circuit(features: Any, weights: Any) -> Any:
+        (textbook if case.circuit == "textbook" else zz)(features, weights)
+        return [qml.expval(qml.Z(i)) for i in range(case.n_outputs)]
+
+    return circuit
+
+
+def pennylane_jax() -> Builder:
+    import jax
+    import pennylane as qml
+
+    jax.config.update("jax_enable_x64", True)
+
+    def build(case: Case) -> Step:
+        features, weights, targets = map(jax.numpy.asarray, case.data())
+        device = qml.device("default.qubit", wires=case.qubits)
+        node = qml.QNode(_pennylane_circuit(case), device, interface="jax", diff_method="backprop")
+
+        def predict(w: Any, x: Any) -> Any:
+            return jax.numpy.stack(node(x, w.reshape(case.weight_shape)), axis=-1)
+
+        def loss(w: Any, x: Any, y: Any) -> Any:
+            outputs = predict(w, x)
+            return ((outputs - y) ** 2).mean(), outputs
+
+        predicted, differentiated = jax.jit(predict), jax.jit(jax.grad(loss, has_aux=True))
+
+        def step() -> tuple[Floats, Floats]:
+            if case.predict:
+                return jax.block_until_ready(predicted(weights, features)), _NO_GRADIENT
+            gradient, outputs = differentiated(weights, features, targets)
+            return outputs, gradient.block_until_ready()
+
+        return step
+
+    return build
+
+
+def pennylane_lightning() -> Builder:
+    import autograd
+    import pennylane as qml
+
+    def build(case: Case) -> Step:
+        features, weights, targets = case.data()
+        weights = qml.numpy.array(weights.reshape(case.weight_shape), requires_grad=True)
+        node = qml.QNode(
+            _pennylane_circuit(case),
+            qml.device("lightning.qubit", wires=case.qubits),
+            diff_method=None if case.predict else "adjoint",
+            # One backward sweep for all outputs. With one output it would only repeat work.
+            device_vjp=case.n_outputs > 1,
+        )
+
+        def predict(w: Any) -> Any:
+            return qml.math.stack(node(features, w), axis=-1)
+
+        def step() -> tuple[Floats, Floats]:
+            if case.predict:
+                return predict(weights), _NO_GRADIENT
+            pullback, outputs = autograd.make_vjp(predict)(weights)
+            return outputs, pullback((outputs - targets) * (2 / targets.size)).ravel()
+
+        return step
+
+    return build
+
+
+def estimator_qnn(real_shots: bool) -> Builder:
+    """Aer's ``EstimatorV2`` is the fastest, but it adds Gaussian noise and takes no shots."""
+    from qiskit.primitives import BackendEstimatorV2
+    from qiskit_aer import AerSimulator
+    from qiskit_aer.primitives import EstimatorV2
+    from qiskit_machine_learning.gradients import ParamShiftEstimatorGradient
+    from qiskit_machine_learning.neural_networks import EstimatorQNN
+
+    def build(case: Case) -> Step:
+        features, weights, targets = case.data()
+        precision = 0.0 if case.backend == "exact" else SHOTS**-0.5
+        kind = partial(BackendEstimatorV2, backend=AerSimulator()) if real_shots else EstimatorV2
+        estimator = kind(options={"default_precision": precision})
+        qnn = EstimatorQNN(
+            **qiskit_model(case),
+            estimator=estimator,
+            gradient=ParamShiftEstimatorGradient(estimator),
+            default_precision=precision,
+        )
+
+        def step() -> tuple[Floats, Floats]:
+            outputs = qnn.forward(features, weights)
+            if case.predict:
+                return outputs, _NO_GRADIENT
+            cotangent = (outputs - targets) * (2 / targets.size)
+            return outputs, np.tensordot(cotangent, qnn.backward(features, weights)[1])
+
+        return step
+
+    return build
+
+
+OURS = "qiskit_qnn"
+JAX = "PennyLane + JAX `jit`"
+LIGHTNING = "Lightning, adjoint"
+ESTIMATOR = "`EstimatorQNN`, Aer without shots"
+ESTIMATOR_SHOTS = "`EstimatorQNN`, Aer with shots"
+
+CONTENDERS: dict[str, Callable[[], Builder]] = {
+    OURS: ours,
+    JAX: pennylane_jax,
+    LIGHTNING: pennylane_lightning,
+    ESTIMATOR: partial(estimator_qnn, real_shots=False),
+    ESTIMATOR_SHOTS: partial(estimator_qnn, real_shots=True),
+}
