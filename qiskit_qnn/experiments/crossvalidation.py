@@ -109,7 +109,7 @@ def crossval(
         outcomes = {row: [done[t.key] for t in trials] for row, trials in plan.trials.items()}
         outcomes |= {row: [failure(error)] * len(split) for row, error in plan.failures.items()}
         table = make_table(labels, outcomes, "accuracy" if rows.stratified else "R²", seed)
-        if table["error"].notna().any():
+        if any(outcome.error for outcome in done.values()):
             raise _UnfinishedError
     return table
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -49,7 +50,9 @@ class Outcome(NamedTuple):
 def attempt(model: BaseEstimator, fold: Fold) -> Outcome:
     started = time.perf_counter()
     try:
-        fitted, shots = clone(model).fit(fold.X_train, fold.y_train), 0
+        # clone would copy the backend too, with the user's own device inside it.
+        fresh = copy(model) if isinstance(model, BaseQNN) else clone(model)
+        fitted, shots = fresh.fit(fold.X_train, fold.y_train), 0
         if isinstance(fitted, BaseQNN):
             shots = (fitted.usage_ + fitted.estimate(fold.X_test)).shots
         score = float(fitted.score(fold.X_test, fold.y_test))
