@@ -50,7 +50,14 @@ def from_saved(saved: Saved, backend: BackendLike = None) -> BaseQNN | Pipeline:
     estimator.adopt(saved.fitted)
     if saved.table is None:
         return estimator
-    return Pipeline([("prepare", load_preprocessor(saved.table)), ("model", estimator)])
+    return with_preprocessor(load_preprocessor(saved.table), estimator)
+
+
+def with_preprocessor(prepare: TablePreprocessor, estimator: BaseQNN) -> Pipeline:
+    """The pipeline for raw tables. Column names pass through it, for the estimator's messages."""
+    named = hasattr(estimator, "feature_names_in_") or not hasattr(estimator, "weights_")
+    prepare.set_output(transform="pandas" if named else "default")
+    return Pipeline([("prepare", prepare), ("model", estimator)])
 
 
 def _free_backend(stored: Any) -> BackendLike:

@@ -4,7 +4,7 @@ Each kind is imported when it is asked for: Numba, Aer and IBM's client all take
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from qiskit.providers import BackendV2
 
@@ -13,7 +13,7 @@ from qiskit_qnn.backends.entries import AerEntry, Entry, IbmEntry, NativeEntry, 
 from qiskit_qnn.backends.protocol import Backend
 from qiskit_qnn.errors import ConfigError
 
-BackendLike = str | Mapping[str, Any] | BackendV2 | Backend | None
+BackendLike: TypeAlias = str | Mapping[str, Any] | BackendV2 | Backend | None
 
 
 def resolve_backend(backend: BackendLike) -> Backend:

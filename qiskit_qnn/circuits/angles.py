@@ -1,13 +1,13 @@
 """The vectorised map from features and weights to angles, and its chain rule."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from qiskit.circuit import Parameter, ParameterExpression
 
 from qiskit_qnn.arrays import Floats, Ints
-from qiskit_qnn.circuits.expressions import ONE, ExpressionReader
+from qiskit_qnn.circuits.expressions import ONE, ExpressionReader, Terms
 from qiskit_qnn.errors import CircuitError
 
 
@@ -31,8 +31,9 @@ class AngleMap:
         expressions: Sequence[ParameterExpression],
         inputs: Sequence[Parameter],
         weights: Sequence[Parameter],
+        shorthands: Mapping[Parameter, Terms] | None = None,
     ) -> None:
-        reader = ExpressionReader(inputs, weights)
+        reader = ExpressionReader(inputs, weights, shorthands or {})
         terms = [
             (slot, node, weight, coefficient)
             for slot, expression in enumerate(expressions)

@@ -4,7 +4,7 @@ Nearly every angle in use is such a sum over plain features. Whatever is not bec
 of its own, computed by the tape.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from qiskit.circuit import Parameter, ParameterExpression
@@ -27,15 +27,27 @@ class _Value(NamedTuple):
 
 
 class ExpressionReader:
-    """Parameters are looked up by identity, so their names and order don't matter."""
+    """Parameters are looked up by identity, so their names and order don't matter.
 
-    def __init__(self, inputs: Sequence[Parameter], weights: Sequence[Parameter]) -> None:
+    A parameter in ``shorthands`` is a whole angle, and stands for those terms. Qiskit takes
+    seconds to build a sum over hundreds of features, so our own encoding is given this way.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Parameter],
+        weights: Sequence[Parameter],
+        shorthands: Mapping[Parameter, Terms],
+    ) -> None:
+        self._shorthands = shorthands
         self.tape = Tape()
         # Added first, so that feature j is node j.
         self._features = {p: self.tape.add(Node("feature", value=j)) for j, p in enumerate(inputs)}
         self._weights = {parameter: index for index, parameter in enumerate(weights)}
 
     def read(self, expression: ParameterExpression) -> Terms:
+        if isinstance(expression, Parameter) and expression in self._shorthands:
+            return self._shorthands[expression]
         # Qiskit's only public view of an expression's structure, sympify, evaluates strings.
         # This is the postfix form that it is built from, and that QPY stores.
         stack: list[_Value] = []

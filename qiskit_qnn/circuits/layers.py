@@ -1,6 +1,5 @@
 """Encodings and ansätze: ordinary Qiskit circuits, over the vectors ``x`` and ``w``."""
 
-import math
 from collections.abc import Callable, Sequence
 
 from qiskit import QuantumCircuit
@@ -25,24 +24,6 @@ def strongly_entangling(n_qubits: int, n_layers: int) -> QuantumCircuit:
     for layer in range(n_layers):
         append_layer(circuit, "strongly_entangling", layer, weights[layer * size :][:size])
     return circuit
-
-
-def append_upload(
-    circuit: QuantumCircuit, features: Sequence[Parameter], weights: Sequence[Parameter]
-) -> None:
-    """``rx(W·x/√d + c)`` on every qubit, from d + 1 weights a qubit: a row of W, then c.
-
-    The 1/√d lets one learning rate, and one penalty, suit any number of features.
-    """
-    size = len(features) + 1
-    for qubit in range(circuit.num_qubits):
-        *row, offset = weights[qubit * size : (qubit + 1) * size]
-        products = [weight * feature for weight, feature in zip(row, features, strict=True)]
-        while len(products) > 1:  # In pairs, because Qiskit recurses as deep as a sum is nested.
-            products = [
-                sum(products[i + 1 : i + 2], products[i]) for i in range(0, len(products), 2)
-            ]
-        circuit.rx(products[0] / math.sqrt(len(features)) + offset, qubit)
 
 
 def append_layer(

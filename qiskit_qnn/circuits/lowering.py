@@ -1,7 +1,7 @@
 """From a Qiskit circuit to a program, and the maps on either side of it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -11,6 +11,7 @@ from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.decomposition import decompose
+from qiskit_qnn.circuits.expressions import Terms
 from qiskit_qnn.circuits.observables import PauliSums, pauli_sums
 from qiskit_qnn.circuits.program import Entangler, Gate, Program, Rotation
 from qiskit_qnn.circuits.pruning import live_gates
@@ -36,11 +37,12 @@ def lower(
     inputs: Sequence[Parameter],
     weights: Sequence[Parameter],
     observables: Sequence[SparsePauliOp],
+    shorthands: Mapping[Parameter, Terms] | None = None,
 ) -> Lowered:
     """Lower a unitary circuit exactly, leaving out gates and qubits that no output can see."""
     if not circuit.num_qubits:
         raise CircuitError("The circuit has no qubits.")
-    _check_declared(circuit, [*inputs, *weights])
+    _check_declared(circuit, [*inputs, *weights, *(shorthands or ())])
     sums = pauli_sums(observables, circuit.num_qubits)
     decomposition = decompose(circuit)
     gates = live_gates(circuit.num_qubits, decomposition.gates, sums.terms)
@@ -48,7 +50,7 @@ def lower(
     read = {qubit for term in sums.terms for qubit, letter in enumerate(term) if letter != "I"}
     wires = tuple(sorted(read.union(*map(_qubits, gates))))
     expressions = [decomposition.expressions[g.slot] for g in gates if isinstance(g, Rotation)]
-    angles = AngleMap(expressions, inputs, weights)
+    angles = AngleMap(expressions, inputs, weights, shorthands)
     program = Program(
         n_qubits=len(wires),
         gates=tuple(_renumber(gates, wires)),

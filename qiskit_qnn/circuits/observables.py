@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from qiskit.exceptions import QiskitError
@@ -11,7 +12,7 @@ from qiskit.quantum_info import Pauli, SparseObservable, SparsePauliOp
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.errors import CircuitError
 
-Observable = SparsePauliOp | SparseObservable | Pauli | str
+Observable: TypeAlias = SparsePauliOp | SparseObservable | Pauli | str
 
 
 def z_on(qubit: int, n_qubits: int) -> SparsePauliOp:

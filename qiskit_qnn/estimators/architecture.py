@@ -1,17 +1,20 @@
 """From an encoding, an ansatz and a size to the circuit and the head."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector
 from qiskit.quantum_info import SparsePauliOp
 
-from qiskit_qnn.arrays import Bools, Floats
+from qiskit_qnn.arrays import Bools
 from qiskit_qnn.circuits.decomposition import decompose
-from qiskit_qnn.circuits.layers import append_layer, append_upload
+from qiskit_qnn.circuits.expressions import ONE, Terms
+from qiskit_qnn.circuits.layers import angle_encoding, append_layer
 from qiskit_qnn.circuits.lowering import lower
 from qiskit_qnn.circuits.observables import z_on
 from qiskit_qnn.digests import digest
@@ -81,8 +84,9 @@ class Architecture:
 
     @property
     def _layer_size(self) -> int:
-        own = isinstance(self.ansatz, QuantumCircuit)
-        return self._upload_size + (self.ansatz.num_parameters if own else 3 * self.n_qubits)  # type: ignore[union-attr]
+        if isinstance(self.ansatz, QuantumCircuit):
+            return self._upload_size + int(self.ansatz.num_parameters)
+        return self._upload_size + 3 * self.n_qubits
 
     @property
     def n_circuit_weights(self) -> int:
@@ -100,16 +104,43 @@ class Architecture:
 
     @property
     def model(self) -> Model:
-        return _build(self)[0]
+        return _model(self)
 
     def circuit(self) -> QuantumCircuit:
         """Over the vectors ``x`` and ``w``."""
-        return _build(self)[1].copy()
+        x, w = _vectors(self)
+        return self.bind(list(x), list(w))
 
-    def bind(self, features: Floats, circuit_weights: Floats) -> QuantumCircuit:
-        _, circuit, parameters = _build(self)
-        values = dict(zip(parameters, [*features, *circuit_weights], strict=True))
-        return circuit.assign_parameters(values, strict=False)
+    def bind(self, x: Sequence[Any], w: Sequence[Any]) -> QuantumCircuit:
+        """The circuit for scaled features and circuit weights, be they numbers or parameters."""
+
+        def spelt_out(terms: Terms) -> Any:
+            return sum(w[k] if j == ONE else c * w[k] * x[j] for (j, k), c in terms.items())
+
+        return self._assemble(x, w, spelt_out)
+
+    def _assemble(
+        self, x: Sequence[Any], w: Sequence[Any], upload_angle: Callable[[Terms], Any]
+    ) -> QuantumCircuit:
+        circuit = QuantumCircuit(self.n_qubits, name="qnn")
+        encoding = angle_encoding(self.n_features) if self.encoding == "angle" else self.encoding
+        if isinstance(encoding, QuantumCircuit):
+            _append_rebound(
+                circuit, encoding, [x[element.index] for element in encoding.parameters]
+            )
+        d = self.n_features
+        for layer in range(self.n_layers):
+            start = layer * self._layer_size
+            for qubit, first in enumerate(range(start, start + self._upload_size, d + 1)):
+                # W·x/√d + c. The 1/√d lets one learning rate, and one penalty, suit any d.
+                terms = {(j, first + j): 1 / math.sqrt(d) for j in range(d)}
+                circuit.rx(upload_angle({**terms, (ONE, first + d): 1.0}), qubit)
+            weights = w[start + self._upload_size : start + self._layer_size]
+            if isinstance(self.ansatz, QuantumCircuit):
+                _append_rebound(circuit, self.ansatz, weights)
+            else:
+                append_layer(circuit, self.ansatz, layer, weights)
+        return circuit
 
     def upload_weights(self) -> tuple[Bools, Bools]:
         """Which circuit weights multiply a feature, and which are the first layer's offsets."""
@@ -120,45 +151,43 @@ class Architecture:
 
 
 @lru_cache(maxsize=32)
-def _build(architecture: Architecture) -> tuple[Model, QuantumCircuit, list[Parameter]]:
-    encoding, ansatz, n_qubits = architecture.encoding, architecture.ansatz, architecture.n_qubits
-    x = ParameterVector("x", architecture.n_features)
-    w = ParameterVector("w", architecture.n_circuit_weights)
-    circuit = QuantumCircuit(n_qubits, name="qnn")
-    if isinstance(encoding, QuantumCircuit):
-        _append_rebound(circuit, encoding, [x[element.index] for element in encoding.parameters])
-    elif encoding == "angle":
-        for qubit, feature in enumerate(x):
-            circuit.rx(feature, qubit)
-    size, upload = architecture._layer_size, architecture._upload_size
-    for layer in range(architecture.n_layers):
-        weights = w[layer * size : (layer + 1) * size]
-        if upload:
-            append_upload(circuit, x, weights[:upload])
-        if isinstance(ansatz, QuantumCircuit):
-            _append_rebound(circuit, ansatz, weights[upload:])
-        else:
-            append_layer(circuit, ansatz, layer, weights[upload:])
+def _vectors(architecture: Architecture) -> tuple[ParameterVector, ParameterVector]:
+    """Kept, so that one ``circuit_`` can be bound with the parameters of another."""
+    return (
+        ParameterVector("x", architecture.n_features),
+        ParameterVector("w", architecture.n_circuit_weights),
+    )
 
+
+@lru_cache(maxsize=32)
+def _model(architecture: Architecture) -> Model:
+    x, w = map(list, _vectors(architecture))
+    shorthands: dict[Parameter, Terms] = {}
+
+    def shorthand(terms: Terms) -> Parameter:
+        parameter = Parameter(f"upload{len(shorthands)}")
+        shorthands[parameter] = terms
+        return parameter
+
+    circuit, n_qubits = architecture._assemble(x, w, shorthand), architecture.n_qubits
     head = architecture.head
     observables = architecture.observables or [z_on(q, n_qubits) for q in range(head.n_outputs)]
     loss = SignedSquaredError() if head.bias_only else CrossEntropy()
-    lowered = lower(circuit, list(x), list(w), observables)
-    model = Model(lowered, head, loss if architecture.multiclass else SquaredError())
-    return model, circuit, [*x, *w]
+    lowered = lower(circuit, x, w, observables, shorthands)
+    return Model(lowered, head, loss if architecture.multiclass else SquaredError())
 
 
-def _append_rebound(circuit: QuantumCircuit, part: QuantumCircuit, values: list[Parameter]) -> None:
+def _append_rebound(circuit: QuantumCircuit, part: QuantumCircuit, values: Sequence[Any]) -> None:
     # By way of other names, since the user's parameters may be called x or w too.
     interim = ParameterVector("_interim", len(values))
-    rebound = part.assign_parameters(list(interim)).assign_parameters(values)
+    rebound = part.assign_parameters(list(interim)).assign_parameters(list(values))
     wires = dict(zip(part.qubits, circuit.qubits, strict=True))
     for instruction in rebound.data:  # Not compose, which would want the part's idle clbits.
         circuit.append(instruction.operation, [wires[qubit] for qubit in instruction.qubits])
 
 
 def _check_encoding(encoding: QuantumCircuit, n_features: int) -> None:
-    vectors = [getattr(parameter, "vector", None) for parameter in encoding.parameters]
+    vectors: list[Any] = [getattr(parameter, "vector", None) for parameter in encoding.parameters]
     if not vectors or any(vector is None or vector.name != vectors[0].name for vector in vectors):
         names = ", ".join(parameter.name for parameter in encoding.parameters[:8]) or "none"
         raise CircuitError(

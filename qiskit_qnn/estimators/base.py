@@ -106,7 +106,7 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train from the start, or with ``warm_start`` from where the last fit ended."""
-        return self._run(self.plan_fit(X, y, sample_weight), X, y, sample_weight)
+        return self.run_fit(self.plan_fit(X, y, sample_weight), X, y, sample_weight)
 
     def estimate(self, X: ArrayLike, y: ArrayLike | None = None, *, predict_rows: int = 0) -> Usage:
         """What ``fit(X, y)`` would spend, with the prediction of ``predict_rows`` rows after it.
@@ -139,7 +139,7 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
             )
         architecture = self._fitted.architecture
         weights = self.weights_[model, : architecture.n_circuit_weights]
-        return architecture.bind(self._fitted.scaler(row)[0], weights)
+        return architecture.bind(self._fitted.scaler(row)[0].tolist(), weights.tolist())
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model and its training state to one file, which ``qiskit_qnn.load`` opens."""
@@ -154,8 +154,8 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
 
     def adopt(self, fitted: Fitted) -> None:
         """Become this fitted model."""
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(_attributes(fitted))
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(_attributes(fitted))
 
     def plan_fit(
         self,
@@ -188,12 +188,17 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         stage: Stage = "partial" if partial else "further" if goes_on else "first"
         return Fit(given, keywords, data, resolve_backend(keywords.backend), previous, stage)
 
+    def run_fit(
+        self, fit: Fit, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Carry out what ``plan_fit`` gave for these rows."""
+        self._run_with_callbacks(fit, Callbacks(self, _attributes, X, y, sample_weight))
+        return self
+
     @with_callbacks
-    def _run(self, fit: Fit, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> Self:
-        callbacks = Callbacks(self, _attributes, X, y, sample_weight)
+    def _run_with_callbacks(self, fit: Fit, callbacks: Callbacks) -> None:
         self.adopt(fit.run(callbacks, keep=self.adopt))
         callbacks.end()
-        return self
 
     def _read_rows(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)

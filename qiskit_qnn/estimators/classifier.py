@@ -157,7 +157,7 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
         if isinstance(self.class_weight, str):
             raise ConfigError("partial_fit sees too few rows to balance: give class_weight a dict.")
         fit = self.plan_fit(X, y, sample_weight, partial=True, classes=classes)
-        return self._run(fit, X, y, sample_weight)
+        return self.run_fit(fit, X, y, sample_weight)
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """Scores whose largest wins, (rows, classes). With two classes, the second's margin."""
@@ -209,4 +209,5 @@ def _class_weights(setting: Any, classes: NDArray[Any], y: NDArray[Any], weights
         given: Floats = compute_class_weight(setting, classes=classes, y=y)
         return given
     totals = np.bincount(np.searchsorted(classes, y), weights, len(classes))
-    return np.divide(weights.mean(), totals, out=np.zeros(len(classes)), where=totals > 0)
+    balanced: Floats = weights.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
+    return balanced

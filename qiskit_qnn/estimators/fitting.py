@@ -1,11 +1,12 @@
 """Driving a fit from its first step to its last, so that an interruption loses nothing."""
 
 import time
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from qiskit_qnn.notices import notify
 from qiskit_qnn.training.loop import Trainer
 from qiskit_qnn.training.progress import Progress
 from qiskit_qnn.training.runs import CHECKPOINT, drive, kept_seed, runs_root
+from qiskit_qnn.training.state import State
 
 # Keywords that don't change what is learnt, or that enter a run's identity another way.
 _NOT_OF_THE_RUN = {
@@ -52,6 +54,8 @@ class Fit:
     backend: Backend
     previous: Fitted | None
     stage: Stage
+    #: How the rows were prepared from a raw table, so that a checkpoint is a whole model.
+    table: dict[str, Any] | None = None
 
     @property
     def root(self) -> Path | None:
@@ -83,7 +87,7 @@ class Fit:
             drive(root / digest(identity, seed)) if root else nullcontext() as folder,
         ):
             fitted = self._resume(folder) or self.begin(seed)
-            callbacks.begin(int(fitted.state.remaining.max()))
+            callbacks.begin(fitted.state.steps_left)
             return fitted if fitted.finished else self._train(fitted, folder, callbacks, keep)
 
     def _resume(self, folder: Path | None) -> Fitted | None:
@@ -99,7 +103,7 @@ class Fit:
         if fitted.finished:
             notify(f"This run has already finished. Returning its model from {folder}.")
         else:
-            taken, left = _steps_taken(fitted), fitted.state.remaining.max()
+            taken, left = fitted.state.steps_taken, fitted.state.steps_left
             notify(f"Resuming the run in {folder} after step {taken} of {taken + left}.")
         return fitted
 
@@ -151,11 +155,11 @@ class Fit:
         return done
 
     def _bar(self, fitted: Fitted) -> Any:
-        taken = _steps_taken(fitted)
+        taken = fitted.state.steps_taken
         return tqdm(
             desc=f"Training on {self.backend.name}",
             initial=taken,
-            total=taken + int(fitted.state.remaining.max()),
+            total=taken + fitted.state.steps_left,
             unit="step",
             disable=not self.keywords.verbose,
         )
@@ -191,7 +195,7 @@ class Fit:
             if folder:
                 self._save(folder, fitted)
                 notify(
-                    f"Stopped after step {_steps_taken(fitted)}, which is saved in {folder}. "
+                    f"Stopped after step {fitted.state.steps_taken}, which is saved in {folder}. "
                     "Run the same fit again to resume."
                 )
             else:
@@ -199,39 +203,33 @@ class Fit:
             raise
 
     def _save(self, folder: Path, fitted: Fitted) -> None:
-        write_saved(folder / CHECKPOINT, Saved.model_construct(keywords=self.given, fitted=fitted))
-
-
-def _steps_taken(fitted: Fitted) -> int:
-    return int(fitted.state.planned.max() - fitted.state.remaining.max())
+        saved = Saved.model_construct(keywords=self.given, fitted=fitted, table=self.table)
+        write_saved(folder / CHECKPOINT, saved)
 
 
 def admit(evaluator: Evaluator, usage: Usage, fitted: Fitted, trainer: Trainer) -> None:
-    """Refuse work past the budget, and say how many steps would fit."""
+    """Refuse the rest of a fit, and whatever else ``usage`` holds, if it would pass the budget."""
     try:
         evaluator.admit(usage)
     except BudgetError as error:
-        state = fitted.state
-
-        def cost(steps: int) -> Usage:
-            shorter = state._replace(remaining=state.remaining.clip(max=steps))
-            return evaluator.estimate(list(trainer.requests(shorter)))
-
-        def fits(steps: int) -> bool:
-            saving, needed = cost(int(state.remaining.max())), cost(steps)
-            return all(
-                getattr(usage, unit) - getattr(saving, unit) + getattr(needed, unit)
-                <= error.affordable * getattr(usage, unit)
-                for unit in ("qpu_seconds", "shots")
-            )
-
-        if _steps_taken(fitted):
+        if fitted.state.steps_taken:
             advice = "The steps so far are kept: `qiskit-qnn runs --export` saves their model."
+        elif steps := _affordable_steps(evaluator, trainer, fitted.state, usage, error.affordable):
+            advice = f"max_steps={steps} would fit."
         else:
-            steps = bisect_left(range(1, state.remaining.max()), True, key=lambda n: not fits(n))
-            advice = (
-                f"max_steps={steps} would fit."
-                if steps
-                else "Not one step would fit; backend='fake_fez' rehearses for free."
-            )
+            advice = "Not one step would fit; backend='fake_fez' rehearses for free."
         raise BudgetError(f"{error} {advice}", error.affordable) from None
+
+
+def _affordable_steps(
+    evaluator: Evaluator, trainer: Trainer, state: State, usage: Usage, affordable: float
+) -> int:
+    # A device with no clock of its own is capped in shots.
+    size = attrgetter("qpu_seconds" if usage.qpu_seconds else "shots")
+
+    def cost(steps: int) -> float:
+        shorter = state._replace(remaining=state.remaining.clip(max=steps))
+        return float(size(evaluator.estimate(list(trainer.requests(shorter)))))
+
+    room = cost(state.steps_left) - (1 - affordable) * size(usage)
+    return bisect_right(range(1, state.steps_left), room, key=cost)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 from pydantic import (
@@ -33,8 +33,8 @@ _Number = Annotated[float, Field(ge=0, strict=True), BeforeValidator(_plain_numb
 _Share = Annotated[_Number, Field(lt=1)]
 Count = Annotated[_Count | None, Field(description="a positive integer, or None")]
 Share = Annotated[_Share | None, Field(description="a number in [0, 1), or None")]
-Encoding = Literal["reuploading", "angle"] | QuantumCircuit
-Ansatz = Literal["linear", "strongly_entangling", "separable"] | QuantumCircuit
+Encoding: TypeAlias = Literal["reuploading", "angle"] | QuantumCircuit
+Ansatz: TypeAlias = Literal["linear", "strongly_entangling", "separable"] | QuantumCircuit
 Multiclass = Literal["softmax", "ovr", "ovo"]
 OptimizerName = Literal["adam", "sgd", "nesterov", "adagrad"]
 Protocol = Literal["default", "textbook"]

@@ -3,7 +3,7 @@
 import numpy as np
 from qiskit import QuantumCircuit
 
-from qiskit_qnn.arrays import Bools, Floats
+from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Usage
 from qiskit_qnn.circuits.observables import as_operators
 from qiskit_qnn.digests import digest
@@ -15,7 +15,7 @@ from qiskit_qnn.estimators.fitted import Data, Fitted, TargetScale
 from qiskit_qnn.estimators.keywords import Keywords
 from qiskit_qnn.estimators.multiclass import class_codes
 from qiskit_qnn.estimators.scaling import Scaler, mean_and_deviation, range_scaler, standardiser
-from qiskit_qnn.training.batches import Batcher, Task
+from qiskit_qnn.training.batches import Batcher, Task, hold_out
 from qiskit_qnn.training.loop import Schedule, Trainer
 from qiskit_qnn.training.optimizers import OPTIMIZERS
 from qiskit_qnn.training.randomness import Stream, generator
@@ -187,8 +187,12 @@ def _batcher(
         strata, members = labels, trains_on[:, labels]
     else:
         codes = (data.y.reshape(1, n_rows, -1) - target_scale.mean) / target_scale.deviation
-        labels, strata, members = np.arange(n_rows), np.zeros(n_rows), np.ones((1, n_rows), bool)
-    held_out = _hold_out(strata, settings.validation_fraction, generator(seed, Stream.SPLIT))
+        labels, strata, members = (
+            np.arange(n_rows),
+            np.zeros(n_rows, int),
+            np.ones((1, n_rows), bool),
+        )
+    held_out = hold_out(strata, settings.validation_fraction, generator(seed, Stream.VALIDATION))
     task = Task(
         features=scaler(data.X),
         labels=labels,
@@ -198,13 +202,3 @@ def _batcher(
         validation_rows=[np.flatnonzero(rows & held_out) for rows in members],
     )
     return Batcher(task, settings.batch_size, seed)
-
-
-def _hold_out(strata: np.ndarray, fraction: float, rng: np.random.Generator) -> Bools:
-    """That share of each stratum, but never all of it: scikit-learn's split refuses rare ones."""
-    held_out = np.zeros(len(strata), dtype=bool)
-    for stratum in np.unique(strata) if fraction else ():
-        rows = np.flatnonzero(strata == stratum)
-        count = min(len(rows) - 1, round(fraction * len(rows)))
-        held_out[rng.choice(rows, count, replace=False)] = True
-    return held_out

@@ -29,13 +29,14 @@ class QNNRegressor(RegressorMixin, BaseQNN):
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
         """One more epoch, on these rows. The first call fixes the scaling of X and y."""
-        return self._run(self.plan_fit(X, y, sample_weight, partial=True), X, y, sample_weight)
+        return self.run_fit(self.plan_fit(X, y, sample_weight, partial=True), X, y, sample_weight)
 
     def predict(self, X: ArrayLike) -> Floats:
         def rescaled(scores: Floats) -> Floats:
             scale = self._fitted.target_scale
             assert scale is not None
-            return scores[0].reshape(-1, *scale.mean.shape) * scale.deviation + scale.mean
+            standard: Floats = scores[0].reshape(-1, *scale.mean.shape)
+            return standard * scale.deviation + scale.mean
 
         return self._predict(X, rescaled)
 

@@ -55,7 +55,7 @@ def range_scaler(
     turns = (high - low) / (2 * np.pi)
     if round(turns) and abs(turns - round(turns)) < 1e-3:
         two_valued = (least < most) & ((least == X) | (most == X)).all(axis=0)
-        for column in np.flatnonzero(two_valued):
+        for column in np.flatnonzero(two_valued).tolist():
             raise DataError(
                 f"Column {repr(names[column]) if names else column} has only two values, and "
                 f"feature_range=({low:.4g}, {high:.4g}) is a full turn, so both would give the "

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.cells import category_key, counted, is_number, listed, name_key
 from qiskit_qnn.tables.layout import (
     filled_places,
@@ -61,6 +62,37 @@ def read_for_prediction(
             )
     frame = pd.DataFrame(data)
     return frame, notes + _missing_notes(frame, list(grid.rows))
+
+
+def read_for_bare_model(
+    path: str | Path, names: Sequence[str] | None, n_features: int
+) -> tuple[pd.DataFrame, list[str]]:
+    """For a model that was fitted on numbers alone: by name if it knows any, else by position."""
+    notes = []
+    if names is None:
+        grid = squared(read_grid(path))
+        if grid.header is None and starts_with_header(_trimmed(grid, [])):
+            grid = with_header(_trimmed(grid, []))
+        names = [f"column_{place + 1}" for place in range(n_features)]
+        if grid.header is not None:
+            names = [name for name in grid.header if name]
+            if len(names) not in (n_features, n_features + 1):
+                raise DataError(
+                    f"{grid.source} has {counted(len(names), 'named column')}, but the model "
+                    f"takes {n_features} features, and has no names to pick them by."
+                )
+            names = names[:n_features]
+            notes.append(f"The model has no column names, so it takes {listed(names)} in order.")
+    zeros = pd.DataFrame(0.0, index=[0], columns=list(names))
+    label = "_".join(["label", *names[:1]])
+    picker = TablePreprocessor(names, layout=[*names, label], label=label).fit(zeros)
+    frame, more_notes = read_for_prediction(path, picker)
+    if (gaps := frame.isna().any()).any():
+        raise DataError(
+            f"{path} has missing values in {listed(frame.columns[gaps])}, and this model was "
+            "saved without a way to fill them in."
+        )
+    return frame, notes + more_notes
 
 
 def _trimmed(grid: Grid, notes: list[str]) -> Grid:

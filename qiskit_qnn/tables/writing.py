@@ -33,7 +33,11 @@ def write_predictions(
 
     A path that ends in .tsv, .xlsx or .parquet gets that format. Other paths and streams get CSV.
     """
-    frame = pd.DataFrame({label_name: np.asarray(predictions)})
+    predictions = np.asarray(predictions)
+    if predictions.ndim > 1:
+        frame = pd.DataFrame(predictions).rename(columns=lambda k: f"{label_name}_{k + 1}")
+    else:
+        frame = pd.DataFrame({label_name: predictions})
     if probabilities is not None:
         if classes is None:
             raise ValueError("Probabilities need the classes that they belong to.")
@@ -45,16 +49,23 @@ def write_predictions(
         return
     path = Path(destination)
     suffix = path.suffix.lower()
-    if suffix in (".xls", ".xlsm", ".xlsb", ".ods"):
-        raise DataError(f"Can't write {path}. End its name in .csv, .tsv, .xlsx or .parquet.")
+    check_destination(path, len(frame))
     if suffix == ".xlsx":
-        check_limit(str(path), len(frame) + 1, _EXCEL_ROWS, "rows", "Write .csv or .parquet")
         content = _excel(frame)
     elif suffix in PARQUET_SUFFIXES:
         content = frame.to_parquet(index=False)
     else:
         content = _delimited(frame, "\t" if suffix == ".tsv" else ",").encode()
     write_atomically(path, content)
+
+
+def check_destination(path: Path, n_rows: int) -> None:
+    """Refuse a format that can't be written, or that can't hold that many rows."""
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".xlsm", ".xlsb", ".ods"):
+        raise DataError(f"Can't write {path}. End its name in .csv, .tsv, .xlsx or .parquet.")
+    if suffix == ".xlsx":
+        check_limit(str(path), n_rows + 1, _EXCEL_ROWS, "rows", "Write .csv or .parquet")
 
 
 def _records(frame: pd.DataFrame) -> list[tuple[object, ...]]:

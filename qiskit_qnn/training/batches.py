@@ -1,5 +1,6 @@
 """Which rows each model trains and validates on, and in what order."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -32,6 +33,22 @@ class Rows(NamedTuple):
     targets: Floats
     shares: Floats
     real: Bools
+
+
+def hold_out(strata: Ints, fraction: float, rng: np.random.Generator) -> Bools:
+    """That share of the rows, rounded up, from each stratum in proportion but never all of one.
+
+    scikit-learn's stratified split would refuse a class with one row, or more classes than rows.
+    """
+    names, sizes = np.unique(strata, return_counts=True)
+    counts = (fraction * sizes).astype(int)
+    missing = math.ceil(round(fraction * len(strata), 9)) - counts.sum()
+    most_owed = np.argsort(counts - fraction * sizes, kind="stable")
+    counts[most_owed[(counts < sizes - 1)[most_owed]][:missing]] += 1
+    held_out = np.zeros(len(strata), dtype=bool)
+    for name, count in zip(names, counts, strict=True):
+        held_out[rng.choice(np.flatnonzero(strata == name), count, replace=False)] = True
+    return held_out
 
 
 class Batcher:

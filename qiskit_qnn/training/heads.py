@@ -83,4 +83,5 @@ class SignedSquaredError(SquaredError):
     """Against a target of -1 or +1. The merit is the accuracy of the score's sign."""
 
     def merit(self, scores: Floats, targets: Floats) -> Floats:
-        return 1.0 * ((scores[..., 0] > 0) == (targets[..., 0] > 0))
+        hits: Floats = 1.0 * ((scores[..., 0] > 0) == (targets[..., 0] > 0))
+        return hits

@@ -70,7 +70,7 @@ class Trainer:
 
     def requests(self, state: State) -> Iterator[Request]:
         """The calls from this state to the end of a fit that doesn't stop early."""
-        unscored, last = state.unscored, int(state.remaining.max())
+        unscored, last = state.unscored, state.steps_left
         for taken in range(last + 1):
             active = state.remaining > taken
             due = self._due(unscored, state.step + taken, closing=taken == last)

@@ -60,7 +60,7 @@ class Predictor:
                 features = np.ascontiguousarray(scale(X[rows]))
                 angles = lowered.angles(features[None], circuit_weights).angles
                 # The same rows meet the same shot noise again, and other rows other noise.
-                rng = generator(seed, Stream.PREDICTION, rows.start, zlib.crc32(features))
+                rng = generator(seed, Stream.PREDICTION, rows.start, zlib.crc32(features.data))
                 flat = angles.reshape(request.rows, lowered.angles.n_slots)
                 outputs = lowered.observables.outputs(
                     self.evaluator.evaluate(flat, request, rng).values

@@ -10,11 +10,12 @@ import numpy as np
 
 class Stream(IntEnum):
     WEIGHTS = 0
-    SPLIT = 1
+    VALIDATION = 1
     SHUFFLE = 2
     STEP = 3
     CLOSING = 4
     PREDICTION = 5
+    TEST = 6
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

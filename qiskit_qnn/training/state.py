@@ -70,6 +70,15 @@ class State(NamedTuple):
             best=Best.unset(weights, zeros),
         )
 
+    @property
+    def steps_left(self) -> int:
+        return int(self.remaining.max())
+
+    @property
+    def steps_taken(self) -> int:
+        """In the current fit."""
+        return int(self.planned.max()) - self.steps_left
+
     def best_weights(self) -> Floats:
         """The best on validation, or the latest for a model that has no validation rows."""
         return np.where(np.isfinite(self.best.loss)[:, None], self.best.weights, self.weights)

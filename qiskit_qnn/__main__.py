@@ -1,0 +1,3 @@
+from qiskit_qnn.cli import main
+
+raise SystemExit(main())

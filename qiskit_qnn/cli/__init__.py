@@ -1,0 +1,48 @@
+"""The ``qiskit-qnn`` command.
+
+Its modules import the rest of the package inside their functions, so that ``--help`` is instant.
+"""
+
+from collections.abc import Sequence
+
+import click
+
+from qiskit_qnn.cli.backends import backends
+from qiskit_qnn.cli.crossval import crossval
+from qiskit_qnn.cli.estimate import estimate
+from qiskit_qnn.cli.predict import predict
+from qiskit_qnn.cli.runs import runs
+from qiskit_qnn.cli.train import train
+from qiskit_qnn.errors import QNNError
+
+
+@click.group(
+    commands=[train, predict, crossval, estimate, backends, runs],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="qiskit-qnn")
+def command() -> None:
+    """Train quantum neural networks on simulators and IBM devices.
+
+    Start with: qiskit-qnn train iris
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and turn a user's mistake into one line and an exit status."""
+    try:
+        return command.main(arguments, "qiskit-qnn", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.ClickException as error:
+        return _fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        return _fail("Interrupted.", 130)
+    except (QNNError, ValueError, OSError, MemoryError) as error:
+        return _fail(str(error) or type(error).__name__, 1)
+
+
+def _fail(message: str, status: int) -> int:
+    click.echo(f"Error: {' '.join(message.split())}", err=True)
+    return status

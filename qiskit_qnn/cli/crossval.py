@@ -1,0 +1,64 @@
+"""``qiskit-qnn crossval``"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from qiskit_qnn.cli.options import model_options, refuse_overwriting, run_options
+from qiskit_qnn.cli.output import Output
+
+
+@click.command()
+@model_options
+@click.option("--folds", type=int, default=5, show_default=True)
+@click.option("--baselines/--no-baselines", default=True, help="Score two classical models too.")
+@click.option("--n-jobs", type=int, default=-1, help="The most processes. [default: all cores]")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the fits on this Dask cluster.")
+@run_options
+def crossval(
+    folds: int,
+    baselines: bool,
+    n_jobs: int,
+    scheduler: str | None,
+    report: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Cross-validate a grid of settings beside classical models.
+
+    Give an option several values to vary it: --n-layers 1,2,3 --optimizer adam,sgd.
+    --preset textbook runs the textbook's 36 settings, less what you fix yourself.
+    """
+    refuse_overwriting(options["data"], report)
+    from qiskit_qnn import experiments
+    from qiskit_qnn.cli.work import read_work
+
+    work, output = read_work(options), Output(as_json)
+    dataset, verbose = work.dataset, bool(work.estimator.verbose)
+    output.add(*dataset.describe(), data=dataset.describe())
+    table = experiments.crossval(
+        work.pipeline().set_params(model__verbose=False),
+        dataset.X,
+        dataset.y,
+        work.grid or None,
+        folds=folds,
+        baselines=baselines,
+        n_jobs=n_jobs,
+        scheduler=scheduler,
+        verbose=verbose,
+    )
+    results = json.loads(table.to_json(orient="records", double_precision=15))
+    output.add("", experiments.format_table(table), results=results, **table.attrs)
+    output.finish()
+    if report:
+        from qiskit_qnn.report import write_grid_report
+
+        facts = {"Data": dataset.source, "Folds": str(folds), "Seed": str(table.attrs["seed"])}
+        title = f"Cross-validation on {Path(dataset.source).name}"
+        write_grid_report(report, table, title=title, facts=facts)
+        output.add(f"Wrote the report to {report}.")
+    errors = table["error"][table["model"] == experiments.table.QUANTUM]
+    if errors.notna().all():
+        raise click.ClickException(f"Every setting failed: {errors.iloc[0]}")

@@ -1,0 +1,56 @@
+"""``qiskit-qnn estimate``"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from qiskit_qnn.cli.options import json_option, model_options, test_size_option
+from qiskit_qnn.cli.output import Output, usage_words
+from qiskit_qnn.cli.predict import read_model_and_rows
+
+
+@click.command()
+@model_options
+@test_size_option
+@click.option("--folds", type=int, help="Price crossval with this many folds, instead of train.")
+@click.option(
+    "--model",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Price predict with this saved model, instead of train.",
+)
+@json_option
+def estimate(
+    test_size: float, folds: int | None, model: Path | None, as_json: bool, **options: Any
+) -> None:
+    """Say what train, crossval or predict would spend. Nothing is submitted."""
+    from qiskit_qnn.cli.work import read_work
+    from qiskit_qnn.experiments import estimate_grid
+
+    output = Output(as_json)
+    if model:
+        backend, shots = (_one(options, name) for name in ("backend", "predict_shots"))
+        estimator, rows, _ = read_model_and_rows(model, options["data"], backend, shots)
+        what, usage = f"Predicting {len(rows):,} rows", estimator.estimate(rows)
+    else:
+        work = read_work(options)
+        X, y, pipeline = work.dataset.X, work.dataset.y, work.pipeline()
+        output.add(*work.dataset.describe(), "", data=work.dataset.describe())
+        if folds is not None or work.varied:
+            folds = 5 if folds is None else folds
+            what = f"The grid, on {folds} folds,"
+            usage = estimate_grid(pipeline, X, y, work.grid or None, folds=folds)
+        else:
+            test = work.test_rows(test_size, options["seed"] or 0)
+            what = f"Training, and scoring {test.sum():,} held-out rows,"
+            rows = pipeline["prepare"].fit_transform(X[~test])
+            usage = work.estimator.estimate(rows, y[~test], predict_rows=int(test.sum()))
+    output.add(f"{what} would take {usage_words(usage)}.", usage=usage)
+    output.finish()
+
+
+def _one(options: dict[str, Any], name: str) -> Any:
+    first, *others = options[name] or [None]
+    if others:
+        raise click.UsageError(f"With --model, --{name.replace('_', '-')} takes one value.")
+    return first

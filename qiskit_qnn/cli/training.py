@@ -1,0 +1,103 @@
+"""What ``train`` does: split, price, fit, save, score, report."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sklearn.metrics import confusion_matrix, r2_score, root_mean_squared_error
+
+from qiskit_qnn.backends.protocol import Usage
+from qiskit_qnn.backends.resolve import resolve_backend
+from qiskit_qnn.cli.output import Output, table_lines, usage_words
+from qiskit_qnn.cli.work import Work
+from qiskit_qnn.digests import digest
+from qiskit_qnn.estimators.base import BaseQNN
+from qiskit_qnn.estimators.costs import estimate, require_budget
+from qiskit_qnn.notices import notify
+from qiskit_qnn.storage import save
+from qiskit_qnn.tables import dump_preprocessor
+from qiskit_qnn.training.runs import kept_seed
+
+
+def train_and_score(
+    work: Work, test_size: float, out: Path | None, report: Path | None, output: Output
+) -> None:
+    work.require_one_setting()
+    dataset, pipeline, estimator = work.dataset, work.pipeline(), work.estimator
+    backend = resolve_backend(estimator.backend)
+    output.add(*dataset.describe(), data=dataset.describe(), backend=backend.name)
+    # The seed is kept until the scoring is done, so that a crash during it repeats no fit.
+    identity = _identity(work, test_size) if estimator.checkpoint or backend.is_paid else ""
+    with kept_seed(estimator.random_state, identity, estimator.checkpoint, backend.is_paid) as seed:
+        estimator.set_params(random_state=seed)
+        test = work.test_rows(test_size, seed)
+        X, y, y_test = dataset.X[~test], dataset.y[~test], dataset.y[test]
+        rows = pipeline["prepare"].fit_transform(X)
+        fit = replace(estimator.plan_fit(rows, y), table=dump_preprocessor(pipeline["prepare"]))
+        if backend.is_paid:
+            require_budget([(fit, len(y_test))])
+            notify(f"The whole fit and its scoring: {usage_words(estimate(fit, len(y_test)))}.")
+        estimator.run_fit(fit, rows, y)
+        facts = {"Data": dataset.source, "Backend": backend.name, "Seed": str(seed)}
+        facts["Model"] = _model_words(estimator)
+        output.add("", f"Trained {facts['Model']} on {backend.name}, with seed {seed}.", seed=seed)
+        if out:
+            save(pipeline, out)
+            output.add(f"Saved the model to {out}.", out=out)
+        predictions, scoring = None, Usage()
+        if len(y_test):
+            test_rows = pipeline["prepare"].transform(dataset.X[test])
+            scoring, predictions = estimator.estimate(test_rows), estimator.predict(test_rows)
+            show = _show_errors if dataset.task == "regression" else _show_confusion
+            facts["Held-out score"] = show(estimator, y_test, predictions, output)
+
+    usage = estimator.usage_ + scoring
+    facts["Usage"] = usage_words(usage)
+    output.add("", f"Used {facts['Usage']}.", usage=usage)
+    output.add(fit_usage=estimator.usage_, scoring_usage=scoring, steps=estimator.n_iter_)
+    output.finish()
+    if report:
+        from qiskit_qnn.report import write_training_report
+
+        title = f"A quantum neural network for {Path(dataset.source).name}"
+        write_training_report(report, pipeline, X, y, y_test, predictions, title=title, facts=facts)
+        output.add(f"Wrote the report to {report}.")
+
+
+def _identity(work: Work, test_size: float) -> str:
+    """The fit's identity on all the rows, which no seed has a part in."""
+    X, y = work.dataset.X, work.dataset.y
+    whole = work.estimator.plan_fit(work.pipeline()["prepare"].fit_transform(X), y)
+    return f"train-{digest(whole.identity(), test_size)}"
+
+
+def _model_words(estimator: BaseQNN) -> str:
+    models = f"{len(estimator.weights_)} models of " if len(estimator.weights_) > 1 else ""
+    size = f"{estimator.n_qubits_} qubits and {estimator.n_layers_} layers"
+    return f"{models}{size} for {estimator.n_iter_:,} steps"
+
+
+def _show_confusion(estimator: BaseQNN, y: Any, predictions: Any, output: Output) -> str:
+    classes = estimator.classes_.tolist()
+    matrix = confusion_matrix(y, predictions, labels=classes)
+    accuracy = matrix.trace() / len(y)
+    words = f"Accuracy {accuracy:.3f} on {len(y):,} held-out rows"
+    rows = [[name, *counts] for name, counts in zip(classes, matrix, strict=True)]
+    output.add(
+        "",
+        f"{words}. Confusion matrix:",
+        *table_lines([["true \\ predicted", *classes], *rows], text_columns=1),
+        accuracy=accuracy,
+        classes=classes,
+        confusion_matrix=matrix,
+    )
+    return words
+
+
+def _show_errors(estimator: BaseQNN, y: Any, predictions: Any, output: Output) -> str:
+    r2 = r2_score(y, predictions) if len(y) > 1 else math.nan
+    rmse = root_mean_squared_error(y, predictions)
+    words = f"R² {r2:.3f} and root mean squared error {rmse:.4g} on {len(y):,} held-out rows"
+    output.add("", f"{words}.", r2=None if math.isnan(r2) else r2, rmse=rmse)
+    return words

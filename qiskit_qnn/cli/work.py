@@ -1,0 +1,93 @@
+"""From the shared options to the data, the estimator and the split."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
+
+from qiskit_qnn.arrays import Bools
+from qiskit_qnn.cli.options import KEYWORDS
+from qiskit_qnn.estimators import QNNClassifier, QNNRegressor, textbook_classifier
+from qiskit_qnn.estimators.base import BaseQNN
+from qiskit_qnn.experiments.settings import TEXTBOOK_GRID
+from qiskit_qnn.storage import with_preprocessor
+from qiskit_qnn.tables import Dataset, preprocessor, read_dataset
+from qiskit_qnn.training.batches import hold_out
+from qiskit_qnn.training.randomness import Stream, generator
+
+
+@dataclass(frozen=True)
+class Work:
+    """``varied`` holds the keywords that were given several values."""
+
+    dataset: Dataset
+    estimator: BaseQNN
+    varied: dict[str, list[Any]]
+    #: What the preset's grid varies and the user has left open.
+    preset_grid: dict[str, list[Any]]
+
+    def pipeline(self) -> Pipeline:
+        return with_preprocessor(preprocessor(self.dataset), self.estimator)
+
+    @property
+    def grid(self) -> dict[str, list[Any]]:
+        return self.preset_grid | self.varied
+
+    def require_one_setting(self) -> None:
+        for name in self.varied:
+            raise click.UsageError(f"{_flag(name)} takes one value here; crossval takes several.")
+
+    def test_rows(self, test_size: float, seed: int) -> Bools:
+        """Stratified by class."""
+        y = self.dataset.y
+        is_regression = self.dataset.task == "regression"
+        strata = np.zeros(len(y), dtype=np.intp) if is_regression else pd.factorize(y, sort=True)[0]
+        return hold_out(strata, test_size, generator(seed, Stream.TEST))
+
+
+def read_work(options: dict[str, Any]) -> Work:
+    given = {name: options[name] for name in KEYWORDS if options[name] is not None}
+    keywords = {name: values[0] for name, values in given.items() if len(values) == 1}
+    if options["feature_range"]:
+        keywords["feature_range"] = options["feature_range"]
+    verbose = options.get("verbose")
+    keywords.update(
+        random_state=options["seed"],
+        checkpoint=options.get("checkpoint"),
+        verbose=sys.stderr.isatty() if verbose is None else verbose,
+    )
+    estimator: BaseQNN
+    if options["task"] == "regression":
+        for name in ("preset", "multiclass", "class_weight"):
+            if options[name]:
+                raise click.UsageError(f"{_flag(name)} doesn't go with --task regression.")
+        estimator = QNNRegressor(**keywords)
+    else:
+        estimator = (textbook_classifier if options["preset"] else QNNClassifier)(**keywords)
+
+    dataset = read_dataset(
+        options["data"],
+        target=options["target"],
+        features=_names(options["features"]),
+        drop=_names(options["drop"]),
+        task=options["task"],
+    )
+    preset_grid = TEXTBOOK_GRID if options["preset"] else {}
+    return Work(
+        dataset,
+        estimator,
+        varied={name: values for name, values in given.items() if len(values) > 1},
+        preset_grid={name: list(v) for name, v in preset_grid.items() if name not in given},
+    )
+
+
+def _names(lists: tuple[str, ...]) -> list[str] | None:
+    return [name.strip() for text in lists for name in text.split(",") if name.strip()] or None
+
+
+def _flag(keyword: str) -> str:
+    return f"--{keyword.replace('_', '-')}"
