@@ -12,8 +12,8 @@ from benchmarks.report import figure, heading, line, megabytes, milliseconds
 from benchmarks.runs import Run
 from qiskit_qnn.arrays import Floats
 
-# JAX spends its first call compiling, so that call says little about its warm time.
-_JAX_ALLOWANCE = 4
+# JAX spends its first call compiling, so it gets more time at widths where it may be the fastest.
+_JAX_ALLOWANCE, _JAX_QUBITS = 6, 16
 _EXACT_TOLERANCE = 1e-9
 
 Answer = tuple[Floats, Floats]
@@ -30,7 +30,7 @@ def compare(cases: Sequence[Case], peers: Sequence[str], limit: float) -> None:
             exact = _exact_answer(case, runs[OURS])
             absent = {}
             for peer in [peer for peer in _peers_of(case) if peer in peers]:
-                seconds = limit * (_JAX_ALLOWANCE if peer == JAX else 1)
+                seconds = limit * (_JAX_ALLOWANCE if peer == JAX and case.qubits <= _JAX_QUBITS else 1)
                 if any(peer == name and _is_larger(case, other) for name, other in unfinished):
                     absent[peer] = "not run: a smaller case didn't finish"
                 elif (run := stack.enter_context(Run(peer))).start(case, seconds):

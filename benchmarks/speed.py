@@ -35,7 +35,7 @@ _LIBRARIES = (
     "--limit",
     default=20.0,
     show_default=True,
-    help="Seconds for a peer's first call. JAX, which compiles in it, gets four times as many.",
+    help="Seconds for a peer's first call. Up to 16 qubits, JAX gets six times as many.",
 )
 def main(
     sections: tuple[str, ...], cases: tuple[str, ...], peers: tuple[str, ...], limit: float
