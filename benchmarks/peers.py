@@ -30,7 +30,8 @@ def compare(cases: Sequence[Case], peers: Sequence[str], limit: float) -> None:
             exact = _exact_answer(case, runs[OURS])
             absent = {}
             for peer in [peer for peer in _peers_of(case) if peer in peers]:
-                seconds = limit * (_JAX_ALLOWANCE if peer == JAX and case.qubits <= _JAX_QUBITS else 1)
+                is_contending_jax = peer == JAX and case.qubits <= _JAX_QUBITS
+                seconds = limit * (_JAX_ALLOWANCE if is_contending_jax else 1)
                 if any(peer == name and _is_larger(case, other) for name, other in unfinished):
                     absent[peer] = "not run: a smaller case didn't finish"
                 elif (run := stack.enter_context(Run(peer))).start(case, seconds):

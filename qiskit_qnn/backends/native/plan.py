@@ -47,7 +47,7 @@ def make_plan(program: Program, *, outcomes: bool = False, block_bits: int = BLO
     operations = gates if outcomes else gates + terms
     width = len(Span(operation.pauli.flips for operation in operations))
     if width > block_bits:
-        block_bits = min(block_bits, width - _LANE_BITS)
+        block_bits = max(1, min(block_bits, width - _LANE_BITS))
     operations = reorder(operations, block_bits)
 
     # Number the directions as they appear, so that the state is always its first amplitudes.

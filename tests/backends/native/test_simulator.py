@@ -52,7 +52,7 @@ def test_random_programs_match_qiskit(seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_small_blocks_give_what_one_block_gives(seed, sliced_blocks, kept_bytes, monkeypatch):
     rng = np.random.default_rng(seed)
-    program = random_program(rng, 5 + seed % 4, 30 + 10 * seed, letters="IIIIIXYZZ")
+    program = random_program(rng, 2 + seed % 7, 30 + 10 * seed, letters="IIIIIXYZZ")
     angles, cotangents = inputs(rng, program, 6)
     expected = run(program, angles, cotangents)
     monkeypatch.setattr(simulator, "KEPT_BYTES", kept_bytes)
