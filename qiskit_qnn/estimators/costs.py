@@ -1,25 +1,27 @@
 """What a fit and its predictions would spend, worked out without running anything."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from qiskit_qnn.backends.protocol import DEFAULT_SHOTS, Backend, Evaluator, Usage, Workspace
-from qiskit_qnn.digests import digest
+from qiskit_qnn.estimators.admission import admit
+from qiskit_qnn.estimators.checkpoints import read_checkpoint
 from qiskit_qnn.estimators.fitted import Fitted
-from qiskit_qnn.estimators.fitting import Fit, admit
+from qiskit_qnn.estimators.fitting import Fit
 from qiskit_qnn.estimators.keywords import Keywords
 from qiskit_qnn.estimators.planning import make_trainer
-from qiskit_qnn.estimators.saved import read_saved
 from qiskit_qnn.training.loop import Trainer
 from qiskit_qnn.training.model import Predictor
-from qiskit_qnn.training.runs import CHECKPOINT
 
 
-def make_predictor(fitted: Fitted, keywords: Keywords, backend: Backend) -> Predictor:
+def make_predictor(
+    fitted: Fitted, keywords: Keywords, backend: Backend, folder: Path | None = None
+) -> Predictor:
     architecture = fitted.architecture
     shots = keywords.predict_shots
     if shots is None and architecture.protocol == "textbook":
         shots = keywords.shots or backend.shots
-    evaluator = backend.compile(architecture.model.lowered.program, Workspace())
+    evaluator = backend.compile(architecture.model.lowered.program, Workspace(folder))
     return Predictor(architecture.model, evaluator, architecture.n_models, shots or DEFAULT_SHOTS)
 
 
@@ -33,21 +35,27 @@ def require_budget(work: Sequence[tuple[Fit, int]]) -> None:
 
     What their checkpoints show to be done already doesn't count.
     """
-    total = Usage()
+    total, judge = Usage(), None
     for fit, predict_rows in work:
         seed = fit.keywords.seed() or 0
-        stored = fit.root and fit.root / digest(fit.identity(), seed) / CHECKPOINT
-        fitted = read_saved(stored).fitted if stored and stored.exists() else fit.begin(seed)
-        usage, evaluator, trainer = _left_to_spend(fit, fitted, predict_rows)
+        folder = fit.folder(seed)
+        stored = read_checkpoint(folder)
+        fitted = stored or fit.begin(seed)
+        # A run under way knows its device, and what is already held for its job in flight.
+        under_way = folder if stored and not stored.finished else None
+        usage, evaluator, trainer = _left_to_spend(fit, fitted, predict_rows, under_way)
         total += usage
+        judge = evaluator if under_way or judge is None else judge
     if len(work) == 1:
         admit(evaluator, total, fitted, trainer)
-    elif work:
-        evaluator.admit(total)
+    elif judge:
+        judge.admit(total)
 
 
-def _left_to_spend(fit: Fit, fitted: Fitted, predict_rows: int) -> tuple[Usage, Evaluator, Trainer]:
-    predictor = make_predictor(fitted, fit.keywords, fit.backend)
+def _left_to_spend(
+    fit: Fit, fitted: Fitted, predict_rows: int, folder: Path | None = None
+) -> tuple[Usage, Evaluator, Trainer]:
+    predictor = make_predictor(fitted, fit.keywords, fit.backend, folder)
     evaluator = predictor.evaluator
     usage = evaluator.estimate(predictor.requests(predict_rows))
     evaluator.recall(fitted.memory)
