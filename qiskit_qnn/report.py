@@ -22,7 +22,7 @@ from qiskit_qnn import plots
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import QNNError
 from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.experiments.table import QUANTUM, best_rows, setting_labels, text_columns
+from qiskit_qnn.experiments.table import QUANTUM, best_rows, text_columns, varied_keys
 from qiskit_qnn.files import write_atomically
 from qiskit_qnn.notices import notify
 from qiskit_qnn.plots.canvas import SIZE, Model, fitted_qnn
@@ -75,14 +75,13 @@ def write_grid_report(
 ) -> None:
     """``table`` is ``crossval``'s."""
     draw = partial(plots.plot_grid_scores, table)
-    varied = [key for key, labels in setting_labels(table).items() if len(set(labels) - {""}) > 1]
     bands = " A band is a baseline's spread." if (table["model"] != QUANTUM).any() else ""
     ranking = f"Every model was scored on the same folds.{bands}"
     sections = {
         "Ranking": [_picture(draw, ranking, ranking_size(table))],
         "By setting": [
             _picture(partial(draw, key), f"The best score for each {key.removeprefix('param_')}.")
-            for key in varied
+            for key in varied_keys(table)
         ],
     }
     columns = text_columns(table)
@@ -135,7 +134,7 @@ def _learning(qnn: BaseQNN) -> Iterator[_Picture]:
 
 
 def _circuit(qnn: BaseQNN) -> _Picture:
-    caption = "x are the scaled features, and w the trained weights."
+    caption = "The circuit over the scaled features x and the trained weights w."
     if len(qnn.weights_) > 1:
         caption += f" Each of the {len(qnn.weights_)} binary models has weights of its own."
     return _picture(lambda ax: fit_figure(plots.plot_circuit(qnn, ax=ax)), caption)

@@ -51,7 +51,8 @@ class Rows:
     def split(self, before: Pipeline | None, seed: int) -> list[Fold]:
         kind = StratifiedKFold if self.stratified else KFold
         splitter = kind(self.n_folds, shuffle=True, random_state=seed % 2**32)
-        return [self._fold(*places, before, seed) for places in splitter.split(self.X, self.y)]
+        places = splitter.split(self.X, self.y)
+        return [self._fold(train, test, before, seed) for train, test in places]
 
     def _fold(
         self, train: NDArray[np.intp], test: NDArray[np.intp], before: Pipeline | None, seed: int

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +61,7 @@ def plan_settings(
     fold_seeds = np.random.SeedSequence(seed).generate_state(len(folds)).tolist()
     for row, setting in enumerate(settings):
         is_paid = setting.backend.is_paid
-        keywords = setting.keywords | {
+        keywords: dict[str, Any] = setting.keywords | {
             "backend": setting.backend,
             # A free fit is kept when it is done: a worker may have no disk in common with us.
             "checkpoint": checkpoint if is_paid else None,
@@ -68,10 +69,13 @@ def plan_settings(
         }
         with plan.checking(row):
             own_seed = seed_of(keywords["random_state"], kind)
-            plan.trials[row] = []
-            for fold, fold_seed in zip(folds, fold_seeds, strict=True):
-                keywords["random_state"] = fold_seed if own_seed is None else own_seed
-                plan.trials[row].append(_trial(row, kind(**keywords), fold))
+            seeds = fold_seeds if own_seed is None else [own_seed] * len(folds)
+            models = [kind(**keywords | {"random_state": each}) for each in seeds]
+            identity = _identity(models[0], folds[0])
+            plan.trials[row] = [
+                Trial(digest(identity, model.random_state, fold.digest), row, model, fold)
+                for model, fold in zip(models, folds, strict=True)
+            ]
     plan.require_a_setting()
     return plan
 
@@ -82,20 +86,20 @@ def seed_of(random_state: object, kind: type[BaseQNN]) -> int | None:
     return check_keywords(keywords).seed()
 
 
-def _trial(row: int, model: BaseQNN, fold: Fold) -> Trial:
+def _identity(model: BaseQNN, fold: Fold) -> str:
+    """It also checks the keywords, and that they suit the data."""
     fit = model.plan_fit(fold.X_train, fold.y_train)
-    scoring = (model.predict_shots, type(model).__name__)
-    return Trial(digest(fit.identity(), model.random_state, scoring, fold.digest), row, model, fold)
+    return digest(fit.identity(), model.predict_shots, type(model).__name__)
 
 
-def plan_fit(trial: Trial) -> tuple[Fit, int]:
+def _work(trial: Trial) -> tuple[Fit, int]:
     """The trial's fit, and the rows that it then predicts."""
     fold = trial.fold
     return trial.model.plan_fit(fold.X_train, fold.y_train), len(fold.y_test)
 
 
 def price(trials: Sequence[Trial]) -> Usage:
-    return sum((costs.estimate(*plan_fit(trial)) for trial in trials), Usage())
+    return sum((costs.estimate(*_work(trial)) for trial in trials), Usage())
 
 
 def admit(trials: Sequence[Trial]) -> None:
@@ -103,6 +107,6 @@ def admit(trials: Sequence[Trial]) -> None:
     by_ledger = defaultdict(list)
     for trial in trials:
         if trial.is_paid:
-            by_ledger[trial.model.backend.name].append(plan_fit(trial))
+            by_ledger[trial.model.backend.name].append(_work(trial))
     for work in by_ledger.values():
         costs.require_budget(work)

@@ -68,7 +68,7 @@ def run_on_cluster(trials: Sequence[Trial], scheduler: str) -> Generator[Done, N
     except ImportError as error:
         raise ConfigError("A scheduler needs Dask: pip install 'qiskit-qnn[dask]'.") from error
     try:
-        client = Client(scheduler, set_as_default=False)
+        client = Client(scheduler, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise ConfigError(f"Can't reach a Dask scheduler at {scheduler!r}: {error}") from error
     with client:
@@ -76,7 +76,7 @@ def run_on_cluster(trials: Sequence[Trial], scheduler: str) -> Generator[Done, N
         folds = dict.fromkeys(trial.fold for trial in trials)
         sent = {fold: client.submit(_same, fold, pure=False) for fold in folds}
         futures = {client.submit(attempt, t.model, sent[t.fold], pure=False): t for t in trials}
-        for future in as_completed(futures, loop=client.loop):
+        for future in as_completed(futures, loop=client.loop):  # type: ignore[no-untyped-call]
             try:
                 outcome = future.result()
             except KilledWorker as error:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qiskit_qnn.estimators.architecture import fingerprint
 from qiskit_qnn.experiments.trials import Outcome
 
 #: The ``model`` of the rows that are no baselines.
@@ -55,12 +54,18 @@ def metric_of(table: pd.DataFrame) -> str:
 def setting_labels(table: pd.DataFrame) -> dict[str, list[str]]:
     """By the grid's key, each row's value in a few words. A baseline's is empty."""
     is_quantum = (table["model"] == QUANTUM).tolist()
-    keys = [key for key in table.columns if key not in ("model", *_RESULTS)]
+    keys = table.loc[:, "model":"mean"].columns[1:-1]
     labels = {}
     for key in keys:
         pairs = zip(_distinct_labels(table[key].tolist()), is_quantum, strict=True)
         labels[key] = [label if quantum else "" for label, quantum in pairs]
     return labels
+
+
+def varied_keys(table: pd.DataFrame) -> list[str]:
+    """The keys in which the settings that have a score differ."""
+    labels = setting_labels(table[table["mean"].notna() & (table["model"] == QUANTUM)])
+    return [key for key, cells in labels.items() if len(set(cells)) > 1]
 
 
 def _distinct_labels(values: Sequence[object]) -> list[str]:
@@ -71,7 +76,7 @@ def _distinct_labels(values: Sequence[object]) -> list[str]:
         label = " ".join(_label(value).split())
         if len(label) > _LONGEST_LABEL:
             label = f"{label[: _LONGEST_LABEL - 1]}…"
-        alike, content = seen.setdefault(label, []), fingerprint(value)
+        alike, content = seen.setdefault(label, []), repr(value)
         if content not in alike:
             alike.append(content)
         labels.append(f"{label} #{number + 1}" if (number := alike.index(content)) else label)

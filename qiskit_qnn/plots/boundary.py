@@ -5,8 +5,10 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import is_classifier
 from sklearn.inspection import DecisionBoundaryDisplay
@@ -67,7 +69,9 @@ def plot_decision_boundary(
     if others := frame.shape[1] - 2:
         held = "feature at its typical value" if others == 1 else "features at typical values"
         title += f"\nwith {others} other {held}"
-    ax.set_title(title)
+    if categories := slicer.held_categories(but=(first, second)):
+        title += f"\n{plain(', '.join(categories), 56)}"
+    ax.set_title(title, fontsize="medium" if others else None)
     return ax
 
 
@@ -87,14 +91,14 @@ def _draw_classes(
     )
     binary = {"cmap": ListedColormap(pale)} if len(classes) == 2 else {}
     display.plot("pcolormesh", ax=ax, vmin=-0.5, vmax=len(classes) - 0.5, rasterized=True, **binary)
-    dots = [
-        ax.scatter(*spots[truth == label].T, color=colour, **_dot_style(len(spots)))
-        for label, colour in zip(classes.tolist(), palette, strict=True)
-    ]
+    # In one shuffled scatter, so that no class hides the others. An unseen class is black.
+    fills = np.vstack([palette, [0, 0, 0, 1]])[pd.Index(classes).get_indexer(truth)]
+    ax.scatter(spots[:, 0], spots[:, 1], c=fills, **_dot_style(len(spots)))
     if len(classes) <= _MOST_IN_LEGEND:
+        keys = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in palette]
         names = [plain(label, 20) for label in classes]
         ax.legend(
-            dots, names, frameon=False, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1
+            keys, names, frameon=False, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1
         )
 
 
@@ -105,8 +109,8 @@ def _draw_values(
     norm = Normalize()
     norm.autoscale(np.concatenate([surface, dots]))
     drawn = ax.pcolormesh(*mesh, surface.reshape(mesh[0].shape), norm=norm, rasterized=True)
-    ax.scatter(*spots.T, c=dots, norm=norm, **_dot_style(len(spots)))
-    ax.figure.colorbar(drawn, ax=ax, label="Predicted (ground) and true (dots)")
+    ax.scatter(spots[:, 0], spots[:, 1], c=dots, norm=norm, **_dot_style(len(spots)))
+    ax.figure.colorbar(drawn, ax=ax, label="Predicted (background) and true (dots)")
 
 
 def _dot_style(n_dots: int) -> dict[str, Any]:

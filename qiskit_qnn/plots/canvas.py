@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib import colormaps
@@ -15,7 +15,7 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.experiments.pipelines import split_pipeline
 
-Model = BaseQNN | Pipeline
+Model: TypeAlias = BaseQNN | Pipeline
 
 SIZE = (6.4, 4.4)
 GREY = "#6b7280"
@@ -42,7 +42,11 @@ def plain(text: object, longest: int = 32) -> str:
     line = " ".join(str(text).split())
     if len(line) > longest:
         line = f"{line[: longest // 2]}…{line[1 - longest // 2 :]}"
-    return line.replace("$", r"\$")
+    return verbatim(line)
+
+
+def verbatim(text: str) -> str:
+    return text.replace("$", r"\$")
 
 
 def colours(count: int) -> Floats:

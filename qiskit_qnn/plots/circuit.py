@@ -1,13 +1,15 @@
 """The circuit, through Qiskit's drawer."""
 
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterExpression
 
 from qiskit_qnn.plots.canvas import SIZE, Model, axes, fitted_qnn
 
-_GATE_INCHES, _TITLE_INCHES = 0.5, 0.6
-_COLUMNS = 26
+_GATE_INCHES, _TITLE_INCHES = 0.66, 0.55
+_COLUMNS = 24
 _MOST_GATES = 400
 _LONGEST_ANGLE = 12
 
@@ -61,7 +63,7 @@ def _abridged(whole: QuantumCircuit) -> tuple[QuantumCircuit, int]:
         if any(map(_is_long, operation.params)):
             operation = operation.to_mutable()
             operation.params = [
-                names.setdefault(angle, Parameter(f"θ{len(names)}")) if _is_long(angle) else angle
+                names.setdefault(angle, Parameter(f"θ[{len(names)}]")) if _is_long(angle) else angle
                 for angle in operation.params
             ]
         circuit.append(operation, instruction.qubits)
@@ -77,5 +79,6 @@ def _is_long(angle: object) -> bool:
 def _rescale(ax: Axes, factor: float) -> None:
     for text in ax.texts:
         text.set_fontsize(factor * float(text.get_fontsize()))
-    for artist in (*ax.lines, *ax.patches):
+    outlined: list[Line2D | Patch] = [*ax.lines, *ax.patches]
+    for artist in outlined:
         artist.set_linewidth(factor * artist.get_linewidth())

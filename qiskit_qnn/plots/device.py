@@ -18,7 +18,7 @@ from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.plots.canvas import GREY, Model, axes, colours, fitted_qnn, plain
 
-MAP_SIZE = (10.0, 7.5)
+MAP_SIZE = (11.0, 7.2)
 _IDLE = "#e5e7eb"
 _ROUNDS = 300
 
@@ -90,7 +90,14 @@ def _draw_qubits(ax: Axes, places: Floats, fills: list[Any]) -> None:
     ax.apply_aspect()
     points_per_coupler = 72 * ax.get_window_extent().width / ax.figure.dpi / (right - left)
     diameter = min(28.0, 0.75 * points_per_coupler)
-    ax.scatter(*places.T, s=diameter**2, c=to_rgba_array(fills), edgecolors=GREY, linewidths=0.4)
+    ax.scatter(
+        places[:, 0],
+        places[:, 1],
+        s=diameter**2,
+        c=to_rgba_array(fills),
+        edgecolors=GREY,
+        linewidths=0.4,
+    )
     for qubit, (x, y) in enumerate(places):
         ax.text(x, y, str(qubit), ha="center", va="center_baseline", fontsize=0.42 * diameter)
 
@@ -101,7 +108,7 @@ def _places(chip: Chip) -> Floats:
     for qubit, beside in enumerate(chip.neighbours):
         coupled[qubit, list(beside)] = True
     if chip.n_qubits < 3 or not coupled.any():
-        return np.column_stack(np.divmod(np.arange(chip.n_qubits), 10)[::-1]) * [1.0, -1.0]
+        return np.array([(qubit % 10, -(qubit // 10)) for qubit in range(chip.n_qubits)], float)
     hops = shortest_path(coupled, unweighted=True)
     hops[np.isinf(hops)] = hops[np.isfinite(hops)].max() + 1
 

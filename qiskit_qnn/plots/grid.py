@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.transforms import ScaledTranslation
 
 from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.experiments.table import QUANTUM, metric_of, setting_labels
-from qiskit_qnn.plots.canvas import SIZE, axes, name_ticks, plain, say, tidy
+from qiskit_qnn.experiments.table import QUANTUM, metric_of, setting_labels, varied_keys
+from qiskit_qnn.plots.canvas import SIZE, axes, name_ticks, plain, say, tidy, verbatim
 
 _MOST_RANKED = 40
 _BASELINE_STYLES = (("C1", "--"), ("C2", ":"))
@@ -72,14 +72,20 @@ def _depth_of_x_axis(ax: Axes) -> float:
 
 def _rank(ax: Axes, settings: pd.DataFrame, labels: dict[str, list[str]]) -> None:
     best = settings.sort_values("mean", ascending=False, kind="stable").head(_MOST_RANKED)
-    names = [
-        ", ".join(f"{key.removeprefix('param_')}={cells[row]}" for key, cells in labels.items())
-        for row in best.index
+    # The labels form a small table, under a row of headings.
+    columns = [
+        [key.removeprefix("param_"), *(labels[key][row] for row in best.index)]
+        for key in varied_keys(settings) or labels
     ]
+    padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
+    names = ["  ".join(cells) for cells in zip(*padded, strict=True)] or ["", QUANTUM]
     places = range(len(best))
     ax.errorbar(best["mean"], places, xerr=best["std"], fmt="o", capsize=2, ms=5, label=QUANTUM)
-    ax.set_yticks(places, [plain(name or QUANTUM, 80) for name in names], fontsize="small")
-    ax.set_ylim(len(best) - 0.4, -0.6)
+    ticks = [verbatim(name) for name in names]
+    ax.set_yticks(range(-1, len(ticks) - 1), ticks, fontsize="small", family="monospace")
+    ax.get_yticklabels()[0].set_fontweight("bold")
+    ax.tick_params(axis="y", length=0)
+    ax.set_ylim(len(best) - 0.4, -1)
     if len(best) < len(settings):
         ax.set_title(f"The best {len(best)} of {len(settings):,} settings")
     elif len(best) > 1:

@@ -18,6 +18,7 @@ from qiskit_qnn.plots.canvas import Model, fitted_qnn
 # So few whole numbers may be codes, with no meaning between them.
 _MOST_CODES = 8
 _MARGIN = 0.05
+_COARSE_SPAN, _SHAKE = 30, 0.3
 _MOST_CANDIDATES = 100
 _PROBES = 8
 
@@ -44,11 +45,14 @@ class Sweep:
         return self.values if self.is_continuous else np.arange(len(self.values), dtype=float)
 
     def place_rows(self, rng: np.random.Generator) -> Floats:
-        """Where each row lies, or NaN. Rows of one category are shaken apart."""
+        """Where each row lies, or NaN. Rows on categories or few integers are shaken apart."""
         if self.is_continuous:
-            return np.asarray(self.column.to_numpy(float, na_value=np.nan))
+            numbers: Floats = self.column.to_numpy(float, na_value=np.nan)
+            known = np.unique(self.column.dropna())
+            is_coarse = bool((known % 1 == 0).all() and np.ptp(known) <= _COARSE_SPAN)
+            return numbers + is_coarse * rng.uniform(-_SHAKE, _SHAKE, len(numbers))
         codes = pd.Index(self.values).get_indexer(self.column.astype(object))
-        return np.where(codes < 0, np.nan, codes + rng.uniform(-0.3, 0.3, len(codes)))
+        return np.where(codes < 0, np.nan, codes + rng.uniform(-_SHAKE, _SHAKE, len(codes)))
 
 
 class Slicer:
@@ -71,15 +75,25 @@ class Slicer:
         rows = frame if self._is_frame else frame.to_numpy()
         return rows if self._before is None else self._before.transform(rows)
 
+    def held_categories(self, but: Sequence[int]) -> list[str]:
+        """The text columns' typical values, which unlike a median can't be guessed."""
+        return [
+            f"{name}: {column.iloc[0]}"
+            for place, (name, column) in enumerate(self._typical.items())
+            if place not in but and not is_numeric_dtype(column)
+        ]
+
     def find(self, features: Sequence[Hashable]) -> list[int]:
         """The places of two columns, given by name or by place."""
         names = self.frame.columns.tolist()
-        places = [names.index(f) if f in names else f for f in features]
-        if len(set(places)) != 2 or len(places) != 2 or not set(places) <= set(range(len(names))):
+        lookup = {
+            key: place for keys in (range(len(names)), names) for place, key in enumerate(keys)
+        }
+        found = [lookup[feature] for feature in features if feature in lookup]
+        if not len(features) == len(set(found)) == 2:
             raise ConfigError(
                 f"features must be two different columns of X, by name or place, not {features!r}."
             )
-        found = [list(range(len(names))).index(place) for place in places]
         if empty := [names[place] for place in found if self.frame.iloc[:, place].isna().all()]:
             raise DataError(f"The column {empty[0]!r} holds no values.")
         return found

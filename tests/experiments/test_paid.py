@@ -1,0 +1,60 @@
+"""The real client, against the stand-in for IBM's service."""
+
+import pytest
+
+from qiskit_qnn import crossval
+from qiskit_qnn.errors import BudgetError, ConfigError
+from qiskit_qnn.experiments import estimate_grid
+from tests.experiments.test_crossval import X, quick, y
+from tests.support.paid import assert_paid_once
+
+GRID = {"batch_size": [3, 4]}
+
+
+def arguments(cap=300, grid=GRID):
+    backend = {"kind": "ibm", "max_qpu_seconds": cap}
+    model = quick(backend=backend, max_steps=1, n_layers=1, predict_shots=16)
+    return {"estimator": model, "X": X[:100:8], "y": y[:100:8], "grid": grid, "folds": 2}
+
+
+def test_a_scheduler_is_refused(ibm_server):
+    with pytest.raises(ConfigError, match="paid for"):
+        crossval(**arguments(), scheduler="tcp://127.0.0.1:8786")
+    assert not ibm_server.requests
+
+
+@pytest.mark.slow
+def test_a_grid_past_the_budget_is_refused_though_its_first_fits_are_covered(ibm_server):
+    usage = estimate_grid(**arguments())
+    with pytest.raises(BudgetError):
+        crossval(**arguments(cap=0.9 * usage.qpu_seconds))
+    assert not ibm_server.requests["submit"]
+
+
+@pytest.mark.slow
+def test_an_unseeded_grid_resumes_by_default_and_pays_once(ibm_server, attempts):
+    usage = estimate_grid(**arguments())
+    attempts.stop_at = 3
+    with pytest.raises(KeyboardInterrupt):
+        crossval(**arguments())
+    # Enough for what is left, but not for the whole grid again.
+    table = crossval(**arguments(cap=ibm_server.billed + usage.qpu_seconds / 2 + 2))
+    assert table["error"].isna().all()
+    assert table["shots"].sum() == usage.shots
+    assert_paid_once(ibm_server, usage.jobs)
+
+
+@pytest.mark.slow
+def test_a_setting_whose_scoring_failed_is_taken_up_again(ibm_server):
+    usage = estimate_grid(**arguments())
+    fault = ibm_server.inject("submit", 400, skip=1)
+    assert crossval(**arguments())["error"].notna().tolist() == [True, False, False, False]
+    assert not fault.times
+    assert crossval(**arguments())["error"].isna().all()
+    assert_paid_once(ibm_server, usage.jobs)
+
+
+@pytest.mark.slow
+def test_a_setting_too_wide_for_the_device_leaves_the_others(ibm_server):
+    table = crossval(**arguments(grid={"n_qubits": [8, 1]}), baselines=False)
+    assert table["mean"].isna().tolist() == [True, False]
