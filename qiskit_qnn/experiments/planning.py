@@ -70,7 +70,7 @@ def plan_settings(
         with plan.checking(row):
             own_seed = seed_of(keywords["random_state"], kind)
             seeds = fold_seeds if own_seed is None else [own_seed] * len(folds)
-            models = [kind(**keywords | {"random_state": each}) for each in seeds]
+            models = [kind(**keywords).set_params(random_state=each) for each in seeds]
             identity = _identity(models[0], folds[0])
             plan.trials[row] = [
                 Trial(digest(identity, model.random_state, fold.digest), row, model, fold)

@@ -19,7 +19,7 @@ Model: TypeAlias = BaseQNN | Pipeline
 
 SIZE = (6.4, 4.4)
 GREY = "#6b7280"
-_MOST_TICKS = 25
+_MOST_TICKS, _MOST_SLANTED = 20, 10
 _LETTERS_ACROSS = 40
 
 
@@ -76,4 +76,6 @@ def name_ticks(axis: Axis, names: Sequence[object]) -> None:
     shown = [plain(name) for name in names[::stride]]
     is_crowded = isinstance(axis, XAxis) and len(shown) * max(map(len, shown)) > _LETTERS_ACROSS
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    if len(shown) > _MOST_SLANTED:
+        slant = {"rotation": 90}
     axis.set_ticks(range(0, len(names), stride), shown, **(slant if is_crowded else {}))
