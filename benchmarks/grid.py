@@ -8,7 +8,8 @@ within the folds' spread. This process's imports aren't timed; our workers' impo
 JAX's compilation. Our kernels are compiled once for a machine, not for a circuit, and that isn't.
 
 The peer compiles a whole fit, with its binary models under ``vmap``. Batches are padded and the
-optimizer is an argument, so that six compilations serve all 180 fits.
+optimizer is an argument, so that six compilations serve all 180 fits. It runs in this process, on
+JAX's own threads; ours starts workers only where they would repay their start.
 """
 
 import time

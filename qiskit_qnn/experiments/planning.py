@@ -18,6 +18,7 @@ from qiskit_qnn.estimators.fitting import Fit
 from qiskit_qnn.estimators.keywords import check_keywords
 from qiskit_qnn.experiments.folds import Fold
 from qiskit_qnn.experiments.settings import Setting
+from qiskit_qnn.experiments.stacking import is_small
 from qiskit_qnn.experiments.trials import ENDS_THE_GRID, Trial
 
 
@@ -71,9 +72,9 @@ def plan_settings(
             own_seed = seed_of(keywords["random_state"], kind)
             seeds = fold_seeds if own_seed is None else [own_seed] * len(folds)
             models = [kind(**keywords).set_params(random_state=each) for each in seeds]
-            identity = _identity(models[0], folds[0])
+            identity, stacks = _examine(models[0], folds[0])
             plan.trials[row] = [
-                Trial(digest(identity, model.random_state, fold.digest), row, model, fold)
+                Trial(digest(identity, model.random_state, fold.digest), row, model, fold, stacks)
                 for model, fold in zip(models, folds, strict=True)
             ]
     plan.require_a_setting()
@@ -86,10 +87,12 @@ def seed_of(random_state: object, kind: type[BaseQNN]) -> int | None:
     return check_keywords(keywords).seed()
 
 
-def _identity(model: BaseQNN, fold: Fold) -> str:
-    """It also checks the keywords, and that they suit the data."""
+def _examine(model: BaseQNN, fold: Fold) -> tuple[str, bool]:
+    """Check a setting against the data. Gives its identity, and whether its folds stack."""
     fit = model.plan_fit(fold.X_train, fold.y_train)
-    return digest(fit.identity(), model.predict_shots, type(model).__name__)
+    has_own_fit = type(model).fit is not BaseQNN.fit
+    identity = digest(fit.identity(), model.predict_shots, type(model).__name__)
+    return identity, not has_own_fit and is_small(fit)
 
 
 def _work(trial: Trial) -> tuple[Fit, int]:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
+from itertools import groupby
 from statistics import fmean
 
 from joblib import Parallel, delayed, effective_n_jobs
@@ -12,27 +13,39 @@ from qiskit_qnn.experiments.folds import Fold
 from qiskit_qnn.experiments.trials import Outcome, Trial, attempt, failure
 
 Done = tuple[Trial, Outcome]
+#: Trials that are attempted together.
+Bundle = list[Trial]
 
 # What a new process takes to import Qiskit and scikit-learn and to load the kernels.
 WORKER_START_SECONDS = 3.0
+_TIMED_SHARE = 0.2
 
 
 def run_locally(trials: Sequence[Trial], n_jobs: int | None) -> Generator[Done, None, None]:
     yield from _run_paid([trial for trial in trials if trial.is_paid])
-    left = deque(trial for trial in trials if not trial.is_paid)
+    left = deque(_bundles([trial for trial in trials if not trial.is_paid]))
     seconds: list[float] = []
     while left and not _workers_repay(left, seconds, effective_n_jobs(n_jobs)):
-        trial = left.popleft()
-        outcome = attempt(trial.model, trial.fold)
-        seconds.append(outcome.seconds)
-        yield trial, outcome
+        bundle = left.popleft()
+        outcomes = attempt(*_arguments(bundle))
+        seconds.append(sum(outcome.seconds for outcome in outcomes))
+        yield from zip(bundle, outcomes, strict=True)
     if left:
-        # One trial at a time, so that each is kept as soon as it is done.
+        # One bundle at a time, so that each is kept as soon as it is done.
         workers = min(effective_n_jobs(n_jobs), len(left))
         parallel = Parallel(workers, batch_size=1, return_as="generator_unordered")
-        tasks = (delayed(_numbered)(place, t.model, t.fold) for place, t in enumerate(left))
-        for place, outcome in parallel(tasks):
-            yield left[place], outcome
+        tasks = (delayed(_numbered)(place, *_arguments(each)) for place, each in enumerate(left))
+        for place, outcomes in parallel(tasks):
+            yield from zip(left[place], outcomes, strict=True)
+
+
+def _bundles(trials: Sequence[Trial]) -> list[Bundle]:
+    together = groupby(trials, lambda trial: trial.row if trial.stacks else trial.key)
+    return [list(bundle) for _, bundle in together]
+
+
+def _arguments(bundle: Bundle) -> tuple[list[BaseEstimator], list[Fold]]:
+    return [trial.model for trial in bundle], [trial.fold for trial in bundle]
 
 
 def _run_paid(trials: Sequence[Trial]) -> Iterator[Done]:
@@ -41,25 +54,29 @@ def _run_paid(trials: Sequence[Trial]) -> Iterator[Done]:
     for trial in trials:
         # A setting that has failed on one fold gets no mean, so its other folds would be wasted.
         error = errors.get(trial.row)
-        outcome = Outcome(error=error) if error else attempt(trial.model, trial.fold)
+        outcome = Outcome(error=error) if error else attempt(*_arguments([trial]))[0]
         errors[trial.row] = outcome.error
         yield trial, outcome
 
 
-def _workers_repay(left: Sequence[Trial], seconds: Sequence[float], n_jobs: int) -> bool:
+def _workers_repay(left: Sequence[Bundle], seconds: Sequence[float], n_jobs: int) -> bool:
     """Going by the trials done here so far. Those on Aer take seconds each, and need no timing."""
-    workers, backend = min(n_jobs, len(left)), left[0].backend
+    workers, backend = min(n_jobs, len(left)), left[0][0].backend
     if workers < 2:
         return False
     if backend is not None and backend.identity()["kind"] != "native":
         return True
     # The first one also loads the kernels, so it counts only if it is slow even without that.
     timed = seconds[1:] or [first for first in seconds if first > WORKER_START_SECONDS]
-    return bool(timed) and fmean(timed) * len(left) * (1 - 1 / workers) > WORKER_START_SECONDS
+    if not timed or sum(timed) < _TIMED_SHARE * WORKER_START_SECONDS:
+        return False
+    return fmean(timed) * len(left) * (1 - 1 / workers) > WORKER_START_SECONDS
 
 
-def _numbered(place: int, model: BaseEstimator, fold: Fold) -> tuple[int, Outcome]:
-    return place, attempt(model, fold)
+def _numbered(
+    place: int, models: Sequence[BaseEstimator], folds: Sequence[Fold]
+) -> tuple[int, list[Outcome]]:
+    return place, attempt(models, folds)
 
 
 def run_on_cluster(trials: Sequence[Trial], scheduler: str) -> Generator[Done, None, None]:
@@ -75,13 +92,17 @@ def run_on_cluster(trials: Sequence[Trial], scheduler: str) -> Generator[Done, N
         # A fold is sent once. As a task and not scattered, it outlives the worker that holds it.
         folds = dict.fromkeys(trial.fold for trial in trials)
         sent = {fold: client.submit(_same, fold, pure=False) for fold in folds}
-        futures = {client.submit(attempt, t.model, sent[t.fold], pure=False): t for t in trials}
+        futures = {
+            client.submit(attempt, [t.model for t in b], [sent[t.fold] for t in b], pure=False): b
+            for b in _bundles(trials)
+        }
         for future in as_completed(futures, loop=client.loop):  # type: ignore[no-untyped-call]
+            bundle = futures[future]
             try:
-                outcome = future.result()
+                outcomes = future.result()
             except KilledWorker as error:
-                outcome = failure(error)
-            yield futures[future], outcome
+                outcomes = [failure(error)] * len(bundle)
+            yield from zip(bundle, outcomes, strict=True)
 
 
 def _same(fold: Fold) -> Fold:

@@ -1,11 +1,12 @@
-"""One model on one fold: the unit of work that is sent to a worker, and kept once it is done."""
+"""One model on one fold: doing it, and keeping its result."""
 
 import math
 import time
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sklearn.base import BaseEstimator, clone
 
@@ -14,6 +15,7 @@ from qiskit_qnn.backends.spending.documents import Document
 from qiskit_qnn.errors import BudgetError, QNNError, RunBusyError, StorageError
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.experiments.folds import Fold
+from qiskit_qnn.experiments.stacking import train_together
 
 #: These say nothing about one setting, and would strike the next one too.
 ENDS_THE_GRID = (BudgetError, RunBusyError, StorageError)
@@ -27,6 +29,8 @@ class Trial:
     row: int
     model: BaseEstimator
     fold: Fold
+    #: Whether it is best trained together with its setting's other folds.
+    stacks: bool = False
 
     @property
     def backend(self) -> Backend | None:
@@ -47,20 +51,40 @@ class Outcome(NamedTuple):
     error: str | None = None
 
 
-def attempt(model: BaseEstimator, fold: Fold) -> Outcome:
+def attempt(models: Sequence[Any], folds: Sequence[Fold]) -> list[Outcome]:
+    """One trial, or several of one setting that stack. Those share their time equally."""
+    pairs = list(zip(models, folds, strict=True))
     started = time.perf_counter()
     try:
         # clone would copy the backend too, with the user's own device inside it.
-        fresh = copy(model) if isinstance(model, BaseQNN) else clone(model)
-        fitted, shots = fresh.fit(fold.X_train, fold.y_train), 0
-        if isinstance(fitted, BaseQNN):
-            shots = (fitted.usage_ + fitted.estimate(fold.X_test)).shots
-        score = float(fitted.score(fold.X_test, fold.y_test))
+        fresh = [copy(model) if isinstance(model, BaseQNN) else clone(model) for model in models]
+        _fit(fresh, folds)
+        scored = [_score(model, fold) for model, fold in zip(fresh, folds, strict=True)]
     except ENDS_THE_GRID:
         raise
     except Exception as error:
-        return failure(error, time.perf_counter() - started)
-    return Outcome(score, time.perf_counter() - started, int(shots))
+        if len(pairs) > 1:  # To see which of them is at fault.
+            return [attempt([model], [fold])[0] for model, fold in pairs]
+        return [failure(error, time.perf_counter() - started)]
+    seconds = (time.perf_counter() - started) / len(pairs)
+    return [Outcome(score, seconds, shots) for score, shots in scored]
+
+
+def _fit(models: Sequence[Any], folds: Sequence[Fold]) -> None:
+    if len(models) == 1:
+        models[0].fit(folds[0].X_train, folds[0].y_train)
+        return
+    fits = [model.plan_fit(f.X_train, f.y_train) for model, f in zip(models, folds, strict=True)]
+    for model, fitted in zip(models, train_together(fits), strict=True):
+        model.adopt(fitted)
+
+
+def _score(model: BaseEstimator, fold: Fold) -> tuple[float, int]:
+    """With the shots of the fit and of this scoring."""
+    shots = 0
+    if isinstance(model, BaseQNN) and model.usage_.shots:
+        shots = int((model.usage_ + model.estimate(fold.X_test)).shots)
+    return float(model.score(fold.X_test, fold.y_test)), shots
 
 
 def failure(error: BaseException, seconds: float = 0.0) -> Outcome:

@@ -13,12 +13,12 @@ class Attempts:
 def attempts(monkeypatch):
     seen, attempt = Attempts(), running.attempt
 
-    def counted(model, fold):
+    def counted(models, folds):
         if seen.count == seen.stop_at:
             seen.stop_at = None
             raise KeyboardInterrupt
-        seen.count += 1
-        return attempt(model, fold)
+        seen.count += len(models)
+        return attempt(models, folds)
 
     monkeypatch.setattr(running, "attempt", counted)
     monkeypatch.setattr(running, "WORKER_START_SECONDS", float("inf"))
