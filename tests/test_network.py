@@ -47,18 +47,19 @@ def test_it_answers_as_estimator_qnn_does(shape):
 def test_chunks_give_the_answer_of_small_calls():
     rng = np.random.default_rng(0)
     case = random_case(rng, 2, ["rx", "cu", "rzz"])
-    qnn, (X, w) = case.qnn(), case.draw(rng, rows=10_000)
+    qnn, (X, w) = case.qnn(), case.draw(rng, rows=20_000)
     outputs, pullback = qnn.vjp(X, w)
     assert qnn.usage.jobs > 1
-    parts = [qnn.vjp(rows, w) for rows in np.split(X, 200)]
+    parts = [qnn.vjp(rows, w) for rows in np.split(X, 100)]
     np.testing.assert_allclose(outputs, np.vstack([part for part, _ in parts]), atol=1e-12)
     np.testing.assert_allclose(pullback(outputs), sum(back(part) for part, back in parts))
 
 
-@pytest.mark.parametrize(("backend", "rows"), [("exact", 9000), ("sampled", 9000)])
-def test_working_memory_does_not_grow_with_the_rows(backend, rows):
+@pytest.mark.parametrize(("sampling", "rows"), [(False, 10_000), (True, 3000)])
+def test_working_memory_does_not_grow_with_the_rows(sampling, rows):
     case = textbook_case(2, 2)
-    qnn = case.qnn(backend, shots=4)
+    # A second thread would hold on to its last chunk for a varying time.
+    qnn = case.qnn({"kind": "native", "sampling": sampling, "threads": 1}, shots=4)
 
     def peak(n):
         X, w = case.draw(np.random.default_rng(0), n)

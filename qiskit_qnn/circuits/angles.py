@@ -8,6 +8,7 @@ from qiskit.circuit import Parameter, ParameterExpression
 
 from qiskit_qnn.arrays import Floats, Ints
 from qiskit_qnn.circuits.expressions import ONE, ExpressionReader, Terms
+from qiskit_qnn.circuits.products import product
 from qiskit_qnn.errors import CircuitError
 
 
@@ -76,7 +77,7 @@ class AngleMap:
         products = weights.take(self._weight, axis=-1) * self._coefficient
         cells = _scatter(products, self._cell, self._constants.size)
         matrix = cells.reshape(weights.shape[:-1] + self._constants.shape) + self._constants
-        angles = columns @ matrix
+        angles = product(columns, matrix)
         if not np.isfinite(angles).all():
             raise CircuitError(
                 "A gate's angle is not finite: the features or weights hold NaN or infinity, or "
@@ -89,7 +90,7 @@ class AngleMap:
         if self._weights_on_tape:
             summed: Floats = self.weight_gradient_by_row(trace, d_angles).sum(axis=-2)
             return summed
-        d_matrix = trace.columns.mT @ d_angles
+        d_matrix = product(trace.columns.mT, d_angles)
         d_cells = d_matrix.reshape((*d_matrix.shape[:-2], -1)).take(self._cell, axis=-1)
         return _scatter(d_cells * self._coefficient, self._weight, self.n_weights)
 
@@ -97,11 +98,11 @@ class AngleMap:
         products = trace.columns[..., self._column] * d_angles[..., self._slot] * self._coefficient
         gradient = _scatter(products, self._weight, self.n_weights)
         if self._weights_on_tape:
-            self._tape_gradient_into(gradient, "weight", trace, d_angles @ trace.matrix.mT)
+            self._tape_gradient_into(gradient, "weight", trace, product(d_angles, trace.matrix.mT))
         return gradient
 
     def feature_gradient_by_row(self, trace: Trace, d_angles: Floats) -> Floats:
-        d_columns = d_angles @ trace.matrix.mT
+        d_columns = product(d_angles, trace.matrix.mT)
         gradient = d_columns[..., 1 : 1 + self.n_features].copy()
         self._tape_gradient_into(gradient, "feature", trace, d_columns)
         return gradient

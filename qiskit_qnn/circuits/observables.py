@@ -10,6 +10,7 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Pauli, SparseObservable, SparsePauliOp
 
 from qiskit_qnn.arrays import Floats
+from qiskit_qnn.circuits.products import product
 from qiskit_qnn.errors import CircuitError
 
 Observable: TypeAlias = SparsePauliOp | SparseObservable | Pauli | str
@@ -51,10 +52,10 @@ class PauliSums:
         return plain and not self.offsets.any()
 
     def outputs(self, values: Floats) -> Floats:
-        return values if self._are_the_terms else values @ self.coefficients + self.offsets
+        return values if self._are_the_terms else product(values, self.coefficients) + self.offsets
 
     def pullback(self, d_outputs: Floats) -> Floats:
-        return d_outputs if self._are_the_terms else d_outputs @ self.coefficients.T
+        return d_outputs if self._are_the_terms else product(d_outputs, self.coefficients.T)
 
 
 def pauli_sums(operators: Sequence[SparsePauliOp], n_qubits: int) -> PauliSums:

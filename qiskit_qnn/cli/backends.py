@@ -13,7 +13,7 @@ from qiskit_qnn.errors import StorageError
 @click.option("--reset", metavar="NAME", help="Start this entry's ledger again from nothing spent.")
 @json_option
 def backends(reset: str | None, as_json: bool) -> None:
-    """List the entries of backends.toml, with the budget spent and left."""
+    """List the backends, with the budget spent and left."""
     from qiskit_qnn.backends.config import load_config
     from qiskit_qnn.backends.spending.ledger import Ledger
 

@@ -10,10 +10,10 @@ import click
 Decorator = Callable[[Any], Any]
 
 
-class Several(click.ParamType):
+class Several(click.ParamType[list[Any]]):
     """Values with commas between them, as a list."""
 
-    def __init__(self, each: click.ParamType) -> None:
+    def __init__(self, each: click.ParamType[Any]) -> None:
         self.each, self.name = each, each.name
 
     def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str | None:
@@ -44,12 +44,12 @@ def refuse_overwriting(*paths: str | Path | None) -> None:
             raise click.UsageError(f"{place} is named twice, and would be overwritten.")
 
 
-def _choice(*names: str) -> click.ParamType:
+def _choice(*names: str) -> click.ParamType[str]:
     return click.Choice(names)
 
 
 #: By estimator keyword: the type of one value, and the help.
-KEYWORDS: dict[str, tuple[click.ParamType, str]] = {
+KEYWORDS: dict[str, tuple[click.ParamType[Any], str]] = {
     "backend": (click.STRING, "An entry of backends.toml: aer, exact, sampled, fake_fez, ibm…"),
     "encoding": (_choice("reuploading", "angle"), "How features enter the circuit."),
     "ansatz": (_choice("linear", "strongly_entangling", "separable"), "The layers' entanglers."),

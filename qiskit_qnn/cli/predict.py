@@ -40,9 +40,11 @@ def predict(
         notify(f"Predicting takes {usage_words(usage)}.")
     if out:  # A name that can't be written should fail before anything is spent.
         check_destination(out, len(rows))
-    # One pass gives both, so that a device is paid once.
-    probabilities = None if classes is None else estimator.predict_proba(rows)
-    predictions = estimator.predict(rows) if classes is None else classes[probabilities.argmax(1)]
+    if classes is None:
+        probabilities, predictions = None, estimator.predict(rows)
+    else:  # One pass gives both, so that a device is paid once.
+        probabilities = estimator.predict_proba(rows)
+        predictions = classes[probabilities.argmax(axis=1)]
     if out or not as_json:
         write_predictions(out or sys.stdout, label, predictions, probabilities, classes)
     output = Output(as_json)

@@ -14,6 +14,7 @@ from qiskit_qnn.cli.work import Work
 from qiskit_qnn.digests import digest
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.estimators.costs import estimate, require_budget
+from qiskit_qnn.estimators.keywords import check_keywords
 from qiskit_qnn.notices import notify
 from qiskit_qnn.storage import save
 from qiskit_qnn.tables import dump_preprocessor
@@ -28,8 +29,9 @@ def train_and_score(
     backend = resolve_backend(estimator.backend)
     output.add(*dataset.describe(), data=dataset.describe(), backend=backend.name)
     # The seed is kept until the scoring is done, so that a crash during it repeats no fit.
-    identity = _identity(work, test_size) if estimator.checkpoint or backend.is_paid else ""
-    with kept_seed(estimator.random_state, identity, estimator.checkpoint, backend.is_paid) as seed:
+    keywords = check_keywords(estimator.get_params())
+    identity = _identity(work, test_size) if keywords.checkpoint or backend.is_paid else ""
+    with kept_seed(keywords.seed(), identity, keywords.checkpoint, backend.is_paid) as seed:
         estimator.set_params(random_state=seed)
         test = work.test_rows(test_size, seed)
         X, y, y_test = dataset.X[~test], dataset.y[~test], dataset.y[test]

@@ -23,7 +23,7 @@ from qiskit_qnn.estimators.keywords import Ansatz, Encoding, Multiclass, Protoco
 from qiskit_qnn.training.heads import CrossEntropy, Head, SignedSquaredError, SquaredError
 from qiskit_qnn.training.model import Model
 
-_GAIN = {"softmax": 3.0, "regression": 1.0}
+_SOFTMAX_GAIN = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,9 +98,9 @@ class Architecture:
             return Head(1, 1, bias_only=True)
         n_outputs = len(self.observables) if self.observables else self.n_qubits
         if self.multiclass is None:
-            return Head(n_outputs, self.n_targets, _GAIN["regression"])
+            return Head(n_outputs, self.n_targets)
         n_scores = self.n_targets if self.multiclass == "softmax" else 2
-        return Head(n_outputs, n_scores, _GAIN["softmax"])
+        return Head(n_outputs, n_scores, _SOFTMAX_GAIN)
 
     @property
     def model(self) -> Model:

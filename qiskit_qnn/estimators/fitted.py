@@ -31,7 +31,7 @@ class Data:
     @property
     def shape(self) -> Shape:
         targets = self.y[0].size if self.classes is None else len(self.classes)
-        return Shape(len(self.X), self.X.shape[1], targets)
+        return Shape(len(self.X), self.X.shape[1], targets, self.classes is None)
 
     def digest(self) -> str:
         return digest(self.X, self.y, self.weights, self.classes, self.feature_names)

@@ -201,4 +201,4 @@ def _batcher(
         training_rows=[np.flatnonzero(rows & ~held_out) for rows in members],
         validation_rows=[np.flatnonzero(rows & held_out) for rows in members],
     )
-    return Batcher(task, settings.batch_size, seed)
+    return Batcher(task, settings.batch_size, [(seed, model) for model in range(len(codes))])

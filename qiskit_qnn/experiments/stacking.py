@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qiskit_qnn.arrays import Floats, Ints
+from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Evaluator, Workspace
 from qiskit_qnn.estimators.fitted import Fitted
 from qiskit_qnn.estimators.fitting import Fit
@@ -46,12 +46,12 @@ def train_together(fits: Sequence[Fit]) -> list[Fitted]:
         start = fit.begin(fit.keywords.seed() or 0)
         evaluator = fit.backend.compile(start.architecture.model.lowered.program, Workspace())
         trainer = make_trainer(start, fit.data, evaluator)
-        batcher, schedule = trainer._batcher, trainer._schedule
+        batcher, schedule = trainer.batcher, trainer.schedule
         validation = int(batcher.n_validation.max())
         # Validation that had to be split over calls would be summed in another order.
         together = max(1, evaluator.chunk_rows // max(1, validation * len(start.weights)))
         shape = (start.architecture, start.settings, schedule.validate_every)
-        key: tuple[object, ...] = (*shape, batcher._width, validation, place // together)
+        key: tuple[object, ...] = (*shape, batcher.width, validation, place // together)
         stacks[key][place], evaluators[key] = _Member(start, batcher, schedule), evaluator
     trained = {}
     for key, members in stacks.items():
@@ -69,7 +69,7 @@ def _train(members: Sequence[_Member], evaluator: Evaluator) -> Floats:
     penalties = np.repeat([m.schedule.penalty for m in members], len(first.start.weights), axis=0)
     trainer = Trainer(
         first.start.architecture.model,
-        _Batchers([member.batcher for member in members], first.start.settings.batch_size),
+        _joined([member.batcher for member in members], first.start.settings.batch_size),
         replace(first.schedule, penalty=penalties),
         evaluator,
     )
@@ -78,29 +78,19 @@ def _train(members: Sequence[_Member], evaluator: Evaluator) -> Floats:
     return trainer.close(state)[0]
 
 
-class _Batchers(Batcher):
+def _joined(parts: Sequence[Batcher], batch_size: int) -> Batcher:
     """The members' rows end to end. Each model still deals its own as it would alone."""
-
-    def __init__(self, parts: Sequence[Batcher], batch_size: int) -> None:
-        tasks = [part._task for part in parts]
-        starts = np.cumsum([0, *(len(task.features) for task in tasks[:-1])])
-        placed = list(zip(tasks, starts, strict=True))
-        longest = max(task.codes.shape[1] for task in tasks)
-        codes = [np.pad(t.codes, [(0, 0), (0, longest - t.codes.shape[1]), (0, 0)]) for t in tasks]
-        whole = Task(
-            features=np.concatenate([task.features for task in tasks]),
-            labels=np.concatenate([task.labels for task in tasks]),
-            codes=np.concatenate(codes),
-            row_weights=np.concatenate([task.row_weights for task in tasks]),
-            training_rows=[rows + at for task, at in placed for rows in task.training_rows],
-            validation_rows=[rows + at for task, at in placed for rows in task.validation_rows],
-        )
-        super().__init__(whole, batch_size, seed=0)
-        self._parts, self._starts = parts, starts
-
-    def _shuffled(self, model: int, epoch: int) -> Ints:
-        if self._epochs[model][0] != epoch:
-            part, own = divmod(model, len(self._models) // len(self._parts))
-            rows = self._parts[part]._shuffled(own, epoch)
-            self._epochs[model] = epoch, np.where(rows < 0, -1, rows + self._starts[part])
-        return self._epochs[model][1]
+    tasks = [part.task for part in parts]
+    starts = np.cumsum([0, *(len(task.features) for task in tasks[:-1])])
+    placed = list(zip(tasks, starts, strict=True))
+    longest = max(task.codes.shape[1] for task in tasks)
+    codes = [np.pad(t.codes, [(0, 0), (0, longest - t.codes.shape[1]), (0, 0)]) for t in tasks]
+    whole = Task(
+        features=np.concatenate([task.features for task in tasks]),
+        labels=np.concatenate([task.labels for task in tasks]),
+        codes=np.concatenate(codes),
+        row_weights=np.concatenate([task.row_weights for task in tasks]),
+        training_rows=[rows + at for task, at in placed for rows in task.training_rows],
+        validation_rows=[rows + at for task, at in placed for rows in task.validation_rows],
+    )
+    return Batcher(whole, batch_size, [deck for part in parts for deck in part.decks])

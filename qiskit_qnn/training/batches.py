@@ -54,23 +54,24 @@ def hold_out(strata: Ints, fraction: float, rng: np.random.Generator) -> Bools:
 class Batcher:
     """Each epoch shuffles a model's rows into ``max(1, rows // batch_size)`` near-equal batches.
 
-    A model's *position* counts its batches, and fixes the rows of the next one.
+    A model's *position* counts its batches, and fixes the rows of the next one. ``decks`` gives
+    each model's seed, and its number among the models of that seed.
     """
 
-    def __init__(self, task: Task, batch_size: int, seed: int) -> None:
-        self._task, self._seed = task, seed
+    def __init__(self, task: Task, batch_size: int, decks: Sequence[tuple[int, int]]) -> None:
+        self.task, self.decks = task, decks
         self._models = np.arange(len(task.codes))[:, None]
         self.n_training = np.array([len(rows) for rows in task.training_rows])
         self.n_validation = np.array([len(rows) for rows in task.validation_rows])
         self.per_epoch = np.maximum(1, self.n_training // batch_size)
         self._size, self._larger = np.divmod(self.n_training, self.per_epoch)
-        self._width = int((self._size + (self._larger > 0)).max())
+        self.width = int((self._size + (self._larger > 0)).max())
         self._mean_weight = self._weight_of(task.training_rows) / np.maximum(1, self.n_training)
         self._validation_weight = self._weight_of(task.validation_rows)
         self._epochs: list[tuple[int, Ints]] = [(-1, self._size)] * len(task.codes)
 
     def _weight_of(self, rows_by_model: Sequence[Ints]) -> Floats:
-        totals = np.array([self._task.row_weights[rows].sum() for rows in rows_by_model])
+        totals = np.array([self.task.row_weights[rows].sum() for rows in rows_by_model])
         return np.where(totals > 0, totals, 1.0)
 
     def sizes(self, positions: Ints) -> Ints:
@@ -78,7 +79,7 @@ class Batcher:
         return sizes
 
     def batch(self, positions: Ints, active: Bools) -> Rows:
-        index = np.full((len(positions), self._width), -1)
+        index = np.full((len(positions), self.width), -1)
         for model, (position, count) in enumerate(
             zip(positions.tolist(), self.per_epoch.tolist(), strict=True)
         ):
@@ -91,22 +92,23 @@ class Batcher:
     def _shuffled(self, model: int, epoch: int) -> Ints:
         """(batches, width), padded with -1."""
         if self._epochs[model][0] != epoch:
-            rng = generator(self._seed, Stream.SHUFFLE, model, epoch)
-            rows, count = rng.permutation(self._task.training_rows[model]), self.per_epoch[model]
-            dealt = np.full(self._width * count, -1)
+            seed, number = self.decks[model]
+            rng = generator(seed, Stream.SHUFFLE, number, epoch)
+            rows, count = rng.permutation(self.task.training_rows[model]), self.per_epoch[model]
+            dealt = np.full(self.width * count, -1)
             dealt[: len(rows)] = rows
-            self._epochs[model] = epoch, dealt.reshape(self._width, count).T
+            self._epochs[model] = epoch, dealt.reshape(self.width, count).T
         return self._epochs[model][1]
 
     def validation(self, start: int, stop: int) -> Rows:
         """That stretch of each model's validation rows."""
         index = np.full((len(self._models), min(stop, self.n_validation.max()) - start), -1)
-        for model, rows in enumerate(self._task.validation_rows):
+        for model, rows in enumerate(self.task.validation_rows):
             index[model, : len(rows[start:stop])] = rows[start:stop]
         return self._gather(index, self._validation_weight)
 
     def _gather(self, index: Ints, total_weight: Floats) -> Rows:
-        task, real = self._task, index >= 0
+        task, real = self.task, index >= 0
         return Rows(
             task.features.take(index, axis=0),
             task.codes[self._models, task.labels.take(index)],

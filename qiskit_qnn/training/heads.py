@@ -55,7 +55,7 @@ class Loss(ABC):
 
 
 class CrossEntropy(Loss):
-    """Of the scores' softmax, against one-hot targets. The merit is accuracy."""
+    """Of the scores' softmax, against targets that sum to 1. The merit is accuracy."""
 
     def with_gradient(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats]:
         shifted = scores - scores.max(axis=-1, keepdims=True)

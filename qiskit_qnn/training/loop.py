@@ -60,7 +60,7 @@ class Trainer:
     def __init__(
         self, model: Model, batcher: Batcher, schedule: Schedule, evaluator: Evaluator
     ) -> None:
-        self._model, self._batcher, self._schedule = model, batcher, schedule
+        self._model, self.batcher, self.schedule = model, batcher, schedule
         self._evaluator = evaluator
         self._validated = batcher.n_validation > 0
         # Validation rows ride with the step. Only more than a call holds get calls of their own.
@@ -74,9 +74,9 @@ class Trainer:
         for taken in range(last + 1):
             active = state.remaining > taken
             due = self._due(unscored, state.step + taken, closing=taken == last)
-            gradient_rows = int(self._batcher.sizes(state.positions + taken)[active].sum())
+            gradient_rows = int(self.batcher.sizes(state.positions + taken)[active].sum())
             for start in self._starts or [0]:
-                counts = (self._batcher.n_validation[due] - start).clip(0, self._stretch)
+                counts = (self.batcher.n_validation[due] - start).clip(0, self._stretch)
                 if rows := gradient_rows + int(counts.sum()):
                     yield self._request(rows, gradient_rows)
                 gradient_rows = 0
@@ -84,9 +84,9 @@ class Trainer:
 
     def step(self, state: State) -> tuple[State, Report]:
         """Update every model that has steps left, and validate the weights it had before."""
-        model, schedule, lowered = self._model, self._schedule, self._model.lowered
+        model, schedule, lowered = self._model, self.schedule, self._model.lowered
         active = state.remaining > 0
-        batch = self._batcher.batch(state.positions, active)
+        batch = self.batcher.batch(state.positions, active)
         point = schedule.optimizer.look_ahead(state.weights, state.moments)
         circuit_weights, head_weights = model.split(point)
         trace = lowered.angles(batch.features, circuit_weights)
@@ -126,7 +126,7 @@ class Trainer:
         return closed.best_weights(), report
 
     def _update(self, state: State, gradient: Floats, active: Bools) -> State:
-        schedule = self._schedule
+        schedule = self.schedule
         change, moments = schedule.optimizer.update(
             state.moments, gradient, schedule.rates(state), state.updates[:, None] + 1
         )
@@ -136,7 +136,7 @@ class Trainer:
         remaining = state.remaining - active
         if schedule.patience is not None:
             waited = state.updates - state.best.progress_at
-            spent = waited >= schedule.patience * self._batcher.per_epoch
+            spent = waited >= schedule.patience * self.batcher.per_epoch
             remaining = np.where(spent & self._validated & ~state.unscored, 0, remaining)
         return State(
             seed=state.seed,
@@ -152,11 +152,11 @@ class Trainer:
         )
 
     def _due(self, unscored: Bools, step: int, closing: bool) -> Bools:
-        now = closing or step % self._schedule.validate_every == 0
+        now = closing or step % self.schedule.validate_every == 0
         return unscored & self._validated & now
 
     def _request(self, rows: int, gradient_rows: int) -> Request:
-        return Request(rows, gradient_rows, self._schedule.shots, self._schedule.output_shots)
+        return Request(rows, gradient_rows, self.schedule.shots, self.schedule.output_shots)
 
     def _call(
         self, state: State, angles: Floats, closing: bool
@@ -164,7 +164,7 @@ class Trainer:
         """Evaluate a batch's angles together with the validation that is due."""
         key = f"closing-{state.step}" if closing else f"step-{state.step + 1}"
         rng = _UNUSED_RNG
-        if self._schedule.shots:
+        if self.schedule.shots:
             rng = generator(state.seed, Stream.CLOSING if closing else Stream.STEP, state.step)
         due = self._due(state.unscored, state.step, closing)
         if not due.any():
@@ -176,9 +176,9 @@ class Trainer:
         first, score, loss = self._validate(state, due, self._first_validation, angles, rng, key)
         usage, job_ids = first.usage, first.job_ids
         for start in self._starts[1:]:
-            if not (self._batcher.n_validation[due] > start).any():
+            if not (self.batcher.n_validation[due] > start).any():
                 break
-            rows = self._batcher.validation(start, start + self._stretch)
+            rows = self.batcher.validation(start, start + self._stretch)
             more, *sums = self._validate(state, due, rows, angles[:0], rng, f"{key}-from-{start}")
             score, loss = score + sums[0], loss + sums[1]
             usage, job_ids = usage + more.usage, job_ids + more.job_ids

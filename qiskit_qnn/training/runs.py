@@ -21,16 +21,16 @@ class _Seed(BaseModel):
     seed: NonNegativeInt
 
 
-def runs_root(checkpoint: str | Path | None, is_paid: bool) -> Path | None:
+def runs_root(checkpoint: Path | None, is_paid: bool) -> Path | None:
     """Where runs are kept, if they are: paid ones always."""
     if checkpoint is not None:
-        return Path(checkpoint).expanduser().absolute()
+        return checkpoint.expanduser().absolute()
     return runs_folder() if is_paid else None
 
 
 @contextmanager
 def kept_seed(
-    seed: int | None, identity: str, checkpoint: str | Path | None, is_paid: bool
+    seed: int | None, identity: str, checkpoint: Path | None, is_paid: bool
 ) -> Iterator[int]:
     """The given seed, or else a drawn one that the same work gets again until it has finished.
 

@@ -1,0 +1,143 @@
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.callback import ProgressBar, ScoringMonitor
+from sklearn.datasets import load_wine
+from sklearn.decomposition import PCA
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from qiskit_qnn import QNNClassifier, QNNRegressor
+from qiskit_qnn.training.optimizers import OPTIMIZERS
+
+EXPECTED_FAILURES = {
+    "check_sample_weight_equivalence_on_dense_data": (
+        "A repeated row lands in several shuffled mini-batches and a weighted row in one, so the "
+        "two fits agree in expectation only."
+    ),
+}
+every_optimizer = pytest.mark.parametrize("optimizer", OPTIMIZERS)
+
+
+def quick(**keywords):
+    return QNNClassifier(**{"backend": "exact", "random_state": 0, "max_steps": 100, **keywords})
+
+
+def checks(**keywords):
+    return parametrize_with_checks(
+        [QNNClassifier(backend="exact", **keywords), QNNRegressor(backend="exact", **keywords)],
+        expected_failed_checks=lambda estimator: EXPECTED_FAILURES,
+        xfail_strict=True,
+    )
+
+
+@pytest.mark.slow
+@checks()
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_pipeline_clone_pickle_and_feature_names():
+    X, y = load_wine(return_X_y=True, as_frame=True)
+    model = quick().fit(X, y)
+    assert list(model.feature_names_in_) == list(X)
+    for copy in (pickle.loads(pickle.dumps(model)), clone(model).fit(X, y)):
+        np.testing.assert_array_equal(copy.predict_proba(X), model.predict_proba(X))
+    with pytest.raises(ValueError, match="feature names"):
+        model.predict(X[X.columns[::-1]])
+    assert make_pipeline(PCA(8, whiten=True), quick()).fit(X, y).score(X, y) > 0.95
+
+
+@pytest.mark.slow
+def test_a_parallel_grid_search_equals_a_serial_one(iris):
+    scores = [
+        GridSearchCV(quick(), {"optimizer": list(OPTIMIZERS)}, cv=2, n_jobs=n_jobs)
+        .fit(*iris)
+        .cv_results_["mean_test_score"]
+        for n_jobs in (1, 2)
+    ]
+    np.testing.assert_array_equal(*scores)
+    assert scores[0].min() > 0.9
+
+
+@every_optimizer
+def test_weights_decide_between_labels_that_the_features_cannot(optimizer):
+    X, y = np.zeros((40, 1)), np.array(["a"] * 30 + ["b"] * 10)
+
+    def share_of_b(sample_weight=None, **keywords):
+        model = quick(optimizer=optimizer, batch_size=40, max_steps=300, **keywords)
+        return model.fit(X, y, sample_weight).predict_proba(X[:1])[0, 1]
+
+    assert share_of_b() == pytest.approx(0.25, abs=0.02)
+    assert share_of_b(class_weight="balanced") == pytest.approx(0.5, abs=0.02)
+    assert share_of_b(class_weight={"b": 9}) == pytest.approx(0.75, abs=0.02)
+    assert share_of_b(np.where(y == "b", 9, 1)) == pytest.approx(0.75, abs=0.02)
+
+
+def test_a_row_of_no_weight_has_no_part_even_in_the_scaling(iris):
+    X, y = iris
+    weighted = quick().fit(np.vstack([X, X[0] * 1e6]), [*y, 2], [1] * len(y) + [0])
+    np.testing.assert_array_equal(weighted.weights_, quick().fit(X, y).weights_)
+
+
+@every_optimizer
+def test_patience_stops_that_many_epochs_after_the_last_progress(optimizer):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(110, 5)), rng.integers(2, size=110)
+    model = quick(optimizer=optimizer, patience=4, max_steps=1000).fit(X, y)
+    last_progress = model._fitted.state.best.progress_at.item()
+    assert model.n_iter_ == last_progress + 4 * (99 // 32) + 1 < 1000
+
+
+@every_optimizer
+@pytest.mark.parametrize("kind", [QNNClassifier, QNNRegressor])
+def test_a_partial_fit_is_an_epoch(iris, optimizer, kind):
+    model = kind(backend="exact", optimizer=optimizer, learning_rate=0.02, random_state=0)
+    whole = clone(model).set_params(epochs=3).fit(*iris)
+    for _ in range(3):
+        model.partial_fit(*iris)
+    np.testing.assert_array_equal(model.weights_, whole.weights_)
+
+
+@pytest.mark.parametrize("multiclass", ["softmax", "ovr", "ovo"])
+def test_partial_fit_takes_batches_of_one_class(iris, multiclass):
+    X, y = iris
+    model = quick(multiclass=multiclass).partial_fit(X[::5], y[::5], classes=[0, 1, 2])
+    for start in list(range(25)) * 2:
+        for first in (0, 50, 100):
+            rows = slice(first + 2 * start, first + 2 * start + 2)
+            model.partial_fit(X[rows], y[rows])
+    assert model.score(X, y) > 0.85
+    with pytest.raises(ValueError, match="class 7"):
+        model.partial_fit(X[:1], [7])
+
+
+class StopAt:
+    def __init__(self, step):
+        self.step = step
+
+    def setup(self, estimator, context): ...
+    def teardown(self, estimator, context): ...
+    def on_fit_task_begin(self, estimator, context): ...
+
+    def on_fit_task_end(self, estimator, context):
+        return context.task_name == "step" and context.task_id + 1 == self.step
+
+
+@every_optimizer
+def test_callbacks_score_and_stop(iris, optimizer):
+    monitor = ScoringMonitor(scoring="accuracy")
+    model = quick(optimizer=optimizer).set_callbacks(monitor, StopAt(6)).fit(*iris)
+    assert model.n_iter_ == 6
+    scores = [row["accuracy"] for row in monitor.get_logs().data]
+    assert len(scores) == 7
+    assert model.score(*iris) in scores
+    assert len(set(scores)) > 1
+
+
+def test_scikit_learns_progress_bar(iris, capsys):
+    quick(max_steps=3).set_callbacks(ProgressBar()).fit(*iris)
+    assert "100%" in capsys.readouterr().out

@@ -1,0 +1,74 @@
+"""A model of each kind, on made-up rows.
+
+``python -m tests.support.saved_models`` stores those that the current format lacks. Stored files
+are never written again: every later release must open them as they are.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from qiskit.circuit.library import efficient_su2, zz_feature_map
+from qiskit.quantum_info import SparsePauliOp
+
+from qiskit_qnn import QNNClassifier, QNNRegressor, save, textbook_classifier
+from qiskit_qnn.archive import FORMAT_VERSION
+from qiskit_qnn.storage import with_preprocessor
+from qiskit_qnn.tables import TablePreprocessor
+
+FOLDER = Path(__file__).parents[1] / "data" / "models"
+SHORT = {"backend": "exact", "max_steps": 8, "random_state": 0}
+X = np.sin(np.arange(48.0)).reshape(24, 2) * [1, 50]
+Y = np.digitize(X[:, 0], [-0.4, 0.4])
+FRAME = pd.DataFrame(X, columns=["length", "mass"])
+RAW = FRAME.assign(mass=FRAME["mass"].where(Y != 1), colour=["red", "blue", None] * 8)
+
+KINDS = {
+    "softmax": lambda: (
+        QNNClassifier(class_weight={"b": 2}, **SHORT),
+        FRAME,
+        np.array(["a", "b", "c"], dtype=object)[Y],
+    ),
+    "ovo": lambda: (QNNClassifier(multiclass="ovo", encoding="angle", **SHORT), X, 5 - Y),
+    "textbook": lambda: (textbook_classifier(**SHORT), X, np.array(["x", "y", "z"])[Y]),
+    "own-circuits": lambda: (
+        QNNClassifier(
+            encoding=zz_feature_map(2),
+            ansatz=efficient_su2(2, reps=1),
+            observables=["XZ", SparsePauliOp(["YI", "IZ"], [0.5, 2])],
+            **SHORT,
+        ),
+        X,
+        Y > 0,
+    ),
+    "regressor": lambda: (QNNRegressor(**SHORT), X, X**2),
+    "table": lambda: (
+        with_preprocessor(
+            TablePreprocessor(["length", "mass"], ["colour"]), QNNClassifier(**SHORT)
+        ),
+        RAW,
+        Y,
+    ),
+}
+
+
+def answers(model, rows):
+    estimator = model[-1] if hasattr(model, "steps") else model
+    is_classifier = hasattr(estimator, "classes_")
+    return {
+        "scores": (model.predict_proba if is_classifier else model.predict)(rows).tolist(),
+        "labels": model.predict(rows).tolist() if is_classifier else None,
+        "steps": estimator.n_iter_,
+        "history": estimator.history_,
+        "weights": estimator.weights_.tolist(),
+    }
+
+
+if __name__ == "__main__":
+    for kind, make in KINDS.items():
+        path = FOLDER / f"format-{FORMAT_VERSION}" / f"{kind}.qnn"
+        if not path.exists():
+            model, rows, y = make()
+            save(model.fit(rows, y), path)
+            path.with_suffix(".json").write_text(json.dumps(answers(model, rows)) + "\n")

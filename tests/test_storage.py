@@ -1,0 +1,138 @@
+import json
+import pickle
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from qiskit_aer.noise import NoiseModel
+from sklearn.datasets import load_iris
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from qiskit_qnn import QNNClassifier, archive, load, save
+from qiskit_qnn.errors import StorageError
+from tests.support.saved_models import FOLDER, KINDS, answers
+
+X, Y = load_iris(return_X_y=True)
+
+
+@pytest.fixture
+def model():
+    fitted = QNNClassifier(backend="exact", max_steps=20, random_state=0).fit(X, Y)
+    fitted.save("m.qnn")
+    return fitted
+
+
+def rewrite(change):
+    with zipfile.ZipFile("m.qnn") as file:
+        document = json.loads(file.read("model.json"))
+    change(document)
+    with zipfile.ZipFile("m.qnn", "w") as file:
+        file.writestr("model.json", json.dumps(document))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_model_comes_back_whole(kind):
+    original, rows, y = KINDS[kind]()
+    save(original.fit(rows, y), "m.qnn")
+    loaded = load("m.qnn")
+    assert answers(loaded, rows) == answers(original, rows)
+    assert loaded.predict(rows).dtype == original.predict(rows).dtype
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*/*.qnn")), ids=lambda path: path.stem)
+def test_files_of_every_release_open_predict_and_train_on(path):
+    _, rows, y = KINDS[path.stem]()
+    loaded, expected = load(path), json.loads(path.with_suffix(".json").read_text())
+    actual = answers(loaded, rows)
+    np.testing.assert_allclose(actual.pop("scores"), expected.pop("scores"), atol=1e-9)
+    assert actual == expected
+    estimator = loaded[-1] if hasattr(loaded, "steps") else loaded
+    estimator.set_params(warm_start=True, max_steps=2)
+    loaded.fit(rows, y)
+    assert estimator.n_iter_ == expected["steps"] + 2
+
+
+def test_there_are_files_of_every_kind_in_the_current_format():
+    stored = (FOLDER / f"format-{archive.FORMAT_VERSION}").glob("*.qnn")
+    assert {path.stem for path in stored} == set(KINDS)
+
+
+@pytest.mark.slow
+def test_another_process_opens_it_on_another_backend(model):
+    code = "import qiskit_qnn as q; print(q.load('m.qnn', backend='aer').predict([[7, 3, 6, 2]]))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[2]\n"
+
+
+IBM = {"kind": "ibm", "instance": "crn:my-instance", "account": "my-account"}
+NOISY = {"kind": "aer", "options": {"noise_model": NoiseModel()}}
+
+
+@pytest.mark.parametrize("backend", ["ibm", IBM, "not_set_up", NOISY, None])
+def test_a_paid_or_missing_backend_becomes_exact(model, backend, caplog):
+    Path("backends.toml").write_text('default = "ibm"')
+    model.set_params(backend=backend).save("m.qnn")
+    assert b"my-" not in zipfile.ZipFile("m.qnn").read("model.json")
+    assert load("m.qnn").backend == "exact"
+    assert "runs on 'exact'" in caplog.text
+    assert load("m.qnn", backend="ibm").backend == "ibm"
+
+
+def test_a_file_cannot_choose_a_paid_backend_or_a_folder(model):
+    rewrite(lambda document: document["keywords"].update(backend=IBM, checkpoint="elsewhere"))
+    loaded = load("m.qnn")
+    assert (loaded.backend, loaded.checkpoint) == ("exact", None)
+
+
+def test_any_cut_or_flipped_byte_is_refused_or_harmless(model):
+    whole = Path("m.qnn").read_bytes()
+    for place in range(0, len(whole), len(whole) // 40):
+        flipped = whole[:place] + bytes([whole[place] ^ 0x10]) + whole[place + 1 :]
+        for content in (whole[:place], flipped):
+            Path("bad.qnn").write_bytes(content)
+            try:
+                np.testing.assert_array_equal(load("bad.qnn").weights_, model.weights_)
+            except StorageError as error:
+                assert "bad.qnn" in str(error)
+
+
+class Trap:
+    def __reduce__(self):
+        return Path.touch, (Path("sprung"),)
+
+
+def test_a_pickle_is_refused_unrun():
+    Path("m.qnn").write_bytes(pickle.dumps(Trap()))
+    with pytest.raises(StorageError, match="not a saved model"):
+        load("m.qnn")
+    assert not Path("sprung").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d: d.update(format_version=99, fitted={"@array": 0}), "newer release"),
+        (lambda d: d["fitted"]["architecture"].update(n_layers=10**9), "damaged"),
+        (lambda d: d["fitted"].pop("scaler"), "damaged"),
+        (lambda d: d["keywords"].update(optimizer="eval"), "damaged"),
+        (lambda d: d["keywords"].update(unheard_of=1), "damaged"),
+    ],
+)
+def test_a_file_that_makes_no_sense_is_refused(model, change, message):
+    rewrite(change)
+    with pytest.raises(StorageError, match=message):
+        load("m.qnn")
+
+
+def test_the_limit_counts_the_unpacked_size(model, monkeypatch):
+    monkeypatch.setattr(archive, "MAX_BYTES", Path("m.qnn").stat().st_size + 1)
+    with pytest.raises(StorageError, match="too large"):
+        load("m.qnn")
+
+
+def test_other_pipelines_are_refused(model):
+    with pytest.raises(StorageError, match=r"joblib\.dump"):
+        save(make_pipeline(StandardScaler(), model), "other.qnn")
