@@ -17,6 +17,7 @@ import numpy as np
 from qiskit import QuantumCircuit, qpy
 from qiskit.quantum_info import SparsePauliOp
 
+from qiskit_qnn.circuits.decomposition import circuit_digest, flatten
 from qiskit_qnn.errors import QNNError, StorageError
 from qiskit_qnn.files import write_atomically
 
@@ -30,6 +31,7 @@ _OLDEST_QPY = 13
 
 
 def write_archive(path: Path, content: dict[str, Any]) -> None:
+    path = path.expanduser()
     document = {"kind": _KIND, "format_version": FORMAT_VERSION, **content}
     try:
         text = json.dumps(document, default=_encode).encode()
@@ -45,6 +47,7 @@ def write_archive(path: Path, content: dict[str, Any]) -> None:
 @contextmanager
 def read_archive(path: Path) -> Iterator[dict[str, Any]]:
     """The document. Whatever goes wrong while it is made sense of counts as damage."""
+    path = path.expanduser()
     try:
         with path.open("rb") as file:
             _check_size(path, path.stat().st_size)
@@ -94,13 +97,28 @@ def _encode(value: object) -> object:
     if isinstance(value, SparsePauliOp):
         return {"@paulis": [[label, factor.real, factor.imag] for label, factor in value.to_list()]}
     if isinstance(value, QuantumCircuit):
-        bare, serialised = value.copy(), io.BytesIO()
-        bare.metadata = {}
-        qpy.dump(bare, serialised)
-        return {"@qpy": base64.b64encode(serialised.getvalue()).decode()}
+        serialised = _to_qpy(value if _survives_qpy(value) else flatten(value))
+        return {"@qpy": base64.b64encode(serialised).decode()}
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     raise TypeError(f"a value of type {type(value).__name__} can't be stored.")
+
+
+def _to_qpy(circuit: QuantumCircuit) -> bytes:
+    bare, serialised = circuit.copy(), io.BytesIO()
+    bare.metadata = {}
+    qpy.dump(bare, serialised)
+    return serialised.getvalue()
+
+
+def _survives_qpy(circuit: QuantumCircuit) -> bool:
+    """QPY writes some of Qiskit's own gates so that they come back changed, or not at all."""
+    try:
+        back = qpy.load(io.BytesIO(_to_qpy(circuit)))[0]
+        same_names = [p.name for p in back.parameters] == [p.name for p in circuit.parameters]
+        return same_names and circuit_digest(back) == circuit_digest(circuit)
+    except Exception:  # Reading calls each gate's constructor, which may raise anything.
+        return False
 
 
 def _decode(table: dict[str, Any]) -> object:

@@ -7,13 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from qiskit.circuit import Parameter, QuantumCircuit
+from qiskit.circuit.library import Isometry, PhaseOracleGate, StatePreparation
 from qiskit_aer.noise import NoiseModel
 from sklearn.datasets import load_iris
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from qiskit_qnn import QNNClassifier, archive, load, save
-from qiskit_qnn.errors import StorageError
+from qiskit_qnn.errors import ConfigError, StorageError
 from tests.support.saved_models import FOLDER, KINDS, answers
 
 X, Y = load_iris(return_X_y=True)
@@ -59,6 +61,53 @@ def test_files_of_every_release_open_predict_and_train_on(path):
 def test_there_are_files_of_every_kind_in_the_current_format():
     stored = (FOLDER / f"format-{archive.FORMAT_VERSION}").glob("*.qnn")
     assert {path.stem for path in stored} == set(KINDS)
+
+
+def turn(*clbits):
+    circuit = QuantumCircuit(1, *clbits, global_phase=Parameter("phase"))
+    circuit.ry(Parameter("turn"), 0)
+    return circuit
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        StatePreparation([0.6, 0.8]).inverse(),
+        Isometry(np.array([0.6, 0.8]), 0, 0),
+        PhaseOracleGate("a & b"),
+        turn().to_gate().control(1, annotated=True),
+        turn(1).to_instruction(),
+    ],
+    ids=["inverted", "isometry", "oracle", "annotated", "idle clbit"],
+)
+def test_gates_that_qpy_mangles_come_back_whole(gate):
+    ansatz = QuantumCircuit(2, 1)
+    ansatz.rx(Parameter("a"), [0, 1])
+    ansatz.append(gate, range(gate.num_qubits), range(gate.num_clbits))
+    original = QNNClassifier(ansatz=ansatz, backend="exact", max_steps=2, warm_start=True)
+    original.fit(X, Y).save("m.qnn")
+    loaded = load("m.qnn").set_params(ansatz=ansatz)
+    np.testing.assert_array_equal(loaded.predict_proba(X), original.predict_proba(X))
+    np.testing.assert_array_equal(loaded.fit(X, Y).weights_, original.fit(X, Y).weights_)
+
+
+def test_a_wrong_keyword_spoils_no_file(model):
+    with pytest.raises(ConfigError, match="optimizer must be"):
+        model.set_params(optimizer="adamw").save("m.qnn")
+    assert load("m.qnn").optimizer == "adam"
+
+
+def test_a_tilde_is_the_home_folder(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    model.save("~/m.qnn")
+    assert (tmp_path / "home" / "m.qnn").exists()
+    np.testing.assert_array_equal(load("~/m.qnn").weights_, model.weights_)
+
+
+def test_a_backend_dict_may_hold_numpy_numbers(model):
+    entry = {"kind": "native", "sampling": np.True_, "shots": np.int64(4)}
+    model.set_params(backend=entry, max_steps=1).fit(X, Y).save("m.qnn")
+    assert (model.shots_, load("m.qnn").backend) == (4, entry)
 
 
 @pytest.mark.slow

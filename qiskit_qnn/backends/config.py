@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from qiskit_qnn.backends.entries import KINDS, Entry
@@ -87,8 +88,9 @@ def parse_entry(table: object, where: str) -> Entry:
     if not isinstance(kind, str) or kind not in KINDS:
         problem = "no 'kind'" if kind is None else f"unknown kind {kind!r}"
         raise ConfigError(f"{where}: {problem}. Accepted: {_listed(KINDS)}.")
+    plain = {key: v.item() if isinstance(v, np.generic) else v for key, v in table.items()}
     try:
-        return KINDS[kind].model_validate(dict(table))
+        return KINDS[kind].model_validate(plain)
     except ValidationError as error:
         problems = " ".join(_describe(problem, kind) for problem in error.errors())
         # Not chained: pydantic's own message quotes the whole entry.

@@ -20,6 +20,7 @@ from qiskit.quantum_info import Operator, SparseObservable, SparsePauliOp
 from qiskit.synthesis import OneQubitEulerDecomposer
 
 from qiskit_qnn.circuits.program import Axis, Entangler, Fixed, Gate, Rotation
+from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import CircuitError
 
 # Equal to these rotations up to a global phase. Each is (axis, index of the gate's parameter).
@@ -78,6 +79,30 @@ def decompose(circuit: QuantumCircuit) -> Decomposition:
     decomposition = Decomposition()
     decomposition.add_circuit(circuit, range(circuit.num_qubits))
     return decomposition
+
+
+def circuit_digest(circuit: QuantumCircuit) -> str:
+    """By what it does: a circuit that is built again, or flattened, keeps its digest."""
+    parts = decompose(circuit)
+    return digest(circuit.num_qubits, parts.gates, [str(e) for e in parts.expressions])
+
+
+def flatten(circuit: QuantumCircuit) -> QuantumCircuit:
+    """The same function of the same parameters, in Qiskit's standard gates alone."""
+    flat = QuantumCircuit(circuit.num_qubits, name=circuit.name)
+
+    def add(part: QuantumCircuit, wires: Sequence[int]) -> None:
+        for instruction in part.data:
+            qubits = [wires[part.find_bit(qubit).index] for qubit in instruction.qubits]
+            if instruction.is_standard_gate():
+                flat.append(instruction.operation, qubits)
+            else:
+                add(_exact_definition(instruction.operation), qubits)
+
+    add(circuit, range(circuit.num_qubits))
+    # A parameter that was only in a phase still has its place among the weights.
+    flat.global_phase = sum(p for p in circuit.parameters if not flat.has_parameter(p))
+    return flat
 
 
 def _exact_definition(operation: Operation) -> QuantumCircuit:

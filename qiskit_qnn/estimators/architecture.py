@@ -12,7 +12,7 @@ from qiskit.circuit import Parameter, ParameterVector
 from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_qnn.arrays import Bools
-from qiskit_qnn.circuits.decomposition import decompose
+from qiskit_qnn.circuits.decomposition import circuit_digest, flatten
 from qiskit_qnn.circuits.expressions import ONE, Terms
 from qiskit_qnn.circuits.layers import angle_encoding, append_layer
 from qiskit_qnn.circuits.lowering import lower
@@ -178,6 +178,8 @@ def _model(architecture: Architecture) -> Model:
 
 
 def _append_rebound(circuit: QuantumCircuit, part: QuantumCircuit, values: Sequence[Any]) -> None:
+    if any(instruction.clbits for instruction in part.data):
+        part = flatten(part)  # A nested circuit may hold idle clbits, and the model has none.
     # By way of other names, since the user's parameters may be called x or w too.
     interim = ParameterVector("_interim", len(values))
     rebound = part.assign_parameters(list(interim)).assign_parameters(list(values))
@@ -203,8 +205,7 @@ def _check_encoding(encoding: QuantumCircuit, n_features: int) -> None:
 def fingerprint(value: object) -> str:
     """A keyword's value, by what it does: a circuit that is built again keeps its fingerprint."""
     if isinstance(value, QuantumCircuit):
-        parts = decompose(value)
-        return digest(value.num_qubits, parts.gates, [str(e) for e in parts.expressions])
+        return circuit_digest(value)
     if isinstance(value, SparsePauliOp):
         return digest(value.to_list())
     if isinstance(value, list | tuple):

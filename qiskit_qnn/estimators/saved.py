@@ -71,6 +71,6 @@ def _storable_backend(backend: object) -> object:
     if backend.get("kind") not in ("aer", "native"):
         return backend.get("kind")
     try:
-        return json.loads(json.dumps(dict(backend)))
+        return json.loads(json.dumps(dict(backend), default=np.generic.item))
     except TypeError:
         return "aer with a noise model"
