@@ -147,10 +147,9 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
 
     def to_saved(self, table: dict[str, Any] | None = None) -> Saved:
         check_is_fitted(self)
-        fitted = replace(self._fitted, weights=self.weights_)
-        return Saved.model_construct(
-            keywords=self.get_params(deep=False), fitted=fitted, table=table
-        )
+        given, fitted = self.get_params(deep=False), replace(self._fitted, weights=self.weights_)
+        check_keywords(given)  # One that was set wrongly since the fit would spoil the file.
+        return Saved.model_construct(keywords=given, fitted=fitted, table=table)
 
     def adopt(self, fitted: Fitted) -> None:
         """Become this fitted model."""
@@ -198,6 +197,7 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
     @with_callbacks
     def _run_with_callbacks(self, fit: Fit, callbacks: Callbacks) -> None:
         self.adopt(fit.run(callbacks, keep=self.adopt))
+        fit.keywords.use_up_seed()
         callbacks.end()
 
     def _read_rows(self, X: ArrayLike) -> Floats:

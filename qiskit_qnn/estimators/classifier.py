@@ -8,7 +8,6 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from qiskit_qnn.arrays import Floats
@@ -206,8 +205,12 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
 
 def _class_weights(setting: Any, classes: NDArray[Any], y: NDArray[Any], weights: Floats) -> Floats:
     if setting != "balanced":
-        given: Floats = compute_class_weight(setting, classes=classes, y=y)
-        return given
+        # Not compute_class_weight, which takes the label "1" for the number.
+        names = classes.tolist()
+        strays = [name for name in setting if name not in names]
+        if strays and any(name not in setting for name in names):
+            raise ConfigError(f"class_weight names {strays[0]!r}, which isn't among {names}.")
+        return np.array([setting.get(name, 1.0) for name in names])
     totals = np.bincount(np.searchsorted(classes, y), weights, len(classes))
     balanced: Floats = weights.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
     return balanced

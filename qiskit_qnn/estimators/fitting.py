@@ -58,7 +58,10 @@ class Fit:
             if name not in _NOT_OF_THE_RUN and value is not None
         }
         start = self.previous and (self.previous.weights, self.previous.state)
-        return digest(self.data.digest(), settings, self.backend.identity(), self.stage, start)
+        # An array's digest is of its numbers as floats, where True is 1 and large labels merge.
+        labels = None if self.data.classes is None else self.data.classes.tolist()
+        backend = self.backend.identity(), self.backend.shots
+        return digest(self.data.digest(), labels, settings, backend, self.stage, start)
 
     def folder(self, seed: int) -> Path | None:
         return self.root / digest(self.identity(), seed) if self.root else None

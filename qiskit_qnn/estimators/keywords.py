@@ -1,6 +1,7 @@
 """The estimators' keywords, checked once at the door."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -20,6 +21,13 @@ from qiskit_qnn.errors import ConfigError
 
 def _plain_number(value: object) -> object:
     return value.item() if isinstance(value, np.generic) else value
+
+
+def _array(value: Any) -> Any:
+    try:
+        return None if value is None else np.array(value, dtype=float)
+    except TypeError as error:
+        raise ValueError("not numbers") from error
 
 
 def _ascending(pair: tuple[float, float]) -> tuple[float, float]:
@@ -56,7 +64,9 @@ class Keywords(BaseModel):
     n_qubits: Count
     n_layers: Count
     observables: Any
-    initial_weights: Any
+    initial_weights: Annotated[Any, AfterValidator(_array)] = Field(
+        description="an array of numbers, or None"
+    )
     multiclass: Multiclass = Field("softmax", description="'softmax', 'ovr' or 'ovo'")
     protocol: Protocol = Field("default", description="'default' or 'textbook'")
     class_weight: Literal["balanced"] | dict[Any, _Number] | None = Field(
@@ -82,9 +92,16 @@ class Keywords(BaseModel):
     checkpoint: Path | None = Field(description="a folder's path, or None")
 
     def seed(self) -> int | None:
-        """The user's seed. A generator is drawn from, as in scikit-learn."""
-        state = self.random_state
-        return state if state is None or isinstance(state, int) else int.from_bytes(state.bytes(4))
+        """The user's seed. A generator stays as it is, so an interrupted fit finds its run."""
+        return _draw_seed(deepcopy(self.random_state))
+
+    def use_up_seed(self) -> None:
+        """Move a generator on, so that the next fit differs, as in scikit-learn."""
+        _draw_seed(self.random_state)
+
+
+def _draw_seed(state: Seed) -> int | None:
+    return state if state is None or isinstance(state, int) else int.from_bytes(state.bytes(4))
 
 
 def check_keywords(given: Mapping[str, Any]) -> Keywords:

@@ -157,9 +157,8 @@ def _target_scale(data: Data) -> TargetScale:
 
 def _initial_weights(keywords: Keywords, architecture: Architecture, seed: int) -> Floats:
     weights = defaults.draw_weights(architecture, generator(seed, Stream.WEIGHTS))
-    if keywords.initial_weights is None:
+    if (given := keywords.initial_weights) is None:
         return weights
-    given = np.asarray(keywords.initial_weights, dtype=float)
     (n_models, n_all), n_circuit = weights.shape, architecture.n_circuit_weights
     for count in (1, n_models):
         for width in (n_all, n_circuit):

@@ -212,3 +212,18 @@ def test_bad_data_is_named(iris):
         quick().fit(X[:50], y[:50])
     with pytest.raises(ValueError, match="3 features, but QNNClassifier is expecting 4"):
         quick().fit(X, y).predict(X[:, :3])
+
+
+def test_class_weight_goes_by_labels_that_look_like_numbers(iris):
+    X, y = iris
+    weighted = quick(max_steps=3, class_weight={"1": 3}).fit(X, y.astype(str))
+    expected = quick(max_steps=3).fit(X, y, np.where(y == 1, 3, 1))
+    np.testing.assert_array_equal(weighted.weights_, expected.weights_)
+    with pytest.raises(ConfigError, match="class_weight names '1'"):
+        weighted.fit(X, y)
+
+
+@pytest.mark.parametrize("weights", ["zeros", [[1], [1, 2]], {"w": 1}])
+def test_initial_weights_that_are_no_array_are_named(iris, weights):
+    with pytest.raises(ConfigError, match="initial_weights must be"):
+        quick(initial_weights=weights).fit(*iris)

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from qiskit.circuit.library import real_amplitudes
 from sklearn.model_selection import GridSearchCV
@@ -115,6 +116,31 @@ def test_runs_that_differ_have_folders_of_their_own(iris):
     model.set_params(initial_weights=model.weights_).fit(X, y)
     model.set_params(warm_start=True).fit(X, y).fit(X, y)
     assert len(run_folders()) == 4 + 3 + 3 + 2
+
+
+def test_a_run_is_not_taken_for_one_that_looks_like_it(iris):
+    X, y = iris[0], iris[1] > 0
+    model = quick(max_steps=1, batch_size=2, checkpoint="runs")
+    for labels in (y, 1 * y, 2**60 + y, 2**60 + 2 * y):
+        assert repr(model.fit(X, labels).classes_) == repr(np.unique(labels))
+    for shots in (2, 4):
+        assert model.set_params(backend={"kind": "aer", "shots": shots}).fit(X, y).shots_ == shots
+
+    model.set_params(backend="exact").fit(X, y)
+    for middle in (0.0, 5.0):  # A long Series prints its ends alone.
+        start = pd.Series(np.zeros(model.weights_.size))
+        start[50] = middle
+        fitted = model.set_params(initial_weights=start).fit(X, y)
+        assert fitted.weights_[0, 50] == pytest.approx(middle, abs=0.1)
+
+
+@pytest.mark.parametrize("generator", [np.random.RandomState, np.random.default_rng])
+def test_a_generator_moves_on_only_when_its_fit_has_finished(iris, generator, caplog):
+    model = cut(quick(random_state=generator(0), checkpoint="runs"), iris, 30)
+    resumed = model.fit(*iris).weights_
+    assert "after step 30 of 100" in caplog.text
+    np.testing.assert_array_equal(resumed, quick(random_state=generator(0)).fit(*iris).weights_)
+    assert not np.array_equal(model.fit(*iris).weights_, resumed)
 
 
 def test_ctrl_c_without_a_checkpoint_leaves_the_model_so_far(iris):

@@ -26,6 +26,7 @@ class AerBackend(Backend):
         if noise := options.get("noise_model"):
             errors = noise.to_dict(serializable=True)["errors"]
             options["noise_model"] = [{k: v for k, v in e.items() if k != "id"} for e in errors]
+            options["basis_gates"] = noise.basis_gates
         rates = self.entry.model_dump(include={"kind", "depolarizing_error", "readout_error"})
         return {**rates, "options": {k: v for k, v in options.items() if "parallel" not in k}}
 
