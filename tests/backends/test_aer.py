@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 from qiskit.circuit import Parameter, QuantumCircuit
-from qiskit.quantum_info import Statevector
+from qiskit.quantum_info import Pauli, Statevector
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
 
 from qiskit_qnn.backends.aer.templates import fused, in_noisy_gates
 from qiskit_qnn.circuits.lowering import lower
+from qiskit_qnn.errors import ConfigError
 from tests.backends.test_contract import assert_drawn_from
 from tests.support.reference import Case, random_case, textbook_case
 
@@ -50,6 +51,34 @@ def test_statistics_stay_right_under_noise(method, source):
     calls = np.hstack([qnn.forward(np.zeros((200, 0)), [0.5]) for _ in range(2)])
     mean = np.cos(0.5) * 0.7 * 0.8 * (0.97 if source == "rates" else 1)
     assert_drawn_from(calls, mean, (1 - mean**2) / 30)
+
+
+def with_noise(case, noise):
+    return case.qnn({"kind": "aer", "options": {"noise_model": noise}}, shots=30, seed=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "angles"), [("x", ()), ("h", ()), ("sx", ()), ("ry", (-0.2,)), ("rx", (0.3,))]
+)
+def test_a_constant_gate_meets_its_own_noise_once(name, angles):
+    circuit, noise = QuantumCircuit(1), NoiseModel()
+    getattr(circuit, name)(*angles, 0)
+    noise.add_all_qubit_quantum_error(depolarizing_error(0.3, 1), name)
+    term = {"h": "X", "sx": "Y"}.get(name, "Z")
+    noise.add_basis_gates(["rx", "ry"])  # So that the turn to the term's basis has no noise.
+    mean = 0.7 * Statevector(circuit).expectation_value(Pauli(term)).real
+    outputs = with_noise(Case(circuit, [], [], [term]), noise).forward(np.zeros((200, 0)), [])
+    assert_drawn_from(outputs, mean, (1 - mean**2) / 30)
+
+
+def test_a_noise_model_that_cannot_apply_says_so(caplog):
+    with pytest.raises(ConfigError, match="basis gates"):
+        with_noise(entangled_pair(), NoiseModel(basis_gates=["h"]))
+    with_noise(entangled_pair(), noise := own_noise())
+    assert "don't apply" not in caplog.text
+    noise.add_all_qubit_quantum_error(depolarizing_error(0.3, 2), "rzz")
+    with_noise(entangled_pair(), noise)
+    assert "errors on rzz don't apply" in caplog.text
 
 
 def test_rows_share_no_trajectories_at_high_shot_counts():
