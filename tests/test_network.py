@@ -2,12 +2,15 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from qiskit import QuantumCircuit
 from qiskit.primitives import StatevectorEstimator
+from qiskit.quantum_info import PauliList
 from qiskit_machine_learning.algorithms import NeuralNetworkClassifier, NeuralNetworkRegressor
 from qiskit_machine_learning.gradients import ParamShiftEstimatorGradient
 from qiskit_machine_learning.neural_networks import EstimatorQNN
 from qiskit_machine_learning.optimizers import L_BFGS_B
 
+from qiskit_qnn import QNN
 from qiskit_qnn.errors import CircuitError
 from tests.support.reference import TEXTBOOK, random_case, textbook_case
 
@@ -131,3 +134,11 @@ def test_in_torch_connector():
     by_inputs, by_weights = case.jacobians(X, w)
     np.testing.assert_allclose(inputs.grad, by_inputs[:, 0], atol=1e-5)
     np.testing.assert_allclose(module.weight.grad, by_weights.sum(axis=(0, 1)), atol=1e-5)
+
+
+@pytest.mark.parametrize("container", [tuple, np.array, PauliList])
+def test_each_item_of_any_list_of_observables_is_an_output(container):
+    circuit = QuantumCircuit(2)
+    circuit.x(0)
+    qnn = QNN(circuit=circuit, observables=container(["IZ", "ZI"]), backend="exact")
+    np.testing.assert_allclose(qnn.forward(None, None), [[-1, 1]])

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 from qiskit.exceptions import QiskitError
-from qiskit.quantum_info import Pauli, SparseObservable, SparsePauliOp
+from qiskit.quantum_info import Pauli, PauliList, SparseObservable, SparsePauliOp
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.circuits.products import product
@@ -22,7 +22,8 @@ def z_on(qubit: int, n_qubits: int) -> SparsePauliOp:
 
 def as_operators(observables: Observable | Sequence[Observable]) -> list[SparsePauliOp]:
     """One observable or several, in any of Qiskit's Pauli forms."""
-    listed = observables if isinstance(observables, list | tuple) else [observables]
+    several = isinstance(observables, list | tuple | np.ndarray | PauliList)
+    listed = list(observables) if several else [observables]
     if not listed:
         raise CircuitError("At least one observable is needed.")
     try:
