@@ -4,7 +4,6 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -147,7 +146,7 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
 
     def to_saved(self, table: dict[str, Any] | None = None) -> Saved:
         check_is_fitted(self)
-        given, fitted = self.get_params(deep=False), replace(self._fitted, weights=self.weights_)
+        given, fitted = self.get_params(deep=False), self._fitted.with_weights(self.weights_)
         check_keywords(given)  # One that was set wrongly since the fit would spoil the file.
         return Saved.model_construct(keywords=given, fitted=fitted, table=table)
 
@@ -169,7 +168,7 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         given = self.get_params(deep=False)
         keywords = check_keywords(given)
         goes_on = (partial or keywords.warm_start) and self.__sklearn_is_fitted__()
-        previous = self._fitted if goes_on else None
+        previous = self._fitted.with_weights(self.weights_) if goes_on else None
         reader = copy.copy(self)  # validate_data writes on it, and a failed fit must lose nothing.
         multi_output = self.__sklearn_tags__().target_tags.multi_output
         features, targets = validate_data(
@@ -242,8 +241,8 @@ def _attributes(fitted: Fitted) -> dict[str, Any]:
     steps = int(fitted.state.planned.max())
     attributes = {
         "_fitted": fitted,
-        "weights_": fitted.weights,
-        "history_": fitted.history,
+        "weights_": fitted.weights.copy(),
+        "history_": list(fitted.history),
         "usage_": fitted.usage,
         "n_iter_": fitted.state.step,
         "n_features_in_": architecture.n_features,

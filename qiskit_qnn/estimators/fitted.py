@@ -1,6 +1,6 @@
 """What a fit is given, and what it has made so far."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from qiskit_qnn.digests import digest
 from qiskit_qnn.estimators.architecture import Architecture
 from qiskit_qnn.estimators.defaults import Settings, Shape
 from qiskit_qnn.estimators.scaling import Scaler
-from qiskit_qnn.training.state import Record, State
+from qiskit_qnn.training.state import Best, Record, State
 
 
 @dataclass(frozen=True)
@@ -91,3 +91,11 @@ class Fitted:
         ]
         if not all(fits):
             raise ValueError("The weights don't fit the architecture.")
+
+    def with_weights(self, weights: Floats) -> "Fitted":
+        """Weights that a user has changed are also where training goes on from."""
+        if np.array_equal(weights, self.weights):
+            return self
+        weights = np.array(weights, dtype=float)
+        state = self.state._replace(weights=weights, best=Best.unset(weights, self.state.updates))
+        return replace(self, weights=weights, state=state)

@@ -58,6 +58,11 @@ def begin(
             fresh = State.fresh(state.seed, state.weights)
             best = state.best._replace(progress_at=fresh.updates)
             state = state._replace(moments=fresh.moments, updates=fresh.updates, best=best)
+        if settings.patience:  # A model that ran out of it would stop again at once.
+            since = state.best.progress_at
+            spent = state.updates - since > settings.patience * batcher.per_epoch
+            best = state.best._replace(progress_at=np.where(spent, state.updates, since))
+            state = state._replace(best=best)
 
     rows_seen = len(data.X)
     if previous and stage == "partial":

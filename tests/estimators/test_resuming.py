@@ -56,6 +56,23 @@ def test_a_warm_start_names_what_it_cannot_change(iris):
         model.set_params(n_layers=7).fit(*iris)
 
 
+def test_a_warm_start_renews_a_patience_that_ran_out(iris):
+    model = quick(patience=3, batch_size=27, warm_start=True).fit(*iris)
+    stopped_at = model.n_iter_
+    assert stopped_at < 100
+    assert model.fit(*iris).n_iter_ >= stopped_at + 3 * 5
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_training_goes_on_from_weights_that_were_edited(iris, saved):
+    model = quick(max_steps=2, validation_fraction=0.2, warm_start=True).fit(*iris)
+    model.weights_[:] = 0.5
+    if saved:
+        model.save("m.qnn")
+        model = load("m.qnn")
+    np.testing.assert_allclose(model.set_params(learning_rate=1e-12).fit(*iris).weights_, 0.5)
+
+
 class CutAt(StopAt):
     def __init__(self, step, error=KeyboardInterrupt):
         self.step, self.error = step, error
