@@ -37,11 +37,9 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 _SEPARATORS = ",;\t|"
 _SNIFFED_LINES = 60
 _SNIFFED_CHARACTERS = 30_000
-# What spreadsheets save. A few accents are too little evidence to choose among more.
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1251", "gb18030", "cp932", "cp949"),
-)
+# Unicode shows itself. A table has too few words to tell older encodings apart, so there is just
+# one: that of Excel's plain CSV in Western languages.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _SMALLER = "Save a sample of its rows, or fewer columns"
 
 
@@ -121,8 +119,13 @@ def _read_delimited(source: str, content: bytes) -> Grid:
     except UnicodeError as error:
         raise unreadable from error
     notes = []
-    if not text.isascii() and not encoding.lower().startswith("utf"):
-        notes.append(f"Took the encoding for {encoding}. If letters look wrong, save it as UTF-8.")
+    if not encoding.lower().startswith("utf") and not text.isascii():
+        words = (match[0] for match in re.finditer(r"[^ \t\r\n,;|]+", text))
+        sample = next(word for word in words if not word.isascii())
+        notes.append(
+            f"The file isn't UTF-8, so it is read as {encoding}. If {quoted(sample)} looks wrong, "
+            "save it as UTF-8."
+        )
 
     # Counting marks is quick, and comes close to counting cells.
     marks = max(map(text.count, _SEPARATORS)) + max(map(text.count, "\r\n"))

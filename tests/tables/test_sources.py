@@ -95,13 +95,18 @@ def test_random_tables_come_back_whatever_the_separator(seed):
     assert dataset.y.tolist() == labels.tolist()
 
 
-@pytest.mark.parametrize(
-    ("word", "encoding"), [("Krähe", "cp1252"), ("Серая ворона", "cp1251"), ("小嘴乌鸦", "gbk")]
-)
-def test_older_encodings_are_read_and_named(word, encoding):
-    dataset = read_dataset(saved((BIRDS + HEADERLESS * 4).replace("Crow", word).encode(encoding)))
-    assert dataset.y[0] == word
-    assert "Took the encoding for" in dataset.describe()[1]
+@pytest.mark.parametrize("word", ["año", "Krähe", "Größe", "São", "élevé", "ærø", "l’eau", "€"])
+@pytest.mark.parametrize("repeats", [0, 20])
+def test_a_western_excel_csv_is_read_and_its_encoding_named(word, repeats):
+    text = (BIRDS + HEADERLESS * repeats).replace("Crow", word).replace("site", word)
+    dataset = read_dataset(saved(text.encode("cp1252")))
+    assert dataset.y[0] == dataset.X.columns[0] == word
+    assert f"Windows-1252. If {word!r} looks wrong" in dataset.describe()[1]
+
+
+def test_another_older_encoding_is_shown_up():
+    dataset = read_dataset(saved(BIRDS.replace("Crow", "ворона").encode("cp1251")))
+    assert "If 'âîðîíà' looks wrong, save it as UTF-8" in dataset.describe()[1]
 
 
 def test_an_accent_far_into_the_file_is_utf8():
