@@ -33,6 +33,9 @@ class Login:
         named = None if named == "auto" else named
         if self.device_object is not None:
             eligible = [i for i in self._instances if i["crn"] == self.device_object._instance]
+            # Naming one instance is no leave to spend on another that the object fell to.
+            names = {instance, self._account.instance}
+            named = next((i["crn"] for i in eligible if names & {i["crn"], i["name"]}), None)
         elif named:
             eligible = [i for i in self._instances if named in (i["crn"], i["name"])]
         else:
@@ -48,7 +51,7 @@ class Login:
         problem = (
             f"This IBM account has no instance {named!r}."
             if named
-            else "No instance is named and no free one fits. A paid plan is used only when the "
+            else "No named instance and no free one fits. A paid plan is used only when the "
             "entry's 'instance' or the saved account names it."
         )
         raise ConfigError(f"{problem} The account's instances: {listed}.")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from qiskit_ibm_runtime import QiskitRuntimeService
 
-from qiskit_qnn.backends.ibm import cancel_jobs
+from qiskit_qnn.backends.ibm import IbmBackend, cancel_jobs
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import ConfigError, JobError, QNNError
 from tests.support.ibm_cloud import API_KEY, FREE, PAID
@@ -127,6 +127,16 @@ def test_a_backend_object_that_fell_to_a_paid_plan_is_refused(ibm_server):
     device = QiskitRuntimeService().backend("ibm_small")
     with pytest.raises(ConfigError, match="paid plan is used only when"):
         predict(resolve_backend(device))
+
+
+def test_naming_one_instance_is_no_leave_for_an_object_on_another(ibm_server):
+    ibm_server.instances = [PAID]
+    device = QiskitRuntimeService().backend("ibm_small")
+    ibm_server.instances = [FREE, PAID]
+    with pytest.raises(ConfigError, match="paid plan is used only when"):
+        predict(IbmBackend("ibm", ibm(instance=FREE).entry, device))
+    predict(IbmBackend("ibm", ibm(instance=PAID).entry, device))
+    assert payers(ibm_server) == [PAID]
 
 
 def test_a_job_is_fetched_from_its_own_instance_after_the_entry_moves(ibm_server):
