@@ -3,10 +3,13 @@
 Its modules import the rest of the package inside their functions, so that ``--help`` is instant.
 """
 
+import io
+import sys
 from collections.abc import Sequence
 
 import click
 
+from qiskit_qnn.backends.spending.delivery import delivering
 from qiskit_qnn.cli.backends import backends
 from qiskit_qnn.cli.crossval import crossval
 from qiskit_qnn.cli.estimate import estimate
@@ -30,8 +33,12 @@ def command() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and turn a user's mistake into one line and an exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As in the files that we write. A locale's own encoding may lack a label's letters.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        return command.main(arguments, "qiskit-qnn", standalone_mode=False) or 0
+        with delivering():
+            return command.main(arguments, "qiskit-qnn", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return error.exit_code
@@ -39,6 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(error.format_message(), error.exit_code)
     except click.Abort:
         return _fail("Interrupted.", 130)
+    except OverflowError as error:
+        return _fail(f"A number is too large: {error}.", 1)
     except (QNNError, ValueError, OSError, MemoryError) as error:
         return _fail(str(error) or type(error).__name__, 1)
 

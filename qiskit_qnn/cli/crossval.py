@@ -51,6 +51,7 @@ def crossval(
     )
     results = json.loads(table.to_json(orient="records", double_precision=15))
     output.add("", experiments.format_table(table), results=results, **table.attrs)
+    output.add("", f"On {folds} folds, with seed {table.attrs['seed']}.")
     output.finish()
     if report:
         from qiskit_qnn.report import write_grid_report

@@ -28,6 +28,8 @@ def estimate(
     from qiskit_qnn.experiments import estimate_grid
 
     output = Output(as_json)
+    if model and folds is not None:
+        raise click.UsageError("--model prices predict and --folds prices crossval: give one.")
     if model:
         backend, shots = (_one(options, name) for name in ("backend", "predict_shots"))
         estimator, rows, _ = read_model_and_rows(model, options["data"], backend, shots)

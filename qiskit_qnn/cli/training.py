@@ -10,6 +10,7 @@ from sklearn.metrics import confusion_matrix, r2_score, root_mean_squared_error
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.cli.output import Output, table_lines, usage_words
+from qiskit_qnn.cli.scoring import HeldOut
 from qiskit_qnn.cli.work import Work
 from qiskit_qnn.digests import digest
 from qiskit_qnn.estimators.base import BaseQNN
@@ -18,6 +19,7 @@ from qiskit_qnn.estimators.keywords import check_keywords
 from qiskit_qnn.notices import notify
 from qiskit_qnn.storage import save
 from qiskit_qnn.tables import dump_preprocessor
+from qiskit_qnn.tables.cells import counted
 from qiskit_qnn.training.runs import kept_seed
 
 
@@ -25,34 +27,41 @@ def train_and_score(
     work: Work, test_size: float, out: Path | None, report: Path | None, output: Output
 ) -> None:
     work.require_one_setting()
-    dataset, pipeline, estimator = work.dataset, work.pipeline(), work.estimator
+    dataset, estimator = work.dataset, work.estimator
     backend = resolve_backend(estimator.backend)
     output.add(*dataset.describe(), data=dataset.describe(), backend=backend.name)
-    # The seed is kept until the scoring is done, so that a crash during it repeats no fit.
     keywords = check_keywords(estimator.get_params())
     identity = _identity(work, test_size) if keywords.checkpoint or backend.is_paid else ""
+    # The seed is kept to the very end, so that a crash in scoring or reporting repeats no fit.
     with kept_seed(keywords.seed(), identity, keywords.checkpoint, backend.is_paid) as seed:
-        estimator.set_params(random_state=seed)
-        test = work.test_rows(test_size, seed)
-        X, y, y_test = dataset.X[~test], dataset.y[~test], dataset.y[test]
-        rows = pipeline["prepare"].fit_transform(X)
-        fit = replace(estimator.plan_fit(rows, y), table=dump_preprocessor(pipeline["prepare"]))
-        if backend.is_paid:
-            require_budget([(fit, len(y_test))])
-            notify(f"The whole fit and its scoring: {usage_words(estimate(fit, len(y_test)))}.")
-        estimator.run_fit(fit, rows, y)
-        facts = {"Data": dataset.source, "Backend": backend.name, "Seed": str(seed)}
-        facts["Model"] = _model_words(estimator)
-        output.add("", f"Trained {facts['Model']} on {backend.name}, with seed {seed}.", seed=seed)
-        if out:
-            save(pipeline, out)
-            output.add(f"Saved the model to {out}.", out=out)
-        predictions, scoring = None, Usage()
-        if len(y_test):
-            test_rows = pipeline["prepare"].transform(dataset.X[test])
-            scoring, predictions = estimator.estimate(test_rows), estimator.predict(test_rows)
-            show = _show_errors if dataset.task == "regression" else _show_confusion
-            facts["Held-out score"] = show(estimator, y_test, predictions, output)
+        _train_with(seed, work, test_size, out, report, output)
+
+
+def _train_with(
+    seed: int, work: Work, test_size: float, out: Path | None, report: Path | None, output: Output
+) -> None:
+    dataset, pipeline, estimator = work.dataset, work.pipeline(), work.estimator
+    estimator.set_params(random_state=seed)
+    test, prepare = work.test_rows(test_size, seed), pipeline["prepare"]
+    X, y, y_test = dataset.X[~test], dataset.y[~test], dataset.y[test]
+    rows = prepare.fit_transform(X)
+    fit = replace(estimator.plan_fit(rows, y), table=dump_preprocessor(prepare))
+    held_out = HeldOut.of(prepare.transform(dataset.X[test]) if test.any() else [], fit, seed)
+    if fit.backend.is_paid:
+        require_budget([(fit, held_out.rows_to_pay_for)])
+        notify(f"The whole fit and its scoring: {usage_words(estimate(fit, len(y_test)))}.")
+    estimator.run_fit(fit, rows, y)
+    facts = {"Data": dataset.source, "Backend": fit.backend.name, "Seed": str(seed)}
+    facts["Model"] = _model_words(estimator)
+    output.add("", f"Trained {facts['Model']} on {fit.backend.name}, with seed {seed}.", seed=seed)
+    if out:
+        save(pipeline, out)
+        output.add(f"Saved the model to {out}.", out=out)
+    predictions, scoring = None, Usage()
+    if test.any():
+        scoring, predictions = estimator.estimate(held_out.rows), held_out.predict(estimator)
+        show = _show_errors if dataset.task == "regression" else _show_confusion
+        facts["Held-out score"] = show(estimator, y_test, predictions, output)
 
     usage = estimator.usage_ + scoring
     facts["Usage"] = usage_words(usage)
@@ -76,8 +85,8 @@ def _identity(work: Work, test_size: float) -> str:
 
 def _model_words(estimator: BaseQNN) -> str:
     models = f"{len(estimator.weights_)} models of " if len(estimator.weights_) > 1 else ""
-    size = f"{estimator.n_qubits_} qubits and {estimator.n_layers_} layers"
-    return f"{models}{size} for {estimator.n_iter_:,} steps"
+    size = f"{counted(estimator.n_qubits_, 'qubit')} and {counted(estimator.n_layers_, 'layer')}"
+    return f"{models}{size} for {counted(estimator.n_iter_, 'step')}"
 
 
 def _show_confusion(estimator: BaseQNN, y: Any, predictions: Any, output: Output) -> str:

@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
 from qiskit_qnn.backends.protocol import Usage
+from qiskit_qnn.backends.spending.delivery import until_delivered
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.estimators.architecture import fingerprint
@@ -95,7 +96,8 @@ def crossval(
     identity = _identity(rows, [] if folder else settings) if results.root else ""
     given_seed = _given_seed(random_state, qnn)
 
-    with suppress(_UnfinishedError), kept_seed(given_seed, identity, folder, bool(paid)) as seed:
+    keeper = kept_seed(given_seed, identity, folder, bool(paid))
+    with suppress(_UnfinishedError), until_delivered(keeper) as seed:
         split = rows.split(before, seed)
         plan = plan_settings(type(qnn), settings, split, seed, folder, verbose)
         _drop_unfit_paid_settings(plan, results)

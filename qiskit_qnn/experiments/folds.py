@@ -1,5 +1,6 @@
 """Splitting the rows, and fitting a pipeline's earlier steps on each fold's training rows."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -16,6 +17,8 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError, DataError
+from qiskit_qnn.notices import notify
+from qiskit_qnn.tables.cells import listed
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,9 @@ class Rows:
     def split(self, before: Pipeline | None, seed: int) -> list[Fold]:
         kind = StratifiedKFold if self.stratified else KFold
         splitter = kind(self.n_folds, shuffle=True, random_state=seed % 2**32)
-        places = splitter.split(self.X, self.y)
+        # read_rows has told of classes with fewer rows than folds, and by name.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            places = list(splitter.split(self.X, self.y))
         return [self._fold(train, test, before, seed) for train, test in places]
 
     def _fold(
@@ -86,9 +91,12 @@ def read_rows(X: Any, y: Any, folds: int, stratified: bool) -> Rows:
     if len(features) != len(targets):
         raise DataError(f"X has {len(features)} rows, but y has {len(targets)}.")
     # R² needs two rows in each fold.
-    most = np.unique(targets, return_counts=True)[1].max() if stratified else len(targets) // 2
+    values, counts = np.unique(targets, return_counts=True)
+    most = counts.max() if stratified else len(targets) // 2
     if folds > most:
         raise DataError(f"{len(targets)} rows are too few for {folds} folds: they fill {most}.")
+    if stratified and len(rare := values[counts < folds]):
+        notify(f"Some folds test no row of {listed(rare)}: there are fewer than {folds} of each.")
     return Rows(features, targets, int(folds), stratified)
 
 

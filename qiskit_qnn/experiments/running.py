@@ -8,6 +8,7 @@ from statistics import fmean
 from joblib import Parallel, delayed, effective_n_jobs
 from sklearn.base import BaseEstimator
 
+from qiskit_qnn.backends.spending.delivery import delivering
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.experiments.folds import Fold
 from qiskit_qnn.experiments.trials import Outcome, Trial, attempt, failure
@@ -54,9 +55,11 @@ def _run_paid(trials: Sequence[Trial]) -> Iterator[Done]:
     for trial in trials:
         # A setting that has failed on one fold gets no mean, so its other folds would be wasted.
         error = errors.get(trial.row)
-        outcome = Outcome(error=error) if error else attempt(*_arguments([trial]))[0]
-        errors[trial.row] = outcome.error
-        yield trial, outcome
+        # The scoring job is forgotten only once the caller, having kept the score, asks for more.
+        with delivering():
+            outcome = Outcome(error=error) if error else attempt(*_arguments([trial]))[0]
+            errors[trial.row] = outcome.error
+            yield trial, outcome
 
 
 def _workers_repay(left: Sequence[Bundle], seconds: Sequence[float], n_jobs: int) -> bool:

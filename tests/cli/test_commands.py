@@ -149,6 +149,8 @@ def test_an_interrupted_command_is_listed_exported_and_resumed(run, birds, monke
         ("predict birds.csv iris", "not a saved model"),
         ("runs --cancel nothing", "no run 'nothing'"),
         ("backends --reset exact", "no ledger"),
+        ("estimate iris --model m.qnn --folds 3", "give one"),
+        (f"train iris --backend sampled --shots {10**20}", "too large"),
         ("trian iris", "trian"),
     ],
 )
@@ -157,6 +159,23 @@ def test_a_mistake_gets_one_line(birds, capsys, monkeypatch, line, cause):
     assert main(shlex.split(line)) != 0
     (message,) = capsys.readouterr().err.splitlines()
     assert cause in message
+
+
+def test_labels_are_printed_in_any_locale(run, birds, monkeypatch):
+    birds.replace({"gull": "Möwe 鸥"}).to_csv("birds.csv", index=False)
+    run("train birds.csv --target species --backend exact --max-steps 1 --out m.qnn")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert main(["predict", "m.qnn", "birds.csv"]) == 0
+    assert "probability_Möwe 鸥" in sys.stdout.buffer.getvalue().decode()
+
+
+def test_crossval_names_a_class_with_fewer_rows_than_folds(run, birds, caplog, recwarn):
+    birds.loc[0, "species"] = "auk"
+    birds.to_csv("birds.csv", index=False)
+    out = run("crossval birds.csv --target species --backend exact --max-steps 1 --seed 7")
+    assert "On 5 folds, with seed 7." in out
+    assert "Some folds test no row of auk" in caplog.text
+    assert not recwarn
 
 
 def test_help_imports_nothing_heavy():

@@ -8,6 +8,8 @@ import pytest
 
 from qiskit_qnn.cli import main
 from qiskit_qnn.estimators import QNNClassifier
+from tests.support.fits import Child
+from tests.support.paid import assert_paid_once
 
 TRAIN = "train iris --backend ibm --n-qubits 2 --n-layers 1 --batch-size 4 --predict-shots 64"
 
@@ -52,3 +54,66 @@ def test_a_crash_in_scoring_keeps_the_model_and_repeats_no_step(
     assert len(ibm_server.jobs) == planned["jobs"]
     assert run(line)["seed"] != first["seed"]
     assert len(ibm_server.jobs) == 2 * planned["jobs"]
+
+
+def interrupt(*_, **__):
+    raise KeyboardInterrupt
+
+
+def interrupted_at(name, line, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr(name, interrupt)
+        assert main(shlex.split(line)) == 130
+    capsys.readouterr()
+
+
+@pytest.mark.parametrize(
+    "moment", ["qiskit_qnn.cli.scoring._Predictions.write", "qiskit_qnn.cli.output.Output.finish"]
+)
+def test_a_crash_after_scoring_pays_for_nothing_again(run, ibm_server, monkeypatch, capsys, moment):
+    line = f"{TRAIN} --max-steps 1 --json"
+    interrupted_at(moment, line, monkeypatch, capsys)
+    cap(ibm_server.billed)
+    assert_paid_once(ibm_server, run(line)["usage"]["jobs"])
+    assert run("runs --json")["runs"] == []
+
+
+@pytest.mark.slow
+def test_a_kill_just_before_the_score_is_kept_pays_for_nothing_again(run, ibm_server):
+    line = f"{TRAIN} --max-steps 1 --json"
+    child = Child(main, die_at=("held-out-*.json", 1), arguments=shlex.split(line))
+    assert child.outcome().error == "SIGKILL"
+    cap(ibm_server.billed)
+    assert_paid_once(ibm_server, run(line)["usage"]["jobs"])
+
+
+@pytest.mark.parametrize("task", ["", "--task regression --target 1"])
+def test_a_finished_seeded_command_repeats_for_free(run, ibm_server, task):
+    line = f"{TRAIN} {task} --max-steps 1 --seed 0 --json"
+    first = run(line)
+    cap(0)
+    assert run(line) == first
+    assert_paid_once(ibm_server, first["usage"]["jobs"])
+
+
+def test_predictions_that_were_not_written_are_fetched_again(run, ibm_server, monkeypatch, capsys):
+    run("train iris --backend exact --n-qubits 2 --n-layers 1 --max-steps 1 --out m.qnn")
+    line = "predict m.qnn iris --backend ibm --predict-shots 8"
+    interrupted_at("qiskit_qnn.tables.write_predictions", line, monkeypatch, capsys)
+    assert len(run(line).splitlines()) == 151
+    assert_paid_once(ibm_server, 1)
+    assert run("runs --json")["runs"] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "moment",
+    ["qiskit_qnn.experiments.trials.Results.write", "qiskit_qnn.cli.output.Output.finish"],
+)
+def test_a_grid_cut_short_after_a_score_pays_once(run, ibm_server, monkeypatch, capsys, moment):
+    line = f"{TRAIN.replace('train', 'crossval')} --max-steps 1 --folds 2 --json"
+    planned = run(line.replace("crossval", "estimate"))["usage"]
+    interrupted_at(moment, line, monkeypatch, capsys)
+    run(line)
+    assert_paid_once(ibm_server, planned["jobs"])
+    assert run("runs --json")["runs"] == []

@@ -3,17 +3,18 @@
 import pytest
 
 from qiskit_qnn import crossval
-from qiskit_qnn.errors import BudgetError, ConfigError
+from qiskit_qnn.errors import BudgetError, ConfigError, JobError
 from qiskit_qnn.experiments import estimate_grid
 from tests.experiments.test_crossval import X, quick, y
 from tests.support.paid import assert_paid_once
 
-GRID = {"batch_size": [3, 4]}
+# Far apart, or the settings could cut so few rows into the same batches and send equal jobs.
+GRID = {"batch_size": [2, 6]}
 
 
 def arguments(cap=300, grid=GRID):
     backend = {"kind": "ibm", "max_qpu_seconds": cap}
-    model = quick(backend=backend, max_steps=1, n_layers=1, predict_shots=16)
+    model = quick(backend=backend, max_steps=1, n_layers=1, predict_shots=16, validation_fraction=0)
     return {"estimator": model, "X": X[:100:8], "y": y[:100:8], "grid": grid, "folds": 2}
 
 
@@ -58,3 +59,10 @@ def test_a_setting_whose_scoring_failed_is_taken_up_again(ibm_server):
 def test_a_setting_too_wide_for_the_device_leaves_the_others(ibm_server):
     table = crossval(**arguments(grid={"n_qubits": [8, 1]}), baselines=False)
     assert table["mean"].isna().tolist() == [True, False]
+
+
+def test_cancelling_a_job_stops_the_whole_grid(ibm_server):
+    ibm_server.endings.append("Cancelled")
+    with pytest.raises(JobError, match="job0 on ibm_small was cancelled"):
+        crossval(**arguments())
+    assert len(ibm_server.jobs) == 1

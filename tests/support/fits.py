@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from qiskit_qnn import QNNClassifier
 from qiskit_qnn.backends.ibm import pace
-from qiskit_qnn.errors import QNNError
+from qiskit_qnn.errors import JobError, QNNError
 from tests.support.ibm_server import QUICK_PACE
 
 X, y = (array[::3] for array in load_iris(return_X_y=True))
@@ -106,4 +106,4 @@ def _main(pipe, environment, die_at, stall, work, keywords):
     try:
         pipe.send(work(**keywords))
     except (QNNError, KeyboardInterrupt) as error:
-        pipe.send(Outcome(type(error).__name__))
+        pipe.send(Outcome("JobError" if isinstance(error, JobError) else type(error).__name__))

@@ -20,6 +20,7 @@ from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Request, Usage, 
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.backends.spending import calls
 from qiskit_qnn.backends.spending.budget import Budget
+from qiskit_qnn.backends.spending.delivery import until_delivered
 from qiskit_qnn.backends.spending.journal import Journal
 from qiskit_qnn.backends.spending.ledger import Ledger
 from qiskit_qnn.backends.spending.workers import refuse_remote_worker
@@ -87,7 +88,7 @@ class _JournalledEvaluator(ShiftEvaluator):
             return super().evaluate(angles, request, rng, key)
         content = repr(tuple(map(int, request))).encode() + angles.tobytes()
         name = calls.call_name(self._setting, content)
-        with self._one_call_at_a_time, calls.call_folder(name) as folder:
+        with self._one_call_at_a_time, until_delivered(calls.call_folder(name)) as folder:
             evaluator = self
             if pinned_snapshot(folder) is None:
                 calls.save_memory(folder, self.remember())

@@ -21,6 +21,7 @@ from qiskit_qnn.backends.ibm.snapshot import Snapshot
 from qiskit_qnn.backends.protocol import Usage, Workspace
 from qiskit_qnn.backends.pubs import bits_of
 from qiskit_qnn.backends.spending.journal import (
+    CancelledError,
     JobRecord,
     Journal,
     digest_of,
@@ -73,7 +74,8 @@ class IbmDevice(Device):
             notify(f"Interrupted. {how_to_go_on(journal)}")
             raise
         except JobError as error:
-            raise JobError(f"{error} {how_to_go_on(journal)}") from None
+            kind = CancelledError if isinstance(error, CancelledError) else JobError
+            raise kind(f"{error} {how_to_go_on(journal)}") from None
         except BudgetError as error:
             if not any(record.state == "done" for record in journal.records()):
                 raise

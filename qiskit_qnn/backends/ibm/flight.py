@@ -14,7 +14,7 @@ from qiskit_qnn.backends.ibm import pace
 from qiskit_qnn.backends.ibm.bills import SECONDS, billed_job
 from qiskit_qnn.backends.ibm.faults import NotFoundError, PassingError, RefusedError
 from qiskit_qnn.backends.ibm.service import Service
-from qiskit_qnn.backends.spending.journal import JobRecord, Journal
+from qiskit_qnn.backends.spending.journal import CancelledError, JobRecord, Journal
 from qiskit_qnn.backends.spending.ledger import Charge, Ledger
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.notices import notify
@@ -82,7 +82,7 @@ class Flight:
             return self._fetch("fetch the result of", lambda: _result(job))
         if status == "CANCELLED":
             self._end(job, "void")
-            raise JobError(f"The job {job.job_id()} on {self.record.device} was cancelled.")
+            raise CancelledError(f"The job {job.job_id()} on {self.record.device} was cancelled.")
         reason, was_cut_off = self._ask("ask after", lambda: _failure(job))
         self._end(job, "void", was_cut_off)
         reason = self.service.caller.redact(reason).rstrip(".")

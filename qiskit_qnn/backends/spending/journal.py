@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from qiskit_qnn.backends.spending.documents import Document, Record, locked
+from qiskit_qnn.errors import JobError
 from qiskit_qnn.files import runs_folder
 
 if TYPE_CHECKING:
@@ -18,6 +19,10 @@ DAMAGE_ADVICE = (
     "Going on without it could pay for a job twice. Restore the file, or delete its folder to "
     "start this run anew."
 )
+
+
+class CancelledError(JobError):
+    """Somebody stopped a job, and so presumably the work that it was part of."""
 
 
 class JobRecord(Record):
