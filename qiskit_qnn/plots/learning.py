@@ -33,9 +33,11 @@ def plot_learning_curve(
     columns = ["step", "shots", "loss", "validation_loss", "validation_score"]
     history = pd.DataFrame(qnn.history_, columns=columns, dtype=float)
     history.index = history["step"] if against == "steps" else history["shots"].cumsum()
+    if against == "shots":
+        history = history[history["shots"] > 0]  # Steps on an exact backend have no place here.
+        if history.empty:
+            return say(ax, "This model was trained exactly, with no shots.")
     validated = history.dropna(subset="validation_score")
-    if against == "shots" and not history["shots"].any():
-        return say(ax, "This model was trained exactly, with no shots.")
     if show == "score" and validated.empty:
         return say(ax, "No rows were held out to validate on: set validation_fraction.")
 

@@ -35,6 +35,12 @@ def test_curves_follow_the_history(ax):
     ]
 
 
+def test_a_fine_tuned_models_curve_by_shots_leaves_out_its_exact_steps(ax):
+    model = quick().fit(X, y).set_params(backend="sampled", warm_start=True, max_steps=3).fit(X, y)
+    (training,) = plots.plot_learning_curve(model, against="shots", ax=ax).lines
+    assert list(training.get_ydata()) == [record["loss"] for record in model.history_[-3:]]
+
+
 @pytest.mark.parametrize(
     ("options", "note"), [({"against": "shots"}, "no shots"), ({"show": "score"}, "No rows")]
 )
