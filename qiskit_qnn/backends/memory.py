@@ -1,17 +1,23 @@
 """Refusing a simulation that can't fit, before anything is allocated."""
 
 import math
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 from qiskit_qnn.errors import TooWideError
 
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
 
 def usable_bytes() -> int:
-    """Half of the machine's memory: the rest is for the user's data and other programs."""
-    return int(psutil.virtual_memory().total) // 2
+    """Half of the machine's or the container's memory: the rest is for the user's data and other programs."""
+    total = int(psutil.virtual_memory().total)
+    with suppress(OSError, ValueError):  # No container, or one whose limit is "max".
+        total = min(total, int(_CONTAINER_LIMIT.read_text()))
+    return total // 2
 
 
 def require_memory(needed: int, n_qubits: int, backend: str) -> None:

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Workspace
 from qiskit_qnn.digests import digest

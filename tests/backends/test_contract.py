@@ -131,6 +131,15 @@ def test_too_wide_a_circuit_is_refused_with_its_size_and_a_remedy(backend):
         textbook_case(40, 5).qnn(backend)
 
 
+def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr("qiskit_qnn.backends.memory._CONTAINER_LIMIT", limit := tmp_path / "max")
+    limit.write_text("max\n")
+    textbook_case(16, 5).qnn()
+    limit.write_text(f"{2**20}\n")
+    with pytest.raises(TooWideError, match="512 KiB"):
+        textbook_case(16, 5).qnn()
+
+
 @over(ALL)
 def test_a_network_pickles(backend):
     case = small_case()
