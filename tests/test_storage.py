@@ -116,7 +116,7 @@ def test_another_process_opens_it_on_another_backend(model):
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[2]\n"
 
 
-IBM = {"kind": "ibm", "instance": "crn:my-instance", "account": "my-account"}
+IBM = {"kind": "ibm", "instance": "crn:my-instance", "account": "my-account", "max_qpu_seconds": 9}
 NOISY = {"kind": "aer", "options": {"noise_model": NoiseModel()}}
 
 

@@ -12,6 +12,7 @@ from qiskit_qnn.backends.config import load_config, parse_entry
 from qiskit_qnn.backends.entries import AerEntry, Entry, IbmEntry, NativeEntry, ProviderEntry
 from qiskit_qnn.backends.protocol import Backend
 from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.notices import notify
 
 BackendLike: TypeAlias = str | Mapping[str, Any] | BackendV2 | Backend | None
 
@@ -31,14 +32,14 @@ def resolve_backend(backend: BackendLike) -> Backend:
             "backend must be None, an entry's name, a dict with an entry's keys or a Qiskit "
             f"BackendV2, not {type(backend).__name__}."
         )
-    if backend.get("kind") == "ibm":
+    entry = parse_entry(backend, "The backend dict")
+    if isinstance(entry, IbmEntry):
         # A dict spends from the 'ibm' entry's ledger, and can lower that cap but not raise it.
         cap = _ibm_entry().max_qpu_seconds
-        entry = parse_entry({"max_qpu_seconds": cap, **backend}, "The backend dict")
-        assert isinstance(entry, IbmEntry)
-        cap = min(cap, entry.max_qpu_seconds)
-        return _build("ibm", entry.model_copy(update={"max_qpu_seconds": cap}))
-    entry = parse_entry(backend, "The backend dict")
+        if entry.max_qpu_seconds > cap:
+            notify(f"The cap stays at the 'ibm' entry's {cap:g} s: raise it in backends.toml.")
+            entry = entry.model_copy(update={"max_qpu_seconds": cap})
+        return _build("ibm", entry)
     return _build(entry.kind, entry)
 
 

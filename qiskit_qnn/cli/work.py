@@ -43,6 +43,8 @@ class Work:
 
     def test_rows(self, test_size: float, seed: int) -> Bools:
         """Stratified by class."""
+        if np.isnan(test_size):  # It passes click's check of the range.
+            raise click.UsageError("--test-size must be a number in [0, 1).")
         y = self.dataset.y
         is_regression = self.dataset.task == "regression"
         strata = np.zeros(len(y), dtype=np.intp) if is_regression else pd.factorize(y, sort=True)[0]

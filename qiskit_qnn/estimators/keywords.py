@@ -36,10 +36,10 @@ def _ascending(pair: tuple[float, float]) -> tuple[float, float]:
     return pair
 
 
-_Count = Annotated[int, Field(gt=0, strict=True), BeforeValidator(_plain_number)]
+_Count = Annotated[int, Field(gt=0, le=10**12, strict=True), BeforeValidator(_plain_number)]
 _Number = Annotated[float, Field(ge=0, strict=True), BeforeValidator(_plain_number)]
 _Share = Annotated[_Number, Field(lt=1)]
-Count = Annotated[_Count | None, Field(description="a positive integer, or None")]
+Count = Annotated[_Count | None, Field(description="a positive integer up to 10¹², or None")]
 Share = Annotated[_Share | None, Field(description="a number in [0, 1), or None")]
 Encoding: TypeAlias = Literal["reuploading", "angle"] | QuantumCircuit
 Ansatz: TypeAlias = Literal["linear", "strongly_entangling", "separable"] | QuantumCircuit

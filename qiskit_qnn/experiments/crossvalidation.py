@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.spending.delivery import until_delivered

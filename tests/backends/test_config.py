@@ -81,6 +81,8 @@ def test_an_entry_may_have_any_name():
     assert resolve_backend("secret_project").name == "secret_project"
 
 
-def test_an_ibm_dict_cannot_raise_the_cap():
+def test_an_ibm_dict_can_neither_omit_nor_raise_the_cap():
+    with pytest.raises(ConfigError, match="needs 'max_qpu_seconds'"):
+        resolve_backend({"kind": "ibm"})
     backend = resolve_backend({"kind": "ibm", "max_qpu_seconds": 1e9})
     assert (backend.name, backend.entry.max_qpu_seconds) == ("ibm", 300)
