@@ -16,6 +16,7 @@ from qiskit_qnn.backends.protocol import (
     Evaluation,
     Evaluator,
     Request,
+    Shortcut,
     Usage,
     Workspace,
 )
@@ -34,7 +35,6 @@ class QNN(NeuralNetwork):
     It stands in for Qiskit Machine Learning's ``EstimatorQNN``. Column j of the inputs binds to
     ``input_params[j]``, and weight k to ``weight_params[k]``. Without ``observables``, the one
     output is the parity of all qubits. ``shots`` counts per circuit and measurement basis.
-    ``usage`` adds up all that the network has run.
 
     >>> from qiskit.circuit import Parameter, QuantumCircuit
     >>> x, w, circuit = Parameter("x"), Parameter("w"), QuantumCircuit(1)
@@ -65,7 +65,8 @@ class QNN(NeuralNetwork):
         self.observables = as_operators(_parity(circuit) if observables is None else observables)
         self.backend = resolve_backend(backend)
         self.shots = int(shots or self.backend.shots or DEFAULT_SHOTS)
-        self.usage = Usage()
+        self._usage, self._shortcut_calls, self._shortcut_rows = Usage(), 0, 0
+        self._shortcut: Shortcut | None = None
         self._lowered = lower(circuit, self.input_params, self.weight_params, self.observables)
         self._rng = np.random.default_rng(seed)
         self._evaluators: dict[bool, Evaluator] = {}
@@ -80,7 +81,12 @@ class QNN(NeuralNetwork):
             self._evaluator()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_evaluators": {}}
+        return {**self.__dict__, "_evaluators": {}, "_shortcut": None}
+
+    @property
+    def usage(self) -> Usage:
+        """All that the network has run."""
+        return self._usage + Usage(self._shortcut_calls, self._shortcut_rows)
 
     def vjp(
         self, input_data: ArrayLike | None, weights: ArrayLike | None
@@ -92,7 +98,15 @@ class QNN(NeuralNetwork):
         rows than one call holds are differentiated when it is called, a chunk at a time.
         """
         features, weights = self._checked(input_data, weights)
-        evaluator, rows = self._evaluator(), len(features)
+        rows, observables = len(features), self._lowered.observables
+        if self._shortcut and (taken := self._shortcut(features, weights)):
+            values, to_weights = taken
+            self._shortcut_calls += 1
+            self._shortcut_rows += rows
+            return observables.outputs(values), lambda d_outputs: to_weights(
+                observables.pullback(self._as_cotangent(d_outputs, rows))
+            )
+        evaluator = self._evaluator()
         if not 0 < rows <= evaluator.gradient_chunk_rows:
             return self._vjp_in_chunks(features, weights.copy())
         request = Request(rows, rows, self.shots, self.shots)
@@ -102,7 +116,7 @@ class QNN(NeuralNetwork):
             d_angles = self._angle_gradient(evaluation, self._as_cotangent(d_outputs, rows))
             return self._lowered.angles.weight_gradient(trace, d_angles)
 
-        return self._lowered.observables.outputs(evaluation.values), pullback
+        return observables.outputs(evaluation.values), pullback
 
     def _vjp_in_chunks(
         self, features: Floats, weights: Floats
@@ -152,6 +166,8 @@ class QNN(NeuralNetwork):
             lowered = self._lowered
             program = lowered.with_feature_gradients() if input_gradients else lowered.program
             self._evaluators[input_gradients] = self.backend.compile(program, Workspace())
+            if not input_gradients:
+                self._shortcut = self._evaluators[False].shortcut(lowered.angles)
         return self._evaluators[input_gradients]
 
     def _chunks(
@@ -179,7 +195,7 @@ class QNN(NeuralNetwork):
             evaluation = evaluator.evaluate(trace.angles, request, self._rng)
         finally:
             evaluator.close()  # A session left open between calls would go on billing.
-        self.usage += evaluation.usage
+        self._usage += evaluation.usage
         return trace, evaluation
 
     def _angle_gradient(self, evaluation: Evaluation, d_outputs: Floats) -> Floats:

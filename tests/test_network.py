@@ -12,7 +12,7 @@ from qiskit_machine_learning.optimizers import L_BFGS_B
 
 from qiskit_qnn import QNN
 from qiskit_qnn.errors import CircuitError
-from tests.support.reference import TEXTBOOK, random_case, textbook_case
+from tests.support.reference import TEXTBOOK, random_case, random_observable, textbook_case
 
 
 @pytest.mark.parametrize("values", TEXTBOOK["cases"], ids=lambda v: str(np.shape(v["weights"])))
@@ -45,6 +45,27 @@ def test_it_answers_as_estimator_qnn_does(shape):
     ours, theirs = ([net.forward(*data), *net.backward(*data)] for net in (qnn, peer))
     for actual, expected in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-9, strict=True)
+
+
+@pytest.mark.parametrize("rows", [1, 5, 32])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_shortcut_for_small_steps_gives_the_usual_answer(seed, rows):
+    rng, case = np.random.default_rng(seed), textbook_case(2, 2)
+    (x0, x1), (w0, w1, *_) = case.inputs, case.weights
+    case.circuit.crx(0.3 * w0 * x1 - w1 + 2 * x0 + 1, 1, 0)
+    qnn = case._replace(observables=[random_observable(rng, 2) for _ in range(2)]).qnn()
+    X, w = case.draw(rng, rows)
+    X, cotangent = np.asfortranarray(X, dtype=np.float32), rng.normal(size=(rows, 2))
+    assert qnn._shortcut(X, w) is not None
+    outputs, pullback = qnn.vjp(X, w)
+    assert (qnn.usage.jobs, qnn.usage.circuits) == (1, rows)
+    expected = np.einsum("ro,row->w", cotangent, qnn.backward(X, w)[1])
+    np.testing.assert_allclose(outputs, qnn.forward(X, w), atol=1e-12)
+    X += 1
+    np.testing.assert_allclose(pullback(cotangent), expected, atol=1e-12)
+    for bad in ((X * np.inf, w), (X, w * np.nan)):
+        with pytest.raises(CircuitError, match="not finite"):
+            qnn.vjp(*bad)
 
 
 def test_chunks_give_the_answer_of_small_calls():

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
+from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.program import Program
 
 DEFAULT_SHOTS = 1024
@@ -61,6 +62,11 @@ class Evaluation(NamedTuple):
     job_ids: tuple[str, ...] = ()
 
 
+#: From (rows, features) and weights, both of the right size, to the terms' values and a pullback
+#: straight to the weights. It gives None for a call that should take the usual path.
+Shortcut = Callable[[Floats, Floats], tuple[Floats, Callable[[Floats], Floats]] | None]
+
+
 @dataclass(frozen=True)
 class Workspace:
     """What a run lends its backend.
@@ -100,6 +106,10 @@ class Evaluator(Runner, ABC):
     def gradient_chunk_rows(self) -> int:
         """``chunk_rows``, for rows that are differentiated."""
         return self.chunk_rows
+
+    def shortcut(self, angle_map: AngleMap) -> Shortcut | None:
+        """A way past the angles, for calls so small that handling them is most of the work."""
+        return None
 
     @abstractmethod
     def estimate(self, requests: Sequence[Request]) -> Usage:

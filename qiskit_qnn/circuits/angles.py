@@ -57,6 +57,12 @@ class AngleMap:
         self._cell = self._column * self.n_slots + self._slot
         self._coefficient = np.array([term[3] for term in weighted], dtype=float)
 
+        #: Where nothing is nonlinear: each term's (slot, feature, weight), and its coefficient.
+        self.affine_terms: tuple[Ints, Floats] | None = None
+        if not self._nonlinear:
+            places = np.array([term[:3] for term in terms], dtype=np.int64).reshape(-1, 3)
+            self.affine_terms = places, np.array([term[3] for term in terms], dtype=float)
+
         def slots_fed_by(source: str) -> set[int]:
             return {s for s, node, _, _ in terms if node != ONE and source in tape.sources[node]}
 

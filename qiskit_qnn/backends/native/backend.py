@@ -10,10 +10,20 @@ from qiskit_qnn.backends.entries import NativeEntry
 from qiskit_qnn.backends.memory import require_memory
 from qiskit_qnn.backends.native.compiled import kernels
 from qiskit_qnn.backends.native.plan import Plan, make_plan
+from qiskit_qnn.backends.native.shortcut import make_shortcut
 from qiskit_qnn.backends.native.simulator import Simulator
-from qiskit_qnn.backends.protocol import Backend, Evaluation, Evaluator, Request, Usage, Workspace
+from qiskit_qnn.backends.protocol import (
+    Backend,
+    Evaluation,
+    Evaluator,
+    Request,
+    Shortcut,
+    Usage,
+    Workspace,
+)
 from qiskit_qnn.backends.sampling import Group, Sampler, Samples
 from qiskit_qnn.backends.shift import ShiftEvaluator
+from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.program import Program
 
 _AMPLITUDE_BYTES = 16
@@ -80,6 +90,9 @@ class AdjointEvaluator(Evaluator):
             return self._simulator.backward(differentiated, cotangent, kept)
 
         return Evaluation(values, pullback, Usage(1, request.rows))
+
+    def shortcut(self, angle_map: AngleMap) -> Shortcut | None:
+        return make_shortcut(self._simulator, angle_map, self._n_terms)
 
 
 class NativeSampler(Sampler):

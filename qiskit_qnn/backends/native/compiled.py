@@ -1,4 +1,4 @@
-"""The compiled entry points. Both are made at the first use of either, so later runs make none."""
+"""The compiled entry points. All are made at the first use of any, so later runs make none."""
 
 from collections.abc import Callable
 from functools import cache
@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import numba
 from numba import boolean, float64, int64
 
-from qiskit_qnn.backends.native import kernel, shots, tables
+from qiskit_qnn.backends.native import affine, kernel, shots, tables
 from qiskit_qnn.backends.native.jit import entry_point
 
 
 class Kernels(NamedTuple):
     simulate: Callable[..., None]
     tally: Callable[..., None]
+    to_angles: Callable[..., bool]
+    to_gradient: Callable[..., None]
 
 
 @cache
@@ -27,4 +29,10 @@ def kernels() -> Kernels:
         *(integers, given, given, matrix, matrix),
         *(int64, int64, int64, int64, integers, integers, boolean, doubles, doubles),
     )
-    return Kernels(simulate, entry_point(shots.tally, matrix, matrix, integers, integers, matrix))
+    weights: Any = doubles.copy(readonly=True)
+    return Kernels(
+        simulate,
+        entry_point(shots.tally, matrix, matrix, integers, integers, matrix),
+        entry_point(affine.to_angles, int64[:, ::1], doubles, matrix, weights, matrix),
+        entry_point(affine.to_gradient, int64[:, ::1], doubles, matrix, doubles, matrix),
+    )

@@ -1,6 +1,7 @@
 """Running a plan over rows: the buffers, and how the work is divided among threads."""
 
 import threading
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -66,6 +67,26 @@ class Simulator:
         self._state_size = 2 * plan.stored if n_passes > 1 else 0
         # A block is kept as it is, with room to align it.
         self._kept_size = self._state_size or LANES * (int(plan.passes["size"][0]) + 2)
+        #: Up to this many rows are done on one thread about as soon as they are handed over.
+        self.most_serial_rows = 0
+        if n_passes == 1:
+            by_work = 2 * _CYCLES_PER_THREAD // (plan.cycles + 1)
+            self.most_serial_rows = min(by_work, KEPT_BYTES // (8 * self._kept_size))
+
+    def run_serially(self, angles: Floats, width: int) -> tuple[Floats, Callable[[Floats], Floats]]:
+        """``forward``, and ``backward`` from it, for up to ``most_serial_rows``."""
+        out = np.zeros((len(angles), width))
+        kept = np.empty((-(-len(angles) // LANES), self._kept_size))
+        job = angles, _NOTHING, out, kept, 0, 1, 0, len(kept)
+        self._call(job, np.zeros(2, np.int64), False, _NO_STATE)
+
+        def backward(cotangents: Floats) -> Floats:
+            out = np.zeros(angles.shape)
+            job = angles, cotangents, out, kept, 0, self._end_leg, 0, len(kept)
+            self._call(job, np.zeros(2, np.int64), False, _NO_STATE)
+            return out
+
+        return out, backward
 
     def forward(self, angles: Floats, width: int, kept_rows: int = 0) -> tuple[Floats, Floats]:
         """The (rows, width) results, and the states that ``backward`` can start from."""

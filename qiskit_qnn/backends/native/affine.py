@@ -1,0 +1,46 @@
+"""``AngleMap`` and its chain rule as compiled loops, for maps with nothing nonlinear in them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qiskit_qnn.arrays import Floats
+
+
+def to_angles(
+    places: NDArray[Any], coefficients: Floats, features: Floats, weights: Floats, rows: Floats
+) -> bool:
+    """Fill (rows, slots) angles, and say whether they are all finite.
+
+    Term k adds its coefficient × a feature × a weight to a slot. ``places[k]`` holds the slot,
+    the feature and the weight, with -1 for a factor that is absent.
+    """
+    total = 0.0
+    for k in range(len(places)):
+        slot, feature, weight = places[k, 0], places[k, 1], places[k, 2]
+        factor = coefficients[k] if weight < 0 else coefficients[k] * weights[weight]
+        if feature < 0:
+            total += 0 * factor
+            for row in range(len(rows)):
+                rows[row, np.uint64(slot)] += factor
+        else:
+            for row in range(len(rows)):
+                term = factor * features[row, feature]
+                total += 0 * term
+                rows[row, np.uint64(slot)] += term
+    return not math.isnan(total)
+
+
+def to_gradient(
+    places: NDArray[Any], coefficients: Floats, features: Floats, gradient: Floats, rows: Floats
+) -> None:
+    """Add what (rows, slots) derivatives by the angles give the weights' ``gradient``."""
+    for k in range(len(places)):
+        slot, feature, weight = places[k, 0], places[k, 1], places[k, 2]
+        if weight >= 0:
+            total = 0.0
+            for row in range(len(rows)):
+                total += rows[row, np.uint64(slot)] * (1 if feature < 0 else features[row, feature])
+            gradient[weight] += coefficients[k] * total
