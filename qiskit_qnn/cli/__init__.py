@@ -46,8 +46,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(error.format_message(), error.exit_code)
     except click.Abort:
         return _fail("Interrupted.", 130)
-    except OverflowError as error:
-        return _fail(f"A number is too large: {error}.", 1)
     except (QNNError, ValueError, OSError, MemoryError) as error:
         return _fail(str(error) or type(error).__name__, 1)
 

@@ -150,7 +150,7 @@ def test_an_interrupted_command_is_listed_exported_and_resumed(run, birds, monke
         ("runs --cancel nothing", "no run 'nothing'"),
         ("backends --reset exact", "no ledger"),
         ("estimate iris --model m.qnn --folds 3", "give one"),
-        (f"train iris --backend sampled --shots {10**20}", "too large"),
+        (f"train iris --backend sampled --shots {10**20}", "up to 10¹²"),
         ("trian iris", "trian"),
     ],
 )

@@ -8,8 +8,6 @@ from pathlib import Path
 import pytest
 from qiskit_ibm_runtime.accounts import management
 
-from tests.support.guard import OutsideAddressError
-
 
 def events(host):
     address = (host, 443)
@@ -27,7 +25,8 @@ def events(host):
 @pytest.mark.parametrize("host", ["service.invalid", "192.0.2.1", "2001:db8::1", b"a.invalid"])
 def test_other_hosts_are_refused(host):
     for event in events(host):
-        with pytest.raises(OutsideAddressError):
+        # By its words: in a pytest-xdist worker, the guard loaded at start-up answers first.
+        with pytest.raises(PermissionError, match="only this machine"):
             sys.audit(*event)
 
 

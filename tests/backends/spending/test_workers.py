@@ -21,7 +21,8 @@ def test_dask_workers_are_refused_and_local_threads_are_not(ibm_server):
             with refused:
                 client.submit(task, ibm()).result()
         with joblib.parallel_config(backend="dask"), refused:
-            joblib.Parallel(n_jobs=2)(joblib.delayed(predict)(ibm()) for _ in range(2))
+            # One task: a second could still be starting when its worker is closed.
+            joblib.Parallel(n_jobs=2)([joblib.delayed(predict)(ibm())])
         assert not ibm_server.requests
         predict(ibm(), step=0)
     predict_in_a_thread(ibm(max_copies=1))
