@@ -7,13 +7,14 @@ from pathlib import Path
 import pytest
 
 import qiskit_qnn
+from qiskit_qnn.backends.native.compiled import Kernels
 
 SCRIPT = """
 import sys
 import numpy as np
 from qiskit_qnn.backends.entries import NativeEntry
-from qiskit_qnn.backends.native import NativeBackend
-from qiskit_qnn.backends.native.compiled import kernels
+
+
 from qiskit_qnn.backends.protocol import Request, Workspace
 from qiskit_qnn.circuits.program import Program, Rotation
 
@@ -50,13 +51,13 @@ def compiles(folder, n_qubits):
 
 
 def test_a_read_only_install_compiles_once_for_all_circuits_until_it_changes(native, tmp_path):
-    assert compiles(tmp_path, n_qubits=1) == 2
+    assert compiles(tmp_path, n_qubits=1) == len(Kernels._fields)
     assert compiles(tmp_path, n_qubits=14) == 0
     with (native / "sweeps.py").open("a") as file:
         file.write("# An upgrade.\n")
-    assert compiles(tmp_path, n_qubits=1) == 2
+    assert compiles(tmp_path, n_qubits=1) == len(Kernels._fields)
 
 
 def test_it_runs_with_nowhere_to_keep_a_cache(native, tmp_path):
     (tmp_path / "cache").touch()
-    assert compiles(tmp_path, n_qubits=1) == 2
+    assert compiles(tmp_path, n_qubits=1) == len(Kernels._fields)
