@@ -13,8 +13,8 @@ SCRIPT = """
 import sys
 import numpy as np
 from qiskit_qnn.backends.entries import NativeEntry
-
-
+from qiskit_qnn.backends.native import NativeBackend
+from qiskit_qnn.backends.native.compiled import kernels
 from qiskit_qnn.backends.protocol import Request, Workspace
 from qiskit_qnn.circuits.program import Program, Rotation
 
