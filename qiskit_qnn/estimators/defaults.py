@@ -14,7 +14,7 @@ from qiskit import QuantumCircuit
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import DEFAULT_SHOTS, Backend
 from qiskit_qnn.estimators.architecture import Architecture
-from qiskit_qnn.estimators.keywords import Keywords, OptimizerName
+from qiskit_qnn.estimators.keywords import Encoding, Keywords, OptimizerName
 
 #: A new model, one that ``warm_start`` takes further, or a call of ``partial_fit``.
 Stage = Literal["first", "further", "partial"]
@@ -109,6 +109,8 @@ def choose_settings(keywords: Keywords, shape: Shape, backend: Backend, stage: S
     epochs = 1 if stage == "partial" else keywords.epochs
     shots, output_shots = _shots(keywords, shape, backend)
     is_large = shape.rows >= (_VERY_MANY_ROWS if frugal else _MANY_ROWS)
+    # Where jitter holds the weights back, the penalty has less to do.
+    jitter = choose_jitter(shape, keywords.encoding, frugal)
     return Settings(
         optimizer=keywords.optimizer,
         learning_rate=keywords.learning_rate or rate,
@@ -121,8 +123,20 @@ def choose_settings(keywords: Keywords, shape: Shape, backend: Backend, stage: S
         output_shots=output_shots,
         validation_fraction=0 if stage == "partial" else _validation(keywords, shape, backend),
         patience=keywords.patience,
-        alpha=_given(keywords.alpha, min(6.0, shape.features / 2)),
+        alpha=_given(keywords.alpha, min(6.0, shape.features / 2) / (1 + (jitter / 0.35) ** 2)),
     )
+
+
+def choose_jitter(shape: Shape, encoding: Encoding, frugal: bool) -> float:
+    """Noise on the standardised features, against learning a few wide rows by heart.
+
+    A penalty strong enough for that would leave only a linear model. A frugal schedule ends too
+    soon to need it, and in regression it would flatten the fitted function.
+    """
+    if frugal or shape.is_regression or encoding != "reuploading":
+        return 0.0
+    jitter = min(0.6, 1.2 * float((shape.features / shape.rows) ** 0.75))
+    return jitter if jitter > 0.05 else 0.0
 
 
 def _shots(keywords: Keywords, shape: Shape, backend: Backend) -> tuple[int, int]:

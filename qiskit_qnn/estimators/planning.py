@@ -1,5 +1,7 @@
 """Setting a fit up: the model to start from, and the trainer that takes it on."""
 
+from dataclasses import replace
+
 import numpy as np
 from qiskit import QuantumCircuit
 
@@ -92,8 +94,11 @@ def begin(
 
 def make_trainer(fitted: Fitted, data: Data, evaluator: Evaluator) -> Trainer:
     architecture, settings = fitted.architecture, fitted.settings
+    jitter, seen = 0.0, replace(data.shape, rows=fitted.rows_seen)
+    if settings.alpha:
+        jitter = defaults.choose_jitter(seen, architecture.encoding, frugal=settings.shots > 0)
     batcher = _batcher(
-        architecture, data, fitted.scaler, fitted.target_scale, settings, fitted.state.seed
+        architecture, data, fitted.scaler, fitted.target_scale, settings, fitted.state.seed, jitter
     )
     # Where rows are cheap and many, validating takes no more of them than training does.
     every_step = settings.shots or architecture.protocol == "textbook"
@@ -184,6 +189,7 @@ def _batcher(
     target_scale: TargetScale | None,
     settings: Settings,
     seed: int,
+    jitter: float = 0.0,
 ) -> Batcher:
     n_rows = len(data.X)
     if target_scale is None:
@@ -205,4 +211,5 @@ def _batcher(
         training_rows=[np.flatnonzero(rows & ~held_out) for rows in members],
         validation_rows=[np.flatnonzero(rows & held_out) for rows in members],
     )
-    return Batcher(task, settings.batch_size, [(seed, model) for model in range(len(codes))])
+    decks = [(seed, model) for model in range(len(codes))]
+    return Batcher(task, settings.batch_size, decks, jitter)

@@ -50,7 +50,7 @@ def train_together(fits: Sequence[Fit]) -> list[Fitted]:
         validation = int(batcher.n_validation.max())
         # Validation that had to be split over calls would be summed in another order.
         together = max(1, evaluator.chunk_rows // max(1, validation * len(start.weights)))
-        shape = (start.architecture, start.settings, schedule.validate_every)
+        shape = (start.architecture, start.settings, schedule.validate_every, batcher.jitter)
         key: tuple[object, ...] = (*shape, batcher.width, validation, place // together)
         stacks[key][place], evaluators[key] = _Member(start, batcher, schedule), evaluator
     trained = {}
@@ -93,4 +93,5 @@ def _joined(parts: Sequence[Batcher], batch_size: int) -> Batcher:
         training_rows=[rows + at for task, at in placed for rows in task.training_rows],
         validation_rows=[rows + at for task, at in placed for rows in task.validation_rows],
     )
-    return Batcher(whole, batch_size, [deck for part in parts for deck in part.decks])
+    decks = [deck for part in parts for deck in part.decks]
+    return Batcher(whole, batch_size, decks, parts[0].jitter)

@@ -55,11 +55,14 @@ class Batcher:
     """Each epoch shuffles a model's rows into ``max(1, rows // batch_size)`` near-equal batches.
 
     A model's *position* counts its batches, and fixes the rows of the next one. ``decks`` gives
-    each model's seed, and its number among the models of that seed.
+    each model's seed, and its number among the models of that seed. ``jitter`` is the standard
+    deviation of the noise that a batch's features get, afresh each time.
     """
 
-    def __init__(self, task: Task, batch_size: int, decks: Sequence[tuple[int, int]]) -> None:
-        self.task, self.decks = task, decks
+    def __init__(
+        self, task: Task, batch_size: int, decks: Sequence[tuple[int, int]], jitter: float = 0.0
+    ) -> None:
+        self.task, self.decks, self.jitter = task, decks, jitter
         self._models = np.arange(len(task.codes))[:, None]
         self.n_training = np.array([len(rows) for rows in task.training_rows])
         self.n_validation = np.array([len(rows) for rows in task.validation_rows])
@@ -87,7 +90,12 @@ class Batcher:
                 epoch, number = divmod(position, count)
                 index[model] = self._shuffled(model, epoch)[number]
         # Over the batch's size, not its own weight, so that the epoch's mean is unbiased.
-        return self._gather(index, np.maximum(1, self.sizes(positions)) * self._mean_weight)
+        rows = self._gather(index, np.maximum(1, self.sizes(positions)) * self._mean_weight)
+        for model in np.flatnonzero(active).tolist() if self.jitter else ():
+            seed, number = self.decks[model]
+            rng = generator(seed, Stream.JITTER, number, int(positions[model]))
+            rows.features[model] += rng.normal(0, self.jitter, rows.features.shape[1:])
+        return rows
 
     def _shuffled(self, model: int, epoch: int) -> Ints:
         """(batches, width), padded with -1."""

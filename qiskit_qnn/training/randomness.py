@@ -16,6 +16,7 @@ class Stream(IntEnum):
     CLOSING = 4
     PREDICTION = 5
     TEST = 6
+    JITTER = 7
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

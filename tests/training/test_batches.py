@@ -30,6 +30,22 @@ def test_each_epoch_deals_every_row_once_in_near_equal_batches(rows, batch_size)
     assert rows < 9 or list(first) != list(second)
 
 
+def test_jitter_is_fresh_for_each_model_and_position_and_leaves_the_rows_alone():
+    plain = batcher([2000, 2000], 2000)
+    noisy, both = Batcher(plain.task, 2000, plain.decks, jitter=0.3), np.array([True, True])
+
+    def noise(position):
+        positions = np.array([position, position])
+        return (noisy.batch(positions, both).features - plain.batch(positions, both).features)[
+            ..., 0
+        ]
+
+    draws = np.vstack([noise(0), noise(1)])
+    np.testing.assert_allclose(np.cov(draws), 0.09 * np.eye(4), atol=0.015)
+    np.testing.assert_array_equal(noise(0), draws[:2])
+    np.testing.assert_array_equal(plain.task.features[:, 0], np.arange(2000))
+
+
 def test_an_epochs_shares_are_the_rows_weights():
     weights = np.arange(1.0, 13)
     dealer, shares = batcher([12], 4, weights), np.zeros(12)
