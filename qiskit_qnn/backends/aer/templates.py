@@ -16,6 +16,7 @@ from qiskit_aer.noise import NoiseModel
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.circuits.angles import AngleMap
+from qiskit_qnn.circuits.folding import fold_run
 from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.notices import notify
@@ -53,27 +54,11 @@ def fused(program: Program) -> Template:
         open_runs[gate.qubit].append(gate)
 
     def values(angles: Floats) -> Floats:
-        cosines, sines = np.cos(angles.T / 2), np.sin(angles.T / 2)
-        euler = [_euler_angles(run, cosines, sines) for run in runs]
+        folded = (fold_run(run, angles) for run in runs)
+        euler = [(theta, b - a, -a - b) for theta, a, b in folded]
         return np.reshape(euler, (len(parameters), len(angles)))
 
     return Template(circuit, parameters, values, list(program.measured))
-
-
-def _euler_angles(run: list[Rotation | Fixed], cosines: Floats, sines: Floats) -> list[Floats]:
-    # A matrix of SU(2) is fixed by its first column: (a, b) for the run, (c, d) for a gate.
-    a, b = np.ones(cosines.shape[1], dtype=complex), np.zeros(cosines.shape[1], dtype=complex)
-    for gate in run:
-        if isinstance(gate, Fixed):
-            c = np.cos(gate.theta / 2) * np.exp(-0.5j * (gate.phi + gate.lam))
-            d = np.sin(gate.theta / 2) * np.exp(0.5j * (gate.phi - gate.lam))
-        elif gate.axis == "z":
-            c, d = cosines[gate.slot] - 1j * sines[gate.slot], 0.0
-        else:
-            c, d = cosines[gate.slot], sines[gate.slot] * (1 if gate.axis == "y" else -1j)
-        a, b = c * a - np.conj(d) * b, d * a + np.conj(c) * b
-    phase_a, phase_b = np.angle(a), np.angle(b)
-    return [2 * np.arctan2(abs(b), abs(a)), phase_b - phase_a, -phase_a - phase_b]
 
 
 def in_noisy_gates(program: Program, noise: NoiseModel) -> Template:

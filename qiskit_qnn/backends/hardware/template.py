@@ -7,14 +7,12 @@ bare parameters and few of them, and suitable values turn it into a readout cali
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 
 from qiskit_qnn.arrays import Floats
+from qiskit_qnn.circuits.folding import fold_run
 from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
-
-Amplitude = NDArray[np.complex128] | complex
 
 
 @dataclass(frozen=True)
@@ -75,18 +73,13 @@ class Template:
         carried: dict[int, Floats] = {}
         columns = []
         for run in self._runs:
-            # (a, b) is the first column of a matrix in SU(2).
-            a = np.exp(-0.5j * carried.pop(run.qubit, np.zeros(len(angles))))
-            b = np.zeros_like(a)
-            for gate in run.gates:
-                c, d = _first_column(gate, angles)
-                a, b = c * a - np.conj(d) * b, d * a + np.conj(c) * b
-            trail = -2 * np.angle(a)
+            theta, phase_a, phase_b = fold_run(run.gates, angles, carried.pop(run.qubit, None))
+            trail = -2 * phase_a
             if run.leads:
-                columns.append(-np.angle(a) - np.angle(b))
+                columns.append(-phase_a - phase_b)
             if run.tilts:
-                columns.append(2 * np.arctan2(np.abs(b), np.abs(a)) + np.pi)
-                trail = np.angle(b) - np.angle(a) + np.pi
+                columns.append(theta + np.pi)
+                trail = phase_b - phase_a + np.pi
             if run.trails:
                 columns.append(trail)
             else:
@@ -124,15 +117,3 @@ def _fold(program: Program, measured: tuple[int, ...]) -> list[_Run | Entangler]
 
 def _is_diagonal(gate: Rotation | Fixed) -> bool:
     return gate.axis == "z" if isinstance(gate, Rotation) else gate.theta == 0
-
-
-def _first_column(gate: Rotation | Fixed, angles: Floats) -> tuple[Amplitude, Amplitude]:
-    if isinstance(gate, Fixed):
-        return (
-            np.exp(-0.5j * (gate.phi + gate.lam)) * np.cos(gate.theta / 2),
-            np.exp(0.5j * (gate.phi - gate.lam)) * np.sin(gate.theta / 2),
-        )
-    half = angles[:, gate.slot] / 2
-    if gate.axis == "z":
-        return np.exp(-1j * half), 0j
-    return np.cos(half) + 0j, np.sin(half) * (-1j if gate.axis == "x" else 1 + 0j)
