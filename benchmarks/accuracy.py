@@ -10,6 +10,7 @@ import numpy as np
 from sklearn import datasets
 from sklearn.model_selection import train_test_split
 
+from benchmarks.report import heading, line
 from qiskit_qnn import QNNClassifier, crossval, textbook_classifier
 from qiskit_qnn.storage import with_preprocessor
 from qiskit_qnn.tables import preprocessor, read_dataset
@@ -104,16 +105,15 @@ PARTS = {
 }
 
 
-def show(rows):
+def show(title, rows):
     def cell(key, value):
         if isinstance(value, float):
             return f"{value:+z.1f}" if key.startswith("Points") else f"{value:.3f}"
         return f"{value:,}" if isinstance(value, int) else value
 
-    keys = list(next(iter(rows.values())))
-    lines = [["", *keys], ["---"] * (len(keys) + 1)]
-    lines += [[name, *(cell(*item) for item in row.items())] for name, row in rows.items()]
-    click.echo("".join(f"| {' | '.join(line)} |\n" for line in lines))
+    heading(title, "", *next(iter(rows.values())))
+    for name, row in rows.items():
+        line(name, *(cell(*item) for item in row.items()))
 
 
 @click.command(help=__doc__)
@@ -121,9 +121,9 @@ def show(rows):
 @click.option("--file", "files", multiple=True, help="A table of your own, and its label column.")
 def main(parts, files):
     for part in parts or (() if files else PARTS):
-        show(PARTS[part]())
+        show(part, PARTS[part]())
     if files:
-        show({spec: from_file(spec) for spec in files})
+        show("files", {spec: from_file(spec) for spec in files})
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import numpy as np
 from sklearn.datasets import load_iris, load_wine
 from sklearn.model_selection import StratifiedKFold
 
+from benchmarks.report import heading, line
 from qiskit_qnn import QNNClassifier
 
 DATA = {"Iris": load_iris, "Wine": load_wine}
@@ -127,10 +128,9 @@ def main(parts, device, folds, seed):
     study = Study(device, folds, seed)
     for part in parts or PARTS:
         for title, rows in PARTS[part](study):
-            click.echo(f"### {title}\n\n`{device}`, {folds} of 5 folds, seed {seed}.\n")
-            for cells in (rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)):
-                click.echo(f"| {' | '.join(map(str, cells))} |")
-            click.echo()
+            heading(f"{title} (`{device}`, {folds} of 5 folds, seed {seed})", *rows[0])
+            for row in rows:
+                line(*row.values())
 
 
 if __name__ == "__main__":
