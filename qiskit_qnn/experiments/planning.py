@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -83,7 +82,7 @@ def plan_settings(
 
 def seed_of(random_state: object, kind: type[BaseQNN]) -> int | None:
     """A generator is left as it was, as by ``clone``, so the same call finds its results again."""
-    keywords = kind().get_params(deep=False) | {"random_state": deepcopy(random_state)}
+    keywords = kind().get_params(deep=False) | {"random_state": random_state}
     return check_keywords(keywords).seed()
 
 
