@@ -12,7 +12,7 @@ from sklearn.model_selection import train_test_split
 
 from benchmarks.report import heading, line
 from qiskit_qnn import QNNClassifier, crossval, textbook_classifier
-from qiskit_qnn.storage import with_preprocessor
+from qiskit_qnn.estimators.saving import with_preprocessor
 from qiskit_qnn.tables import preprocessor, read_dataset
 
 DATA = {

@@ -76,7 +76,7 @@ def attempt(server, kind, rng):
 
 def soak_one(mode, calm, planned, rng):
     """Returns the mishaps that struck one fit, and how often it was started."""
-    from qiskit_qnn.backends.spending.ledger import Ledger
+    from qiskit_qnn.runs.ledger import Ledger
 
     struck, starts = Counter(), 0
     with fresh_service(mode) as server:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from qiskit_qnn.estimators import QNNClassifier, QNNRegressor, textbook_classifier
+    from qiskit_qnn.estimators.saving import load, save
     from qiskit_qnn.experiments import crossval
     from qiskit_qnn.network import QNN
-    from qiskit_qnn.storage import load, save
 
 __all__ = [
     "QNN",
@@ -25,8 +25,8 @@ _HOMES = {
     "QNNClassifier": "estimators",
     "QNNRegressor": "estimators",
     "crossval": "experiments",
-    "load": "storage",
-    "save": "storage",
+    "load": "estimators.saving",
+    "save": "estimators.saving",
     "textbook_classifier": "estimators",
 }
 

@@ -14,8 +14,9 @@ from sklearn.datasets import load_iris
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from qiskit_qnn import QNNClassifier, archive, load, save
+from qiskit_qnn import QNNClassifier, load, save
 from qiskit_qnn.errors import ConfigError, StorageError
+from qiskit_qnn.storage import archive
 from tests.support.saved_models import FOLDER, KINDS, answers
 
 X, Y = load_iris(return_X_y=True)

@@ -137,7 +137,7 @@ class Backend(ABC):
     #: The entry's own shot count, if it sets one.
     shots: int | None = None
     #: Whether values carry shot noise.
-    samples: bool = True
+    has_shot_noise: bool = True
     #: Whether a call is a job on a device, real or rehearsed, with a fixed cost of its own.
     is_device: bool = False
     #: Whether work costs money or quota.

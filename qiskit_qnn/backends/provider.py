@@ -19,13 +19,13 @@ from qiskit_qnn.backends.hardware.backend import DeviceBackend
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
 from qiskit_qnn.backends.protocol import Usage, Workspace
 from qiskit_qnn.backends.pubs import bits_of, pubs_of
-from qiskit_qnn.backends.spending.budget import Budget
-from qiskit_qnn.backends.spending.documents import Document
-from qiskit_qnn.backends.spending.journal import DAMAGE_ADVICE, digest_of, new_tag
-from qiskit_qnn.backends.spending.ledger import Charge, Ledger
-from qiskit_qnn.backends.spending.workers import refuse_remote_worker
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.notices import notify
+from qiskit_qnn.runs.budget import Budget
+from qiskit_qnn.runs.documents import Document
+from qiskit_qnn.runs.journal import DAMAGE_ADVICE, digest_of, new_tag
+from qiskit_qnn.runs.ledger import Charge, Ledger
+from qiskit_qnn.runs.workers import refuse_remote_worker
 
 _HOW_TO_RAISE = 'pass backend={"kind": "provider", "device": device, "max_shots": N}'
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 import click
 
-from qiskit_qnn.backends.spending.delivery import delivering
 from qiskit_qnn.cli.backends import backends
 from qiskit_qnn.cli.crossval import crossval
 from qiskit_qnn.cli.estimate import estimate
@@ -17,6 +16,7 @@ from qiskit_qnn.cli.predict import predict
 from qiskit_qnn.cli.runs import runs
 from qiskit_qnn.cli.train import train
 from qiskit_qnn.errors import QNNError
+from qiskit_qnn.runs.delivery import delivering
 
 
 @click.group(

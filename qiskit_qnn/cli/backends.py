@@ -15,7 +15,7 @@ from qiskit_qnn.errors import StorageError
 def backends(reset: str | None, as_json: bool) -> None:
     """List the backends, with the budget spent and left."""
     from qiskit_qnn.backends.config import load_config
-    from qiskit_qnn.backends.spending.ledger import Ledger
+    from qiskit_qnn.runs.ledger import Ledger
 
     config, output = load_config(), Output(as_json)
     if reset is not None:

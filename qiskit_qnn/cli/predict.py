@@ -58,8 +58,8 @@ def read_model_and_rows(
     """The estimator, the rows as it takes them, and the label's name."""
     from sklearn.pipeline import Pipeline
 
+    from qiskit_qnn.estimators.saving import load
     from qiskit_qnn.notices import notify
-    from qiskit_qnn.storage import load
     from qiskit_qnn.tables import read_for_bare_model, read_for_prediction
 
     loaded = load(model, backend)

@@ -32,9 +32,9 @@ def runs(
     """
     if (export is None) != (out is None):
         raise click.UsageError("--export and --out go together.")
-    from qiskit_qnn.estimators.saved import read_saved, write_saved
     from qiskit_qnn.files import runs_folder
-    from qiskit_qnn.training.runs import CHECKPOINT
+    from qiskit_qnn.runs.run import CHECKPOINT
+    from qiskit_qnn.storage.model_file import read_saved, write_saved
 
     root, output = checkpoint or runs_folder(), Output(as_json)
     if checkpoint and not checkpoint.exists():
@@ -70,10 +70,10 @@ def runs(
 
 
 def _describe(folder: Path, changed: float) -> dict[str, Any]:
-    from qiskit_qnn.backends.spending.journal import unfinished_jobs
-    from qiskit_qnn.estimators.saved import read_saved
     from qiskit_qnn.notices import notify
-    from qiskit_qnn.training.runs import CHECKPOINT
+    from qiskit_qnn.runs.journal import unfinished_jobs
+    from qiskit_qnn.runs.run import CHECKPOINT
+    from qiskit_qnn.storage.model_file import read_saved
 
     run: dict[str, Any] = {
         "run": folder.name,

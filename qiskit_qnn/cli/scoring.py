@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from qiskit_qnn.backends.spending.delivery import delivering
-from qiskit_qnn.backends.spending.documents import Document
 from qiskit_qnn.digests import digest
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.estimators.fitting import Fit
-from qiskit_qnn.training.runs import drive
+from qiskit_qnn.runs.delivery import delivering
+from qiskit_qnn.runs.documents import Document
+from qiskit_qnn.runs.run import drive
 
 
 class _Predictions(Document):

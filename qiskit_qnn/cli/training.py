@@ -15,12 +15,12 @@ from qiskit_qnn.cli.work import Work
 from qiskit_qnn.digests import digest
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.estimators.costs import estimate, require_budget
-from qiskit_qnn.estimators.keywords import check_keywords
+from qiskit_qnn.estimators.saving import save
 from qiskit_qnn.notices import notify
-from qiskit_qnn.storage import save
+from qiskit_qnn.runs.run import kept_seed
 from qiskit_qnn.tables import dump_preprocessor
 from qiskit_qnn.tables.cells import counted
-from qiskit_qnn.training.runs import kept_seed
+from qiskit_qnn.training.keywords import check_keywords
 
 
 def train_and_score(

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from qiskit_qnn.backends.protocol import Evaluator, Usage
 from qiskit_qnn.errors import BudgetError
-from qiskit_qnn.estimators.fitted import Fitted
+from qiskit_qnn.training.fitted import Fitted
 from qiskit_qnn.training.loop import Trainer
 from qiskit_qnn.training.state import State
 

@@ -22,10 +22,11 @@ from qiskit_qnn.circuits.observables import Observable
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.estimators import costs
 from qiskit_qnn.estimators.callbacks import Callbacks
-from qiskit_qnn.estimators.defaults import Stage
-from qiskit_qnn.estimators.fitted import Data, Fitted
 from qiskit_qnn.estimators.fitting import Fit
-from qiskit_qnn.estimators.keywords import (
+from qiskit_qnn.storage.model_file import Saved, write_saved
+from qiskit_qnn.training.defaults import Stage
+from qiskit_qnn.training.fitted import Data, Fitted
+from qiskit_qnn.training.keywords import (
     Ansatz,
     Encoding,
     Keywords,
@@ -33,7 +34,6 @@ from qiskit_qnn.estimators.keywords import (
     Seed,
     check_keywords,
 )
-from qiskit_qnn.estimators.saved import Saved, write_saved
 from qiskit_qnn.training.model import Predictor
 
 

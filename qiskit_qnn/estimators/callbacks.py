@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 from sklearn.callback import CallbackSupportMixin
 
-from qiskit_qnn.estimators.fitted import Fitted
+from qiskit_qnn.training.fitted import Fitted
 
 
 class Callbacks:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from qiskit_qnn.errors import StorageError
-from qiskit_qnn.estimators.fitted import Fitted
-from qiskit_qnn.estimators.saved import Saved, read_saved, write_saved
-from qiskit_qnn.training.runs import CHECKPOINT
+from qiskit_qnn.runs.run import CHECKPOINT
+from qiskit_qnn.storage.model_file import Saved, read_saved, write_saved
+from qiskit_qnn.training.fitted import Fitted
 
 _SECONDS_BETWEEN = 2.0
 _MOST_OF_THE_TIME = 0.02

@@ -15,8 +15,8 @@ from qiskit_qnn.backends.resolve import BackendLike
 from qiskit_qnn.circuits.observables import Observable
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.estimators.fitted import Fitted
-from qiskit_qnn.estimators.keywords import (
+from qiskit_qnn.training.fitted import Fitted
+from qiskit_qnn.training.keywords import (
     Ansatz,
     Encoding,
     Keywords,
@@ -25,7 +25,7 @@ from qiskit_qnn.estimators.keywords import (
     Protocol,
     Seed,
 )
-from qiskit_qnn.estimators.multiclass import decision, probabilities
+from qiskit_qnn.training.multiclass import decision, probabilities
 
 
 class QNNClassifier(ClassifierMixin, BaseQNN):

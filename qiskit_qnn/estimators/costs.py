@@ -6,12 +6,12 @@ from pathlib import Path
 from qiskit_qnn.backends.protocol import DEFAULT_SHOTS, Backend, Evaluator, Usage, Workspace
 from qiskit_qnn.estimators.admission import admit
 from qiskit_qnn.estimators.checkpoints import read_checkpoint
-from qiskit_qnn.estimators.fitted import Fitted
 from qiskit_qnn.estimators.fitting import Fit
-from qiskit_qnn.estimators.keywords import Keywords
-from qiskit_qnn.estimators.planning import make_trainer
+from qiskit_qnn.training.fitted import Fitted
+from qiskit_qnn.training.keywords import Keywords
 from qiskit_qnn.training.loop import Trainer
 from qiskit_qnn.training.model import Predictor
+from qiskit_qnn.training.planning import make_trainer
 
 
 def make_predictor(

@@ -12,18 +12,18 @@ from tqdm import tqdm
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Workspace
 from qiskit_qnn.digests import digest
 from qiskit_qnn.estimators.admission import admit
-from qiskit_qnn.estimators.architecture import fingerprint
 from qiskit_qnn.estimators.callbacks import Callbacks
 from qiskit_qnn.estimators.checkpoints import Checkpoints, read_checkpoint
-from qiskit_qnn.estimators.defaults import Stage
-from qiskit_qnn.estimators.fitted import Data, Fitted
-from qiskit_qnn.estimators.keywords import Keywords
-from qiskit_qnn.estimators.planning import begin, make_trainer
-from qiskit_qnn.estimators.saved import Saved
 from qiskit_qnn.notices import notify
+from qiskit_qnn.runs.run import drive, kept_seed, runs_root
+from qiskit_qnn.storage.model_file import Saved
+from qiskit_qnn.training.architecture import fingerprint
+from qiskit_qnn.training.defaults import Stage
+from qiskit_qnn.training.fitted import Data, Fitted
+from qiskit_qnn.training.keywords import Keywords
 from qiskit_qnn.training.loop import Trainer
+from qiskit_qnn.training.planning import begin, make_trainer
 from qiskit_qnn.training.progress import Progress
-from qiskit_qnn.training.runs import drive, kept_seed, runs_root
 
 # Keywords that don't change what is learnt, or that enter a run's identity another way.
 _NOT_OF_THE_RUN = "backend", "checkpoint", "predict_shots", "random_state", "verbose", "warm_start"
@@ -108,7 +108,7 @@ class Fit:
         evaluator = self.backend.compile(program, Workspace(folder, bar.set_postfix_str))
         evaluator.recall(fitted.memory)
         trainer = make_trainer(fitted, self.data, evaluator)
-        if self.backend.samples:
+        if self.backend.has_shot_noise:
             foreseen = None if self.backend.is_paid else _CALLS_TO_FORESEE
             requests = list(islice(trainer.requests(fitted.state), foreseen))
             admit(evaluator, evaluator.estimate(requests), fitted, trainer)

@@ -8,8 +8,8 @@ from sklearn.utils import Tags, check_array
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.estimators.fitted import Fitted
-from qiskit_qnn.estimators.keywords import Keywords
+from qiskit_qnn.training.fitted import Fitted
+from qiskit_qnn.training.keywords import Keywords
 
 
 class QNNRegressor(RegressorMixin, BaseQNN):

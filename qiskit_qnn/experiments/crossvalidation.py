@@ -13,12 +13,9 @@ from sklearn.pipeline import Pipeline
 from tqdm import tqdm
 
 from qiskit_qnn.backends.protocol import Usage
-from qiskit_qnn.backends.spending.delivery import until_delivered
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.estimators.architecture import fingerprint
 from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.estimators.keywords import Seed
 from qiskit_qnn.experiments.baselines import make_baselines
 from qiskit_qnn.experiments.folds import Rows, read_rows
 from qiskit_qnn.experiments.pipelines import split_pipeline
@@ -28,7 +25,10 @@ from qiskit_qnn.experiments.settings import GridLike, Setting, expand
 from qiskit_qnn.experiments.table import QUANTUM, make_table
 from qiskit_qnn.experiments.trials import Outcome, Results, Trial, failure
 from qiskit_qnn.notices import notify
-from qiskit_qnn.training.runs import kept_seed, runs_root
+from qiskit_qnn.runs.delivery import until_delivered
+from qiskit_qnn.runs.run import kept_seed, runs_root
+from qiskit_qnn.training.architecture import fingerprint
+from qiskit_qnn.training.keywords import Seed
 
 
 class _UnfinishedError(Exception):

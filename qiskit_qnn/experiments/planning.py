@@ -14,11 +14,11 @@ from qiskit_qnn.digests import digest
 from qiskit_qnn.estimators import costs
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.estimators.fitting import Fit
-from qiskit_qnn.estimators.keywords import check_keywords
 from qiskit_qnn.experiments.folds import Fold
 from qiskit_qnn.experiments.settings import Setting
 from qiskit_qnn.experiments.stacking import is_small
 from qiskit_qnn.experiments.trials import ENDS_THE_GRID, Trial
+from qiskit_qnn.training.keywords import check_keywords
 
 
 @dataclass(frozen=True)

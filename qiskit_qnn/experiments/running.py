@@ -8,10 +8,10 @@ from statistics import fmean
 from joblib import Parallel, delayed, effective_n_jobs
 from sklearn.base import BaseEstimator
 
-from qiskit_qnn.backends.spending.delivery import delivering
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.experiments.folds import Fold
 from qiskit_qnn.experiments.trials import Outcome, Trial, attempt, failure
+from qiskit_qnn.runs.delivery import delivering
 
 Done = tuple[Trial, Outcome]
 #: Trials that are attempted together.

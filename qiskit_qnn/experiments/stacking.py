@@ -13,11 +13,11 @@ import numpy as np
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Evaluator, Workspace
-from qiskit_qnn.estimators.fitted import Fitted
 from qiskit_qnn.estimators.fitting import Fit
-from qiskit_qnn.estimators.planning import make_trainer
 from qiskit_qnn.training.batches import Batcher, Task
+from qiskit_qnn.training.fitted import Fitted
 from qiskit_qnn.training.loop import Schedule, Trainer
+from qiskit_qnn.training.planning import make_trainer
 from qiskit_qnn.training.state import State
 
 # Beyond these, a fit is better off on a core of its own, and kept as soon as it is done.
@@ -32,7 +32,7 @@ class _Member(NamedTuple):
 
 def is_small(fit: Fit) -> bool:
     """With shots, a step draws from its run's own generator, and so can't be shared."""
-    if fit.backend.samples or len(fit.data.X) > _MOST_ROWS:
+    if fit.backend.has_shot_noise or len(fit.data.X) > _MOST_ROWS:
         return False
     start = fit.begin(seed=0)
     return start.architecture.n_qubits <= _MOST_QUBITS and start.state.steps_left <= _MOST_STEPS

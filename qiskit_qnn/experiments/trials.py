@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 from sklearn.base import BaseEstimator, clone
 
 from qiskit_qnn.backends.protocol import Backend
-from qiskit_qnn.backends.spending.documents import Document
-from qiskit_qnn.backends.spending.journal import CancelledError
 from qiskit_qnn.errors import BudgetError, QNNError, RunBusyError, StorageError
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.experiments.folds import Fold
 from qiskit_qnn.experiments.stacking import train_together
+from qiskit_qnn.runs.documents import Document
+from qiskit_qnn.runs.journal import CancelledError
 
 #: These say nothing about one setting, and would strike the next one too or ask for a stop.
 ENDS_THE_GRID = (BudgetError, CancelledError, RunBusyError, StorageError)

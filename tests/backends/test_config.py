@@ -17,9 +17,9 @@ def test_built_in_entries():
 def test_a_file_adds_and_replaces_entries(start):
     text = 'default = "mine"\r\n[backends.mine]\r\nkind = "native"\r\n[backends.aer]\r\n'
     Path("backends.toml").write_text(start + text + 'kind = "aer"\r\nshots = 7', "utf-8")
-    assert not resolve_backend(None).samples
+    assert not resolve_backend(None).has_shot_noise
     assert resolve_backend("aer").shots == 7
-    assert resolve_backend("sampled").samples
+    assert resolve_backend("sampled").has_shot_noise
 
 
 def test_the_variable_wins_over_the_working_folder(monkeypatch):

@@ -10,9 +10,9 @@ from qiskit_ibm_runtime.executor_sampler import Sampler
 
 from qiskit_qnn.backends.protocol import Request, Workspace
 from qiskit_qnn.backends.resolve import resolve_backend
-from qiskit_qnn.backends.spending.ledger import Ledger
 from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.files import state_folder
+from qiskit_qnn.runs.ledger import Ledger
 from tests.support.paid import PROGRAM, estimate, predict, train
 
 

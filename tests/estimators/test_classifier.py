@@ -12,7 +12,7 @@ from sklearn.model_selection import cross_val_score
 from qiskit_qnn import QNNClassifier, textbook_classifier
 from qiskit_qnn.circuits.observables import z_on
 from qiskit_qnn.errors import CircuitError, ConfigError, DivergedError
-from qiskit_qnn.estimators.multiclass import decision, probabilities
+from qiskit_qnn.training.multiclass import decision, probabilities
 from tests.estimators.test_sklearn import StopAt, quick
 
 ENCODINGS = {"reuploading": "reuploading", "angle": "angle", "own": z_feature_map(3, reps=1)}

@@ -8,8 +8,8 @@ from pytest import approx
 from qiskit_qnn.backends.entries import IbmEntry
 from qiskit_qnn.backends.ibm import IbmBackend
 from qiskit_qnn.backends.protocol import Request, Workspace
-from qiskit_qnn.backends.spending.ledger import Ledger
 from qiskit_qnn.circuits.program import Entangler, Program, Rotation
+from qiskit_qnn.runs.ledger import Ledger
 
 PROGRAM = Program(
     2, (Rotation("y", 0, 0), Rotation("y", 1, 1), Entangler("cx", 0, 1)), ("ZI", "IZ"), (0, 1)

@@ -13,8 +13,8 @@ from qiskit.circuit.library import efficient_su2, zz_feature_map
 from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, save, textbook_classifier
-from qiskit_qnn.archive import FORMAT_VERSION
-from qiskit_qnn.storage import with_preprocessor
+from qiskit_qnn.estimators.saving import with_preprocessor
+from qiskit_qnn.storage.archive import FORMAT_VERSION
 from qiskit_qnn.tables import TablePreprocessor
 
 FOLDER = Path(__file__).parents[1] / "data" / "models"

@@ -5,8 +5,8 @@ import pytest
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, textbook_classifier
 from qiskit_qnn.backends.protocol import Workspace
-from qiskit_qnn.estimators.planning import make_trainer
-from qiskit_qnn.estimators.scaling import Scaler
+from qiskit_qnn.training.planning import make_trainer
+from qiskit_qnn.training.scaling import Scaler
 from tests.support.reference import TEXTBOOK
 
 

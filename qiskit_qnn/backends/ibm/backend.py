@@ -18,13 +18,13 @@ from qiskit_qnn.backends.ibm.modes import MODES
 from qiskit_qnn.backends.ibm.snapshot import pinned_snapshot, take_snapshot
 from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Request, Usage, Workspace
 from qiskit_qnn.backends.shift import ShiftEvaluator
-from qiskit_qnn.backends.spending import calls
-from qiskit_qnn.backends.spending.budget import Budget
-from qiskit_qnn.backends.spending.delivery import until_delivered
-from qiskit_qnn.backends.spending.journal import Journal
-from qiskit_qnn.backends.spending.ledger import Ledger
-from qiskit_qnn.backends.spending.workers import refuse_remote_worker
 from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.runs import calls
+from qiskit_qnn.runs.budget import Budget
+from qiskit_qnn.runs.delivery import until_delivered
+from qiskit_qnn.runs.journal import Journal
+from qiskit_qnn.runs.ledger import Ledger
+from qiskit_qnn.runs.workers import refuse_remote_worker
 
 
 class IbmBackend(DeviceBackend):

@@ -8,8 +8,8 @@ from qiskit_ibm_runtime import RuntimeJobV2
 
 from qiskit_qnn.backends.ibm.faults import NotFoundError
 from qiskit_qnn.backends.ibm.service import Service
-from qiskit_qnn.backends.spending.ledger import Charge, Ledger, Unit
 from qiskit_qnn.errors import JobError
+from qiskit_qnn.runs.ledger import Charge, Ledger, Unit
 
 SECONDS: Unit = "QPU seconds"
 # Bills arrive oldest first, so after a few that are still pending the rest will be too.

@@ -20,7 +20,9 @@ from qiskit_qnn.backends.ibm.sending import send
 from qiskit_qnn.backends.ibm.snapshot import Snapshot
 from qiskit_qnn.backends.protocol import Usage, Workspace
 from qiskit_qnn.backends.pubs import bits_of
-from qiskit_qnn.backends.spending.journal import (
+from qiskit_qnn.errors import BudgetError, JobError, StorageError
+from qiskit_qnn.notices import notify
+from qiskit_qnn.runs.journal import (
     CancelledError,
     JobRecord,
     Journal,
@@ -28,9 +30,7 @@ from qiskit_qnn.backends.spending.journal import (
     new_tag,
     unfinished_jobs,
 )
-from qiskit_qnn.backends.spending.workers import refuse_remote_worker
-from qiskit_qnn.errors import BudgetError, JobError, StorageError
-from qiskit_qnn.notices import notify
+from qiskit_qnn.runs.workers import refuse_remote_worker
 
 # Time limits are whole seconds, so the last job may need up to one more than its estimate.
 _ROUNDING = 1.0

@@ -14,10 +14,10 @@ from qiskit_qnn.backends.ibm import pace
 from qiskit_qnn.backends.ibm.bills import SECONDS, billed_job
 from qiskit_qnn.backends.ibm.faults import NotFoundError, PassingError, RefusedError
 from qiskit_qnn.backends.ibm.service import Service
-from qiskit_qnn.backends.spending.journal import CancelledError, JobRecord, Journal
-from qiskit_qnn.backends.spending.ledger import Charge, Ledger
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.notices import notify
+from qiskit_qnn.runs.journal import CancelledError, JobRecord, Journal
+from qiskit_qnn.runs.ledger import Charge, Ledger
 
 T = TypeVar("T")
 

@@ -8,11 +8,11 @@ from qiskit_ibm_runtime import Batch, IBMBackend, Session
 from qiskit_qnn.backends.ibm.bills import SECONDS, billed_session, catch_up
 from qiskit_qnn.backends.ibm.faults import RefusedError
 from qiskit_qnn.backends.ibm.service import Service
-from qiskit_qnn.backends.spending.budget import Budget
-from qiskit_qnn.backends.spending.journal import JobRecord, new_tag
-from qiskit_qnn.backends.spending.ledger import Charge, Ledger
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.notices import notify
+from qiskit_qnn.runs.budget import Budget
+from qiskit_qnn.runs.journal import JobRecord, new_tag
+from qiskit_qnn.runs.ledger import Charge, Ledger
 
 # Closing happens on the way out, often after Ctrl-C, so it mustn't take minutes.
 _TRIES_TO_CLOSE = 3

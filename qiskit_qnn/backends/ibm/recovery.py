@@ -6,11 +6,11 @@ from qiskit_qnn.backends.ibm.bills import SECONDS
 from qiskit_qnn.backends.ibm.flight import Flight
 from qiskit_qnn.backends.ibm.login import Login
 from qiskit_qnn.backends.ibm.modes import close_session
-from qiskit_qnn.backends.spending.calls import discard_if_abandoned
-from qiskit_qnn.backends.spending.journal import JobRecord, Journal, unfinished_jobs
-from qiskit_qnn.backends.spending.ledger import Ledger
 from qiskit_qnn.errors import StorageError
 from qiskit_qnn.notices import notify
+from qiskit_qnn.runs.calls import discard_if_abandoned
+from qiskit_qnn.runs.journal import JobRecord, Journal, unfinished_jobs
+from qiskit_qnn.runs.ledger import Ledger
 
 
 def take_up(login: Login, journal: Journal, key: str, digests: list[str]) -> dict[int, Flight]:

@@ -12,9 +12,9 @@ from qiskit_ibm_runtime.utils.backend_decoder import (
 )
 
 from qiskit_qnn.backends.ibm.service import Service
-from qiskit_qnn.backends.spending.documents import Document
-from qiskit_qnn.backends.spending.journal import DAMAGE_ADVICE, Journal
 from qiskit_qnn.errors import ConfigError, JobError, StorageError, TooWideError
+from qiskit_qnn.runs.documents import Document
+from qiskit_qnn.runs.journal import DAMAGE_ADVICE, Journal
 
 _FILE = "device.json"
 

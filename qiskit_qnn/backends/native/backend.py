@@ -41,17 +41,17 @@ class NativeBackend(Backend):
     def __init__(self, name: str, entry: NativeEntry) -> None:
         self.name = name
         self.shots = entry.shots
-        self.samples = entry.sampling
+        self.has_shot_noise = entry.sampling
         self._threads = entry.threads
 
     def compile(self, program: Program, workspace: Workspace) -> Evaluator:
         # The second vector is the adjoint, or the probabilities.
-        vectors = 2 if self.samples or program.trainable else 1
+        vectors = 2 if self.has_shot_noise or program.trainable else 1
         require_memory(vectors * _AMPLITUDE_BYTES << program.n_qubits, program.n_qubits, self.name)
-        return _compile(program, self.samples, self._threads)
+        return _compile(program, self.has_shot_noise, self._threads)
 
     def identity(self) -> dict[str, object]:
-        return {"kind": "native", "sampling": self.samples, "shots": self.shots}
+        return {"kind": "native", "sampling": self.has_shot_noise, "shots": self.shots}
 
 
 @lru_cache(maxsize=128)

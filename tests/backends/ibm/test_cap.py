@@ -6,9 +6,9 @@ import pytest
 from pytest import approx
 
 from qiskit_qnn.backends.ibm.modes import time_limit
-from qiskit_qnn.backends.spending.ledger import Ledger
 from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.files import runs_folder
+from qiskit_qnn.runs.ledger import Ledger
 from tests.support.ibm_cloud import PAID
 from tests.support.paid import RUN, assert_paid_once, estimate, ibm, interrupt, predict, train
 

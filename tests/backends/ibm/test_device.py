@@ -5,10 +5,10 @@ from qiskit_ibm_runtime import Batch, QiskitRuntimeService
 
 from qiskit_qnn.backends.ibm.device import IbmDevice
 from qiskit_qnn.backends.protocol import Request, Usage, Workspace
-from qiskit_qnn.backends.spending.ledger import Ledger
 from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
 from qiskit_qnn.errors import BudgetError, ConfigError, JobError, TooWideError
 from qiskit_qnn.files import runs_folder, state_folder
+from qiskit_qnn.runs.ledger import Ledger
 from tests.support.ibm_cloud import FREE, PAID
 from tests.support.paid import (
     PROGRAM,

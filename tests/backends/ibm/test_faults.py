@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from qiskit_qnn.backends.ibm import pace
-from qiskit_qnn.backends.spending.journal import unfinished_jobs
-from qiskit_qnn.backends.spending.ledger import Ledger
 from qiskit_qnn.errors import JobError
+from qiskit_qnn.runs.journal import unfinished_jobs
+from qiskit_qnn.runs.ledger import Ledger
 from tests.support.ibm_cloud import API_KEY, PAID
 from tests.support.paid import RUN, assert_paid_once, ibm, interrupt, predict, train
 

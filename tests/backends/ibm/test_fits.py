@@ -12,8 +12,8 @@ from pytest import approx
 from sklearn.model_selection import GridSearchCV
 
 from qiskit_qnn.backends.ibm import pace
-from qiskit_qnn.backends.spending.ledger import Ledger
 from qiskit_qnn.errors import BudgetError, JobError
+from qiskit_qnn.runs.ledger import Ledger
 from tests.support.fits import Child, X, classifier, fit, fit_and_predict, y
 from tests.support.ibm_cloud import API_KEY, PAID
 from tests.support.paid import assert_paid_once

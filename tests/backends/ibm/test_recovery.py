@@ -9,10 +9,10 @@ import pytest
 
 from qiskit_qnn.backends.ibm import cancel_jobs
 from qiskit_qnn.backends.protocol import Workspace
-from qiskit_qnn.backends.spending.journal import unfinished_jobs
-from qiskit_qnn.backends.spending.ledger import Ledger
 from qiskit_qnn.errors import JobError, StorageError
 from qiskit_qnn.files import runs_folder
+from qiskit_qnn.runs.journal import unfinished_jobs
+from qiskit_qnn.runs.ledger import Ledger
 from tests.support.ibm_cloud import PAID
 from tests.support.paid import (
     PROGRAM,

@@ -79,7 +79,7 @@ def test_a_program_too_wide_is_refused_with_its_size(sampling):
 def test_a_backend_pickles_and_its_identity_ignores_threads():
     backend = NativeBackend("ours", NativeEntry(sampling=True, shots=8, threads=3))
     copy = pickle.loads(pickle.dumps(backend))
-    assert (copy.name, copy.samples, copy.shots) == ("ours", True, 8)
+    assert (copy.name, copy.has_shot_noise, copy.shots) == ("ours", True, 8)
     assert copy.identity() == NativeBackend("x", NativeEntry(sampling=True, shots=8)).identity()
     assert copy.identity() != NativeBackend("x", NativeEntry()).identity()
 

@@ -13,8 +13,8 @@ from qiskit import QuantumCircuit
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import DEFAULT_SHOTS, Backend
-from qiskit_qnn.estimators.architecture import Architecture
-from qiskit_qnn.estimators.keywords import Encoding, Keywords, OptimizerName
+from qiskit_qnn.training.architecture import Architecture
+from qiskit_qnn.training.keywords import Encoding, Keywords, OptimizerName
 
 #: A new model, one that ``warm_start`` takes further, or a call of ``partial_fit``.
 Stage = Literal["first", "further", "partial"]
@@ -65,9 +65,9 @@ def choose_size(keywords: Keywords, shape: Shape, backend: Backend) -> tuple[int
     if keywords.encoding == "angle":
         n_qubits = shape.features
     else:
-        n_qubits = circuits[0].num_qubits if circuits else _width(shape, backend.samples)
+        n_qubits = circuits[0].num_qubits if circuits else _width(shape, backend.has_shot_noise)
     if keywords.encoding == "reuploading":
-        n_layers = _depth(shape, backend.samples)
+        n_layers = _depth(shape, backend.has_shot_noise)
     else:
         n_layers = 1 if isinstance(keywords.ansatz, QuantumCircuit) else 3
     return keywords.n_qubits or n_qubits, keywords.n_layers or n_layers
@@ -96,7 +96,7 @@ def _steps(shape: Shape, frugal: bool) -> int:
 
 def choose_settings(keywords: Keywords, shape: Shape, backend: Backend, stage: Stage) -> Settings:
     """Nothing else depends on ``epochs`` or ``max_steps``, so two short fits equal a long one."""
-    frugal, steps = backend.samples, _steps(shape, backend.samples)
+    frugal, steps = backend.has_shot_noise, _steps(shape, backend.has_shot_noise)
     # A short schedule has to take long strides, and can't wait for momentum to build.
     is_short = frugal and shape.rows < _MANY_ROWS
     rate = max(0.04, 0.15 * math.sqrt(_FEWEST_STEPS / steps)) if frugal else 0.03
@@ -141,7 +141,7 @@ def choose_jitter(shape: Shape, encoding: Encoding, frugal: bool) -> float:
 
 def _shots(keywords: Keywords, shape: Shape, backend: Backend) -> tuple[int, int]:
     """Per shifted circuit, and per output."""
-    if not backend.samples:
+    if not backend.has_shot_noise:
         return 0, 0
     given = keywords.shots or backend.shots
     if keywords.protocol == "textbook":

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.digests import digest
-from qiskit_qnn.estimators.architecture import Architecture
-from qiskit_qnn.estimators.defaults import Settings, Shape
-from qiskit_qnn.estimators.scaling import Scaler
+from qiskit_qnn.training.architecture import Architecture
+from qiskit_qnn.training.defaults import Settings, Shape
+from qiskit_qnn.training.scaling import Scaler
 from qiskit_qnn.training.state import Best, Record, State
 
 

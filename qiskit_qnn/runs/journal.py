@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from qiskit_qnn.backends.spending.documents import Document, Record, locked
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.files import runs_folder
+from qiskit_qnn.runs.documents import Document, Record, locked
 
 if TYPE_CHECKING:
     from qiskit_qnn.backends.hardware.device import Job

@@ -8,10 +8,10 @@ from urllib.parse import quote
 
 from pydantic import Field, NonNegativeFloat
 
-from qiskit_qnn.backends.spending.documents import Document, Record, locked
 from qiskit_qnn.errors import StorageError
 from qiskit_qnn.files import state_folder
 from qiskit_qnn.notices import notify
+from qiskit_qnn.runs.documents import Document, Record, locked
 
 Unit = Literal["QPU seconds", "shots"]
 #: A charge is open while it can still grow, and pending from then until the bill arrives.

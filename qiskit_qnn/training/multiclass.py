@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from qiskit_qnn.arrays import Bools, Floats
-from qiskit_qnn.estimators.architecture import Architecture
+from qiskit_qnn.training.architecture import Architecture
 
 # Targets give this share of their weight to all classes alike. A loss that stops rewarding
 # confidence generalises better, and ``probabilities`` takes the share out again.

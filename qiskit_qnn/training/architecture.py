@@ -19,8 +19,8 @@ from qiskit_qnn.circuits.lowering import lower
 from qiskit_qnn.circuits.observables import z_on
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import CircuitError, ConfigError
-from qiskit_qnn.estimators.keywords import Ansatz, Encoding, Multiclass, Protocol
 from qiskit_qnn.training.heads import CrossEntropy, Head, SignedSquaredError, SquaredError
+from qiskit_qnn.training.keywords import Ansatz, Encoding, Multiclass, Protocol
 from qiskit_qnn.training.model import Model
 
 _SOFTMAX_GAIN = 2.0

@@ -10,17 +10,17 @@ from qiskit_qnn.backends.protocol import Backend, Evaluator, Usage
 from qiskit_qnn.circuits.observables import as_operators
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.estimators import defaults
-from qiskit_qnn.estimators.architecture import Architecture
-from qiskit_qnn.estimators.defaults import Settings, Stage
-from qiskit_qnn.estimators.fitted import Data, Fitted, TargetScale
-from qiskit_qnn.estimators.keywords import Keywords
-from qiskit_qnn.estimators.multiclass import class_codes
-from qiskit_qnn.estimators.scaling import Scaler, mean_and_deviation, range_scaler, standardiser
+from qiskit_qnn.training import defaults
+from qiskit_qnn.training.architecture import Architecture
 from qiskit_qnn.training.batches import Batcher, Task, hold_out
+from qiskit_qnn.training.defaults import Settings, Stage
+from qiskit_qnn.training.fitted import Data, Fitted, TargetScale
+from qiskit_qnn.training.keywords import Keywords
 from qiskit_qnn.training.loop import Schedule, Trainer
+from qiskit_qnn.training.multiclass import class_codes
 from qiskit_qnn.training.optimizers import OPTIMIZERS
 from qiskit_qnn.training.randomness import Stream, generator
+from qiskit_qnn.training.scaling import Scaler, mean_and_deviation, range_scaler, standardiser
 from qiskit_qnn.training.state import Best, State
 
 

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import pytest
 
-from qiskit_qnn.backends.spending.budget import Budget
-from qiskit_qnn.backends.spending.ledger import Charge, Ledger
 from qiskit_qnn.errors import BudgetError, StorageError
 from qiskit_qnn.files import state_folder
+from qiskit_qnn.runs.budget import Budget
+from qiskit_qnn.runs.ledger import Charge, Ledger
 
 SECONDS = "QPU seconds"
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from qiskit_qnn.backends.spending.ledger import Charge, Ledger, Unit
 from qiskit_qnn.errors import BudgetError
+from qiskit_qnn.runs.ledger import Charge, Ledger, Unit
 
 _RECENT_JOBS = 5
 

@@ -14,10 +14,10 @@ import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.spending.documents import Document, Record
-from qiskit_qnn.backends.spending.journal import DAMAGE_ADVICE, Journal
 from qiskit_qnn.errors import StorageError
 from qiskit_qnn.files import runs_folder
+from qiskit_qnn.runs.documents import Document, Record
+from qiskit_qnn.runs.journal import DAMAGE_ADVICE, Journal
 
 _FILE = "call.json"
 

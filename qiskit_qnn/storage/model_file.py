@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from qiskit_qnn.archive import read_archive, write_archive
 from qiskit_qnn.circuits.observables import as_operators
-from qiskit_qnn.estimators.fitted import Fitted
-from qiskit_qnn.estimators.keywords import Keywords, check_keywords
+from qiskit_qnn.storage.archive import read_archive, write_archive
+from qiskit_qnn.training.fitted import Fitted
+from qiskit_qnn.training.keywords import Keywords, check_keywords
 
 
 class Saved(BaseModel):

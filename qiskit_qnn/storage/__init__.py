@@ -1,0 +1,1 @@
+"""The model file, which checkpoints are too, and its migrations."""
