@@ -1,15 +1,17 @@
 """From a Qiskit circuit to a program, and the maps on either side of it."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
+import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.quantum_info import SparsePauliOp
 
-from qiskit_qnn.circuits.angles import AngleMap
+from qiskit_qnn.arrays import Bools, Floats
+from qiskit_qnn.circuits.angles import AngleMap, Trace
 from qiskit_qnn.circuits.decomposition import decompose
 from qiskit_qnn.circuits.expressions import Terms
 from qiskit_qnn.circuits.observables import PauliSums, pauli_sums
@@ -30,6 +32,25 @@ class Lowered:
         """The program, differentiated also where only features reach."""
         slots = self.angles.weight_slots | self.angles.feature_slots
         return replace(self.program, trainable=tuple(sorted(slots)))
+
+    def weight_gradient(
+        self,
+        trace: Trace,
+        pullback: Callable[[Floats], Floats],
+        d_outputs: Floats,
+        measured: Bools | None = None,
+    ) -> Floats:
+        """The chain rule, from a loss's derivatives by the outputs to those by the weights.
+
+        ``pullback`` is the backend's, for the angles in ``trace``. If it ran only some of those
+        rows, ``measured`` marks them, and ``d_outputs`` has a row for each that it marks.
+        """
+        d_measured = pullback(self.observables.pullback(d_outputs))
+        if measured is None:
+            return self.angles.weight_gradient(trace, d_measured)
+        d_angles = np.zeros(trace.angles.shape)
+        d_angles[measured] = d_measured
+        return self.angles.weight_gradient(trace, d_angles)
 
 
 def lower(
