@@ -121,10 +121,10 @@ class _PaidDevice(_FreeDevice):
                     "again. It is sent anew, and both count against max_shots."
                 )
             self._charge(job.usage.shots)
-            self._keep(call.but(bits={**call.bits, name: None}))
+            self._keep(call.replace(bits={**call.bits, name: None}))
             bits = self._sample(job, seed)
             shots = call.shots + job.usage.shots
-            call = call.but(bits={**call.bits, name: _packed(bits)}, shots=shots)
+            call = call.replace(bits={**call.bits, name: _packed(bits)}, shots=shots)
             self._keep(call)
             results.append(JobResult(bits, job.usage))
         return results

@@ -2,12 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar, Self
 
-from filelock import FileLock
 from pydantic import BaseModel, ConfigDict
 
 from qiskit_qnn.errors import StorageError
@@ -21,7 +18,8 @@ class Record(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, ser_json_inf_nan="constants"
     )
 
-    def but(self, **changes: object) -> Self:
+    def replace(self, **changes: object) -> Self:
+        """A copy with these fields changed."""
         return self.model_copy(update=changes)
 
 
@@ -60,14 +58,3 @@ class Document(Record):
 def fingerprint(content: object) -> str:
     """The SHA-256 of plain data."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Hold ``path`` against other threads and processes, from a read to the write after it."""
-    try:
-        held = FileLock(path.with_suffix(".lock")).acquire()
-    except OSError as error:
-        raise StorageError(f"Can't lock {path}: {error.strerror or error}.") from error
-    with held:
-        yield

@@ -10,7 +10,8 @@ from pydantic import Field
 
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.files import runs_folder
-from qiskit_qnn.runs.documents import Document, Record, locked
+from qiskit_qnn.runs.documents import Document, Record
+from qiskit_qnn.runs.locks import locked
 
 if TYPE_CHECKING:
     from qiskit_qnn.backends.hardware.device import Job
@@ -68,7 +69,7 @@ class Journal:
 
     def write(self, *records: JobRecord) -> None:
         """Add records, or replace those with the same tags."""
-        with locked(self.path):
+        with locked(self.path.with_suffix(".lock")):
             _Pages(jobs=self._read().jobs | {r.tag: r for r in records}).write(self.path)
 
     def latest_call_seconds(self) -> float:

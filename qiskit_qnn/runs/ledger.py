@@ -11,7 +11,8 @@ from pydantic import Field, NonNegativeFloat
 from qiskit_qnn.errors import StorageError
 from qiskit_qnn.files import state_folder
 from qiskit_qnn.notices import notify
-from qiskit_qnn.runs.documents import Document, Record, locked
+from qiskit_qnn.runs.documents import Document, Record
+from qiskit_qnn.runs.locks import locked
 
 Unit = Literal["QPU seconds", "shots"]
 #: A charge is open while it can still grow, and pending from then until the bill arrives.
@@ -66,13 +67,13 @@ class Ledger:
 
     def reset(self) -> None:
         """Start again from nothing spent, even if the file is damaged."""
-        with locked(self.path):
+        with locked(self.path.with_suffix(".lock")):
             _Book().write(self.path)
 
     @contextmanager
     def editing(self, unit: Unit) -> Iterator[dict[str, Charge]]:
         """The charges, to check and change as one act."""
-        with locked(self.path):
+        with locked(self.path.with_suffix(".lock")):
             book = self._read()
             if book and book.unit not in (None, unit):
                 raise StorageError(

@@ -22,26 +22,26 @@ def billed_job(service: Service, job: RuntimeJobV2, charge: Charge) -> Charge:
     with suppress(JobError):
         usage = service.caller.once(job.metrics).get("usage") or {}
     seconds = usage.get("qpu_charge_time_seconds")
-    charge = charge.but(remote_id=job.job_id())
+    charge = charge.replace(remote_id=job.job_id())
     if seconds is None or usage.get("status", "pending") == "pending":
-        return charge.but(stage="pending", amount=max(charge.amount, seconds or 0.0))
+        return charge.replace(stage="pending", amount=max(charge.amount, seconds or 0.0))
     overrun = charge.overrun
     if job.done() and charge.estimate:
         overrun = seconds / charge.estimate
-    return charge.but(stage="billed", amount=float(seconds), overrun=overrun)
+    return charge.replace(stage="billed", amount=float(seconds), overrun=overrun)
 
 
 def billed_session(details: dict[str, Any], charge: Charge) -> Charge:
     """The charge for a session, which is its time on the clock since its first job began."""
     seconds, closed = details.get("elapsed_time"), details.get("state") == "closed"
     if seconds is not None:
-        return charge.but(amount=float(seconds), stage="billed" if closed else charge.stage)
+        return charge.replace(amount=float(seconds), stage="billed" if closed else charge.stage)
     if not details.get("started_at"):
-        return charge.but(stage="billed" if closed else charge.stage)
+        return charge.replace(stage="billed" if closed else charge.stage)
     end = details.get("closed_at") or datetime.now(UTC).isoformat()
     clock = datetime.fromisoformat(end) - datetime.fromisoformat(details["started_at"])
     amount = min(max(clock.total_seconds(), charge.amount), charge.limit)
-    return charge.but(amount=amount, stage="pending" if closed else charge.stage)
+    return charge.replace(amount=amount, stage="pending" if closed else charge.stage)
 
 
 def catch_up(service: Service, ledger: Ledger) -> None:
@@ -59,7 +59,7 @@ def catch_up(service: Service, ledger: Ledger) -> None:
         try:
             news = _look_up(service, charge)
         except NotFoundError:
-            news = charge.but(stage="billed")
+            news = charge.replace(stage="billed")
         except JobError:
             return
         if news != charge:

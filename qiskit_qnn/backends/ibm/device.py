@@ -123,8 +123,8 @@ class IbmDevice(Device):
             tries += 1
             if flight is None or not flight.record.job_id:
                 # A try that was never found keeps its tag, so that it is seen if it turns up.
-                earlier = flight.record if flight else blank.but(tag=new_tag())
-                record = blank.but(tag=earlier.tag, sends=earlier.sends)
+                earlier = flight.record if flight else blank.replace(tag=new_tag())
+                record = blank.replace(tag=earlier.tag, sends=earlier.sends)
                 flight = Flight(self._service, journal, record)
                 send(flight, job, self._mode)
             try:

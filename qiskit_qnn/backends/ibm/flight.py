@@ -39,7 +39,7 @@ class Flight:
         self._job: RuntimeJobV2 | None = None
 
     def note(self, **changes: object) -> None:
-        self.record = self.record.but(**changes)
+        self.record = self.record.replace(**changes)
         self.journal.write(self.record)
 
     def find(self) -> bool:
@@ -60,7 +60,7 @@ class Flight:
         self._job = job
         self.note(job_id=job.job_id())
         if self.record.session is None:
-            self._enter(self.record.tag, self._charge().but(remote_id=job.job_id()))
+            self._enter(self.record.tag, self._charge().replace(remote_id=job.job_id()))
 
     def wait(self, show_status: Callable[[str], object]) -> Any:
         """The job's result. However it ends, the ledger and then the journal say so."""
@@ -110,9 +110,9 @@ class Flight:
             charge = billed_job(self.service, job, self._charge())
             if was_cut_off:
                 cost = max(charge.amount, charge.limit)
-                charge = charge.but(overrun=_CUT_OFF_FACTOR * cost / self.record.estimate)
+                charge = charge.replace(overrun=_CUT_OFF_FACTOR * cost / self.record.estimate)
                 if charge.stage == "pending":
-                    charge = charge.but(amount=cost)
+                    charge = charge.replace(amount=cost)
             self._enter(self.record.tag, charge)
         self.note(state=state)
 
@@ -163,7 +163,7 @@ class Flight:
             return self._ask(doing, call)
         except NotFoundError:
             if self.record.session is None:
-                self._enter(self.record.tag, self._charge().but(stage="billed"))
+                self._enter(self.record.tag, self._charge().replace(stage="billed"))
             self.note(state="void")
             raise JobError(f"IBM no longer has the job {self.record.name} or its result.") from None
 

@@ -47,7 +47,7 @@ class JobMode:
 
         def charge_for(free: float) -> Charge:
             limit = time_limit(expected, free)
-            return self._charge(expected).but(limit=float(limit), estimate=record.estimate)
+            return self._charge(expected).replace(limit=float(limit), estimate=record.estimate)
 
         return int(self.budget.reserve(record.tag, math.ceil(expected), charge_for).limit)
 
@@ -142,7 +142,7 @@ class SessionMode(BatchMode):
 
     def _open(self, expected: float) -> None:
         def charge_for(free: float) -> Charge:
-            return self._charge(0.0).but(limit=float(math.floor(free)), is_session=True)
+            return self._charge(0.0).replace(limit=float(math.floor(free)), is_session=True)
 
         device, tag = self.service.device(self.device), self.session_tag()
         charge = self.budget.reserve(tag, math.ceil(expected), charge_for)
@@ -152,7 +152,7 @@ class SessionMode(BatchMode):
             raise RefusedError(
                 f'{error} The free plan allows no sessions: there, set mode = "job" or "batch".'
             ) from None
-        self.budget.ledger.enter(tag, charge.but(remote_id=group.session_id), SECONDS)
+        self.budget.ledger.enter(tag, charge.replace(remote_id=group.session_id), SECONDS)
         self._group = group
 
 
@@ -170,7 +170,7 @@ def close_session(service: Service, ledger: Ledger, tag: str, is_idle: bool) -> 
         if service.client.session_details(charge.remote_id).get("state") != "closed":
             service.client.close_session(charge.remote_id)
         details = service.client.session_details(charge.remote_id)
-        return billed_session(details, charge.but(stage="pending") if is_idle else charge)
+        return billed_session(details, charge.replace(stage="pending") if is_idle else charge)
 
     try:
         doing = f"close the session {charge.remote_id}"
