@@ -76,7 +76,8 @@ def _device(device: BackendV2) -> dict[str, Any]:
 
     is_simulator = isinstance(device, AerSimulator | GenericBackendV2 | FakeBackendV2)
     target = device.target
-    options = _changed_options(device)
+    # A snapshot's noise comes from its target alone, and its first job overwrites its options.
+    options = {} if isinstance(device, FakeBackendV2) else _changed_options(device)
     parts: dict[str, Any] = {"class": full_name(type(device)), "gates": _gates(target)}
     if is_simulator:
         parts["calibration"] = _calibration(target)
@@ -127,7 +128,12 @@ def _has_noise_of_its_target(device: Any) -> bool:
 
 def _gates(target: Target) -> str:
     """Which gates there are, and on which qubits and couplers."""
-    places = {name: sorted(filter(None, target[name])) for name in target.operation_names}
+    # Aer lists as many qubits as this machine's memory holds, so their number mustn't count.
+    is_unbounded = target.build_coupling_map() is None
+    places = {
+        name: [] if is_unbounded else sorted(filter(None, target[name]))
+        for name in target.operation_names
+    }
     return hashed("gates", describe(places))
 
 
