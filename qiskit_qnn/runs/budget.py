@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from qiskit_qnn.errors import BudgetError
-from qiskit_qnn.runs.ledger import Charge, Ledger, Unit
+from qiskit_qnn.runs.ledger import Charge, Ledger, Unit, held_beyond_amounts
 
 _RECENT_JOBS = 5
 
@@ -20,9 +20,8 @@ class Budget:
 
     def correction(self, device: str) -> float:
         """What to multiply an estimate by, going by the latest bills. It is never below 1."""
-        charges = self.ledger.charges().values()
-        overruns = [c.overrun for c in charges if c.device == device and c.overrun is not None]
-        recent = overruns[-_RECENT_JOBS:] or [1.0]
+        charges = self.ledger.latest_overruns(device, _RECENT_JOBS)
+        recent = [charge.overrun for charge in charges if charge.overrun is not None] or [1.0]
         return max(1.0, recent[-1], sum(recent) / len(recent))
 
     def admit(self, needed: float, margin: float = 0.0, note: str = "") -> None:
@@ -39,9 +38,9 @@ class Budget:
         """
         with self.ledger.editing(self.unit) as charges:
             charges.pop(tag, None)
-            free = self.cap - sum(charge.held for charge in charges.values())
+            held = held_beyond_amounts(charges)
+            free = self.cap - (charges.total + held)
             if needed > free:
-                held = sum(charge.held - charge.amount for charge in charges.values())
                 note = (
                     f" Jobs or sessions in flight hold another {self._figure(held)} until they "
                     "end; `qiskit-qnn runs` lists them."

@@ -3,17 +3,17 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict
 
 from qiskit_qnn.errors import StorageError
 from qiskit_qnn.files import write_atomically
 
-VERSION = 1
-
 
 class Record(BaseModel):
+    """An immutable value that can be stored as JSON."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, ser_json_inf_nan="constants"
     )
@@ -24,35 +24,63 @@ class Record(BaseModel):
 
 
 class Document(Record):
-    """The content of one file."""
+    """The content of one file. Each format has a version of its own."""
 
     FORMAT: ClassVar[str]
+    #: A new field with a default needs no new version, since older files still open.
+    VERSION: ClassVar[int] = 1
 
     @classmethod
     def read(cls, path: Path, advice: str) -> Self | None:
         """None if there is no such file. ``advice`` closes the message about a damaged one."""
+        stored = cls.read_any_version(path, advice)
+        if stored is None:
+            return None
+        version, content = stored
+        if version != cls.VERSION:
+            raise cls._other_format(path, cls.FORMAT, version)
+        try:
+            return cls.model_validate(content)
+        except ValueError as error:
+            raise damaged(path, advice) from error
+
+    @classmethod
+    def read_any_version(cls, path: Path, advice: str) -> tuple[int, Any] | None:
+        """The version and the plain content of a file of this format, for a migration."""
         try:
             stored = json.loads(path.read_bytes())
-            version = stored["version"]
-            if (stored["format"], version) == (cls.FORMAT, VERSION):
+            name, version = stored["format"], stored["version"]
+            if name == cls.FORMAT and version in range(1, cls.VERSION + 1):
                 if stored["sha256"] != fingerprint(stored["content"]):
                     raise ValueError("The checksum differs.")
-                return cls.model_validate(stored["content"])
+                return version, stored["content"]
         except FileNotFoundError:
             return None
         except OSError as error:
             raise StorageError(f"Can't read {path}: {error.strerror}.") from error
         except (ValueError, LookupError, TypeError) as error:
-            raise StorageError(f"{path} is damaged. {advice}") from error
-        raise StorageError(
-            f"{path} is a {stored['format']!r} of format version {version!r}, but this release "
-            f"reads a {cls.FORMAT!r} of version {VERSION}. Use the release that wrote it."
-        )
+            raise damaged(path, advice) from error
+        raise cls._other_format(path, name, version)
 
     def write(self, path: Path) -> None:
         content = self.model_dump(mode="json")
-        header = {"format": self.FORMAT, "version": VERSION, "sha256": fingerprint(content)}
+        header = {"format": self.FORMAT, "version": self.VERSION, "sha256": fingerprint(content)}
         write_atomically(path, json.dumps({**header, "content": content}).encode())
+
+    @classmethod
+    def _other_format(cls, path: Path, name: object, version: object) -> StorageError:
+        is_newer = name == cls.FORMAT and isinstance(version, int) and version > cls.VERSION
+        advice = "A newer release wrote it: upgrade qiskit-qnn."
+        return StorageError(
+            f"{path} is a {name!r} of format version {version!r}, but this release reads a "
+            f"{cls.FORMAT!r} of version {cls.VERSION}. "
+            + (advice if is_newer else "Use the release that wrote it.")
+        )
+
+
+def damaged(path: Path, advice: str) -> StorageError:
+    """The error for a file that was cut or edited."""
+    return StorageError(f"{path} is damaged. {advice}")
 
 
 def fingerprint(content: object) -> str:

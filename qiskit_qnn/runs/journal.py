@@ -6,12 +6,11 @@ import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import Field
-
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.files import runs_folder
 from qiskit_qnn.runs.documents import Document, Record
-from qiskit_qnn.runs.locks import locked
+from qiskit_qnn.runs.record_store import RecordStore
+from qiskit_qnn.runs.record_table import Layout, field
 
 if TYPE_CHECKING:
     from qiskit_qnn.backends.hardware.device import Job
@@ -53,29 +52,70 @@ class JobRecord(Record):
         return self.job_id or f"tagged {self.tag}"
 
 
-class _Pages(Document):
+class _Header(Document):
     FORMAT = "qiskit-qnn journal"
+    VERSION = 2
 
-    jobs: dict[str, JobRecord] = Field(default_factory=dict)
+
+_OF_KEY = f"{field('key')} = ?"
+_IS_OPEN = f"{field('state')} = 'open'"
+_SESSION = field("session")
+_LAYOUT = Layout(
+    JobRecord, indexes=(f"({field('key')})", f"(position) WHERE {_IS_OPEN}", f"({_SESSION})")
+)
 
 
 class Journal:
+    """The jobs of the run in ``folder``. Lists are oldest first.
+
+    Only ``records`` takes longer as the journal grows, so work done for each job uses the others.
+    """
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.path = folder, folder / "journal.json"
+        self._store = RecordStore(self.path, _Header, _LAYOUT, DAMAGE_ADVICE)
 
     def records(self) -> list[JobRecord]:
-        """Oldest first."""
-        return list(self._read().jobs.values())
+        """Every record."""
+        with self._store.reading() as table:
+            return list(table.everything().values())
+
+    def records_of(self, key: str) -> list[JobRecord]:
+        """The tries at one call's jobs."""
+        with self._store.reading() as table:
+            return list(table.select(_OF_KEY, key).values())
+
+    def open_records(self) -> list[JobRecord]:
+        """The jobs that were not seen to end."""
+        with self._store.reading() as table:
+            return list(table.select(_IS_OPEN).values())
+
+    def latest(self) -> JobRecord | None:
+        """The record that was added last, or None if there is none."""
+        with self._store.reading() as table:
+            return table.first("TRUE", order="position DESC")
+
+    def sessions(self) -> dict[str, JobRecord]:
+        """The latest job of each session, by the session's tag."""
+        sessions, order = {}, f"{_SESSION} DESC, position DESC"
+        with self._store.reading() as table:
+            # Hop from each session to the next, since grouping would visit all their jobs.
+            record = table.first(f"{_SESSION} > ''", order=order)
+            while record and record.session:
+                sessions[record.session] = record
+                record = table.first(f"{_SESSION} < ?", record.session, order=order)
+        return sessions
 
     def write(self, *records: JobRecord) -> None:
-        """Add records, or replace those with the same tags."""
-        with locked(self.path.with_suffix(".lock")):
-            _Pages(jobs=self._read().jobs | {r.tag: r for r in records}).write(self.path)
+        """Add records, or replace those with the same tags. Either all are kept or none is."""
+        with self._store.editing() as table:
+            table.update({record.tag: record for record in records})
 
     def latest_call_seconds(self) -> float:
         """The estimate for those of the latest call's jobs that may yet give a result."""
-        records = self.records()
-        return sum(r.estimate for r in records if r.key == records[-1].key and r.state != "void")
+        latest = self.latest()
+        records = self.records_of(latest.key) if latest else []
+        return sum(record.estimate for record in records if record.state != "void")
 
     @property
     def cancel_command(self) -> str:
@@ -84,16 +124,13 @@ class Journal:
             words += ["--checkpoint", str(self.folder.parent)]
         return shlex.join(words)
 
-    def _read(self) -> _Pages:
-        return _Pages.read(self.path, DAMAGE_ADVICE) or _Pages()
-
 
 def unfinished_jobs(folder: Path) -> list[JobRecord]:
     """The run's jobs that were not seen to end. Nothing is asked of the service.
 
     ``job_id`` is None where the run stopped before the service had answered.
     """
-    return [record for record in Journal(folder).records() if record.state == "open"]
+    return Journal(folder).open_records()
 
 
 def new_tag() -> str:

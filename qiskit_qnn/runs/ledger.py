@@ -1,18 +1,20 @@
-"""All that an entry has spent, in one file that every process of this user shares."""
+"""All that an entry has spent, in one store that every process of this user shares."""
 
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 from urllib.parse import quote
 
-from pydantic import Field, NonNegativeFloat
+from pydantic import NonNegativeFloat
 
 from qiskit_qnn.errors import StorageError
 from qiskit_qnn.files import state_folder
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.documents import Document, Record
-from qiskit_qnn.runs.locks import locked
+from qiskit_qnn.runs.record_store import RecordStore
+from qiskit_qnn.runs.record_table import Layout, RecordTable, field
 
 Unit = Literal["QPU seconds", "shots"]
 #: A charge is open while it can still grow, and pending from then until the bill arrives.
@@ -21,7 +23,10 @@ _STAGES = ("open", "pending", "billed")
 
 
 class Charge(Record):
-    """One job or one session. ``amount`` is an estimate until the stage is ``billed``."""
+    """One job or one session. ``amount`` is an estimate until the stage is ``billed``.
+
+    A field with a default can be added freely: stored charges that lack it read as the default.
+    """
 
     amount: NonNegativeFloat
     device: str
@@ -42,48 +47,93 @@ class Charge(Record):
         return max(self.amount, self.limit) if self.stage == "open" else self.amount
 
 
-class _Book(Document):
+class _Header(Document):
     FORMAT = "qiskit-qnn ledger"
+    VERSION = 2
 
-    unit: Unit | None = None
-    charges: dict[str, Charge] = Field(default_factory=dict)
+
+_IS_UNBILLED = f"{field('stage')} != 'billed'"
+_MAY_GROW = f"{_IS_UNBILLED} AND {field('limit')} > {field('amount')}"
+_HAS_OVERRUN = f"{field('overrun')} IS NOT NULL"
+_LAYOUT = Layout(
+    Charge,
+    indexes=(
+        f"(position) WHERE {_IS_UNBILLED}",
+        f"(position) WHERE {_MAY_GROW}",
+        f"({field('device')}) WHERE {_HAS_OVERRUN}",
+    ),
+    amount_of=lambda charge: charge.amount,
+)
 
 
 class Ledger:
-    """Charges are kept by tag, so entering one again after a crash never counts it twice."""
+    """Charges are kept by tag, so entering one again after a crash never counts it twice.
+
+    Only ``charges`` takes longer as the ledger grows, so work done for each job uses the others.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.path = state_folder() / "ledgers" / f"{quote(name, safe='')}.json"
         self.reset_command = f"qiskit-qnn backends --reset {shlex.quote(name)}"
+        advice = (
+            "What has been spent is unknown, so nothing more will be. Restore the file, or "
+            f"start again from nothing spent with `{self.reset_command}`."
+        )
+        self._store = RecordStore(self.path, _Header, _LAYOUT, advice)
+
+    def exists(self) -> bool:
+        """Whether any of the ledger's files is there, whole or not."""
+        return self.path.exists() or self._store.database.exists()
 
     def charges(self) -> dict[str, Charge]:
-        """By tag, oldest first."""
-        return (self._read() or _Book()).charges
+        """Every charge by its tag, oldest first."""
+        with self._store.reading() as charges:
+            return charges.everything()
+
+    def charge(self, tag: str) -> Charge | None:
+        """The charge with this tag, if there is one."""
+        with self._store.reading() as charges:
+            return charges.get(tag)
+
+    def starting_with(self, prefix: str) -> dict[str, Charge]:
+        """The charges whose tags begin with ``prefix``, such as a job's and its duplicates'."""
+        with self._store.reading() as charges:
+            return charges.select("tag BETWEEN ? AND ?", prefix, prefix + chr(sys.maxunicode))
+
+    def unbilled(self) -> dict[str, Charge]:
+        """The open and the pending charges by their tags, oldest first."""
+        with self._store.reading() as charges:
+            return charges.select(_IS_UNBILLED)
+
+    def latest_overruns(self, device: str, count: int) -> list[Charge]:
+        """The last ``count`` of a device's charges that have an ``overrun``, oldest first."""
+        condition = f"{field('device')} = ? AND {_HAS_OVERRUN}"
+        with self._store.reading() as charges:
+            latest = charges.select(condition, device, order="position DESC", limit=count)
+        return list(latest.values())[::-1]
 
     def spent(self) -> float:
         """What has been billed, plus the estimates of all that hasn't been yet."""
-        return sum((charge.amount for charge in self.charges().values()), 0.0)
+        with self._store.reading() as charges:
+            return charges.total
 
     def reset(self) -> None:
-        """Start again from nothing spent, even if the file is damaged."""
-        with locked(self.path.with_suffix(".lock")):
-            _Book().write(self.path)
+        """Start again from nothing spent, even if the files are damaged."""
+        self._store.reset()
 
     @contextmanager
-    def editing(self, unit: Unit) -> Iterator[dict[str, Charge]]:
+    def editing(self, unit: Unit) -> Iterator[RecordTable[Charge]]:
         """The charges, to check and change as one act."""
-        with locked(self.path.with_suffix(".lock")):
-            book = self._read()
-            if book and book.unit not in (None, unit):
+        with self._store.editing() as charges:
+            if charges.unit not in (None, unit):
                 raise StorageError(
-                    f"{self.path} counts {book.unit}, not {unit}: an entry and a device share "
+                    f"{self.path} counts {charges.unit}, not {unit}: an entry and a device share "
                     f"the name {self.name!r}. Rename the entry."
                 )
-            charges = dict(book.charges) if book else {}
+            is_new, charges.unit = charges.unit is None, unit
             yield charges
-            _Book(unit=unit, charges=charges).write(self.path)
-        if book is None:
+        if is_new:
             notify(
                 f"Started a new spending ledger for {self.name!r} at {self.path}. "
                 f"It counts {unit} from now on, and knows of none spent before."
@@ -98,13 +148,11 @@ class Ledger:
 
     def release(self, tag: str, unit: Unit) -> None:
         """Give back a reservation for something that the service never took."""
-        if tag in self.charges():
+        if self.charge(tag) is not None:
             with self.editing(unit) as charges:
                 charges.pop(tag, None)
 
-    def _read(self) -> _Book | None:
-        return _Book.read(
-            self.path,
-            "What has been spent is unknown, so nothing more will be. Restore the file, or "
-            f"start again from nothing spent with `{self.reset_command}`.",
-        )
+
+def held_beyond_amounts(charges: RecordTable[Charge]) -> float:
+    """What the charges hold on top of their amounts, because they may yet grow."""
+    return sum(charge.held - charge.amount for charge in charges.select(_MAY_GROW).values())

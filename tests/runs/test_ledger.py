@@ -1,13 +1,15 @@
-import json
+import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import numpy as np
 import pytest
 
 from qiskit_qnn.errors import BudgetError, StorageError
 from qiskit_qnn.files import state_folder
 from qiskit_qnn.runs.budget import Budget
 from qiskit_qnn.runs.ledger import Charge, Ledger
+from tests.support.commits import count_steps
 
 SECONDS = "QPU seconds"
 
@@ -45,35 +47,64 @@ def test_any_name_gets_a_file_of_its_own_in_the_ledgers_folder():
     assert Ledger("my lab").reset_command.endswith("--reset 'my lab'")
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda text: "",
-        lambda text: "[]",
-        lambda text: "{}",
-        lambda text: "\0" * len(text),
-        lambda text: text[: len(text) // 2],
-        lambda text: text.replace("250.0", "050.0"),
-        lambda text: text.replace("250.0", "150.0"),
-    ],
-)
-def test_damage_never_resets_the_budget_but_reset_mends_it(damage):
-    enter("a", 250)
+def test_the_narrow_queries_agree_with_a_search_of_every_charge():
+    rng, ledger, expected = np.random.default_rng(0), Ledger("ibm"), {}
+    for _ in range(150):
+        tag = f"job-{rng.integers(15)}" + rng.choice(["", "/copy"])
+        charge = Charge(
+            amount=rng.uniform(0, 5),
+            limit=rng.uniform(0, 9),
+            device=rng.choice(["a", "b"]),
+            stage=rng.choice(["open", "pending", "billed"]),
+            overrun=rng.choice([None, rng.uniform(0, 3)]),
+        )
+        if rng.random() < 0.3:
+            ledger.release(tag, SECONDS)
+            expected.pop(tag, None)
+        else:
+            expected[tag] = ledger.enter(tag, charge, SECONDS)
+        assert list(ledger.charges().items()) == list(expected.items())
+        assert ledger.charge(tag) == expected.get(tag)
+        assert ledger.spent() == math.fsum(c.amount for c in expected.values())
+        assert list(ledger.unbilled()) == [t for t, c in expected.items() if c.stage != "billed"]
+        assert list(ledger.starting_with(tag)) == [t for t in expected if t.startswith(tag)]
+        overruns = [c for c in expected.values() if c.device == "a" and c.overrun is not None]
+        assert ledger.latest_overruns("a", 3) == overruns[-3:]
+    last = budget(1000).reserve("last", 1, lambda free: Charge(amount=free, device="a"))
+    assert last.amount == pytest.approx(1000 - sum(c.held for c in expected.values()))
+
+
+def test_a_job_touches_as_many_rows_in_a_long_ledger_as_in_a_short_one():
     ledger = Ledger("ibm")
-    ledger.path.write_text(damage(ledger.path.read_text()))
-    for use in (ledger.spent, lambda: enter("b", 1)):
-        with pytest.raises(StorageError, match=r"is damaged.*backends --reset ibm"):
-            use()
-    ledger.reset()
-    assert ledger.spent() == 0
+    billed = Charge(amount=1, limit=3, device="a", stage="billed", overrun=1.5)
+
+    def one_job(tag):
+        budget(1e9).admit(budget(1e9).correction("a") + budget(1e9).correction("b"))
+        budget(1e9).reserve(tag, 1, lambda _: Charge(amount=1, limit=3, device="a"))
+        assert list(ledger.unbilled()) == list(ledger.starting_with(tag)) == [tag]
+        assert ledger.enter(tag, billed, SECONDS) == ledger.charge(tag)
+
+    def steps_after_adding(numbers):
+        with ledger.editing(SECONDS) as charges:
+            charges.update({f"job-{number}": billed for number in numbers})
+        return count_steps(lambda: one_job(f"a-{numbers.stop}-"))
+
+    short = steps_after_adding(range(10))
+    assert 0 < steps_after_adding(range(10, 2000)) < 1.05 * short
 
 
-def test_a_later_format_is_told_from_damage():
-    enter("a", 1)
-    path = Ledger("ibm").path
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
-    with pytest.raises(StorageError, match="format version 2"):
-        Ledger("ibm").spent()
+def test_a_refused_reservation_changes_nothing():
+    enter("a", 2)
+    with pytest.raises(BudgetError):
+        budget(5).reserve("a", 6, lambda _: Charge(amount=6, device="a"))
+    assert Ledger("ibm").spent() == 2
+
+
+def test_an_impossible_charge_is_never_stored():
+    enter("a", 2)
+    with pytest.raises(ValueError, match="amount"):
+        Ledger("ibm").enter("a", Ledger("ibm").charge("a").replace(amount=-1.0), SECONDS)
+    assert Ledger("ibm").spent() == 2
 
 
 def test_a_state_folder_that_cannot_be_made_is_a_clear_error():

@@ -17,6 +17,7 @@ from tqdm import tqdm
 from qiskit_qnn import QNNClassifier
 from qiskit_qnn.backends.ibm import pace
 from qiskit_qnn.errors import JobError, QNNError
+from tests.support.commits import before_each_commit
 from tests.support.ibm_server import QUICK_PACE
 
 X, y = (array[::3] for array in load_iris(return_X_y=True))
@@ -96,13 +97,17 @@ def _main(pipe, environment, die_at, stall, work, keywords):
     tqdm.set_lock(threading.RLock())
     writes = count(1)
 
-    def die(event, arguments):
-        is_watched = event == "os.rename" and Path(arguments[1]).match(die_at[0])
-        if is_watched and next(writes) == die_at[1]:
+    def before_write(path):
+        if Path(path).match(die_at[0]) and next(writes) == die_at[1]:
             os.kill(os.getpid(), signal.SIGKILL)
 
+    def audit(event, arguments):
+        if event == "os.rename":
+            before_write(arguments[1])
+
     if die_at:
-        sys.addaudithook(die)
+        sys.addaudithook(audit)
+        before_each_commit(before_write).start()
     try:
         pipe.send(work(**keywords))
     except (QNNError, KeyboardInterrupt) as error:

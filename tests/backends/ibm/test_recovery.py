@@ -13,6 +13,7 @@ from qiskit_qnn.errors import JobError, StorageError
 from qiskit_qnn.files import runs_folder
 from qiskit_qnn.runs.journal import unfinished_jobs
 from qiskit_qnn.runs.ledger import Ledger
+from tests.support.commits import before_each_commit
 from tests.support.ibm_cloud import PAID
 from tests.support.paid import (
     PROGRAM,
@@ -173,7 +174,7 @@ def cut_short(path):
 
 
 def from_the_future(path):
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 99}))
 
 
 @pytest.mark.parametrize("damage", [cut_short, from_the_future, os.remove])
@@ -208,7 +209,7 @@ def test_a_disk_that_fills_at_any_write_costs_nothing_twice(ibm_server, monkeypa
 
     for room in count():
         writes, folder = count(), RUN.with_name(str(room))
-        with monkeypatch.context() as patch:
+        with monkeypatch.context() as patch, before_each_commit(fsync):
             patch.setattr(os, "fsync", fsync)
             try:
                 train(backend, [room], folder)

@@ -1,0 +1,168 @@
+"""Records by tag in an SQLite database, with checksums, which SQLite doesn't keep itself.
+
+Each row has a checksum. One more row, the summary, holds the exclusive-or of them all and the
+total of the records' amounts. So a change updates both without reading the other rows, and a row
+that is edited, removed or added by anything else shows.
+"""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Callable, Iterator, MutableMapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Generic, TypeVar
+
+from pydantic import ValidationError
+
+from qiskit_qnn.runs.documents import Record
+
+R = TypeVar("R", bound=Record)
+
+
+class DamageError(sqlite3.DatabaseError):
+    """The database isn't as this module left it."""
+
+
+def field(name: str) -> str:
+    """The SQL for a field of the records. It is NULL in those stored before the field existed."""
+    return f"json_extract(body, '$.{name}')"
+
+
+@dataclass(frozen=True)
+class Layout(Generic[R]):
+    """What a table holds. Each of ``indexes`` completes ``CREATE INDEX name ON records``."""
+
+    record_type: type[R]
+    indexes: tuple[str, ...]
+    amount_of: Callable[[R], float] = lambda _: 0.0
+
+
+class RecordTable(MutableMapping[str, R]):
+    """The records as seen by one open transaction, in the order in which they were added."""
+
+    def __init__(self, connection: sqlite3.Connection, layout: Layout[R]) -> None:
+        self._connection, self._layout = connection, layout
+        rows = connection.execute("SELECT body, checksum FROM summary").fetchall()
+        if len(rows) != 1 or _checksum(rows[0][0]) != rows[0][1]:
+            raise DamageError("The summary's checksum differs.")
+        #: The summary as it is stored. It changes whenever a record does.
+        self.summary: str = rows[0][0]
+        summary = json.loads(self.summary)
+        #: What the amounts are counted in.
+        self.unit: str | None = summary["unit"]
+        # A fraction, so that adding and taking away amounts leaves no rounding error behind.
+        self._total, self._digest = Fraction(summary["total"]), int(summary["digest"], 16)
+
+    @classmethod
+    def create(cls, connection: sqlite3.Connection, layout: Layout[R]) -> "RecordTable[R]":
+        """Make an empty table in an empty database."""
+        connection.execute("CREATE TABLE summary (body TEXT, checksum TEXT)")
+        connection.execute(
+            "CREATE TABLE records "
+            "(position INTEGER PRIMARY KEY, tag TEXT UNIQUE, body TEXT, checksum TEXT)"
+        )
+        for number, index in enumerate(layout.indexes):
+            connection.execute(f"CREATE INDEX index_{number} ON records {index}")
+        summary = _summary(unit=None, total=Fraction(0), digest=0)
+        connection.execute("INSERT INTO summary VALUES (?, ?)", (summary, _checksum(summary)))
+        return cls(connection, layout)
+
+    @property
+    def total(self) -> float:
+        """The sum of the records' amounts."""
+        return float(self._total)
+
+    def select(
+        self, condition: str, *values: object, order: str = "position", limit: int = -1
+    ) -> dict[str, R]:
+        """The records that meet an SQL condition, by tag. It is quick where an index covers it."""
+        rows = self._rows(f"WHERE {condition} ORDER BY {order} LIMIT {limit}", *values)
+        return {tag: self._parse(body) for _, tag, body, _ in rows}
+
+    def first(self, condition: str, *values: object, order: str) -> R | None:
+        """The first of the records that ``select`` would give, if there is one."""
+        return next(iter(self.select(condition, *values, order=order, limit=1).values()), None)
+
+    def everything(self) -> dict[str, R]:
+        """Every record by its tag."""
+        self._check_digest()
+        return self.select("TRUE")
+
+    def check(self) -> None:
+        """Raise ``DamageError`` unless every row and every index is whole."""
+        if self._connection.execute("PRAGMA integrity_check").fetchall() != [("ok",)]:
+            raise DamageError("SQLite's integrity check fails.")
+        self._check_digest()
+
+    def commit(self) -> None:
+        """Make this transaction's changes last."""
+        summary = _summary(self.unit, self._total, self._digest)
+        if summary != self.summary:
+            update = "UPDATE summary SET body = ?, checksum = ?"
+            self._connection.execute(update, (summary, _checksum(summary)))
+        self._connection.commit()
+        self.summary = summary
+
+    def __getitem__(self, tag: str) -> R:
+        return self.select("tag = ?", tag)[tag]
+
+    def __setitem__(self, tag: str, record: R) -> None:
+        # `Record.replace` checks nothing, and a bad value would later read as damage.
+        body = self._layout.record_type.model_validate(dict(record)).model_dump_json()
+        position = self._remove(tag)
+        if position is None:
+            (last,) = self._connection.execute("SELECT max(position) FROM records").fetchone()
+            position = (last or 0) + 1
+        checksum = _checksum(position, tag, body)
+        row = (position, tag, body, checksum)
+        self._connection.execute("INSERT INTO records VALUES (?, ?, ?, ?)", row)
+        self._total += Fraction(self._layout.amount_of(self._parse(body)))
+        self._digest ^= int(checksum, 16)
+
+    def __delitem__(self, tag: str) -> None:
+        if self._remove(tag) is None:
+            raise KeyError(tag)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.everything())
+
+    def __len__(self) -> int:
+        return int(self._connection.execute("SELECT count(*) FROM records").fetchone()[0])
+
+    def _remove(self, tag: str) -> int | None:
+        """Delete a record if it is there, and return the position that it had."""
+        for position, _, body, checksum in self._rows("WHERE tag = ?", tag):
+            self._connection.execute("DELETE FROM records WHERE position = ?", (position,))
+            self._total -= Fraction(self._layout.amount_of(self._parse(body)))
+            self._digest ^= int(checksum, 16)
+            return position
+        return None
+
+    def _rows(self, clauses: str, *values: object) -> list[tuple[int, str, str, str]]:
+        query = f"SELECT position, tag, body, checksum FROM records {clauses}"
+        rows = self._connection.execute(query, values).fetchall()
+        if any(_checksum(*content) != checksum for *content, checksum in rows):
+            raise DamageError("A row's checksum differs.")
+        return rows
+
+    def _parse(self, body: str) -> R:
+        try:
+            return self._layout.record_type.model_validate_json(body)
+        except ValidationError as error:
+            raise DamageError("A row holds no valid record.") from error
+
+    def _check_digest(self) -> None:
+        digest = 0
+        for *_, checksum in self._rows(""):
+            digest ^= int(checksum, 16)
+        if digest != self._digest:
+            raise DamageError("The rows aren't those that the summary counts.")
+
+
+def _summary(unit: str | None, total: Fraction, digest: int) -> str:
+    return json.dumps({"unit": unit, "total": str(total), "digest": f"{digest:064x}"})
+
+
+def _checksum(*content: object) -> str:
+    return hashlib.sha256("\n".join(map(str, content)).encode()).hexdigest()
