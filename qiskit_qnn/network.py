@@ -18,13 +18,13 @@ from qiskit_qnn.backends.protocol import (
     Request,
     Shortcut,
     Usage,
-    Workspace,
 )
 from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
 from qiskit_qnn.circuits.angles import Trace
 from qiskit_qnn.circuits.lowering import lower
 from qiskit_qnn.circuits.observables import Observable, as_operators
 from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.runs.run import Run
 
 _NOTHING = np.zeros(0)
 
@@ -165,7 +165,7 @@ class QNN(NeuralNetwork):
         if input_gradients not in self._evaluators:
             lowered = self._lowered
             program = lowered.with_feature_gradients() if input_gradients else lowered.program
-            self._evaluators[input_gradients] = self.backend.compile(program, Workspace())
+            self._evaluators[input_gradients] = self.backend.compile(program, Run())
             if not input_gradients:
                 self._shortcut = self._evaluators[False].shortcut(lowered.angles)
         return self._evaluators[input_gradients]

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.runs.run import Run
 
 DEFAULT_SHOTS = 1024
 
@@ -67,18 +67,6 @@ class Evaluation(NamedTuple):
 Shortcut = Callable[[Floats, Floats], tuple[Floats, Callable[[Floats], Floats]] | None]
 
 
-@dataclass(frozen=True)
-class Workspace:
-    """What a run lends its backend.
-
-    ``folder`` belongs to this run alone, is locked by it, and outlives a crash; it is None
-    outside a checkpointed fit. ``show_status`` puts a few words beside the progress bar.
-    """
-
-    folder: Path | None = None
-    show_status: Callable[[str], object] = len
-
-
 class Runner:
     """What evaluators and samplers share: the life cycle of a compiled program."""
 
@@ -86,7 +74,10 @@ class Runner:
     chunk_rows: int = 1024
 
     def admit(self, usage: Usage) -> None:
-        """Raise ``BudgetError`` if work with this estimate would pass a cap."""
+        """Raise ``BudgetError`` if work with this estimate would pass a cap.
+
+        A free backend admits everything, and a paid one doesn't count what is paid for already.
+        """
 
     def remember(self) -> dict[str, Floats]:
         """What has been learnt from earlier calls and belongs in a checkpoint."""
@@ -125,7 +116,7 @@ class Evaluator(Runner, ABC):
     ) -> Evaluation:
         """Run C-contiguous (rows, slots) angles in one call.
 
-        ``key`` names the call within the workspace's run. A paid backend that has seen the key
+        ``key`` names the call within the run. A paid backend that has seen the key
         fetches that job's result instead of sending another.
         """
 
@@ -138,13 +129,15 @@ class Backend(ABC):
     shots: int | None = None
     #: Whether values carry shot noise.
     has_shot_noise: bool = True
+    #: Whether running a circuit takes real time or money, so that chosen schedules are short.
+    is_costly: bool = True
     #: Whether a call is a job on a device, real or rehearsed, with a fixed cost of its own.
     is_device: bool = False
     #: Whether work costs money or quota.
     is_paid: bool = False
 
     @abstractmethod
-    def compile(self, program: Program, workspace: Workspace) -> Evaluator:
+    def compile(self, program: Program, run: Run) -> Evaluator:
         """Prepare a program, or raise ``TooWideError``. Nothing is submitted."""
 
     @abstractmethod

@@ -17,7 +17,7 @@ from qiskit_qnn.arrays import Bools
 from qiskit_qnn.backends.entries import ProviderEntry
 from qiskit_qnn.backends.hardware.backend import DeviceBackend
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
-from qiskit_qnn.backends.protocol import Usage, Workspace
+from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.pubs import bits_of, pubs_of
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.notices import notify
@@ -25,6 +25,7 @@ from qiskit_qnn.runs.budget import Budget
 from qiskit_qnn.runs.documents import Document
 from qiskit_qnn.runs.journal import DAMAGE_ADVICE, digest_of, new_tag
 from qiskit_qnn.runs.ledger import Charge, Ledger
+from qiskit_qnn.runs.run import Run
 from qiskit_qnn.runs.workers import refuse_remote_worker
 
 _HOW_TO_RAISE = 'pass backend={"kind": "provider", "device": device, "max_shots": N}'
@@ -43,12 +44,12 @@ class ProviderBackend(DeviceBackend):
         keys = {"kind", "shots", "max_copies", "readout_correction"}
         return {"device": self.entry.device.name, **self.entry.model_dump(include=keys)}
 
-    def connect(self, program: Program, workspace: Workspace) -> Device:
+    def connect(self, program: Program, run: Run) -> Device:
         if not self.is_paid:
             return _FreeDevice(self.entry.device)
         refuse_remote_worker(self.name)
         budget = Budget(Ledger(self.name), self.entry.max_shots, "shots", _HOW_TO_RAISE)
-        return _PaidDevice(self.entry.device, budget, workspace.folder)
+        return _PaidDevice(self.entry.device, budget, run.folder)
 
 
 class _FreeDevice(Device):

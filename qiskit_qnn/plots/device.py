@@ -12,11 +12,11 @@ from scipy.spatial.distance import cdist
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.hardware.chip import Chip
 from qiskit_qnn.backends.hardware.sampler import PackedSampler
-from qiskit_qnn.backends.protocol import Workspace
 from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.plots.canvas import GREY, Model, axes, colours, fitted_qnn, plain
+from qiskit_qnn.runs.run import Run
 
 MAP_SIZE = (11.0, 7.2)
 _IDLE = "#e5e7eb"
@@ -35,7 +35,7 @@ def plot_device(model: Model, *, backend: BackendLike = None, ax: Axes | None = 
             f"The backend {resolved.name!r} is no device, so it has no map. Try backend='fake_fez'."
         )
     program = qnn.to_saved().fitted.architecture.model.lowered.program
-    evaluator = resolved.compile(program, Workspace())
+    evaluator = resolved.compile(program, Run())
     assert isinstance(evaluator, ShiftEvaluator) and isinstance(evaluator.sampler, PackedSampler)
     device, tiles = evaluator.sampler.device, evaluator.sampler.tiles
     chip = Chip.read(device.target, program.n_qubits)

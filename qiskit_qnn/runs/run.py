@@ -1,24 +1,89 @@
-"""The folders of runs that can be resumed, and the seeds drawn for them."""
+"""``Run``, the one owner of a piece of work's folder, lock, seed, checkpoint and journal.
+
+A run with a seed or a ``checkpoint`` has one folder for good. Paid work with neither is
+*repeatable*: each repetition has a numbered folder, which lasts until the program has ended well.
+"""
 
 import secrets
-import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
-from filelock import FileLock, Timeout
-from pydantic import BaseModel, NonNegativeInt, ValidationError
+from qiskit_qnn.files import runs_folder, state_folder
+from qiskit_qnn.notices import notify
+from qiskit_qnn.runs import finding, folders, program
+from qiskit_qnn.runs.adoption import adopt, with_seed
+from qiskit_qnn.runs.claims import Claims
+from qiskit_qnn.runs.folders import CHECKPOINT, RunRecord, list_runs
+from qiskit_qnn.runs.identity import Description
+from qiskit_qnn.runs.journal import Journal
+from qiskit_qnn.runs.processes import own_lineage
 
-from qiskit_qnn.errors import RunBusyError, StorageError
-from qiskit_qnn.files import runs_folder, write_atomically
+__all__ = ["CHECKPOINT", "Run", "adopt", "list_runs", "open_run", "runs_root"]
 
-CHECKPOINT = "checkpoint.qnn"
+# Runs of any other kind, such as a grid, only keep the seed of the runs that go on inside them.
+_KINDS_WITH_JOBS = ("fit", "call")
+_open_seed_keepers: list["Run"] = []
 
 
-class _Seed(BaseModel):
-    format: Literal[1] = 1
-    seed: NonNegativeInt
+@dataclass(eq=False)
+class Run:
+    """One piece of work, from :func:`open_run`. ``Run()`` keeps nothing.
+
+    Attributes
+    ----------
+    seed
+        The seed that was given, or else the one that was drawn when the run began.
+    root
+        The folder that holds this run's folder and others, if anything is kept.
+    folder
+        The run's own folder. It is locked while the run is open, and outlives a crash.
+    show_status
+        Puts a few words beside the progress bar.
+    """
+
+    seed: int = 0
+    root: Path | None = None
+    folder: Path | None = None
+    show_status: Callable[[str], object] = len
+    _record: RunRecord | None = field(default=None, init=False, repr=False)
+    _is_left_unfinished: bool = field(default=False, init=False, repr=False)
+    _is_seed_in_use: bool = field(default=False, init=False, repr=False)
+    _is_discarded: bool = field(default=False, init=False, repr=False)
+
+    @property
+    def checkpoint(self) -> Path | None:
+        """Where the training state is kept."""
+        return self.folder / CHECKPOINT if self.folder else None
+
+    @property
+    def journal(self) -> Journal | None:
+        """The jobs that the run has sent."""
+        return Journal(self.folder) if self.folder else None
+
+    def leave_unfinished(self) -> None:
+        """Have the same work take this run up again, even if its block ends normally."""
+        self._is_left_unfinished = True
+
+    def discard(self) -> None:
+        """Have the folder removed when the block ends, because nothing in it is of use."""
+        self._is_discarded = True
+
+    def note_device(self, name: str) -> None:
+        """Record that jobs go to this device, so that an entry which names it finds the run."""
+        for run in (self, *_open_seed_keepers):
+            if run._record and name not in run._record.devices:
+                run._save(run._record.replace(devices=(*run._record.devices, name)))
+
+    def _save(self, record: RunRecord) -> None:
+        assert self.folder is not None
+        record.save(self.folder)
+        self._record, self.seed = record, record.seed
+
+    def _has_begun(self) -> bool:
+        assert self.folder is not None
+        return not self._is_discarded and (self._is_seed_in_use or folders.holds_work(self.folder))
 
 
 def runs_root(checkpoint: Path | None, is_paid: bool) -> Path | None:
@@ -29,58 +94,161 @@ def runs_root(checkpoint: Path | None, is_paid: bool) -> Path | None:
 
 
 @contextmanager
-def kept_seed(
-    seed: int | None, identity: str, checkpoint: Path | None, is_paid: bool
-) -> Iterator[int]:
-    """The given seed, or else a drawn one that the same work gets again until it has finished.
+def open_run(
+    description: Description | Callable[[], Description],
+    *,
+    seed: int | None,
+    checkpoint: Path | None,
+    is_paid: bool,
+    dry: bool = False,
+) -> Iterator[Run]:
+    """Take up the run of this description, or begin it. Leaving the block normally finishes it.
 
-    Under a ``checkpoint`` it is kept for good, so that repeating the work finds its result.
+    Parameters
+    ----------
+    description
+        What decides the result, or a function that is asked for it only if anything is kept.
+    seed
+        The seed that the user gave. Without one, a seed is drawn and kept with the run.
+    checkpoint
+        The folder that the user chose to keep runs in.
+    is_paid
+        Whether the work costs money, in which case it is kept even without a ``checkpoint``.
+    dry
+        Only look. Nothing is claimed, locked, created or announced, so the folder may not exist.
+
+    Raises
+    ------
+    RunBusyError
+        If another program is driving the run.
+
+    Examples
+    --------
+    >>> with open_run(Description("fit", "", {}), seed=7, checkpoint=None, is_paid=False) as run:
+    ...     run.seed, run.folder
+    (7, None)
     """
-    root = runs_root(checkpoint, is_paid)
-    if seed is not None or root is None:
-        yield secrets.randbits(32) if seed is None else seed
+    run = Run(secrets.randbits(32) if seed is None else seed, runs_root(checkpoint, is_paid))
+    if run.root is None:
+        yield run
         return
-    path = root / "seeds" / f"{identity}.json"
-    with _locked(root / "seeds" / "seeds.lock", timeout=-1):
-        if not path.exists():
-            write_atomically(path, _Seed(seed=secrets.randbits(32)).model_dump_json().encode())
-        seed = _read_seed(path)
-    yield seed
-    if checkpoint is None:
-        path.unlink(missing_ok=True)
-
-
-def _read_seed(path: Path) -> int:
+    wanted = with_seed(description() if callable(description) else description, seed)
+    owner = _Owner(run, run.root, wanted, seed is not None, checkpoint is not None, is_paid)
+    if dry:
+        owner.look()
+        yield run
+        return
     try:
-        return _Seed.model_validate_json(path.read_bytes()).seed
-    except (OSError, ValidationError) as error:
-        raise StorageError(
-            f"{path}, which holds the seed of an unfinished run, is damaged or from a newer "
-            "release. Restore it, or delete it to start that run anew."
-        ) from error
+        with owner.holding():
+            yield run
+    except KeyboardInterrupt:
+        if is_paid:
+            program.release_current_work()
+        raise
 
 
-@contextmanager
-def drive(folder: Path) -> Iterator[Path]:
-    """Hold a run's folder against other processes. One that never began leaves nothing."""
-    is_new = not folder.exists()
-    with _locked(folder / "run.lock", timeout=0):
-        try:
-            yield folder
-        finally:
-            if is_new and not (folder / CHECKPOINT).exists():
-                shutil.rmtree(folder, ignore_errors=True)
+@dataclass
+class _Owner:
+    """The steps of opening and closing one run that is kept on disk."""
 
+    run: Run
+    root: Path
+    description: Description
+    is_seeded: bool
+    has_checkpoint: bool
+    is_paid: bool
 
-@contextmanager
-def _locked(path: Path, timeout: float) -> Iterator[None]:
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(path, timeout=timeout))
-        except Timeout:
-            raise RunBusyError(
-                f"Another process is driving the run in {path.parent}. Wait for it, or stop it."
-            ) from None
-        except OSError as error:
-            raise StorageError(f"Can't write in {path.parent}: {error.strerror}.") from error
-        yield
+    @property
+    def is_repeatable(self) -> bool:
+        return not (self.is_seeded or self.has_checkpoint)
+
+    def look(self) -> None:
+        if self.is_repeatable:
+            program.notice_uncaught_error()
+            folder = finding.unclaimed_folder(self.root, self.description, Claims(state_folder()))
+        else:
+            folder = finding.lasting_folder(self.root, self.description)
+        self.run.folder = folder
+        if folder and (record := RunRecord.in_folder(folder)):
+            self.run.seed = record.seed
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        run, home = self.run, state_folder()
+        with ExitStack() as lock:
+            folder = self._lock(lock, home)
+            ended_well = False
+            try:
+                self._begin(folder)
+                yield
+                if run._record and run._has_begun() and not run._is_left_unfinished:
+                    run._save(run._record.replace(finished=True))
+                ended_well = not run._is_left_unfinished
+            finally:
+                self._end(folder, lock, home, ended_well)
+
+    def _lock(self, lock: ExitStack, home: Path) -> Path:
+        """Choose the folder, lock it and, if it is paid for, claim it."""
+        if not self.is_paid:
+            folder = finding.lasting_folder(self.root, self.description)
+            lock.enter_context(folders.driving(folder))
+            return folder
+        program.before_paid_work()
+        with Claims.editing(home) as claims:
+            folder = self._choose(claims)
+            if not folder.exists():
+                finding.tell_of_unfinished_siblings(folder, self.description, claims)
+            lock.enter_context(folders.driving(folder))
+            claims.set(folder.name, "held", own_lineage())
+        return folder
+
+    def _choose(self, claims: Claims) -> Path:
+        if not self.is_repeatable:
+            return finding.lasting_folder(self.root, self.description)
+        # Two programs may well ask for the same prediction at once.
+        if self.description.kind != "call":
+            finding.refuse_if_driven_elsewhere(self.root, self.description, claims)
+        found = finding.unclaimed_folder(self.root, self.description, claims)
+        return found or folders.next_numbered(self.root, self.description)
+
+    def _begin(self, folder: Path) -> None:
+        run, kind = self.run, self.description.kind
+        run.folder = folder
+        keeps_seed = kind not in _KINDS_WITH_JOBS and not self.is_seeded
+        # Until the record has been read, it must not be mistaken for that of a run never begun.
+        run._is_seed_in_use = True
+        if not self.is_seeded:
+            folders.require_record(folder)
+        stored = RunRecord.in_folder(folder)
+        run._is_seed_in_use = keeps_seed and (self.has_checkpoint or stored is not None)
+        if stored and stored.finished and self.is_repeatable:
+            notify(
+                f"This {kind} was finished by work that was then cut short. Its result is taken "
+                f"from {folder}, and is not paid for again."
+            )
+        run._save((stored or RunRecord.of(self.description, run.seed)).replace(finished=False))
+        if keeps_seed:
+            _open_seed_keepers.append(run)
+
+    def _end(self, folder: Path, lock: ExitStack, home: Path, ended_well: bool) -> None:
+        run = self.run
+        if run in _open_seed_keepers:
+            _open_seed_keepers.remove(run)
+        has_begun = run._has_begun()
+        for keeper in _open_seed_keepers:
+            keeper._is_seed_in_use |= has_begun
+        if not self.is_paid:
+            if not has_begun:
+                folders.remove(folder)
+            return
+        program.note_refusal(not (ended_well or has_begun))
+        with Claims.editing(home) as claims:
+            if not has_begun:
+                folders.remove(folder)
+            lock.close()
+            if not has_begun or (ended_well and not self.is_repeatable):
+                claims.drop(folder.name)
+            elif ended_well:
+                program.keep_finished(claims, folder.name)
+            elif claims.is_bound(folder.name):
+                claims.set(folder.name, "failed", own_lineage())

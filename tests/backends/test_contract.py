@@ -9,10 +9,11 @@ from qiskit.quantum_info import SparsePauliOp
 from qiskit_aer import AerSimulator
 from scipy import stats
 
-from qiskit_qnn.backends.protocol import Request, Workspace
+from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.circuits.lowering import lower
 from qiskit_qnn.errors import TooWideError
+from qiskit_qnn.runs.run import Run
 from tests.support.reference import Case, textbook_case
 
 IDEAL_SHOTS = {
@@ -56,7 +57,7 @@ def test_outputs_and_gradients_are_the_circuits(backend):
 @over(ALL)
 def test_a_call_spends_what_was_estimated_in_one_job(backend):
     lowered = lower(*small_case())
-    evaluator = resolve_backend(backend).compile(lowered.program, Workspace())
+    evaluator = resolve_backend(backend).compile(lowered.program, Run())
     request = Request(rows=5, gradient_rows=3, shots=8, output_shots=32)
     estimate = evaluator.estimate([request])
     angles = np.ones((5, lowered.program.n_slots))
@@ -100,7 +101,7 @@ def test_outputs_and_gradients_have_the_noise_of_their_shots(backend):
         [[case.outputs(X, w + s * d).item() for s in (1, -1)] for d in np.pi / 2 * np.eye(3)[:2]]
     )
     lowered = lower(*case)
-    evaluator = resolve_backend(backend).compile(lowered.program, Workspace())
+    evaluator = resolve_backend(backend).compile(lowered.program, Run())
     angles = lowered.angles(X.repeat(rows, axis=0), w).angles
     request = Request(rows, rows, shots, 4 * shots)
     values, pullback, usage, _ = evaluator.evaluate(angles, request, np.random.default_rng(3))

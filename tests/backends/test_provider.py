@@ -8,11 +8,12 @@ from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime.executor_sampler import Sampler
 
-from qiskit_qnn.backends.protocol import Request, Workspace
+from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.files import state_folder
 from qiskit_qnn.runs.ledger import Ledger
+from qiskit_qnn.runs.run import Run
 from tests.support.paid import PROGRAM, estimate, predict, train
 
 
@@ -79,7 +80,7 @@ def test_shots_are_capped_across_calls_until_the_cap_is_raised():
 
 def test_the_default_cap_holds_even_if_nothing_was_admitted():
     device = Vendor()
-    evaluator = resolve_backend(device).compile(PROGRAM, Workspace())
+    evaluator = resolve_backend(device).compile(PROGRAM, Run())
     with pytest.raises(BudgetError, match="cap of 1,000,000"):
         evaluator.evaluate(np.zeros((30, 2)), Request(30, 0, 0, 10**5), np.random.default_rng(0))
     assert device.shots == 0
@@ -106,7 +107,7 @@ def test_a_job_that_was_cut_short_stays_counted(caplog):
 
 def test_a_simulator_is_free_and_seeded_afresh_for_each_call():
     def two_calls(seed):
-        evaluator, rng = backend.compile(PROGRAM, Workspace()), np.random.default_rng(seed)
+        evaluator, rng = backend.compile(PROGRAM, Run()), np.random.default_rng(seed)
         angles, request = np.ones((8, 2)), Request(8, 0, 0, 64)
         return [evaluator.evaluate(angles, request, rng).values.tolist() for _ in range(2)]
 

@@ -7,9 +7,9 @@ from matplotlib import pyplot
 from sklearn.exceptions import NotFittedError
 
 from qiskit_qnn import plots, textbook_classifier
-from qiskit_qnn.backends.protocol import Workspace
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.runs.run import Run
 from tests.experiments.test_crossval import X, quick, y
 
 AWKWARD = [r"$\nope{$", "<script>", "_hidden"]
@@ -86,7 +86,7 @@ def test_the_map_colours_the_tiles_and_lays_couplers_out_evenly(ax):
     model = quick(n_qubits=4).fit(X, y)
     plots.plot_device(model, backend=GUADALUPE, ax=ax)
     program = model.to_saved().fitted.architecture.model.lowered.program
-    sampler = resolve_backend(GUADALUPE).compile(program, Workspace()).sampler
+    sampler = resolve_backend(GUADALUPE).compile(program, Run()).sampler
     qubits = ax.collections[-1]
     by_colour = {}
     for qubit, colour in enumerate(qubits.get_facecolors().tolist()):

@@ -7,9 +7,10 @@ from pytest import approx
 
 from qiskit_qnn.backends.entries import IbmEntry
 from qiskit_qnn.backends.ibm import IbmBackend
-from qiskit_qnn.backends.protocol import Request, Workspace
+from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.circuits.program import Entangler, Program, Rotation
 from qiskit_qnn.runs.ledger import Ledger
+from qiskit_qnn.runs.run import Run
 
 PROGRAM = Program(
     2, (Rotation("y", 0, 0), Rotation("y", 1, 1), Entangler("cx", 0, 1)), ("ZI", "IZ"), (0, 1)
@@ -33,7 +34,9 @@ def ibm(**entry):
 
 def train(backend, steps, folder=RUN, show_status=len):
     """Evaluate these steps under their keys, and check their values."""
-    evaluator = backend.compile(PROGRAM, Workspace(folder and folder.absolute(), show_status))
+    evaluator = backend.compile(
+        PROGRAM, Run(folder=folder and folder.absolute(), show_status=show_status)
+    )
     try:
         evaluator.admit(evaluator.estimate([REQUEST] * len(steps)))
         return [call(evaluator, step, f"step-{step}" if folder else None) for step in steps]
@@ -52,7 +55,7 @@ def call(evaluator, step=0, key=None):
 
 
 def estimate(backend, calls=1):
-    return backend.compile(PROGRAM, Workspace()).estimate([REQUEST] * calls)
+    return backend.compile(PROGRAM, Run()).estimate([REQUEST] * calls)
 
 
 def interrupt(status):

@@ -7,10 +7,11 @@ from qiskit_qnn.backends.aer.samplers import ProbabilitySampler, ShotSampler
 from qiskit_qnn.backends.aer.templates import fused, in_noisy_gates
 from qiskit_qnn.backends.entries import AerEntry
 from qiskit_qnn.backends.memory import require_memory
-from qiskit_qnn.backends.protocol import Backend, Evaluator, Workspace
+from qiskit_qnn.backends.protocol import Backend, Evaluator
 from qiskit_qnn.backends.sampling import Sampler
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.runs.run import Run
 
 # Past these, real shots cost less than all the probabilities, or than a density matrix.
 _MAX_SAVED_BITS = 10
@@ -30,7 +31,7 @@ class AerBackend(Backend):
         rates = self.entry.model_dump(include={"kind", "depolarizing_error", "readout_error"})
         return {**rates, "options": {k: v for k, v in options.items() if "parallel" not in k}}
 
-    def compile(self, program: Program, workspace: Workspace) -> Evaluator:
+    def compile(self, program: Program, run: Run) -> Evaluator:
         return ShiftEvaluator(program, self._sampler)
 
     def _sampler(self, program: Program) -> Sampler:

@@ -4,9 +4,10 @@ from abc import abstractmethod
 
 from qiskit_qnn.backends.entries import DeviceEntry
 from qiskit_qnn.backends.hardware.device import Device
-from qiskit_qnn.backends.protocol import Backend, Evaluator, Workspace
+from qiskit_qnn.backends.protocol import Backend, Evaluator
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.runs.run import Run
 
 
 class DeviceBackend(Backend):
@@ -18,11 +19,11 @@ class DeviceBackend(Backend):
         self.name, self.entry, self.shots = name, entry, entry.shots
 
     @abstractmethod
-    def connect(self, program: Program, workspace: Workspace) -> Device:
+    def connect(self, program: Program, run: Run) -> Device:
         """The device for this program. A run that has begun gets the one that it began on."""
 
-    def compile(self, program: Program, workspace: Workspace) -> Evaluator:
+    def compile(self, program: Program, run: Run) -> Evaluator:
         from qiskit_qnn.backends.hardware.sampler import PackedSampler
 
-        device = self.connect(program, workspace)
+        device = self.connect(program, run)
         return ShiftEvaluator(program, lambda in_z: PackedSampler(in_z, device, self.entry))

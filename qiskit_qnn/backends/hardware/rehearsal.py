@@ -12,9 +12,9 @@ from qiskit_qnn.backends.hardware.backend import DeviceBackend
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
 from qiskit_qnn.backends.hardware.simulation import TileSimulator, linked_qubits
 from qiskit_qnn.backends.hardware.template import Template
-from qiskit_qnn.backends.protocol import Workspace
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.runs.run import Run
 
 # IBM's usual pause between executions, for the old snapshots that state none.
 _REP_DELAY = 250e-6
@@ -40,7 +40,7 @@ class RehearsalBackend(DeviceBackend):
             )
         self._snapshot = snapshot
 
-    def connect(self, program: Program, workspace: Workspace) -> Device:
+    def connect(self, program: Program, run: Run) -> Device:
         snapshot = self._snapshot or _load(self.entry.device)
         simulator = TileSimulator(self.name, snapshot.target, self.entry.options)
         if program.n_qubits <= snapshot.num_qubits:

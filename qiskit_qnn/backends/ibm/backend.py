@@ -16,7 +16,7 @@ from qiskit_qnn.backends.ibm.device import IbmDevice
 from qiskit_qnn.backends.ibm.login import Login
 from qiskit_qnn.backends.ibm.modes import MODES
 from qiskit_qnn.backends.ibm.snapshot import pinned_snapshot, take_snapshot
-from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Request, Usage, Workspace
+from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Request, Usage
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.runs import calls
@@ -24,6 +24,7 @@ from qiskit_qnn.runs.budget import Budget
 from qiskit_qnn.runs.delivery import until_delivered
 from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.ledger import Ledger
+from qiskit_qnn.runs.run import Run
 from qiskit_qnn.runs.workers import refuse_remote_worker
 
 
@@ -41,27 +42,27 @@ class IbmBackend(DeviceBackend):
         keys = {"kind", "device", "shots", "max_copies", "readout_correction"}
         return self.entry.model_dump(include=keys)
 
-    def connect(self, program: Program, workspace: Workspace) -> IbmDevice:
+    def connect(self, program: Program, run: Run) -> IbmDevice:
         refuse_remote_worker(self.name)
-        pinned = pinned_snapshot(workspace.folder) if workspace.folder else None
+        pinned = pinned_snapshot(run.folder) if run.folder else None
         login = Login(self.entry.account, self._device_object)
         service = login.paying_service(self.entry.instance)
         snapshot = pinned or take_snapshot(service, self.entry.device, program.n_qubits)
         how_to_raise = f"raise max_qpu_seconds under [backends.{self.name}] in backends.toml"
         budget = Budget(Ledger(self.name), self.entry.max_qpu_seconds, SECONDS, how_to_raise)
         mode = MODES[self.entry.mode](service, snapshot.name, budget)
-        return IbmDevice(snapshot, login, mode, workspace)
+        return IbmDevice(snapshot, login, mode, run)
 
-    def compile(self, program: Program, workspace: Workspace) -> Evaluator:
-        return _JournalledEvaluator(self, program, workspace)
+    def compile(self, program: Program, run: Run) -> Evaluator:
+        return _JournalledEvaluator(self, program, run)
 
 
 class _JournalledEvaluator(ShiftEvaluator):
     """The hardware path, with a folder of its own for each call that a fit doesn't name."""
 
-    def __init__(self, backend: IbmBackend, program: Program, workspace: Workspace) -> None:
-        self._backend, self._program, self._workspace = backend, program, workspace
-        self._device = device = backend.connect(program, workspace)
+    def __init__(self, backend: IbmBackend, program: Program, run: Run) -> None:
+        self._backend, self._program, self._run = backend, program, run
+        self._device = device = backend.connect(program, run)
         super().__init__(program, lambda in_z: PackedSampler(in_z, device, backend.entry))
         # Callers aren't to split their rows: a crash in a later piece would pay again for the
         # earlier ones, already delivered. One call is split into jobs under one journal.
@@ -74,7 +75,7 @@ class _JournalledEvaluator(ShiftEvaluator):
         return self.chunk_rows
 
     def admit(self, usage: Usage) -> None:
-        if self._workspace.folder is None:
+        if self._run.folder is None:
             # This may be a call that was cut short. If not, it is refused before its first job.
             folders = calls.unfinished_calls(calls.call_name(self._setting))
             paid = max((Journal(folder).latest_call_seconds() for folder in folders), default=0.0)
@@ -84,7 +85,7 @@ class _JournalledEvaluator(ShiftEvaluator):
     def evaluate(
         self, angles: Floats, request: Request, rng: np.random.Generator, key: str | None = None
     ) -> Evaluation:
-        if key is not None and self._workspace.folder is not None:
+        if key is not None and self._run.folder is not None:
             return super().evaluate(angles, request, rng, key)
         content = repr(tuple(map(int, request))).encode() + angles.tobytes()
         name = calls.call_name(self._setting, content)
@@ -94,8 +95,8 @@ class _JournalledEvaluator(ShiftEvaluator):
                 calls.save_memory(folder, self.remember())
             else:
                 # The device, its calibration and the readout pool may all have moved on since.
-                workspace = replace(self._workspace, folder=folder)
-                evaluator = _JournalledEvaluator(self._backend, self._program, workspace)
+                run = replace(self._run, folder=folder)
+                evaluator = _JournalledEvaluator(self._backend, self._program, run)
                 evaluator.recall(calls.load_memory(folder))
             return evaluator._evaluate_in(folder, angles, request, rng)
 
@@ -106,6 +107,6 @@ class _JournalledEvaluator(ShiftEvaluator):
         try:
             return super().evaluate(angles, request, rng, folder.name)
         finally:
-            self._device.folder = self._workspace.folder
+            self._device.folder = self._run.folder
             # The call's journal is about to go, and with it the only record of its session.
             self.close()

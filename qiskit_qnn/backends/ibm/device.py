@@ -18,7 +18,7 @@ from qiskit_qnn.backends.ibm.modes import JobMode
 from qiskit_qnn.backends.ibm.recovery import close_old_sessions, how_to_go_on, take_up
 from qiskit_qnn.backends.ibm.sending import send
 from qiskit_qnn.backends.ibm.snapshot import Snapshot
-from qiskit_qnn.backends.protocol import Usage, Workspace
+from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.pubs import bits_of
 from qiskit_qnn.errors import BudgetError, JobError, StorageError
 from qiskit_qnn.notices import notify
@@ -30,6 +30,7 @@ from qiskit_qnn.runs.journal import (
     new_tag,
     unfinished_jobs,
 )
+from qiskit_qnn.runs.run import Run
 from qiskit_qnn.runs.workers import refuse_remote_worker
 
 # Time limits are whole seconds, so the last job may need up to one more than its estimate.
@@ -39,18 +40,16 @@ _USUAL_REP_DELAY_US = 250.0
 
 
 class IbmDevice(Device):
-    def __init__(
-        self, snapshot: Snapshot, login: Login, mode: JobMode, workspace: Workspace
-    ) -> None:
+    def __init__(self, snapshot: Snapshot, login: Login, mode: JobMode, run: Run) -> None:
         self.name, self.target = snapshot.name, snapshot.target()
         configuration = snapshot.configuration
         self.rep_delay = configuration.get("default_rep_delay", _USUAL_REP_DELAY_US) * 1e-6
         self.max_shots = configuration.get("max_shots") or self.max_shots
         #: Where jobs are journalled. A call outside a fit lends its own.
-        self.folder: Path | None = workspace.folder
+        self.folder: Path | None = run.folder
         self._snapshot, self._login, self._mode = snapshot, login, mode
         self._service, self._budget = mode.service, mode.budget
-        self._show_status = workspace.show_status
+        self._show_status = run.show_status
         self._to_check_again = 0.0
         self._announced_correction = 1.0
         self._is_idle = True

@@ -19,12 +19,12 @@ from qiskit_qnn.backends.protocol import (
     Request,
     Shortcut,
     Usage,
-    Workspace,
 )
 from qiskit_qnn.backends.sampling import Group, Sampler, Samples
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.runs.run import Run
 
 _AMPLITUDE_BYTES = 16
 # A chunk's angles stay in the cache between the caller's work on them and ours.
@@ -41,10 +41,10 @@ class NativeBackend(Backend):
     def __init__(self, name: str, entry: NativeEntry) -> None:
         self.name = name
         self.shots = entry.shots
-        self.has_shot_noise = entry.sampling
+        self.has_shot_noise = self.is_costly = entry.sampling
         self._threads = entry.threads
 
-    def compile(self, program: Program, workspace: Workspace) -> Evaluator:
+    def compile(self, program: Program, run: Run) -> Evaluator:
         # The second vector is the adjoint, or the probabilities.
         vectors = 2 if self.has_shot_noise or program.trainable else 1
         require_memory(vectors * _AMPLITUDE_BYTES << program.n_qubits, program.n_qubits, self.name)

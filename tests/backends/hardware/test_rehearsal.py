@@ -13,9 +13,10 @@ from qiskit_qnn.backends.hardware.device import Job
 from qiskit_qnn.backends.hardware.noise import gate_noise
 from qiskit_qnn.backends.hardware.rehearsal import RehearsalBackend
 from qiskit_qnn.backends.hardware.simulation import TileSimulator
-from qiskit_qnn.backends.protocol import Request, Usage, Workspace
+from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import ConfigError, TooWideError
+from qiskit_qnn.runs.run import Run
 from tests.backends.hardware.support import exact, layered, packed, random_angles, with_error
 
 FALSE_ALARM = 1e-5
@@ -26,7 +27,7 @@ def rehearsal(device="fake_fez", **keys):
 
 
 def predict(backend, program, angles, shots=4000, seed=0):
-    evaluator = backend.compile(program, Workspace())
+    evaluator = backend.compile(program, Run())
     request = Request(len(angles), output_shots=shots)
     estimate = evaluator.estimate([request])
     evaluation = evaluator.evaluate(angles, request, np.random.default_rng(seed))
@@ -141,9 +142,7 @@ def test_every_snapshot_works_by_name():
 
 
 def test_the_cost_takes_the_snapshots_own_delay():
-    usage = (
-        rehearsal("fake_miami").compile(layered(2), Workspace()).estimate([Request(9, 0, 0, 99)])
-    )
+    usage = rehearsal("fake_miami").compile(layered(2), Run()).estimate([Request(9, 0, 0, 99)])
     assert (usage.qpu_seconds - 2) / usage.shots == pytest.approx(4e-3, rel=0.01)
 
 
@@ -171,7 +170,7 @@ def test_a_second_source_of_noise_is_refused():
 
 def test_only_linked_qubits_count_against_memory():
     with pytest.raises(TooWideError, match=r"Simulating 50 qubits on 'rehearsal' needs"):
-        rehearsal().compile(layered(50), Workspace())
+        rehearsal().compile(layered(50), Run())
     with pytest.raises(TooWideError, match="200 qubits, and fake_fez has 156"):
-        rehearsal().compile(layered(200), Workspace())
+        rehearsal().compile(layered(200), Run())
     assert predict(rehearsal(), layered(36, "none", 1), np.zeros((1, 144))).min() > 0.9

@@ -4,11 +4,12 @@ from pytest import approx
 from qiskit_ibm_runtime import Batch, QiskitRuntimeService
 
 from qiskit_qnn.backends.ibm.device import IbmDevice
-from qiskit_qnn.backends.protocol import Request, Usage, Workspace
+from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
 from qiskit_qnn.errors import BudgetError, ConfigError, JobError, TooWideError
 from qiskit_qnn.files import runs_folder, state_folder
 from qiskit_qnn.runs.ledger import Ledger
+from qiskit_qnn.runs.run import Run
 from tests.support.ibm_cloud import FREE, PAID
 from tests.support.paid import (
     PROGRAM,
@@ -44,7 +45,7 @@ def test_values_and_gradients_on_fez_are_right(ibm_server):
     )
     program = Program(4, gates, ("ZIII", "IZII", "IIZI", "IIIZ"), (0, 1, 2, 3))
     angles = np.random.default_rng(0).uniform(0, np.pi, (3, 4))
-    evaluator = ibm(device="ibm_fez", readout_correction=True).compile(program, Workspace())
+    evaluator = ibm(device="ibm_fez", readout_correction=True).compile(program, Run())
     evaluation = evaluator.evaluate(angles, Request(3, 3, 4096, 4096), np.random.default_rng(0))
     # Five standard deviations, at most 1/64 each.
     assert evaluation.values == approx(np.cos(angles), abs=5 / 64)
@@ -55,7 +56,7 @@ def test_values_and_gradients_on_fez_are_right(ibm_server):
 
 def test_a_circuit_with_no_angles_still_runs_every_row(ibm_server):
     program = Program(1, (Fixed(0, np.pi, 0, np.pi),), ("Z",))
-    evaluator = ibm(max_copies=1).compile(program, Workspace())
+    evaluator = ibm(max_copies=1).compile(program, Run())
     evaluation = evaluator.evaluate(np.zeros((4, 0)), REQUEST, np.random.default_rng(0))
     assert evaluation.values == approx(-np.ones((4, 1)))
 
@@ -68,7 +69,7 @@ def test_least_busy_passes_over_devices_that_are_offline_or_too_narrow(ibm_serve
     predict(ibm())
     assert ibm_server.jobs["job0"].device == "ibm_quiet"
     with pytest.raises(TooWideError, match=r"8 qubits.*has 7"):
-        ibm().compile(Program(8, (), ("Z" * 8,)), Workspace())
+        ibm().compile(Program(8, (), ("Z" * 8,)), Run())
 
 
 def test_a_long_queue_is_no_fault_and_shows_in_the_status(ibm_server, caplog):
@@ -79,7 +80,7 @@ def test_a_long_queue_is_no_fault_and_shows_in_the_status(ibm_server, caplog):
 
 
 def test_a_repeated_call_gets_fresh_shots_and_leaves_no_run(ibm_server):
-    evaluator = ibm().compile(PROGRAM, Workspace())
+    evaluator = ibm().compile(PROGRAM, Run())
     assert call(evaluator).job_ids != call(evaluator).job_ids
     assert not list(runs_folder().iterdir())
 
@@ -119,7 +120,7 @@ def test_a_session_is_given_what_is_left_and_stops_by_its_clock(ibm_server):
 
 
 def test_a_session_outside_a_fit_ends_with_its_call(ibm_server):
-    call(ibm(mode="session", instance=PAID).compile(PROGRAM, Workspace()))
+    call(ibm(mode="session", instance=PAID).compile(PROGRAM, Run()))
     assert not ibm_server.sessions["session0"].accepting
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from qiskit_qnn.backends.ibm import cancel_jobs
-from qiskit_qnn.backends.protocol import Workspace
 from qiskit_qnn.errors import JobError, StorageError
 from qiskit_qnn.files import runs_folder
 from qiskit_qnn.runs.journal import unfinished_jobs
 from qiskit_qnn.runs.ledger import Ledger
+from qiskit_qnn.runs.run import Run
 from tests.support.commits import before_each_commit
 from tests.support.ibm_cloud import PAID
 from tests.support.paid import (
@@ -67,7 +67,7 @@ def test_ctrl_c_names_the_job_and_the_run_reattaches(ibm_server, caplog):
 
 def test_a_run_keeps_its_device_and_its_calibration(ibm_server):
     def tiles(folder):
-        return ibm(device="ibm_small").compile(PROGRAM, Workspace(folder)).remember()["tiles"]
+        return ibm(device="ibm_small").compile(PROGRAM, Run(folder=folder)).remember()["tiles"]
 
     before = tiles(None)
     leave_in_flight(ibm_server, ibm())
@@ -88,20 +88,20 @@ def test_steps_whose_checkpoint_is_lost_are_fetched_not_paid_for(ibm_server):
 def test_a_run_that_starts_over_with_other_angles_is_refused(ibm_server):
     train(ibm(), range(2))
     with pytest.raises(StorageError, match="step-0 and later jobs were paid for"):
-        call(ibm().compile(PROGRAM, Workspace(RUN)), step=7, key="step-0")
+        call(ibm().compile(PROGRAM, Run(folder=RUN)), step=7, key="step-0")
     assert len(ibm_server.jobs) == 2
 
 
 def test_a_job_in_flight_that_no_longer_fits_is_replaced_not_misread(ibm_server, caplog):
     leave_in_flight(ibm_server, ibm())
-    assert call(ibm().compile(PROGRAM, Workspace(RUN)), step=7, key="step-0").job_ids == ("job1",)
+    assert call(ibm().compile(PROGRAM, Run(folder=RUN)), step=7, key="step-0").job_ids == ("job1",)
     assert "has changed since job0 was sent" in caplog.text
     assert_paid_once(ibm_server, 1)
 
 
 def test_a_prediction_reattaches_after_everything_has_moved_on(ibm_server):
     backend = ibm(readout_correction=True)
-    evaluator = backend.compile(PROGRAM, Workspace(None, lambda s: "job1" in s and interrupt(s)))
+    evaluator = backend.compile(PROGRAM, Run(show_status=lambda s: "job1" in s and interrupt(s)))
     call(evaluator, step=0)
     with pytest.raises(KeyboardInterrupt):
         call(evaluator, step=1)
@@ -162,7 +162,7 @@ def test_cancelling_a_prediction_removes_its_folder(ibm_server):
 
 def test_a_session_left_open_by_a_crash_is_closed_on_resuming(ibm_server):
     backend = ibm(mode="session", instance=PAID)
-    call(backend.compile(PROGRAM, Workspace(RUN)), key="step-0")
+    call(backend.compile(PROGRAM, Run(folder=RUN)), key="step-0")
     assert ibm_server.sessions["session0"].accepting
     train(backend, [1])
     assert [session.accepting for session in ibm_server.sessions.values()] == [False, False]
@@ -192,7 +192,7 @@ def test_a_damaged_file_never_restarts_a_paid_run(ibm_server, folder, name, dama
 def test_a_damaged_ledger_stops_all_spending(ibm_server):
     predict(ibm())
     cut_short(Ledger("ibm").path)
-    evaluator = ibm().compile(PROGRAM, Workspace())
+    evaluator = ibm().compile(PROGRAM, Run())
     with pytest.raises(StorageError, match=r"damaged.*--reset ibm"):
         evaluator.evaluate(angles(1), REQUEST, np.random.default_rng(0))
     assert len(ibm_server.jobs) == 1

@@ -11,10 +11,11 @@ from qiskit_qnn.backends.entries import NativeEntry
 from qiskit_qnn.backends.native import NativeBackend, simulator
 from qiskit_qnn.backends.native.backend import NativeSampler
 from qiskit_qnn.backends.native.plan import make_plan
-from qiskit_qnn.backends.protocol import Request, Usage, Workspace
+from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.backends.sampling import Group
 from qiskit_qnn.circuits.program import Entangler
 from qiskit_qnn.errors import TooWideError
+from qiskit_qnn.runs.run import Run
 from tests.backends.native.programs import (
     build,
     layered,
@@ -25,7 +26,7 @@ from tests.backends.native.programs import (
 
 
 def compiled(program, **keys):
-    return NativeBackend("ours", NativeEntry(**keys)).compile(program, Workspace())
+    return NativeBackend("ours", NativeEntry(**keys)).compile(program, Run())
 
 
 @pytest.fixture

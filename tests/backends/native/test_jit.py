@@ -15,12 +15,13 @@ import numpy as np
 from qiskit_qnn.backends.entries import NativeEntry
 from qiskit_qnn.backends.native import NativeBackend
 from qiskit_qnn.backends.native.compiled import kernels
-from qiskit_qnn.backends.protocol import Request, Workspace
+from qiskit_qnn.backends.protocol import Request
+from qiskit_qnn.runs.run import Run
 from qiskit_qnn.circuits.program import Program, Rotation
 
 n = int(sys.argv[1])
 program = Program(n, tuple(Rotation("x", q, q) for q in range(n)), ("Z" * n,), (0,))
-evaluator = NativeBackend("ours", NativeEntry(sampling=n > 1)).compile(program, Workspace())
+evaluator = NativeBackend("ours", NativeEntry(sampling=n > 1)).compile(program, Run())
 result = evaluator.evaluate(np.zeros((1, n)), Request(1, 1, 8, 8), np.random.default_rng(0))
 result.pullback(np.ones((1, 1)))
 assert abs(result.values[0, 0] - 1) < 1e-12

@@ -1,0 +1,74 @@
+"""Making work that was stored in another layout into a run that ``open_run`` takes up."""
+
+from pathlib import Path
+
+from qiskit_qnn.errors import StorageError
+from qiskit_qnn.files import state_folder
+from qiskit_qnn.runs.claims import Claims
+from qiskit_qnn.runs.folders import (
+    RunRecord,
+    driving,
+    folder_name,
+    names_under,
+    next_numbered,
+    readable_record,
+)
+from qiskit_qnn.runs.identity import Description
+from qiskit_qnn.runs.journal import Journal
+
+
+def adopt(
+    description: Description,
+    root: Path,
+    *,
+    seed: int,
+    folder: Path | None,
+    seed_was_given: bool,
+    checkpoint: Path | None,
+) -> None:
+    """Make ``folder``, or only ``seed``, the unfinished run of this description under ``root``.
+
+    The folder is renamed. It is safe to repeat this, and to be killed in the middle of it. A run
+    that already has its one lasting folder keeps that, and ``folder`` then stays as it is.
+
+    Raises
+    ------
+    RunBusyError
+        If a process is driving ``folder``.
+    """
+    description = with_seed(description, seed if seed_was_given else None)
+    record = RunRecord.of(description, seed)
+    with Claims.editing(state_folder()):
+        if seed_was_given or checkpoint is not None:
+            target = root / folder_name(description)
+            if readable_record(target):
+                return
+        else:
+            target = next_numbered(root, description)
+        if folder is not None and folder.exists():
+            _move(folder, target, record)
+        elif not _has_run_with_seed(root, description, seed):
+            record.save(target)
+
+
+def with_seed(description: Description, seed: int | None) -> Description:
+    """The description with the seed that the user gave, so that two seeds never share a run."""
+    if seed is None:
+        return description
+    settings = {**description.settings, "random_state": seed}
+    return Description(description.kind, description.rows, settings)
+
+
+def _move(folder: Path, target: Path, record: RunRecord) -> None:
+    with driving(folder):
+        devices = tuple(sorted({job.device for job in Journal(folder).records()}))
+        record.replace(devices=devices).save(folder)
+    try:
+        folder.rename(target)
+    except OSError as error:
+        raise StorageError(f"Can't rename {folder}: {error.strerror or error}.") from error
+
+
+def _has_run_with_seed(root: Path, description: Description, seed: int) -> bool:
+    records = (readable_record(root / name) for name in names_under(root, folder_name(description)))
+    return any(record and record.seed == seed for record in records)

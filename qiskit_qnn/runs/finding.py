@@ -1,0 +1,104 @@
+"""Finding the stored run that a description takes up, or saying why there is none."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from qiskit_qnn.files import runs_folder
+from qiskit_qnn.notices import notify
+from qiskit_qnn.runs.claims import Claims
+from qiskit_qnn.runs.folders import (
+    RunRecord,
+    busy_error,
+    family_name,
+    folder_name,
+    is_finished,
+    names_under,
+    readable_record,
+)
+from qiskit_qnn.runs.identity import Description
+
+_DEVICE = "backend.device"
+
+
+def lasting_folder(root: Path, description: Description) -> Path:
+    """The one folder that a seeded or checkpointed run has for good. It may not exist yet."""
+    own = root / folder_name(description)
+    if not own.exists():
+        for wider in _under_least_busy(description):
+            if _ran_on_named_device(root / folder_name(wider), description):
+                return root / folder_name(wider)
+    return own
+
+
+def unclaimed_folder(root: Path, description: Description, claims: Claims) -> Path | None:
+    """The oldest repeatable run of this description that no live program holds."""
+    names = [n for n in names_under(root, family_name(description)) if not claims.is_bound(n)]
+    for wider in _under_least_busy(description):
+        for name in _numbered(names, wider):
+            if _ran_on_named_device(root / name, description):
+                return root / name
+    return next((root / name for name in _numbered(names, description)), None)
+
+
+def refuse_if_driven_elsewhere(root: Path, description: Description, claims: Claims) -> None:
+    """Raise ``RunBusyError`` if another program is in the middle of this repeatable run."""
+    for name in _numbered(list(claims.by_run), description):
+        claim = claims.by_run[name]
+        if claim.is_binding and not claim.is_ours and not is_finished(root / name):
+            raise busy_error(root / name)
+
+
+def unclaimed_like(description: Description, claims: Claims) -> Iterator[Path]:
+    """The repeatable runs with these settings, on any rows, that could be taken up."""
+    root = runs_folder()
+    wanted = [description, *_under_least_busy(description)]
+    for name in names_under(root, f"{description.kind}-"):
+        record = None if claims.is_bound(name) else readable_record(root / name)
+        if record and replace(record.description, rows=description.rows) in wanted:
+            yield root / name
+
+
+def tell_of_unfinished_siblings(folder: Path, description: Description, claims: Claims) -> None:
+    """Say how a run that starts anew differs from the nearest unfinished one on its rows."""
+    siblings = []
+    for root in {folder.parent, runs_folder()}:
+        for name in names_under(root, family_name(description)):
+            claim = claims.by_run.get(name)
+            # This program knows of the runs that it is driving, and of those that it saw fail.
+            if claim and claim.is_alive and claim.state != "released" and claim.is_ours:
+                continue
+            record = readable_record(root / name)
+            if record and not record.finished and record.rows == description.rows:
+                differences = description.differences(record.description)
+                if root != folder.parent:
+                    differences.append(f"checkpoint is {folder.parent} here and not set there")
+                if differences:
+                    siblings.append((len(differences), root / name, differences))
+    if siblings:
+        _, nearest, differences = min(siblings)
+        notify(
+            f"This {description.kind} starts anew, and is paid for anew. The unfinished one in "
+            f"{nearest} has the same rows, but {'; '.join(differences)}. To resume that one, "
+            "repeat it with its own settings."
+        )
+
+
+def _numbered(names: list[str], description: Description) -> list[str]:
+    prefix = f"{folder_name(description)}-"
+    return [name for name in names if name.startswith(prefix)]
+
+
+def _under_least_busy(description: Description) -> list[Description]:
+    """The same work with the choice of its IBM device left open, if it names one."""
+    settings = dict(description.settings)
+    if settings.get("backend.kind") != "ibm" or settings.pop(_DEVICE, None) is None:
+        return []
+    return [replace(description, settings=settings)]
+
+
+def _ran_on_named_device(folder: Path, description: Description) -> bool:
+    record = RunRecord.in_folder(folder)
+    if record is None:
+        return False
+    return not record.devices or description.settings[_DEVICE] in record.devices

@@ -1,0 +1,168 @@
+"""The folders of runs: their names, and the ``run.json`` that says what each one is.
+
+A folder is called ``KIND-ROWS-ID``, so that runs are found without reading any file. Work that may
+be repeated gets ``-1``, ``-2`` and so on after that.
+"""
+
+import hashlib
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from pydantic import NonNegativeInt
+
+from qiskit_qnn.errors import RunBusyError, StorageError
+from qiskit_qnn.runs.documents import Document
+from qiskit_qnn.runs.identity import Description
+from qiskit_qnn.runs.journal import DAMAGE_ADVICE
+from qiskit_qnn.runs.locks import locked
+
+CHECKPOINT = "checkpoint.qnn"
+_RECORD = "run.json"
+_LOCK = "run.lock"
+
+
+class RunRecord(Document):
+    """The content of ``run.json``."""
+
+    FORMAT = "qiskit-qnn run"
+
+    kind: str
+    rows: str
+    settings: dict[str, Any]
+    seed: NonNegativeInt
+    finished: bool = False
+    #: The paid devices that the run, or the runs inside it, have sent jobs to.
+    devices: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, description: Description, seed: int) -> Self:
+        """The record of a run that has yet to begin."""
+        settings = dict(description.settings)
+        return cls(kind=description.kind, rows=description.rows, settings=settings, seed=seed)
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> Self | None:
+        """The folder's record, if it has one."""
+        return cls.read(folder / _RECORD, DAMAGE_ADVICE)
+
+    @property
+    def description(self) -> Description:
+        return Description(self.kind, self.rows, self.settings)
+
+    def save(self, folder: Path) -> None:
+        self.write(folder / _RECORD)
+
+
+class ListedRun(NamedTuple):
+    """A run on disk. ``changed`` is in seconds since the epoch.
+
+    ``finished`` is None if the folder has no readable ``run.json``: only its checkpoint can tell.
+    """
+
+    folder: Path
+    kind: str
+    finished: bool | None
+    changed: float
+
+
+def list_runs(root: Path) -> list[ListedRun]:
+    """Every run under ``root``, the one that changed last at the end."""
+    found = []
+    for name in names_under(root):
+        folder = root / name
+        # A run may be removed while we look.
+        with suppress(FileNotFoundError, NotADirectoryError):
+            files = {path.name: path.stat().st_mtime for path in folder.glob("[!.]*")}
+            if files.keys() & {_RECORD, CHECKPOINT, "journal.json"}:
+                files.pop(_LOCK, None)
+                record = readable_record(folder)
+                kind = record.kind if record else "call" if name.startswith("call-") else "fit"
+                finished = record.finished if record else None
+                found.append(ListedRun(folder, kind, finished, max(files.values())))
+    return sorted(found, key=lambda run: run.changed)
+
+
+def family_name(description: Description) -> str:
+    """How the folder names of all runs of this kind on these rows begin."""
+    return f"{description.kind}-{hashlib.sha256(description.rows.encode()).hexdigest()[:6]}-"
+
+
+def folder_name(description: Description) -> str:
+    return family_name(description) + description.id
+
+
+def names_under(root: Path, prefix: str = "") -> list[str]:
+    """The names in ``root`` that begin so, with numbered ones in the order of their numbers."""
+    try:
+        names = os.listdir(root)  # noqa: PTH208 (strings are much faster than paths here)
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise StorageError(f"Can't read {root}: {error.strerror or error}.") from error
+    chosen = [name for name in names if name.startswith(prefix) and not name.startswith(".")]
+    return sorted(chosen, key=lambda name: (len(name), name))
+
+
+def next_numbered(root: Path, description: Description) -> Path:
+    """A new folder for one more run of this description."""
+    prefix = f"{folder_name(description)}-"
+    suffixes = (name.removeprefix(prefix) for name in names_under(root, prefix))
+    return root / f"{prefix}{max(map(int, filter(str.isdigit, suffixes)), default=0) + 1}"
+
+
+def readable_record(folder: Path) -> RunRecord | None:
+    """The record of somebody else's run, whose damage is no reason to stop ours."""
+    with suppress(StorageError):
+        return RunRecord.in_folder(folder)
+    return None
+
+
+def is_finished(folder: Path) -> bool:
+    record = readable_record(folder)
+    return record is not None and record.finished
+
+
+def holds_work(folder: Path) -> bool:
+    """Whether anything was written besides the record and the lock."""
+    return bool(set(names_under(folder)) - {_RECORD, _LOCK})
+
+
+def require_record(folder: Path) -> None:
+    """Refuse a folder that has work in it but has lost the seed of that work."""
+    if holds_work(folder) and not (folder / _RECORD).exists():
+        raise StorageError(f"{folder / _RECORD} is missing. {DAMAGE_ADVICE}")
+
+
+def busy_error(folder: Path) -> RunBusyError:
+    return RunBusyError(f"Another process is driving the run in {folder}. Wait for it, or stop it.")
+
+
+@contextmanager
+def driving(folder: Path) -> Iterator[None]:
+    """Hold a run's folder against every other process and thread, or raise ``RunBusyError``."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(folder / _LOCK, wait=False))
+        except RunBusyError:
+            raise busy_error(folder) from None
+        yield
+
+
+def remove(folder: Path) -> None:
+    """Remove a run that we are driving. A crash half way leaves nothing that looks like a run."""
+    with suppress(OSError):
+        folder = folder.rename(folder.with_name(f".{uuid.uuid4().hex}.tmp"))
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_if_idle(folder: Path) -> bool:
+    """Remove a run unless a process is driving it, and say whether it is gone."""
+    with suppress(RunBusyError), driving(folder):
+        remove(folder)
+        return True
+    return False

@@ -1,0 +1,151 @@
+"""What becomes of a program's paid runs when it ends well, dies or is interrupted.
+
+A finished run without a seed stays on disk, claimed by its program, so that the same work in a
+loop starts anew. If the program dies, its claims die with it, and running it again takes those
+runs up in order. If it ends well, they are removed.
+"""
+
+import atexit
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from multiprocessing.util import Finalize
+from pathlib import Path
+from typing import Any
+
+from qiskit_qnn.files import state_folder
+from qiskit_qnn.runs.claims import Claim, Claims, State
+from qiskit_qnn.runs.processes import is_pool_worker, own_lineage
+
+
+@dataclass
+class _Memory:
+    """What this process knows that its claims don't say."""
+
+    #: The state folders that it has made claims in.
+    homes: set[Path] = field(default_factory=set)
+    #: Whether its latest paid work was stopped before it began, and so left no claim.
+    was_refused: bool = False
+    #: The latest uncaught error that has been acted on.
+    known_error: object = None
+    #: The worker process, if any, that has arranged to hand over its claims as it exits.
+    prepared_worker: int | None = None
+
+
+_memory = _Memory(known_error=getattr(sys, "last_value", None))
+
+
+def ended_cleanly() -> None:
+    """End the program's work: its finished runs without a seed are removed.
+
+    If some of its paid work failed and was not taken up again, all of it is kept instead.
+    """
+    for home, _, own in _own_claims():
+        # Imported here, so that a command that only prints its help doesn't wait for it.
+        from qiskit_qnn.runs.folders import is_finished, remove_if_idle
+
+        folders = [home / "runs" / claim.run for claim in own]
+        if _nothing_is_left_undone(own) and all(map(is_finished, folders)):
+            for folder in folders:
+                remove_if_idle(folder)
+    was_cut_short()
+
+
+def was_cut_short() -> None:
+    """End the program's work as if it had died: repeating it takes up every run again."""
+    for _, claims, own in _own_claims():
+        for claim in own:
+            claims.drop(claim.run)
+    _memory.homes.clear()
+    _memory.was_refused = False
+
+
+def notice_uncaught_error() -> None:
+    """Free the current work if an error has reached Python's prompt since the last look."""
+    if _has_new_uncaught_error():
+        release_current_work()
+
+
+def before_paid_work() -> None:
+    """Prepare to make a claim, and to pass it on when this process ends."""
+    notice_uncaught_error()
+    _memory.homes.add(state_folder())
+    if len(own_lineage()) > 1 and _memory.prepared_worker != os.getpid():
+        _memory.prepared_worker = os.getpid()
+        # A forked worker doesn't run atexit's functions.
+        Finalize(None, _hand_over_to_parent, exitpriority=0)
+
+
+def note_refusal(was_refused: bool = True) -> None:
+    """Record whether the latest paid work was stopped before it began, as by the budget."""
+    _memory.was_refused = was_refused
+
+
+def keep_finished(claims: Claims, run: str) -> None:
+    """Keep the claim on a finished run for as long as the program lives."""
+    if is_pool_worker() and claims.is_bound(run):
+        claims.set(run, "held", own_lineage()[:1])
+
+
+def release_current_work() -> None:
+    """Free the runs opened since the process began, or since the last cell that ended well."""
+    _change_ours({"held": "released", "failed": "released"})
+
+
+def _change_ours(changes: dict[State, State]) -> None:
+    for home in _homes_with_claims():
+        with Claims.editing(home) as claims:
+            for claim in list(claims.by_run.values()):
+                if claim.is_ours and claim.state in changes:
+                    claims.set(claim.run, changes[claim.state], claim.holder)
+
+
+def _homes_with_claims() -> list[Path]:
+    """Workers may have made claims in a state folder that this process has never used."""
+    homes = {*_memory.homes, state_folder()}
+    return [home for home in homes if any(c.is_ours for c in Claims(home).by_run.values())]
+
+
+def _own_claims() -> Iterator[tuple[Path, Claims, list[Claim]]]:
+    """The claims of this process and its workers, locked, in each state folder."""
+    for home in _homes_with_claims():
+        with Claims.editing(home) as claims:
+            yield home, claims, [c for c in claims.by_run.values() if own_lineage()[-1] in c.holder]
+
+
+def _nothing_is_left_undone(own: list[Claim]) -> bool:
+    return not _memory.was_refused and all(claim.is_binding for claim in own)
+
+
+def _has_new_uncaught_error() -> bool:
+    known, _memory.known_error = _memory.known_error, getattr(sys, "last_value", None)
+    return _memory.known_error is not None and _memory.known_error is not known
+
+
+def _hand_over_to_parent() -> None:
+    error = sys.exception()
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        for _, claims, own in _own_claims():
+            for claim in own:
+                if claim.is_alive:
+                    claims.set(claim.run, claim.state, own_lineage()[:1])
+
+
+def _at_exit() -> None:
+    if len(own_lineage()) == 1 and not _has_new_uncaught_error():
+        ended_cleanly()
+
+
+def _after_cell(result: Any) -> None:
+    _has_new_uncaught_error()
+    if result is None or result.success:
+        _change_ours({"held": "settled"})
+    else:
+        release_current_work()
+
+
+# On import, because a program whose paid work is all done by workers must still end it.
+atexit.register(_at_exit)
+if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
+    _shell.events.register("post_run_cell", _after_cell)
