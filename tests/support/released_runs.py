@@ -1,0 +1,430 @@
+"""Runs that a release left unfinished, and the weights that its fits reach.
+
+``python -m tests.support.released_runs tests/data/runs/format-N`` stores those that the folder
+lacks. Stored files are never written again: every later release must take them up as they are.
+Only the public API is used, so that the same calls serve every release.
+
+A ``NAME.json`` holds the weights of a fit in ``FITS``. A ``NAME.zip`` holds the working folder of a
+run in ``RUNS`` just after it was stopped, with the state folder inside it as ``state``, and:
+
+- ``submissions.json``: the jobs that the stand-in service had accepted by then;
+- ``released.json``: what the release that wrote it ended with when the call was repeated.
+"""
+
+import io
+import json
+import os
+import shlex
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable
+from contextlib import chdir, contextmanager, redirect_stdout
+from functools import cached_property, partial
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+from zlib import crc32
+
+import numpy as np
+from qiskit.circuit.library import efficient_su2, zz_feature_map
+from qiskit.providers import BackendV2, Options
+from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit.quantum_info import SparsePauliOp
+from qiskit_aer import AerSimulator
+from sklearn.datasets import load_iris
+
+from qiskit_qnn import QNNClassifier, QNNRegressor, crossval, load, textbook_classifier
+from qiskit_qnn.cli import main
+from tests.support.ibm_cloud import ServedJob
+from tests.support.ibm_server import IbmServer, Request
+from tests.support.isolation import isolate
+
+FOLDER = Path(__file__).parents[1] / "data" / "runs"
+# Parsed from text, so the rows are the same to the last bit on every machine.
+X, Y = load_iris(return_X_y=True)
+
+
+# Fits with every keyword given, so that no change of a default moves them.
+
+_EVERY_KEYWORD = {
+    "encoding": "reuploading",
+    "ansatz": "linear",
+    "feature_range": (0.0, 3.0),
+    "n_qubits": 3,
+    "n_layers": 2,
+    "observables": None,
+    "optimizer": "adam",
+    "learning_rate": 0.03,
+    "momentum": 0.9,
+    "batch_size": 25,
+    "epochs": 5,
+    "max_steps": 1000,
+    "shots": None,
+    "predict_shots": None,
+    "validation_fraction": 0.0,
+    "patience": None,
+    # A penalty would also bring feature jitter, whose size no keyword sets, to the re-uploading
+    # classifier. So only the other models have one.
+    "alpha": 0.0,
+    "warm_start": False,
+    "verbose": 0,
+    "random_state": 0,
+    "backend": "exact",
+    "checkpoint": None,
+}
+_CLASSIFIER_KEYWORDS = {"multiclass": "softmax", "protocol": "default", "class_weight": None}
+_ANGLES = {"encoding": "angle", "n_qubits": 4}
+
+
+def _starting_weights(shape):
+    return (np.arange(np.prod(shape)) * 37 % 101 / 101 - 0.5).reshape(shape)
+
+
+def _classify(shape, sample_weight=None, **keywords):
+    keywords = _EVERY_KEYWORD | _CLASSIFIER_KEYWORDS | keywords
+    model = QNNClassifier(initial_weights=_starting_weights(shape), **keywords)
+    return model.fit(X, Y, sample_weight=sample_weight)
+
+
+def _regress(shape, **keywords):
+    model = QNNRegressor(initial_weights=_starting_weights(shape), **_EVERY_KEYWORD | keywords)
+    return model.fit(X[:, :2], X[:, 2:])
+
+
+#: Outside the textbook's protocol, ``batch_size`` divides every model's training rows.
+FITS = {
+    "softmax-adam": partial(_classify, (1, 60)),
+    "ovr-sgd": partial(_classify, (3, 56), multiclass="ovr", optimizer="sgd", learning_rate=0.2),
+    "ovo-nesterov": partial(
+        _classify, (3, 34), multiclass="ovo", optimizer="nesterov", alpha=1.0, **_ANGLES
+    ),
+    "separable-adagrad": partial(
+        _classify, (1, 60), ansatz="separable", optimizer="adagrad", learning_rate=0.1
+    ),
+    "textbook": partial(
+        _classify,
+        (3, 37),
+        protocol="textbook",
+        feature_range=(0.0, 2 * np.pi),
+        ansatz="strongly_entangling",
+        n_layers=3,
+        multiclass="ovr",
+        optimizer="nesterov",
+        learning_rate=0.01,
+        batch_size=5,
+        epochs=2,
+        validation_fraction=0.2,
+        **_ANGLES,
+    ),
+    "regressor": partial(_regress, (1, 44), alpha=0.5),
+    "patience": partial(
+        _classify, (1, 60), validation_fraction=0.2, patience=2, batch_size=30, epochs=100
+    ),
+    "sample-weights": partial(
+        _classify,
+        (1, 39),
+        sample_weight=1.0 + np.arange(len(Y)) % 4,
+        class_weight={0: 1.0, 1: 2.0, 2: 0.5},
+        alpha=2.0,
+        **_ANGLES,
+    ),
+}
+
+
+def fitted_values(model):
+    return {"weights": model.weights_.tolist(), "steps": model.n_iter_}
+
+
+# What stands in for the user, for IBM and for another provider.
+
+
+class StepCounter:
+    """A callback that counts a fit's steps, and presses Ctrl-C after ``interrupt_after``."""
+
+    def __init__(self, interrupt_after=None):
+        self.steps, self.interrupt_after = 0, interrupt_after
+
+    def setup(self, estimator, context):
+        pass
+
+    teardown = on_fit_task_begin = setup
+
+    def on_fit_task_end(self, estimator, context):
+        if context.task_name == "step":
+            self.steps += 1
+            if self.steps == self.interrupt_after:
+                raise KeyboardInterrupt
+
+
+class _RoundedJob(ServedJob):
+    """Its angles seed its shots. They are rounded, so that their last bits change no outcome."""
+
+    @cached_property
+    def content(self):
+        angles = (item.circuit_arguments.to_numpy() for item in self.program.items)
+        return tuple(crc32((values.round(6) + 0.0).tobytes()) for values in angles)
+
+
+class RecordingServer(IbmServer):
+    """The stand-in service, with a state that can be stored and put back."""
+
+    def __init__(self):
+        super().__init__()
+        self._bodies = {}
+
+    def submit(self, request):
+        answer = super().submit(request)
+        name = answer["id"]
+        self.jobs[name], self._bodies[name] = _RoundedJob(**vars(self.jobs[name])), request.json
+        return answer
+
+    def contents(self):
+        """A checksum of each job's angles, in the order sent."""
+        return [list(job.content) for job in self.jobs.values()]
+
+    def submissions(self):
+        return [
+            {"instance": job.instance, "body": self._bodies[name], "status": job.status}
+            for name, job in self.jobs.items()
+        ]
+
+    def replay(self, submissions):
+        for sent in submissions:
+            request = Request(sent["instance"], {}, json.dumps(sent["body"]).encode())
+            name = self.submit(request)["id"]
+            if sent["status"] == "Completed":
+                self.job(request, name)
+
+
+class Vendor(BackendV2):
+    """Another company's device. It bills by the shot, in a file that outlives the process."""
+
+    BILL = Path("vendor-bill.txt")
+    max_circuits = None
+
+    def __init__(self):
+        super().__init__(name="vendor")
+        line = [[a, b] for a in range(3) for b in range(3) if abs(a - b) == 1]
+        self._target = GenericBackendV2(3, coupling_map=line, seed=0).target
+
+    @property
+    def target(self):
+        return self._target
+
+    @classmethod
+    def _default_options(cls):
+        return Options(shots=100)
+
+    @classmethod
+    def billed(cls):
+        """The shots of each job so far."""
+        return [int(line) for line in cls.BILL.read_text().split()] if cls.BILL.exists() else []
+
+    def run(self, circuits, shots, **options):
+        with self.BILL.open("a") as bill:
+            print(len(circuits) * shots, file=bill)
+        seed = 10**6 * len(self.billed())
+        return AerSimulator().run(circuits, shots=shots, memory=True, seed_simulator=seed)
+
+
+@contextmanager
+def service():
+    """A server that ``backend="ibm"`` reaches, in the state that the working folder records."""
+    with RecordingServer() as server, patch.dict(os.environ, server.environment):
+        if (path := Path("submissions.json")).exists():
+            server.replay(json.loads(path.read_text()))
+        yield server
+
+
+def command(line):
+    """The JSON that a command prints."""
+    with redirect_stdout(io.StringIO()) as printed:
+        status = main([*shlex.split(line), "--json"])
+    assert status == 0
+    return json.loads(printed.getvalue())
+
+
+# The calls that are stopped and repeated. Each gives what it ended with, as plain data.
+
+
+def _fit(make_model, X, y, interrupt_after=None):
+    model, counter = make_model(), StepCounter(interrupt_after)
+    model.set_callbacks(counter).fit(X, y)
+    return fitted_values(model) | {"history": model.history_, "steps_taken_now": counter.steps}
+
+
+def _stored_model(backend):
+    """The release trains it on the first call, and the fixture keeps it."""
+    if not Path("start.qnn").exists():
+        QNNClassifier(backend="exact", max_steps=20, random_state=0).fit(X, Y).save("start.qnn")
+    return load("start.qnn", backend=backend)
+
+
+def _warm_model():
+    return _stored_model("exact").set_params(warm_start=True, max_steps=30, checkpoint="kept")
+
+
+def _model_with_own_circuits():
+    return QNNClassifier(
+        encoding=zz_feature_map(2),
+        ansatz=efficient_su2(2, reps=1),
+        observables=["XZ", SparsePauliOp(["YI", "IZ"], [0.5, 2])],
+        max_steps=30,
+        **_KEPT,
+    )
+
+
+def _model_on_vendor():
+    backend = {"kind": "provider", "device": Vendor(), "max_shots": 100_000}
+    return QNNClassifier(backend=backend, n_qubits=2, n_layers=1, batch_size=4, max_steps=3)
+
+
+def _predict():
+    return {"probabilities": _stored_model("ibm").predict_proba(X[::25]).tolist()}
+
+
+def _train_command():
+    printed = command("train iris --backend ibm --n-qubits 2 --max-steps 3 --out model.qnn")
+    kept = {name: printed[name] for name in ("seed", "accuracy", "confusion_matrix")}
+    return fitted_values(load("model.qnn")[-1]) | kept
+
+
+def _grid(model, X, y, **keywords):
+    table = crossval(model, X, y, {"n_layers": [1, 2]}, n_jobs=1, **keywords)
+    columns = {name: table[name].tolist() for name in ("model", "shots", "seconds")}
+    return columns | {"scores": [list(row) for row in table["scores"]], "seed": table.attrs["seed"]}
+
+
+# How each call is stopped.
+
+
+def _interrupt_after(steps, call, server):
+    try:
+        call(interrupt_after=steps)
+    except KeyboardInterrupt:
+        return
+    raise AssertionError("The fit ended before Ctrl-C.")
+
+
+def _finish(call, server):
+    call()
+
+
+def _kill_before_write(pattern, number, call, server):
+    from tests.support.fits import Child  # It imports IBM's client, so it must follow isolate().
+
+    assert Child(call, die_at=(pattern, number)).outcome().error == "SIGKILL"
+
+
+def _kill_waiting_for_job(number, call, server):
+    from tests.support.fits import Child
+
+    with server.lock:
+        child = Child(call)
+        kill_at_next_poll = partial(server.inject, "job", "drop", then=child.kill)
+        server.inject("submit", skip=number - 1, then=kill_at_next_poll)
+    assert child.outcome().error == "SIGKILL"
+    assert [job.status for job in server.jobs.values()] == [*["Completed"] * (number - 1), "Queued"]
+
+
+class Run(NamedTuple):
+    call: Callable
+    #: Given the call and the server, it makes the call and cuts it short.
+    stop: Callable
+
+
+def _checkpointed(make_model, X, y, steps):
+    return Run(partial(_fit, make_model, X, y), partial(_interrupt_after, steps))
+
+
+_KEPT = {"backend": "exact", "random_state": 0, "checkpoint": "kept"}
+_UNSEEDED = _KEPT | {"random_state": None}
+_HALF = X[::2], Y[::2]
+
+#: The default batch size doesn't divide these rows, and they are few enough to be jittered.
+CHECKPOINTS = {
+    "defaults": _checkpointed(partial(QNNClassifier, **_KEPT), *_HALF, 561),
+    "defaults-unseeded": _checkpointed(partial(QNNClassifier, **_UNSEEDED), *_HALF, 561),
+    "sampled": _checkpointed(partial(QNNClassifier, **_KEPT | {"backend": "sampled"}), *_HALF, 11),
+    "textbook-ovo": _checkpointed(
+        partial(textbook_classifier, multiclass="ovo", epochs=3, **_KEPT), X[20::2], Y[20::2], 9
+    ),
+    "regressor": _checkpointed(partial(QNNRegressor, **_KEPT), X[::2, :3], X[::2, 3], 561),
+    "own-circuits": _checkpointed(_model_with_own_circuits, X[::2, 2:], Y[::2], 11),
+    "warm-start": _checkpointed(_warm_model, X, Y, 11),
+    "finished": Run(partial(_fit, partial(QNNClassifier, **_UNSEEDED), *_HALF), _finish),
+}
+#: Each is killed in the third fold of its second setting.
+FREE_GRIDS = {
+    "grid": Run(
+        partial(_grid, QNNClassifier(backend="exact"), X[:, :2], Y, checkpoint="kept"),
+        partial(_kill_before_write, "scores/*.json", 8),
+    ),
+    "grid-regressor": Run(
+        partial(_grid, QNNRegressor(backend="sampled"), X[::2, :3], X[::2, 3], checkpoint="kept"),
+        partial(_kill_before_write, "scores/*.json", 8),
+    ),
+}
+#: All are unseeded, and use the built-in entry, whose device is ``least_busy``.
+IBM_RUNS = {
+    "ibm-fit": Run(
+        partial(_fit, partial(QNNClassifier, backend="ibm", max_steps=3), X[::4], Y[::4]),
+        partial(_kill_waiting_for_job, 2),
+    ),
+    "ibm-prediction": Run(_predict, partial(_kill_waiting_for_job, 1)),
+    "ibm-command": Run(_train_command, partial(_kill_waiting_for_job, 2)),
+    "ibm-command-scoring": Run(_train_command, partial(_kill_waiting_for_job, 5)),
+    # One fit is scored, one has taken a step, and two have not begun.
+    "ibm-grid": Run(
+        partial(
+            _grid, QNNClassifier(backend="ibm", n_qubits=2, max_steps=2), X[::5], Y[::5], folds=2
+        ),
+        partial(_kill_waiting_for_job, 6),
+    ),
+}
+#: The second step's result has arrived, and its checkpoint is not yet written.
+PROVIDER_RUNS = {
+    "provider-fit": Run(
+        partial(_fit, _model_on_vendor, X[::4], Y[::4]),
+        partial(_kill_before_write, "checkpoint.qnn", 3),
+    ),
+}
+RUNS = CHECKPOINTS | FREE_GRIDS | IBM_RUNS | PROVIDER_RUNS
+
+
+def unpack(path):
+    """Put a stopped run in the working folder. Returns what its release ended with."""
+    with zipfile.ZipFile(path) as archive:
+        archive.extractall()
+    return json.loads(Path("released.json").read_text())
+
+
+def _store_run(run, path):
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), service() as server:
+        os.environ["QISKIT_QNN_HOME"] = str(Path("state").absolute())
+        run.stop(run.call, server)
+        kept = [p for p in sorted(Path().rglob("*")) if p.is_file() and p.suffix != ".lock"]
+        files = {p.as_posix(): p.read_bytes() for p in kept}
+        files["submissions.json"] = json.dumps(server.submissions())
+        outcome = run.call()
+        released = {"outcome": outcome, "jobs": server.contents(), "shots": Vendor.billed()}
+        files["released.json"] = json.dumps(released)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 9)
+
+
+def store_missing(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, fit in FITS.items():
+        if not (path := folder / f"{name}.json").exists():
+            path.write_text(json.dumps(fitted_values(fit())) + "\n")
+    for name, run in RUNS.items():
+        if not (path := folder / f"{name}.zip").exists():
+            _store_run(run, path)
+
+
+if __name__ == "__main__":
+    isolate()
+    store_missing(Path(sys.argv[1]).absolute())
