@@ -1,7 +1,11 @@
 """Where lasting state lives, and how it is written so that a crash can't tear it."""
 
+import errno
 import os
+import stat
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from platformdirs import user_state_path
@@ -20,18 +24,104 @@ def runs_folder() -> Path:
     return state_folder() / "runs"
 
 
+def with_home(path: Path) -> Path:
+    """``path`` with a leading ``~`` expanded. A name such as ``~draft.qnn`` is left as it is."""
+    # Path.expanduser raises for a name that is no user's.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def write_atomically(path: Path, content: bytes) -> None:
-    """Leave either the old file or the whole new one, whatever happens meanwhile."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
+    """Leave either the old file or the whole new one, whatever happens meanwhile.
+
+    A symbolic link stays, and its target is replaced. A file that is replaced keeps its
+    permissions. What can't be replaced is written through: a FIFO, a device, or an open
+    descriptor such as ``/dev/stdout``.
+    """
+    with _explained(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as file:
+        old, descriptor = _status(path), _descriptor(path)
+        if descriptor is not None:
+            with os.fdopen(os.dup(descriptor), "wb") as file:
                 file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        elif old and not stat.S_ISREG(old.st_mode):
+            path.write_bytes(content)
+        else:
+            _replace(path.resolve(), content, old)
+
+
+def check_writable(path: Path) -> None:
+    """Raise ``StorageError`` if ``path`` can't be written, so that no work is done in vain.
+
+    Its folder must exist. Nothing is changed, and a FIFO isn't opened, which would end its reader.
+    """
+    with _explained(path):
+        old = _status(path)
+        if old is None:
+            # Only the file system knows which names it takes.
+            _try_creating(path.resolve() if path.is_symlink() else path)
+        elif _descriptor(path) is not None:
+            return
+        elif stat.S_ISDIR(old.st_mode) or stat.S_ISSOCK(old.st_mode):
+            raise OSError("It is a folder or a socket")
+        elif not os.access(path, os.W_OK):
+            raise OSError(os.strerror(errno.EACCES))
+        if old is None or stat.S_ISREG(old.st_mode):
+            _try_creating(_draft_beside(path.resolve()))
+
+
+def _replace(target: Path, content: bytes, old: os.stat_result | None) -> None:
+    draft = _draft_beside(target)
+    try:
+        with draft.open("wb") as file:
+            # Before the content, which may be private. Some file systems keep no permissions,
+            # and only root may give a file to another user.
+            if old and os.name == "posix":
+                with suppress(OSError):
+                    os.fchown(file.fileno(), old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
+                with suppress(OSError):
+                    os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _draft_beside(target: Path) -> Path:
+    return target.with_name(f".{uuid.uuid4().hex}.tmp")
+
+
+def _try_creating(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise OSError(f"{str(path.parent)!r} is not a folder")
+    path.touch(exist_ok=False)
+    path.unlink()
+
+
+def _status(path: Path) -> os.stat_result | None:
+    """The status of what ``path`` leads to, or None if nothing is there."""
+    try:
+        return path.stat()
+    except FileNotFoundError:
+        return None
+
+
+def _descriptor(path: Path) -> int | None:
+    """The open descriptor that ``path`` stands for, if any.
+
+    Where a shell has pointed it at a file, replacing that file would undo a ``>>``.
+    """
+    while not (path.name.isdecimal() and path.parent.resolve() == Path("/dev/fd").resolve()):
+        if not path.is_symlink():
+            return None
+        path = path.parent / path.readlink()
+    return int(path.name)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise StorageError(f"Can't write {path}: {error.strerror or error}.") from error

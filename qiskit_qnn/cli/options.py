@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from qiskit_qnn.errors import StorageError
+
 Decorator = Callable[[Any], Any]
 
 
@@ -27,20 +29,24 @@ class Destination(click.Path):
     """A file to write, checked before any time or money is spent."""
 
     def __init__(self) -> None:
-        super().__init__(dir_okay=False, writable=True, path_type=Path)
+        super().__init__(dir_okay=False, readable=False, path_type=Path)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        path = Path(os.fsdecode(super().convert(value, param, ctx)))
-        if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-            self.fail(f"{str(path.parent)!r} is not a folder that can be written in.", param, ctx)
+        from qiskit_qnn.files import check_writable, with_home
+
+        path = with_home(Path(os.fsdecode(super().convert(value, param, ctx))))
+        try:
+            check_writable(path)
+        except StorageError as error:
+            self.fail(str(error), param, ctx)
         return path
 
 
 def refuse_overwriting(*paths: str | Path | None) -> None:
-    """Of a command's inputs and outputs, no two may be one file."""
-    places = [Path(path).resolve() for path in paths if path is not None]
+    """Of a command's inputs and outputs, no two may be one file, unless it is like /dev/null."""
+    places = [Path(os.path.realpath(path)) for path in paths if path is not None]
     for place in places:
-        if places.count(place) > 1:
+        if places.count(place) > 1 and not place.is_char_device():
             raise click.UsageError(f"{place} is named twice, and would be overwritten.")
 
 
