@@ -3,8 +3,6 @@
 Its modules import the rest of the package inside their functions, so that ``--help`` is instant.
 """
 
-import io
-import sys
 from collections.abc import Sequence
 
 import click
@@ -14,6 +12,7 @@ from qiskit_qnn.cli.crossval import crossval
 from qiskit_qnn.cli.estimate import estimate
 from qiskit_qnn.cli.predict import predict
 from qiskit_qnn.cli.runs import runs
+from qiskit_qnn.cli.streams import OutputClosedError, lasting_streams, require_output_written
 from qiskit_qnn.cli.train import train
 from qiskit_qnn.errors import QNNError
 from qiskit_qnn.runs.delivery import delivering
@@ -31,14 +30,16 @@ def command() -> None:
     """
 
 
+@lasting_streams()
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and turn a user's mistake into one line and an exit status."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # As in the files that we write. A locale's own encoding may lack a label's letters.
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with delivering():
-            return command.main(arguments, "qiskit-qnn", standalone_mode=False) or 0
+            status: int = command.main(arguments, "qiskit-qnn", standalone_mode=False) or 0
+            require_output_written()
+            return status
+    except OutputClosedError:
+        return 0
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return error.exit_code
