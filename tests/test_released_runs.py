@@ -1,11 +1,13 @@
 """What a release left unfinished is taken up by the same call, and ends as it would have ended."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from pytest import approx
 
+from qiskit_qnn.runs.ledger import Ledger
 from tests.support.released_runs import (
     CHECKPOINTS,
     FITS,
@@ -117,9 +119,21 @@ def test_a_killed_run_stays_on_its_device_when_another_is_less_busy(stored, name
     assert_same_outcome(outcome, released["outcome"])
 
 
+@pytest.mark.parametrize("name", ["ibm-fit", "ibm-prediction"])
+def test_a_run_under_least_busy_resumes_under_an_entry_that_names_its_device(stored, name):
+    released = unpack(stored / f"{name}.zip")
+    entry = 'kind = "ibm"\ndevice = "ibm_small"\nmax_qpu_seconds = 500'
+    Path("backends.toml").write_text(f"[backends.ibm]\n{entry}")
+    with service() as server:
+        outcome = IBM_RUNS[name].call()
+        assert_paid_once(server, released["jobs"])
+    assert_same_outcome(outcome, released["outcome"])
+
+
 @pytest.mark.parametrize("name", PROVIDER_RUNS)
 def test_a_result_from_another_provider_is_not_paid_for_again(stored, name):
     released = unpack(stored / f"{name}.zip")
     outcome = PROVIDER_RUNS[name].call()
     assert Vendor.billed() == released["shots"]
+    assert Ledger("vendor").spent() == sum(released["shots"])
     assert_same_outcome(outcome, released["outcome"])
