@@ -1,9 +1,10 @@
-"""Kills and faults at random through paid fits: no step may be lost, and no job may run twice.
+"""Kills and faults at random through paid work: no step may be lost, and no job may run twice.
 
-    python -m benchmarks.soak [--seed 0] [--mishaps 60]
+    python -m benchmarks.soak [--seed 0] [--mishaps 60] [--deaths 20]
 
 IBM's real client talks to the tests' stand-in service on 127.0.0.1, behind their guard. Each fit
-is restarted until it finishes, and must end with the weights of a fit that met no trouble.
+is restarted until it finishes, and must end with the weights of a fit that met no trouble. Then
+unseeded scripts that fit, score and call ``cross_val_score`` are killed and restarted likewise.
 """
 
 import argparse
@@ -19,6 +20,8 @@ from tests.support.isolation import isolate
 
 STEPS = 8
 MODES = ("job", "batch", "session")
+#: Each script's mode and ``n_jobs``. An open session refuses other work, so it has no workers.
+SCRIPTS = (("job", None), ("job", 2), ("batch", None), ("session", None))
 ROUTES = ("submit", "submit", "submit", "job", "results", "list_jobs", "usage", "metrics")
 KINDS = (
     *["SIGKILL at a request", "SIGKILL at a write"] * 3,
@@ -100,29 +103,60 @@ def soak_one(mode, calm, planned, rng):
         return struck, starts, server.billed, counted
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--mishaps", type=int, default=60, help="go on until this many struck")
-    options = parser.parse_args()
-    isolate()
+def soak_fits(mishaps, rng):
+    """Soak one fit after another until that many mishaps have struck, and print the totals."""
     from tests.support.fits import X, classifier, fit, y
 
     with fresh_service("job"):
         planned, calm = classifier(max_steps=STEPS).estimate(X, y), fit(max_steps=STEPS)
-    rng, struck, rows = np.random.default_rng(options.seed), Counter(), []
-    while struck.total() < options.mishaps:
+    struck, rows = Counter(), []
+    while struck.total() < mishaps:
         own, *row = soak_one(MODES[len(rows) % len(MODES)], calm, planned, rng)
         struck += own
         rows.append(row)
+    print_totals(struck, "fits", rows, planned.jobs, "no step was lost")
+
+
+def soak_scripts(deaths, rng):
+    """Soak one script after another until they have died that often, and print the totals."""
+    from benchmarks.soak_scripts import planned_jobs, soak_script
+
+    with fresh_service("job"):
+        planned = planned_jobs()
+    struck, rows = Counter(), []
+    while struck.total() < deaths:
+        mode, n_jobs = SCRIPTS[len(rows) % len(SCRIPTS)]
+        with fresh_service(mode) as server:
+            own, counted = soak_script(server, n_jobs, planned, rng)
+        struck += own
+        rows.append((own.total() + 1, server.billed, counted))
+    print_totals(struck, "scripts", rows, planned, "no result changed")
+
+
+def print_totals(struck, what, rows, jobs_each, verdict):
+    """``rows`` holds each fit's or script's starts, billed seconds and seconds in its ledger."""
     starts, billed, counted = np.sum(rows, axis=0)
     for kind, times in struck.most_common():
         print(f"{times:4d}  {kind}")
     print(
-        f"{struck.total()} mishaps in {len(rows)} fits, started {starts:.0f} times. "
-        f"{len(rows) * planned.jobs} jobs were planned and each ran once; no step was lost.\n"
-        f"The service billed {billed:.1f} s, and the ledgers counted {counted:.1f} s."
+        f"{struck.total()} mishaps in {len(rows)} {what}, started {starts:.0f} times. "
+        f"{len(rows) * jobs_each} jobs were planned and each ran once; {verdict}.\n"
+        f"The service billed {billed:.1f} s, and the ledgers counted {counted:.1f} s.",
+        flush=True,
     )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--mishaps", type=int, default=60, help="how many must strike the fits")
+    parser.add_argument("--deaths", type=int, default=20, help="how often the scripts must die")
+    options = parser.parse_args()
+    isolate()
+    if options.mishaps:
+        soak_fits(options.mishaps, np.random.default_rng(options.seed))
+    if options.deaths:
+        soak_scripts(options.deaths, np.random.default_rng(options.seed))
 
 
 if __name__ == "__main__":
