@@ -108,13 +108,15 @@ class QNN(NeuralNetwork):
             )
         evaluator = self._evaluator()
         if not 0 < rows <= evaluator.gradient_chunk_rows:
-            return self._vjp_in_chunks(features, weights.copy())
+            # Copies, because the caller may change its arrays before it calls the pullback.
+            return self._vjp_in_chunks(features.copy(), weights.copy())
         request = Request(rows, rows, self.shots, self.shots)
+        evaluator.admit(evaluator.estimate([request]))
         trace, evaluation = self._run(evaluator, features, weights, request)
 
         def pullback(d_outputs: ArrayLike) -> Floats:
-            d_angles = self._angle_gradient(evaluation, self._as_cotangent(d_outputs, rows))
-            return self._lowered.angles.weight_gradient(trace, d_angles)
+            cotangent = self._as_cotangent(d_outputs, rows)
+            return self._lowered.weight_gradient(trace, evaluation.pullback, cotangent)
 
         return observables.outputs(evaluation.values), pullback
 
@@ -125,8 +127,9 @@ class QNN(NeuralNetwork):
             cotangent = self._as_cotangent(d_outputs, len(features))
             gradient = np.zeros(self.num_weights)
             for rows, trace, evaluation in self._chunks(self._evaluator(), features, weights, True):
-                d_angles = self._angle_gradient(evaluation, cotangent[rows])
-                gradient += self._lowered.angles.weight_gradient(trace, d_angles)
+                gradient += self._lowered.weight_gradient(
+                    trace, evaluation.pullback, cotangent[rows]
+                )
             return gradient
 
         return self._forward(features, weights), pullback
@@ -155,7 +158,8 @@ class QNN(NeuralNetwork):
         evaluator = self._evaluator(self.input_gradients)
         for rows, trace, evaluation in self._chunks(evaluator, features, weights, True):
             for output, unit in enumerate(np.eye(shape[1])):
-                d_angles = self._angle_gradient(evaluation, np.tile(unit, (len(trace.angles), 1)))
+                d_terms = self._lowered.observables.pullback(np.tile(unit, (len(trace.angles), 1)))
+                d_angles = evaluation.pullback(d_terms)
                 by_weights[rows, output] = angles.weight_gradient_by_row(trace, d_angles)
                 if by_inputs is not None:
                     by_inputs[rows, output] = angles.feature_gradient_by_row(trace, d_angles)
@@ -180,8 +184,7 @@ class QNN(NeuralNetwork):
             Request(n, n, self.shots, 0) if gradients else Request(n, 0, 0, self.shots)
             for n in (len(features[rows]) for rows in chunks)
         ]
-        if len(requests) > 1:
-            evaluator.admit(evaluator.estimate(requests))
+        evaluator.admit(evaluator.estimate(requests))
         for rows, request in zip(chunks, requests, strict=True):
             yield rows, *self._run(evaluator, features[rows], weights, request)
 
@@ -189,17 +192,12 @@ class QNN(NeuralNetwork):
         self, evaluator: Evaluator, features: Floats, weights: Floats, request: Request
     ) -> tuple[Trace, Evaluation]:
         trace = self._lowered.angles(features, weights)
-        if self.backend.is_paid:
-            evaluator.admit(evaluator.estimate([request]))
         try:
             evaluation = evaluator.evaluate(trace.angles, request, self._rng)
         finally:
             evaluator.close()  # A session left open between calls would go on billing.
         self._usage += evaluation.usage
         return trace, evaluation
-
-    def _angle_gradient(self, evaluation: Evaluation, d_outputs: Floats) -> Floats:
-        return evaluation.pullback(self._lowered.observables.pullback(d_outputs))
 
     def _checked(self, input_data: Any, weights: Any) -> tuple[Floats, Floats]:
         features = _NOTHING[None] if input_data is None else np.asarray(input_data)

@@ -80,9 +80,10 @@ def _from_object(entry: ProviderEntry) -> Backend:
         from qiskit_qnn.backends.hardware.rehearsal import RehearsalBackend
 
         return RehearsalBackend(device.name, AerEntry(device=device.name, **given), device)
-    from qiskit_qnn.backends.provider import ProviderBackend
+    from qiskit_qnn.backends.provider import FreeProviderBackend, PaidProviderBackend
 
-    return ProviderBackend(device.name, entry, is_paid=not isinstance(device, AerSimulator))
+    kind = FreeProviderBackend if isinstance(device, AerSimulator) else PaidProviderBackend
+    return kind(device.name, entry)
 
 
 def _ibm_entry() -> IbmEntry:

@@ -6,7 +6,7 @@ import numpy as np
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Request, Usage
-from qiskit_qnn.backends.sampling import Group, Sampler
+from qiskit_qnn.backends.sampling import Group, Sampler, Samples
 from qiskit_qnn.circuits.bases import measure_in_z
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.circuits.pruning import reach
@@ -71,16 +71,9 @@ class ShiftEvaluator(Evaluator):
         def pullback(cotangent: Floats) -> Floats:
             return (jacobian @ cotangent[:, :, None])[:, :, 0]
 
-        groups = [group for group in (outputs, shifts) if group.rows]
-        if not groups:
+        if not (outputs.rows or shifts.rows):
             return Evaluation(values, pullback, Usage())
-        rows = np.empty((outputs.rows + shifts.rows, self._output_offsets.shape[1]))
-        if outputs.rows:
-            _spread_into(rows[: outputs.rows], angles, self._output_offsets)
-        if shifts.rows:
-            _spread_into(rows[outputs.rows :], angles[: request.gradient_rows], self._shift_offsets)
-
-        means, usage, job_ids = self.sampler.sample(rows, groups, rng, key)
+        means, usage, job_ids = self.measure(angles, request, rng, key)
         if outputs.rows:
             by_basis = means[: outputs.rows].reshape(request.rows, -1, means.shape[1])
             values = by_basis[:, self._bases.basis_of_term, parity]
@@ -89,6 +82,19 @@ class ShiftEvaluator(Evaluator):
             slopes = (pairs[:, :, 0] - pairs[:, :, 1]) / 2
             jacobian[:, self._slot, self._term] = slopes[:, self._pair, parity[self._term]]
         return Evaluation(values, pullback, usage, job_ids)
+
+    def measure(
+        self, angles: Floats, request: Request, rng: np.random.Generator, key: str | None
+    ) -> Samples:
+        """Sample the outputs in every basis, and then every shift, in one call."""
+        outputs, shifts = self._groups(request)
+        rows = np.empty((outputs.rows + shifts.rows, self._output_offsets.shape[1]))
+        if outputs.rows:
+            _spread_into(rows[: outputs.rows], angles, self._output_offsets)
+        if shifts.rows:
+            _spread_into(rows[outputs.rows :], angles[: request.gradient_rows], self._shift_offsets)
+        groups = [group for group in (outputs, shifts) if group.rows]
+        return self.sampler.sample(rows, groups, rng, key)
 
     def admit(self, usage: Usage) -> None:
         self.sampler.admit(usage)

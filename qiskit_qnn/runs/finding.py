@@ -1,10 +1,11 @@
 """Finding the stored run that a description takes up, or saying why there is none."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from qiskit_qnn.files import runs_folder
+from qiskit_qnn.files import runs_folder, state_folder
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.claims import Claims
 from qiskit_qnn.runs.folders import (
@@ -49,14 +50,15 @@ def refuse_if_driven_elsewhere(root: Path, description: Description, claims: Cla
             raise busy_error(root / name)
 
 
-def unclaimed_like(description: Description, claims: Claims) -> Iterator[Path]:
-    """The repeatable runs with these settings, on any rows, that could be taken up."""
-    root = runs_folder()
-    wanted = [description, *_under_least_busy(description)]
-    for name in names_under(root, f"{description.kind}-"):
-        record = None if claims.is_bound(name) else readable_record(root / name)
-        if record and replace(record.description, rows=description.rows) in wanted:
-            yield root / name
+def unclaimed_calls(settings: dict[str, Any], ignoring: Collection[str]) -> Iterator[Path]:
+    """The calls on any rows that can be taken up, and have these settings besides ``ignoring``."""
+    root, claims, own = runs_folder(), Claims(state_folder()), Description("call", "", settings)
+    wanted = [own, *_under_least_busy(own)]
+    for name in names_under(root, "call-"):
+        if not claims.is_bound(name) and (record := readable_record(root / name)):
+            shared = {key: value for key, value in record.settings.items() if key not in ignoring}
+            if Description("call", "", shared) in wanted:
+                yield root / name
 
 
 def tell_of_unfinished_siblings(folder: Path, description: Description, claims: Claims) -> None:

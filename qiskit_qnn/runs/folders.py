@@ -127,14 +127,14 @@ def is_finished(folder: Path) -> bool:
     return record is not None and record.finished
 
 
-def holds_work(folder: Path) -> bool:
-    """Whether anything was written besides the record and the lock."""
-    return bool(set(names_under(folder)) - {_RECORD, _LOCK})
+def work_in(folder: Path) -> list[Path]:
+    """All that a run's folder holds besides the record and the lock."""
+    return [folder / name for name in names_under(folder) if name not in (_RECORD, _LOCK)]
 
 
 def require_record(folder: Path) -> None:
     """Refuse a folder that has work in it but has lost the seed of that work."""
-    if holds_work(folder) and not (folder / _RECORD).exists():
+    if work_in(folder) and not (folder / _RECORD).exists():
         raise StorageError(f"{folder / _RECORD} is missing. {DAMAGE_ADVICE}")
 
 

@@ -1,19 +1,15 @@
 """The jobs of one run, each written down before it is sent."""
 
-import hashlib
 import shlex
 import uuid
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.files import runs_folder
 from qiskit_qnn.runs.documents import Document, Record
 from qiskit_qnn.runs.record_store import RecordStore
 from qiskit_qnn.runs.record_table import Layout, field
-
-if TYPE_CHECKING:
-    from qiskit_qnn.backends.hardware.device import Job
 
 DAMAGE_ADVICE = (
     "Going on without it could pay for a job twice. Restore the file, or delete its folder to "
@@ -34,6 +30,7 @@ class JobRecord(Record):
     part: int
     digest: str
     device: str
+    #: In the unit of its ledger.
     estimate: float
     #: A void job failed, was cancelled or was never taken: it will give no result.
     state: Literal["open", "done", "void"] = "open"
@@ -111,7 +108,7 @@ class Journal:
         with self._store.editing() as table:
             table.update({record.tag: record for record in records})
 
-    def latest_call_seconds(self) -> float:
+    def latest_call_cost(self) -> float:
         """The estimate for those of the latest call's jobs that may yet give a result."""
         latest = self.latest()
         records = self.records_of(latest.key) if latest else []
@@ -135,16 +132,3 @@ def unfinished_jobs(folder: Path) -> list[JobRecord]:
 
 def new_tag() -> str:
     return f"qiskit-qnn-{uuid.uuid4().hex}"
-
-
-def digest_of(job: "Job") -> str:
-    """A hash of what decides how a job's bits are read, which is the same in every process."""
-    circuit = job.circuit
-    wiring = [
-        (step.name, [circuit.find_bit(bit).index for bit in (*step.qubits, *step.clbits)])
-        for step in circuit.data
-    ]
-    # Sorted, because a transpiler may list gates on separate wires in any order. Single
-    # precision, because another processor may round the last bits of an angle differently.
-    layout = repr((sorted(wiring), job.values.shape, job.shots)).encode()
-    return hashlib.sha256(layout + job.values.astype("<f4").tobytes()).hexdigest()

@@ -88,6 +88,16 @@ def keep_finished(claims: Claims, run: str) -> None:
         claims.set(run, "held", own_lineage()[:1])
 
 
+def discard_call(folder: Path) -> None:
+    """Remove a call's folder, unless a process is still waiting on it. A fit's is left alone."""
+    from qiskit_qnn.runs.folders import remove_if_idle
+
+    if folder.name.startswith("call-"):
+        with Claims.editing(state_folder()) as claims:
+            if remove_if_idle(folder):
+                claims.drop(folder.name)
+
+
 def release_current_work() -> None:
     """Free the runs opened since the process began, or since the last cell that ended well."""
     _change_ours({"held": "released", "failed": "released"})

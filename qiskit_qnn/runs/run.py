@@ -83,7 +83,8 @@ class Run:
 
     def _has_begun(self) -> bool:
         assert self.folder is not None
-        return not self._is_discarded and (self._is_seed_in_use or folders.holds_work(self.folder))
+        holds_work = self._is_seed_in_use or bool(folders.work_in(self.folder))
+        return holds_work and not self._is_discarded
 
 
 def runs_root(checkpoint: Path | None, is_paid: bool) -> Path | None:

@@ -6,6 +6,7 @@ from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
 from qiskit_qnn.backends.aer.samplers import ProbabilitySampler, ShotSampler
 from qiskit_qnn.backends.aer.templates import fused, in_noisy_gates
 from qiskit_qnn.backends.entries import AerEntry
+from qiskit_qnn.backends.identity import identify
 from qiskit_qnn.backends.memory import require_memory
 from qiskit_qnn.backends.protocol import Backend, Evaluator
 from qiskit_qnn.backends.sampling import Sampler
@@ -23,13 +24,7 @@ class AerBackend(Backend):
         self.name, self.entry, self.shots = name, entry, entry.shots
 
     def identity(self) -> dict[str, object]:
-        options = dict(self.entry.options)
-        if noise := options.get("noise_model"):
-            errors = noise.to_dict(serializable=True)["errors"]
-            options["noise_model"] = [{k: v for k, v in e.items() if k != "id"} for e in errors]
-            options["basis_gates"] = noise.basis_gates
-        rates = self.entry.model_dump(include={"kind", "depolarizing_error", "readout_error"})
-        return {**rates, "options": {k: v for k, v in options.items() if "parallel" not in k}}
+        return identify(self.entry)
 
     def compile(self, program: Program, run: Run) -> Evaluator:
         return ShiftEvaluator(program, self._sampler)

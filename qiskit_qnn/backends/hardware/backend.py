@@ -4,6 +4,7 @@ from abc import abstractmethod
 
 from qiskit_qnn.backends.entries import DeviceEntry
 from qiskit_qnn.backends.hardware.device import Device
+from qiskit_qnn.backends.identity import identify
 from qiskit_qnn.backends.protocol import Backend, Evaluator
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.program import Program
@@ -17,6 +18,9 @@ class DeviceBackend(Backend):
 
     def __init__(self, name: str, entry: DeviceEntry) -> None:
         self.name, self.entry, self.shots = name, entry, entry.shots
+
+    def identity(self) -> dict[str, object]:
+        return identify(self.entry)
 
     @abstractmethod
     def connect(self, program: Program, run: Run) -> Device:

@@ -12,6 +12,7 @@ from qiskit_qnn.backends.hardware.backend import DeviceBackend
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
 from qiskit_qnn.backends.hardware.simulation import TileSimulator, linked_qubits
 from qiskit_qnn.backends.hardware.template import Template
+from qiskit_qnn.backends.identity import identify
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.runs.run import Run
@@ -48,11 +49,7 @@ class RehearsalBackend(DeviceBackend):
         return RehearsedDevice(snapshot, simulator)
 
     def identity(self) -> dict[str, object]:
-        options = self.entry.options
-        return {
-            **self.entry.model_dump(include={"kind", "device", "max_copies", "readout_correction"}),
-            **{key: options[key] for key in ("method", "precision") if key in options},
-        }
+        return identify(self.entry, self._snapshot)
 
 
 class RehearsedDevice(Device):

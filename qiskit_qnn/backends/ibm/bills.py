@@ -51,8 +51,8 @@ def catch_up(service: Service, ledger: Ledger) -> None:
     """
     unbilled = [
         (tag, charge)
-        for tag, charge in ledger.charges().items()
-        if charge.stage != "billed" and charge.instance == service.crn and charge.remote_id
+        for tag, charge in ledger.unbilled().items()
+        if charge.instance == service.crn and charge.remote_id
     ]
     in_vain = 0
     for tag, charge in sorted(unbilled, key=lambda item: not item[1].is_session):

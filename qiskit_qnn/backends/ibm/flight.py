@@ -126,7 +126,7 @@ class Flight:
             if self._cancel(copy):
                 cancelled.append(copy.job_id())
                 notify(f"Cancelled {copy.job_id()}, a duplicate of the job {self.record.job_id}.")
-            if self.record.session is None and tag not in self.ledger.charges():
+            if self.record.session is None and self.ledger.charge(tag) is None:
                 self._enter(tag, billed_job(self.service, copy, self._new_charge()))
         return cancelled
 
@@ -173,7 +173,7 @@ class Flight:
 
     def _charge(self) -> Charge:
         # The reservation is gone if the ledger has been reset since.
-        return self.ledger.charges().get(self.record.tag) or self._new_charge()
+        return self.ledger.charge(self.record.tag) or self._new_charge()
 
     def _new_charge(self) -> Charge:
         estimate, device = self.record.estimate, self.record.device

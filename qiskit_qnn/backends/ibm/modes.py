@@ -53,8 +53,7 @@ class JobMode:
 
     def cost_of(self, record: JobRecord) -> float:
         """The seconds that a job which has ended has cost, with any duplicates of it."""
-        charges = Ledger(record.ledger).charges()
-        own = [charge.amount for tag, charge in charges.items() if tag.startswith(record.tag)]
+        own = [c.amount for c in Ledger(record.ledger).starting_with(record.tag).values()]
         return sum(own) if own else record.estimate
 
     def destination(self) -> IBMBackend | Session:
@@ -116,7 +115,7 @@ class SessionMode(BatchMode):
     def cost_of(self, record: JobRecord) -> float:
         """The time on the clock since the job before."""
         catch_up(self.service, self.budget.ledger)
-        charge = self.budget.ledger.charges().get(record.session or "")
+        charge = self.budget.ledger.charge(record.session or "")
         if charge is None or record.session != self.open_session:
             return super().cost_of(record)
         before, self._clock = self._clock, charge.amount
@@ -126,7 +125,7 @@ class SessionMode(BatchMode):
         expected = self._expected(record)
         if self._group is None:
             self._open(expected)
-        charge = self.budget.ledger.charges().get(self.session_tag())
+        charge = self.budget.ledger.charge(self.session_tag())
         if charge is None:
             raise JobError("The ledger was reset while this run's session was open.")
         left = charge.limit - charge.amount
@@ -158,7 +157,7 @@ class SessionMode(BatchMode):
 
 def close_session(service: Service, ledger: Ledger, tag: str, is_idle: bool) -> None:
     """Stop a session's clock, once any job in it has ended, and enter what it has cost."""
-    charge = ledger.charges().get(tag)
+    charge = ledger.charge(tag)
     if charge is None or charge.stage != "open":
         return
     if charge.remote_id is None:

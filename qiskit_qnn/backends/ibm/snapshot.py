@@ -49,7 +49,7 @@ def pinned_snapshot(folder: Path) -> Snapshot | None:
     journal, path = Journal(folder), folder / _FILE
     if path.exists() and not journal.path.exists():
         raise StorageError(f"{journal.path} is missing. {DAMAGE_ADVICE}")
-    if not journal.records():
+    if journal.latest() is None:
         return None
     snapshot = Snapshot.read(path, DAMAGE_ADVICE)
     if snapshot is None:

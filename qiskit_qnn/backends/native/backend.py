@@ -7,6 +7,7 @@ import numpy as np
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.entries import NativeEntry
+from qiskit_qnn.backends.identity import identify
 from qiskit_qnn.backends.memory import require_memory
 from qiskit_qnn.backends.native.compiled import kernels
 from qiskit_qnn.backends.native.plan import Plan, make_plan
@@ -39,7 +40,7 @@ _SHOTS_PER_BINOMIAL = 8
 
 class NativeBackend(Backend):
     def __init__(self, name: str, entry: NativeEntry) -> None:
-        self.name = name
+        self.name, self.entry = name, entry
         self.shots = entry.shots
         self.has_shot_noise = self.is_costly = entry.sampling
         self._threads = entry.threads
@@ -51,7 +52,7 @@ class NativeBackend(Backend):
         return _compile(program, self.has_shot_noise, self._threads)
 
     def identity(self) -> dict[str, object]:
-        return {"kind": "native", "sampling": self.has_shot_noise, "shots": self.shots}
+        return identify(self.entry)
 
 
 @lru_cache(maxsize=128)

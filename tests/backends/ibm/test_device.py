@@ -9,6 +9,7 @@ from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
 from qiskit_qnn.errors import BudgetError, ConfigError, JobError, TooWideError
 from qiskit_qnn.files import runs_folder, state_folder
 from qiskit_qnn.runs.ledger import Ledger
+from qiskit_qnn.runs.program import ended_cleanly
 from qiskit_qnn.runs.run import Run
 from tests.support.ibm_cloud import FREE, PAID
 from tests.support.paid import (
@@ -82,6 +83,7 @@ def test_a_long_queue_is_no_fault_and_shows_in_the_status(ibm_server, caplog):
 def test_a_repeated_call_gets_fresh_shots_and_leaves_no_run(ibm_server):
     evaluator = ibm().compile(PROGRAM, Run())
     assert call(evaluator).job_ids != call(evaluator).job_ids
+    ended_cleanly()
     assert not list(runs_folder().iterdir())
 
 

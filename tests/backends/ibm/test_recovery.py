@@ -12,6 +12,7 @@ from qiskit_qnn.errors import JobError, StorageError
 from qiskit_qnn.files import runs_folder
 from qiskit_qnn.runs.journal import unfinished_jobs
 from qiskit_qnn.runs.ledger import Ledger
+from qiskit_qnn.runs.program import ended_cleanly
 from qiskit_qnn.runs.run import Run
 from tests.support.commits import before_each_commit
 from tests.support.ibm_cloud import PAID
@@ -109,6 +110,7 @@ def test_a_prediction_reattaches_after_everything_has_moved_on(ibm_server):
     assert predict(backend, step=2).job_ids == ("job2",)
     assert ibm_server.jobs["job2"].device == "ibm_quiet"
     assert predict(backend, step=1).job_ids == ("job1",)
+    ended_cleanly()
     assert not list(runs_folder().iterdir())
     assert_paid_once(ibm_server, 3)
 
@@ -119,6 +121,7 @@ def test_the_same_prediction_twice_at_once_is_two_calls(ibm_server):
             assert pool.submit(predict, ibm()).result().job_ids == ("job1",)
 
     assert train(ibm(), [0], None, meanwhile)[0].job_ids == ("job0",)
+    ended_cleanly()
     assert not list(runs_folder().iterdir())
 
 

@@ -1,0 +1,143 @@
+"""The hardware path on a paid device, where a call outside a fit is a run of its own."""
+
+import threading
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.hardware.backend import DeviceBackend
+from qiskit_qnn.backends.hardware.sampler import PackedSampler
+from qiskit_qnn.backends.paid import calls, migrations
+from qiskit_qnn.backends.paid.calls import CallResult
+from qiskit_qnn.backends.paid.device import ONLY_CALL, PaidDevice
+from qiskit_qnn.backends.protocol import Evaluator, Request, Usage
+from qiskit_qnn.backends.sampling import Samples
+from qiskit_qnn.backends.shift import ShiftEvaluator
+from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.errors import BudgetError
+from qiskit_qnn.runs.finding import unclaimed_calls
+from qiskit_qnn.runs.folders import work_in
+from qiskit_qnn.runs.journal import Journal
+from qiskit_qnn.runs.program import note_refusal, notice_uncaught_error
+from qiskit_qnn.runs.run import Run, open_run
+
+
+class PaidBackend(DeviceBackend):
+    """A backend that spends from the ledger called ``name``."""
+
+    is_paid = True
+    #: The rows that callers should send at a time, where that isn't left to the packing.
+    chunk_rows: int | None = None
+
+    @abstractmethod
+    def connect(self, program: Program, run: Run) -> PaidDevice:
+        """The device for this program. A run that has begun gets the one that it began on."""
+
+    def compile(self, program: Program, run: Run) -> Evaluator:
+        return PaidEvaluator(self, program, run)
+
+
+class PaidEvaluator(ShiftEvaluator):
+    """Journals a fit's calls in the fit's run, and finds any other call again by its content."""
+
+    def __init__(self, backend: PaidBackend, program: Program, run: Run) -> None:
+        self._backend, self._program, self._run = backend, program, run
+        self._device = device = backend.connect(program, run)
+        super().__init__(program, lambda in_z: PackedSampler(in_z, device, backend.entry))
+        self.chunk_rows = backend.chunk_rows or self.chunk_rows
+        self._one_call_at_a_time = threading.Lock()
+
+    @property
+    def gradient_chunk_rows(self) -> int:
+        return self._backend.chunk_rows or super().gradient_chunk_rows
+
+    def admit(self, usage: Usage) -> None:
+        try:
+            self._device.admit(usage)
+        except BudgetError:
+            # These may be calls that are paid for. If not, they are refused before their first job.
+            jobs, cost = self._paid_calls()
+            note_refusal()
+            if not jobs:
+                raise
+            # Estimates drift with the calibration, so enough jobs count as enough money.
+            self._device.admit(usage, self._device.cost(usage) if jobs >= usage.jobs else cost)
+
+    def measure(
+        self, angles: Floats, request: Request, rng: np.random.Generator, key: str | None
+    ) -> Samples:
+        if key is not None and self._run.folder is not None:
+            return super().measure(angles, request, rng, key)
+        migrations.adopt_released_calls(self._identity, self._program, angles, request)
+        description = calls.describe_call(self._settings, angles, request)
+        with (
+            self._one_call_at_a_time,
+            open_run(description, seed=None, checkpoint=None, is_paid=True) as run,
+        ):
+            assert run.folder is not None
+            run.show_status = self._run.show_status
+            if result := CallResult.in_folder(run.folder):
+                # Later calls must find the generator where this one left it the first time.
+                for _ in range(result.usage.jobs):
+                    self._device.draw_seed(rng)
+            else:
+                try:
+                    result = self._finish_call(run, angles, request, rng)
+                except BaseException:
+                    if calls.holds_nothing(run.folder):
+                        run.discard()
+                    raise
+            self._device.count_as_paid(result.usage)
+            if result.device == self._device.name:
+                self.recall(result.memory.unpacked())
+            return result.samples
+
+    @cached_property
+    def _identity(self) -> dict[str, Any]:
+        return self._backend.identity()
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        return calls.call_settings(self._identity, self._program)
+
+    def _finish_call(
+        self, run: Run, angles: Floats, request: Request, rng: np.random.Generator
+    ) -> CallResult:
+        assert run.folder is not None
+        evaluator = self
+        if work_in(run.folder):
+            # The device, its calibration and the readout pool may all have moved on since.
+            evaluator = PaidEvaluator(self._backend, self._program, run)
+            evaluator.recall(calls.load_memory(run.folder))
+        else:
+            calls.save_memory(run.folder, self.remember())
+        # The key decides how rows are shuffled, so a call keeps the one that its jobs were made by.
+        latest = Journal(run.folder).latest()
+        key = latest.key if latest and latest.key != ONLY_CALL else None
+        device = evaluator._device
+        device.owner = run
+        try:
+            samples = ShiftEvaluator.measure(evaluator, angles, request, rng, key)
+        finally:
+            device.owner = evaluator._run
+            # The call's journal is about to go, and with it the only record of its session.
+            evaluator.close()
+        result = CallResult.of(samples, device.name, evaluator.remember())
+        result.save(run.folder)
+        return result
+
+    def _paid_calls(self) -> tuple[int, float]:
+        """The jobs and the cost of this program's calls that are waiting to be taken up."""
+        notice_uncaught_error()
+        jobs, cost = 0, 0.0
+        released = migrations.released_calls(self._identity, self._program)
+        for folder in {*unclaimed_calls(self._settings, ignoring=Request._fields), *released}:
+            if result := CallResult.in_folder(folder):
+                jobs, cost = jobs + result.usage.jobs, cost + self._device.cost(result.usage)
+            else:
+                live = [r.estimate for r in Journal(folder).records() if r.state != "void"]
+                jobs, cost = jobs + len(live), cost + sum(live)
+        return jobs, cost

@@ -1,0 +1,132 @@
+"""What a paid call outside a fit keeps in its run's folder.
+
+Until it has finished, that is the readout calibration from before it, which its jobs depend on.
+After that it is only the result.
+"""
+
+import base64
+import hashlib
+import shutil
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.protocol import Request, Usage
+from qiskit_qnn.backends.sampling import Samples
+from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.errors import StorageError
+from qiskit_qnn.runs.documents import Document, Record
+from qiskit_qnn.runs.folders import work_in
+from qiskit_qnn.runs.identity import Description, settings_of
+from qiskit_qnn.runs.journal import DAMAGE_ADVICE, Journal
+
+_MEMORY = "call.json"
+_RESULT = "result.json"
+
+
+def call_settings(backend: dict[str, Any], program: Program) -> dict[str, Any]:
+    """The settings that all the calls of one program on one backend share."""
+    # Fields at their default are left out, so that a release that adds one finds its old calls.
+    parts = [getattr(program, f.name) for f in fields(program)]
+    used = [(f.name, p) for f, p in zip(fields(program), parts, strict=True) if p != f.default]
+    return settings_of(backend=backend, circuit=_hash(repr(used).encode()))
+
+
+def describe_call(settings: dict[str, Any], angles: Floats, request: Request) -> Description:
+    """A call is known by its content: the shared settings, its angles and its shots."""
+    sizes = {name: int(size) for name, size in request._asdict().items()}
+    return Description("call", _hash(angles.tobytes()), settings | sizes)
+
+
+class _Array(Record):
+    shape: list[int]
+    values: list[float]
+
+
+class _Memory(Document):
+    FORMAT = "qiskit-qnn call"
+
+    arrays: dict[str, _Array]
+
+    @classmethod
+    def of(cls, memory: dict[str, Floats]) -> Self:
+        arrays = {
+            k: _Array(shape=list(a.shape), values=a.ravel().tolist()) for k, a in memory.items()
+        }
+        return cls(arrays=arrays)
+
+    def unpacked(self) -> dict[str, Floats]:
+        return {name: np.reshape(array.values, array.shape) for name, array in self.arrays.items()}
+
+
+def save_memory(folder: Path, memory: dict[str, Floats]) -> None:
+    """Keep what the evaluator had learnt before the call."""
+    _Memory.of(memory).write(folder / _MEMORY)
+
+
+def load_memory(folder: Path) -> dict[str, Floats]:
+    memory = _Memory.read(folder / _MEMORY, DAMAGE_ADVICE)
+    if memory is None:
+        raise StorageError(f"{folder / _MEMORY} is missing. {DAMAGE_ADVICE}")
+    return memory.unpacked()
+
+
+class CallResult(Document):
+    """A finished call's samples, and what the evaluator on ``device`` had learnt after it."""
+
+    FORMAT = "qiskit-qnn call result"
+
+    rows: int
+    #: Little-endian doubles, in base 64.
+    means: str
+    usage: Usage
+    job_ids: tuple[str, ...]
+    device: str
+    memory: _Memory
+
+    @classmethod
+    def of(cls, samples: Samples, device: str, memory: dict[str, Floats]) -> Self:
+        return cls(
+            rows=len(samples.means),
+            means=base64.b64encode(samples.means.astype("<f8").tobytes()).decode(),
+            usage=Usage(**{k: np.asarray(v).item() for k, v in asdict(samples.usage).items()}),
+            job_ids=samples.job_ids,
+            device=device,
+            memory=_Memory.of(memory),
+        )
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> Self | None:
+        return cls.read(folder / _RESULT, DAMAGE_ADVICE)
+
+    @property
+    def samples(self) -> Samples:
+        means = np.frombuffer(base64.b64decode(self.means), "<f8").reshape(self.rows, -1)
+        return Samples(means.astype(float), self.usage, self.job_ids)
+
+    def save(self, folder: Path) -> None:
+        """Store the result, and remove the journal and the snapshot that it makes needless."""
+        self.write(folder / _RESULT)
+        for path in work_in(folder):
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            elif path.name != _RESULT:
+                path.unlink(missing_ok=True)
+
+
+def holds_nothing(folder: Path) -> bool:
+    """Whether a call that failed leaves neither a job nor a result to come back for."""
+    journal = Journal(folder)
+    if not journal.path.exists():
+        return {path.name for path in work_in(folder)} <= {_MEMORY}
+    try:
+        return all(record.state == "void" for record in journal.records())
+    except StorageError:
+        return False
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:20]

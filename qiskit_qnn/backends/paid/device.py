@@ -1,0 +1,181 @@
+"""A device that runs each call of a run once, however often the run is taken up again."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
+from qiskit_qnn.backends.protocol import Usage
+from qiskit_qnn.errors import BudgetError, JobError, StorageError
+from qiskit_qnn.notices import notify
+from qiskit_qnn.runs.budget import Budget
+from qiskit_qnn.runs.journal import CancelledError, JobRecord, Journal
+from qiskit_qnn.runs.run import Run
+from qiskit_qnn.runs.workers import refuse_remote_worker
+
+#: The journal's key for a call outside a fit, which is the only call of its run.
+ONLY_CALL = "call"
+
+
+class PaidDevice(Device):
+    """Matches a call's jobs to the run's journal, and holds those that are new to the budget.
+
+    A subclass says how its service prices a job, runs one, and finds one again.
+    """
+
+    #: Who pays, as the journal records it. A service with no instances leaves them as they are.
+    account: str | None = None
+    instance: str = ""
+
+    def __init__(self, budget: Budget, run: Run) -> None:
+        self.budget = budget
+        #: The run whose journal gets the jobs. A call outside a fit lends its own.
+        self.owner = run
+        # Work that was admitted on trust that part of it is paid for. The next job checks it.
+        self._to_check_again = 0.0
+
+    @abstractmethod
+    def cost(self, usage: Usage) -> float:
+        """The price of this work, in the budget's unit."""
+
+    @abstractmethod
+    def recover(self, journal: Journal, record: JobRecord) -> JobRecord | None:
+        """Look for an earlier try at a job. Returns its record now, or None if it is lost."""
+
+    @abstractmethod
+    def run_job(
+        self,
+        job: Job,
+        journal: Journal,
+        blank: JobRecord,
+        earlier: JobRecord | None,
+        seed: int | None,
+    ) -> JobResult:
+        """Get the result of the ``earlier`` try, or else journal, reserve and send a new one.
+
+        ``blank`` is the record for a new try, which lacks only a tag.
+        """
+
+    def require(self, cost: float) -> None:
+        """Raise ``BudgetError`` unless this much is left."""
+        self.budget.admit(cost)
+
+    def abandon(self, journal: Journal, record: JobRecord) -> None:
+        """Give up a try whose result would be of no use."""
+        journal.write(record.replace(state="void"))
+
+    def tidy_up(self, journal: Journal) -> None:
+        """Put in order what an earlier process left, such as a session on the clock."""
+
+    def pin(self, journal: Journal) -> None:
+        """Store what must stay the same throughout the run, before its first job."""
+
+    def draw_seed(self, rng: np.random.Generator) -> int | None:
+        """The seed for the next job, if the device takes one."""
+        return None
+
+    def how_to_go_on(self, journal: Journal) -> str:
+        """What the user can do after a call has been stopped."""
+        return "Run the same fit or call again to resume."
+
+    def admit(self, usage: Usage, paid_elsewhere: float = 0.0) -> None:
+        """Raise ``BudgetError`` if this work, less what may be paid for, would pass the cap."""
+        # A resumed run may begin by repeating its latest call, which is paid for.
+        journal = self.owner.journal
+        paid = paid_elsewhere + (journal.latest_call_cost() if journal else 0.0)
+        self.require(self.cost(usage) - paid)
+        self._to_check_again = self.cost(usage) if paid else 0.0
+
+    def count_as_paid(self, usage: Usage) -> None:
+        """Take work that another run turned out to have paid for off what was admitted."""
+        self._to_check_again = max(self._to_check_again - self.cost(usage), 0.0)
+
+    def run(
+        self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
+    ) -> list[JobResult]:
+        journal = self.owner.journal
+        assert journal is not None
+        refuse_remote_worker(self.budget.ledger.name)
+        try:
+            return self._run(jobs, rng, journal, key or ONLY_CALL)
+        except KeyboardInterrupt:
+            notify(f"Interrupted. {self.how_to_go_on(journal)}")
+            raise
+        except JobError as error:
+            kind = CancelledError if isinstance(error, CancelledError) else JobError
+            raise kind(f"{error} {self.how_to_go_on(journal)}") from None
+        except BudgetError as error:
+            if not any(record.state == "done" for record in journal.records()):
+                raise
+            kept = "What has run so far is kept, and running it again then carries on from there."
+            raise BudgetError(f"{error} {kept}", error.affordable) from None
+
+    def _run(
+        self, jobs: Sequence[Job], rng: np.random.Generator, journal: Journal, key: str
+    ) -> list[JobResult]:
+        blanks = [self._blank_record(job, key, part) for part, job in enumerate(jobs)]
+        self.tidy_up(journal)
+        earlier = self._take_up(journal, key, [blank.digest for blank in blanks])
+        paid = [blanks[p].estimate for p, r in earlier.items() if r.job_id or r.state == "done"]
+        whole = max(self._to_check_again, sum(blank.estimate for blank in blanks))
+        self._to_check_again = 0.0
+        if len(paid) < len(jobs):
+            self.require(whole - sum(paid))
+        if journal.latest() is None:
+            self.pin(journal)
+        self.owner.note_device(self.name)
+        return [
+            self.run_job(job, journal, blank, earlier.get(blank.part), self.draw_seed(rng))
+            for job, blank in zip(jobs, blanks, strict=True)
+        ]
+
+    def _blank_record(self, job: Job, key: str, part: int) -> JobRecord:
+        return JobRecord(
+            tag="",
+            key=key,
+            part=part,
+            digest=digest_of(job),
+            device=self.name,
+            estimate=self.cost(job.usage),
+            ledger=self.budget.ledger.name,
+            account=self.account,
+            instance=self.instance,
+        )
+
+    def _take_up(self, journal: Journal, key: str, digests: list[str]) -> dict[int, JobRecord]:
+        """The earlier tries at this call's jobs, by their place in it."""
+        latest, tries = journal.latest(), {}
+        for record in journal.records_of(key):
+            if record.state == "void":
+                continue
+            if digests[record.part : record.part + 1] == [record.digest]:
+                if recovered := self.recover(journal, record):
+                    tries[record.part] = recovered
+            elif latest and latest.key != key:
+                raise StorageError(
+                    f"{journal.path} shows that {key} and later jobs were paid for, with other "
+                    "angles than the run has now. Restore the run's checkpoint, or delete its "
+                    "folder to start anew."
+                )
+            else:
+                notify(
+                    f"The job for {key} has changed since {record.name} was sent, as it can when a "
+                    "library is upgraded. That result is of no use, so a new job takes its place."
+                )
+                self.abandon(journal, record)
+        return tries
+
+
+def digest_of(job: Job) -> str:
+    """A hash of what decides how a job's bits are read, which is the same in every process."""
+    circuit = job.circuit
+    wiring = [
+        (step.name, [circuit.find_bit(bit).index for bit in (*step.qubits, *step.clbits)])
+        for step in circuit.data
+    ]
+    # Sorted, because a transpiler may list gates on separate wires in any order. Single
+    # precision, because another processor may round the last bits of an angle differently.
+    layout = repr((sorted(wiring), job.values.shape, job.shots)).encode()
+    return hashlib.sha256(layout + job.values.astype("<f4").tobytes()).hexdigest()
