@@ -15,7 +15,7 @@ from qiskit_qnn.cli.runs import runs
 from qiskit_qnn.cli.streams import OutputClosedError, lasting_streams, require_output_written
 from qiskit_qnn.cli.train import train
 from qiskit_qnn.errors import QNNError
-from qiskit_qnn.runs.delivery import delivering
+from qiskit_qnn.runs import program
 
 
 @click.group(
@@ -34,10 +34,10 @@ def command() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and turn a user's mistake into one line and an exit status."""
     try:
-        with delivering():
-            status: int = command.main(arguments, "qiskit-qnn", standalone_mode=False) or 0
-            require_output_written()
-            return status
+        status: int = command.main(arguments, "qiskit-qnn", standalone_mode=False) or 0
+        require_output_written()
+        program.ended_cleanly()
+        return status
     except OutputClosedError:
         return 0
     except click.exceptions.NoArgsIsHelpError as error:
@@ -49,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail("Interrupted.", 130)
     except (QNNError, ValueError, OSError, MemoryError) as error:
         return _fail(str(error) or type(error).__name__, 1)
+    finally:
+        program.was_cut_short()  # After a clean end, nothing is left for this to keep.
 
 
 def _fail(message: str, status: int) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from qiskit_qnn.errors import StorageError
+from qiskit_qnn.training.optimizers import OPTIMIZERS
 
 Decorator = Callable[[Any], Any]
 
@@ -62,7 +63,7 @@ KEYWORDS: dict[str, tuple[click.ParamType[Any], str]] = {
     "n_qubits": (click.INT, "The circuit's width."),
     "n_layers": (click.INT, "The circuit's depth."),
     "multiclass": (_choice("softmax", "ovr", "ovo"), "One circuit, or several binary models."),
-    "optimizer": (_choice("adam", "sgd", "nesterov", "adagrad"), "The update rule."),
+    "optimizer": (_choice(*OPTIMIZERS), "The update rule."),
     "learning_rate": (click.FLOAT, "A constant rate, in place of one that decays."),
     "momentum": (click.FLOAT, "Nesterov's m, or Adam's first beta."),
     "batch_size": (click.INT, "Rows per step."),

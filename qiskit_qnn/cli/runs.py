@@ -2,13 +2,16 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from qiskit_qnn.cli.options import Destination, checkpoint_option, json_option
 from qiskit_qnn.cli.output import Output, table_lines
 from qiskit_qnn.errors import StorageError
+
+if TYPE_CHECKING:
+    from qiskit_qnn.runs.folders import ListedRun
 
 
 @click.command()
@@ -33,15 +36,14 @@ def runs(
     if (export is None) != (out is None):
         raise click.UsageError("--export and --out go together.")
     from qiskit_qnn.files import runs_folder
-    from qiskit_qnn.runs.run import CHECKPOINT
+    from qiskit_qnn.runs.run import CHECKPOINT, list_runs
     from qiskit_qnn.storage.model_file import read_saved, write_saved
 
     root, output = checkpoint or runs_folder(), Output(as_json)
     if checkpoint and not checkpoint.exists():
         raise click.UsageError(f"There is no folder {checkpoint}.")
-    marks = [*root.glob(f"*/{CHECKPOINT}"), *root.glob("*/journal.json")]
-    changed = {mark.parent: mark.stat().st_mtime for mark in marks}
-    folders = {folder.name: folder for folder in sorted(changed, key=changed.__getitem__)}
+    listed = list_runs(root)
+    folders = {run.folder.name: run.folder for run in listed}
     for name in {cancel, export} - {None, *folders}:
         raise click.UsageError(f"There is no run {name!r} in {root}.")
 
@@ -54,12 +56,12 @@ def runs(
         )
     if export and out:
         if not (folders[export] / CHECKPOINT).exists():
-            raise click.UsageError(f"The run {export} is a prediction, and holds no model.")
+            raise click.UsageError(f"The run {export} is no fit, and holds no model.")
         saved = read_saved(folders[export] / CHECKPOINT)
         write_saved(out, saved)
         output.add(f"Saved the model after step {saved.fitted.state.step} to {out}.", out=out)
     if not (cancel or export):
-        found = [_describe(folder, changed[folder]) for folder in folders.values()]
+        found = [_describe(run) for run in listed if run.kind in ("fit", "call")]
         found = [run for run in found if with_finished or run["state"] != "finished"]
         rows = [[" ".join(v) if isinstance(v, list) else v for v in run.values()] for run in found]
         lines = (
@@ -69,18 +71,20 @@ def runs(
     output.finish()
 
 
-def _describe(folder: Path, changed: float) -> dict[str, Any]:
+def _describe(listed: "ListedRun") -> dict[str, Any]:
+    """A row of the listing."""
     from qiskit_qnn.notices import notify
     from qiskit_qnn.runs.journal import unfinished_jobs
     from qiskit_qnn.runs.run import CHECKPOINT
     from qiskit_qnn.storage.model_file import read_saved
 
+    folder = listed.folder
     run: dict[str, Any] = {
         "run": folder.name,
-        "state": "prediction",
+        "state": "finished" if listed.finished else "prediction",
         "steps": "",
         "backend": "",
-        "changed": f"{datetime.fromtimestamp(changed):%Y-%m-%d %H:%M}",
+        "changed": f"{datetime.fromtimestamp(listed.changed):%Y-%m-%d %H:%M}",
         "in flight": [],
     }
     try:
@@ -88,7 +92,7 @@ def _describe(folder: Path, changed: float) -> dict[str, Any]:
         if (folder / CHECKPOINT).exists():
             saved = read_saved(folder / CHECKPOINT)
             state, backend = saved.fitted.state, saved.keywords["backend"]
-            run["state"] = "finished" if saved.fitted.finished else "unfinished"
+            run["state"] = "finished" if state.is_finished or listed.finished else "unfinished"
             run["steps"] = f"{state.steps_taken} of {state.steps_taken + state.steps_left}"
             run["backend"] = backend["kind"] if isinstance(backend, dict) else backend or "default"
     except StorageError as error:

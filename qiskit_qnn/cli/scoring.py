@@ -1,18 +1,17 @@
-"""``train``'s held-out predictions, which are paid for once and then kept with the run."""
+"""``train``'s held-out predictions, which are paid for once and then kept with the fit's run."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qiskit_qnn.digests import digest
 from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.estimators.fitting import Fit
-from qiskit_qnn.runs.delivery import delivering
+from qiskit_qnn.estimators.fit import Fit
 from qiskit_qnn.runs.documents import Document
-from qiskit_qnn.runs.run import drive
+from qiskit_qnn.runs.run import Run
 
 
 class _Predictions(Document):
@@ -23,27 +22,28 @@ class _Predictions(Document):
 
 @dataclass(frozen=True)
 class HeldOut:
-    """``path`` is None where predicting is free."""
+    """The prepared rows that score a seeded fit."""
 
     rows: Any
-    path: Path | None
-
-    @classmethod
-    def of(cls, rows: Any, fit: Fit, seed: int) -> Self:
-        folder = fit.folder(seed) if fit.backend.is_paid else None
-        name = digest(np.asarray(rows, dtype=float), fit.keywords.predict_shots)
-        return cls(rows, folder / f"held-out-{name}.json" if folder else None)
+    fit: Fit
 
     @property
     def rows_to_pay_for(self) -> int:
-        return 0 if self.path and self.path.exists() else len(self.rows)
+        with self.fit.open_run(dry=True) as run:
+            path = self._path(run)
+        return 0 if path and path.exists() else len(self.rows)
 
     def predict(self, estimator: BaseQNN) -> NDArray[Any]:
-        if self.path is None:
-            return np.asarray(estimator.predict(self.rows))
-        with drive(self.path.parent), delivering():
-            kept = _Predictions.read(self.path, "Restore it, or delete it to score again.")
-            if kept is None:
-                kept = _Predictions(values=estimator.predict(self.rows).tolist())
-                kept.write(self.path)
-        return np.array(kept.values)
+        with self.fit.open_run(dry=True) as run:
+            path = self._path(run)
+        kept = path and _Predictions.read(path, "Restore it, or delete it to score again.")
+        if kept:
+            return np.array(kept.values)
+        predictions = np.asarray(estimator.predict(self.rows))
+        if path:
+            _Predictions(values=predictions.tolist()).write(path)
+        return predictions
+
+    def _path(self, run: Run) -> Path | None:
+        name = digest(np.asarray(self.rows, dtype=float), self.fit.keywords.predict_shots)
+        return run.folder / f"held-out-{name}.json" if run.folder else None

@@ -1,26 +1,29 @@
 """What ``train`` does: split, price, fit, save, score, report."""
 
 import math
+import secrets
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sklearn.metrics import confusion_matrix, r2_score, root_mean_squared_error
+from sklearn.pipeline import Pipeline
 
-from qiskit_qnn.backends.protocol import Usage
+from qiskit_qnn.backends.protocol import Backend, Usage
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.cli.output import Output, table_lines, usage_words
 from qiskit_qnn.cli.scoring import HeldOut
 from qiskit_qnn.cli.work import Work
-from qiskit_qnn.digests import digest
 from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.estimators.costs import estimate, require_budget
+from qiskit_qnn.estimators.fit import require_budget
 from qiskit_qnn.estimators.saving import save
 from qiskit_qnn.notices import notify
-from qiskit_qnn.runs.run import kept_seed
+from qiskit_qnn.runs.identity import Description
+from qiskit_qnn.runs.run import Run, open_run, runs_root
+from qiskit_qnn.storage.migrations.runs import adopt_released_command
 from qiskit_qnn.tables import dump_preprocessor
 from qiskit_qnn.tables.cells import counted
-from qiskit_qnn.training.keywords import check_keywords
 
 
 def train_and_score(
@@ -30,11 +33,23 @@ def train_and_score(
     dataset, estimator = work.dataset, work.estimator
     backend = resolve_backend(estimator.backend)
     output.add(*dataset.describe(), data=dataset.describe(), backend=backend.name)
-    keywords = check_keywords(estimator.get_params())
-    identity = _identity(work, test_size) if keywords.checkpoint or backend.is_paid else ""
-    # The seed is kept to the very end, so that a crash in scoring or reporting repeats no fit.
-    with kept_seed(keywords.seed(), identity, keywords.checkpoint, backend.is_paid) as seed:
-        _train_with(seed, work, test_size, out, report, output)
+    # A drawn seed is kept to the very end, so that a crash in scoring or reporting repeats no fit.
+    with _open_run(work, test_size, backend) as run:
+        _train_with(run.seed, work, test_size, out, report, output)
+
+
+def _open_run(work: Work, test_size: float, backend: Backend) -> AbstractContextManager[Run]:
+    """The command's run. It is described by a fit on all the rows, which no seed has a part in."""
+    estimator, X, y = work.estimator, work.dataset.X, work.dataset.y
+    seed, checkpoint = estimator.random_state, estimator.checkpoint
+    root = runs_root(checkpoint, backend.is_paid) if seed is None else None
+    if root is None:
+        return nullcontext(Run(secrets.randbits(32) if seed is None else seed))
+    whole = estimator.plan_fit(work.pipeline()["prepare"].fit_transform(X), y)
+    settings = {**whole.description.settings, "test_size": test_size}
+    description = Description("train", whole.description.rows, settings)
+    adopt_released_command(whole, test_size, description, root)
+    return open_run(description, seed=None, checkpoint=checkpoint, is_paid=backend.is_paid)
 
 
 def _train_with(
@@ -46,11 +61,16 @@ def _train_with(
     X, y, y_test = dataset.X[~test], dataset.y[~test], dataset.y[test]
     rows = prepare.fit_transform(X)
     fit = replace(estimator.plan_fit(rows, y), table=dump_preprocessor(prepare))
-    held_out = HeldOut.of(prepare.transform(dataset.X[test]) if test.any() else [], fit, seed)
+    held_out = HeldOut(prepare.transform(dataset.X[test]) if test.any() else [], fit)
     if fit.backend.is_paid:
         require_budget([(fit, held_out.rows_to_pay_for)])
-        notify(f"The whole fit and its scoring: {usage_words(estimate(fit, len(y_test)))}.")
-    estimator.run_fit(fit, rows, y)
+        notify(f"The whole fit and its scoring: {usage_words(fit.price(len(y_test)))}.")
+    try:
+        estimator.run_fit(fit, rows, y)
+    except KeyboardInterrupt:
+        if out:
+            _save_model_so_far(pipeline, out)
+        raise
     facts = {"Data": dataset.source, "Backend": fit.backend.name, "Seed": str(seed)}
     facts["Model"] = _model_words(estimator)
     output.add("", f"Trained {facts['Model']} on {fit.backend.name}, with seed {seed}.", seed=seed)
@@ -76,11 +96,11 @@ def _train_with(
         output.add(f"Wrote the report to {report}.")
 
 
-def _identity(work: Work, test_size: float) -> str:
-    """The fit's identity on all the rows, which no seed has a part in."""
-    X, y = work.dataset.X, work.dataset.y
-    whole = work.estimator.plan_fit(work.pipeline()["prepare"].fit_transform(X), y)
-    return f"train-{digest(whole.identity(), test_size)}"
+def _save_model_so_far(pipeline: Pipeline, out: Path) -> None:
+    """After Ctrl-C. A fit that has a folder keeps its model there, and gives the estimator none."""
+    if steps := getattr(pipeline["model"], "n_iter_", 0):
+        save(pipeline, out)
+        notify(f"Saved the model so far, after {counted(steps, 'step')}, to {out}.")
 
 
 def _model_words(estimator: BaseQNN) -> str:

@@ -20,26 +20,30 @@ from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
 from qiskit_qnn.circuits.observables import Observable
 from qiskit_qnn.errors import DataError
-from qiskit_qnn.estimators import costs
 from qiskit_qnn.estimators.callbacks import Callbacks
-from qiskit_qnn.estimators.fitting import Fit
+from qiskit_qnn.estimators.fit import Fit
+from qiskit_qnn.estimators.fitting import carry_out
+from qiskit_qnn.runs.run import Run
 from qiskit_qnn.storage.model_file import Saved, write_saved
+from qiskit_qnn.training import defaults
+from qiskit_qnn.training.data import Data
 from qiskit_qnn.training.defaults import Stage
-from qiskit_qnn.training.fitted import Data, Fitted
+from qiskit_qnn.training.fitted import Fitted, Setup
 from qiskit_qnn.training.keywords import (
     Ansatz,
     Encoding,
     Keywords,
-    OptimizerName,
     Seed,
     check_keywords,
 )
-from qiskit_qnn.training.model import Predictor
+from qiskit_qnn.training.prediction import Predictor
 
 
 class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
     _fitted: Fitted
     weights_: Floats
+    #: Fills in the settings that are left out. A grid that an earlier release began has its own.
+    _choose: defaults.Chooser | None = None
 
     def __init__(
         self,
@@ -51,7 +55,7 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         n_layers: int | None = None,
         observables: Observable | Sequence[Observable] | None = None,
         initial_weights: ArrayLike | None = None,
-        optimizer: OptimizerName = "adam",
+        optimizer: str | None = None,
         learning_rate: float | None = None,
         momentum: float | None = None,
         batch_size: int | None = None,
@@ -98,7 +102,7 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         y: NDArray[Any],
         weights: Floats,
         keywords: Keywords,
-        previous: Fitted | None,
+        previous: Setup | None,
         classes: Any,
     ) -> tuple[NDArray[Any], Floats, NDArray[Any] | None]:
         """``Data``'s y, weights and classes."""
@@ -113,15 +117,15 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         Without ``y``, what this fitted model would spend to predict ``X``. Nothing is submitted.
         """
         if y is not None:
-            return costs.estimate(self.plan_fit(X, y), predict_rows)
-        n_rows, predictor = len(self._read_rows(X)), self._predictor()
-        return predictor.evaluator.estimate(predictor.requests(n_rows))
+            return self.plan_fit(X, y).price(predict_rows)
+        n_rows = len(self._read_rows(X))
+        return self._predictor().price(n_rows)
 
     @property
     def circuit_(self) -> QuantumCircuit:
         """The circuit, over the scaled features ``x`` and each model's first weights ``w``."""
         check_is_fitted(self)
-        return self._fitted.architecture.circuit()
+        return self._fitted.setup.architecture.circuit()
 
     def bound_circuit(self, x: ArrayLike, model: int = 0) -> QuantumCircuit:
         """The trained circuit for one row. ``model`` picks among those of ``ovr`` and ``ovo``."""
@@ -136,9 +140,9 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
             raise DataError(
                 f"x must be one row of {self.n_features_in_} features, not {row.shape}."
             )
-        architecture = self._fitted.architecture
+        architecture = self._fitted.setup.architecture
         weights = self.weights_[model, : architecture.n_circuit_weights]
-        return architecture.bind(self._fitted.scaler(row)[0].tolist(), weights.tolist())
+        return architecture.bind(self._fitted.setup.scaler(row)[0].tolist(), weights.tolist())
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model and its training state to one file, which ``qiskit_qnn.load`` opens."""
@@ -165,8 +169,7 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         classes: ArrayLike | None = None,
     ) -> Fit:
         """Check everything that a fit is given, and leave the estimator as it is."""
-        given = self.get_params(deep=False)
-        keywords = check_keywords(given)
+        keywords = check_keywords(self.get_params(deep=False))
         goes_on = (partial or keywords.warm_start) and self.__sklearn_is_fitted__()
         previous = self._fitted.with_weights(self.weights_) if goes_on else None
         reader = copy.copy(self)  # validate_data writes on it, and a failed fit must lose nothing.
@@ -175,7 +178,8 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
             reader, X, y, reset=not goes_on, dtype=float, multi_output=multi_output
         )
         weights = _read_weights(sample_weight, len(features))
-        targets, weights, found = self._read_targets(targets, weights, keywords, previous, classes)
+        before = previous.setup if previous else None
+        targets, weights, found = self._read_targets(targets, weights, keywords, before, classes)
         kept = weights > 0
         if not kept.any():
             raise DataError("Every row's weight is zero, so there is nothing to learn from.")
@@ -184,7 +188,8 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         names = reader.feature_names_in_.tolist() if hasattr(reader, "feature_names_in_") else None
         data = Data(features, targets, weights, found, names)
         stage: Stage = "partial" if partial else "further" if goes_on else "first"
-        return Fit(given, keywords, data, resolve_backend(keywords.backend), previous, stage)
+        backend = resolve_backend(keywords.backend)
+        return Fit(keywords, data, backend, previous, stage, self._choose or defaults.choose)
 
     def run_fit(
         self, fit: Fit, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -195,7 +200,7 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
 
     @with_callbacks
     def _run_with_callbacks(self, fit: Fit, callbacks: Callbacks) -> None:
-        self.adopt(fit.run(callbacks, keep=self.adopt))
+        carry_out(fit, callbacks, keep=self.adopt)
         fit.keywords.use_up_seed()
         callbacks.end()
 
@@ -206,13 +211,15 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
 
     def _predictor(self) -> Predictor:
         keywords = check_keywords(self.get_params(deep=False))
-        return costs.make_predictor(self._fitted, keywords, resolve_backend(keywords.backend))
+        setup, backend = self._fitted.setup, resolve_backend(keywords.backend)
+        evaluator = backend.compile(setup.architecture.model.lowered.program, Run())
+        return Predictor(setup, keywords, backend, evaluator)
 
     def _predict(self, X: ArrayLike, read: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:
         """``read`` takes a chunk's (models, rows, scores) to its rows of the result."""
         rows, fitted = self._read_rows(X), self._fitted
         result = None
-        chunks = self._predictor().scores(rows, fitted.scaler, self.weights_, fitted.state.seed)
+        chunks = self._predictor().scores(rows, self.weights_, fitted.state.seed)
         for place, scores in chunks:
             chunk = read(scores)
             if result is None:
@@ -237,14 +244,16 @@ def _read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
 
 
 def _attributes(fitted: Fitted) -> dict[str, Any]:
-    architecture, settings = fitted.architecture, fitted.settings
-    steps = int(fitted.state.planned.max())
+    """The public attributes of an estimator that holds this model."""
+    setup, state = fitted.setup, fitted.state
+    architecture, settings, steps = setup.architecture, setup.settings, int(state.planned.max())
     attributes = {
         "_fitted": fitted,
-        "weights_": fitted.weights.copy(),
-        "history_": list(fitted.history),
-        "usage_": fitted.usage,
-        "n_iter_": fitted.state.step,
+        "weights_": state.best_weights().copy(),
+        "history_": state.records,
+        "usage_": state.usage,
+        "n_iter_": state.step,
+        "optimizer_": settings.optimizer,
         "n_features_in_": architecture.n_features,
         "n_qubits_": architecture.n_qubits,
         "n_layers_": architecture.n_layers,
@@ -257,8 +266,8 @@ def _attributes(fitted: Fitted) -> dict[str, Any]:
         "validation_fraction_": settings.validation_fraction,
         "alpha_": settings.alpha,
     }
-    if fitted.feature_names is not None:
-        attributes["feature_names_in_"] = np.array(fitted.feature_names, dtype=object)
-    if fitted.classes is not None:
-        attributes["classes_"] = fitted.classes
+    if setup.feature_names is not None:
+        attributes["feature_names_in_"] = np.array(setup.feature_names, dtype=object)
+    if setup.classes is not None:
+        attributes["classes_"] = setup.classes
     return attributes

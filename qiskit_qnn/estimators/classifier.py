@@ -15,13 +15,12 @@ from qiskit_qnn.backends.resolve import BackendLike
 from qiskit_qnn.circuits.observables import Observable
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.training.fitted import Fitted
+from qiskit_qnn.training.fitted import Setup
 from qiskit_qnn.training.keywords import (
     Ansatz,
     Encoding,
     Keywords,
     Multiclass,
-    OptimizerName,
     Protocol,
     Seed,
 )
@@ -50,7 +49,7 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
         One circuit for all classes, or a binary model per class or per pair.
     protocol : "default" or "textbook"
         The head, loss and starting weights. See ``textbook_classifier``.
-    optimizer : "adam", "sgd", "nesterov" or "adagrad"
+    optimizer : "adam", "sgd", "nesterov", "adagrad", "spsa" or "lbfgs"
         ``momentum`` is Nesterov's m or Adam's β₁. A ``learning_rate`` that you give stays
         constant; one that is chosen decays.
     batch_size, epochs, max_steps : int
@@ -99,7 +98,7 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
         multiclass: Multiclass = "softmax",
         protocol: Protocol = "default",
         class_weight: Literal["balanced"] | dict[Any, float] | None = None,
-        optimizer: OptimizerName = "adam",
+        optimizer: str | None = None,
         learning_rate: float | None = None,
         momentum: float | None = None,
         batch_size: int | None = None,
@@ -160,15 +159,17 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """Scores whose largest wins, (rows, classes). With two classes, the second's margin."""
-        return self._predict(X, lambda scores: decision(self._fitted.architecture, scores))
+        return self._predict(X, lambda scores: decision(self._fitted.setup.architecture, scores))
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         """(rows, classes), summing to 1, and largest for the class that ``predict`` gives."""
-        return self._predict(X, lambda scores: probabilities(self._fitted.architecture, scores))
+        return self._predict(
+            X, lambda scores: probabilities(self._fitted.setup.architecture, scores)
+        )
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         def winners(scores: Floats) -> NDArray[Any]:
-            decided = decision(self._fitted.architecture, scores)
+            decided = decision(self._fitted.setup.architecture, scores)
             index = 1 * (decided > 0) if decided.ndim == 1 else decided.argmax(axis=1)
             labels: NDArray[Any] = self.classes_[index]
             return labels
@@ -180,7 +181,7 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
         y: NDArray[Any],
         weights: Floats,
         keywords: Keywords,
-        previous: Fitted | None,
+        previous: Setup | None,
         classes: Any,
     ) -> tuple[NDArray[Any], Floats, NDArray[Any]]:
         check_classification_targets(y)

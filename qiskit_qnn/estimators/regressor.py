@@ -8,7 +8,7 @@ from sklearn.utils import Tags, check_array
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.training.fitted import Fitted
+from qiskit_qnn.training.fitted import Setup
 from qiskit_qnn.training.keywords import Keywords
 
 
@@ -33,10 +33,9 @@ class QNNRegressor(RegressorMixin, BaseQNN):
 
     def predict(self, X: ArrayLike) -> Floats:
         def rescaled(scores: Floats) -> Floats:
-            scale = self._fitted.target_scale
+            scale = self._fitted.setup.target_scale
             assert scale is not None
-            standard: Floats = scores[0].reshape(-1, *scale.mean.shape)
-            return standard * scale.deviation + scale.mean
+            return scale.inverse(scores[0])
 
         return self._predict(X, rescaled)
 
@@ -45,7 +44,7 @@ class QNNRegressor(RegressorMixin, BaseQNN):
         y: NDArray[Any],
         weights: Floats,
         keywords: Keywords,
-        previous: Fitted | None,
+        previous: Setup | None,
         classes: Any,
     ) -> tuple[Floats, Floats, None]:
         return check_array(y, ensure_2d=False, dtype=float, input_name="y"), weights, None

@@ -45,7 +45,7 @@ def from_saved(saved: Saved, backend: BackendLike = None) -> BaseQNN | Pipeline:
         backend = _free_backend(saved.keywords["backend"])
     else:
         resolve_backend(backend)  # A misspelt name fails here, not at the first prediction.
-    kind = QNNRegressor if saved.fitted.classes is None else QNNClassifier
+    kind = QNNRegressor if saved.fitted.setup.classes is None else QNNClassifier
     estimator = kind(**{**saved.keywords, "backend": backend})
     estimator.adopt(saved.fitted)
     if saved.table is None:

@@ -1,7 +1,8 @@
 """``crossval``, and what it would spend."""
 
-from collections.abc import Sequence
-from contextlib import closing, suppress
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -13,9 +14,9 @@ from sklearn.pipeline import Pipeline
 from tqdm import tqdm
 
 from qiskit_qnn.backends.protocol import Usage
-from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.estimators.base import BaseQNN
+from qiskit_qnn.experiments import migrations
 from qiskit_qnn.experiments.baselines import make_baselines
 from qiskit_qnn.experiments.folds import Rows, read_rows
 from qiskit_qnn.experiments.pipelines import split_pipeline
@@ -25,14 +26,9 @@ from qiskit_qnn.experiments.settings import GridLike, Setting, expand
 from qiskit_qnn.experiments.table import QUANTUM, make_table
 from qiskit_qnn.experiments.trials import Outcome, Results, Trial, failure
 from qiskit_qnn.notices import notify
-from qiskit_qnn.runs.delivery import until_delivered
-from qiskit_qnn.runs.run import kept_seed, runs_root
-from qiskit_qnn.training.architecture import fingerprint
+from qiskit_qnn.runs.identity import Description, settings_of
+from qiskit_qnn.runs.run import Run, open_run, runs_root
 from qiskit_qnn.training.keywords import Seed
-
-
-class _UnfinishedError(Exception):
-    """Leaves ``kept_seed`` as an interruption would, so that the seed stays."""
 
 
 def crossval(
@@ -92,27 +88,26 @@ def crossval(
     checkpoint = qnn.checkpoint if checkpoint is None else checkpoint
     folder = None if checkpoint is None else Path(checkpoint)
     results = Results(runs_root(folder, bool(paid)))
-    # Under a checkpoint, a grid that grows keeps its seed, and so the fits that it has done.
-    identity = _identity(rows, [] if folder else settings) if results.root else ""
     given_seed = _given_seed(random_state, qnn)
 
-    keeper = kept_seed(given_seed, identity, folder, bool(paid))
-    with suppress(_UnfinishedError), until_delivered(keeper) as seed:
-        split = rows.split(before, seed)
-        plan = plan_settings(type(qnn), settings, split, seed, folder, verbose)
+    with _open_run(rows, settings, given_seed, folder, bool(paid)) as run:
+        split = rows.split(before, run.seed)
+        plan = plan_settings(type(qnn), settings, split, run.seed, folder, verbose)
+        migrations.adopt_fits(plan, results)
         _drop_unfit_paid_settings(plan, results)
         labels = [(QUANTUM, setting.values) for setting in settings]
         for name, model in make_baselines(rows).items() if baselines else ():
-            row = len(labels)
-            plan.trials[row] = [Trial(digest(name, f.digest), row, model, f) for f in split]
+            row, described = len(labels), settings_of(estimator=model)
+            plan.trials[row] = [Trial(described, row, model, fold) for fold in split]
+            migrations.adopt_baselines(name, plan.trials[row], results)
             labels.append((name, {}))
 
         done = _run(plan.distinct(), results, n_jobs, scheduler, verbose)
         outcomes = {row: [done[t.key] for t in trials] for row, trials in plan.trials.items()}
         outcomes |= {row: [failure(error)] * len(split) for row, error in plan.failures.items()}
-        table = make_table(labels, outcomes, "accuracy" if rows.stratified else "R²", seed)
+        table = make_table(labels, outcomes, "accuracy" if rows.stratified else "R²", run.seed)
         if any(outcome.error for outcome in done.values()):
-            raise _UnfinishedError
+            run.leave_unfinished()
     return table
 
 
@@ -156,10 +151,34 @@ def _check_workers(n_jobs: object, scheduler: str | None, paid: Sequence[str]) -
         )
 
 
-def _identity(rows: Rows, settings: Sequence[Setting]) -> str:
-    aside = {"backend": None, "verbose": None, "random_state": None}
-    parts = [(fingerprint(s.keywords | aside), s.backend.identity()) for s in settings]
-    return f"grid-{digest(rows.digest(), parts)}"
+@contextmanager
+def _open_run(
+    rows: Rows, settings: Sequence[Setting], seed: int | None, folder: Path | None, is_paid: bool
+) -> Iterator[Run]:
+    """The grid's run, which keeps the seed that is drawn for it."""
+    root = runs_root(folder, is_paid) if seed is None else None
+    if root is None:
+        yield Run(secrets.randbits(32) if seed is None else seed)
+        return
+    # Under a checkpoint, a grid that grows keeps its seed, and so the fits that it has done.
+    description = _describe(rows, [] if folder else settings)
+    migrations.adopt_seed(rows, settings, description, root, folder)
+    with ExitStack() as held:
+        run = held.enter_context(
+            open_run(description, seed=None, checkpoint=folder, is_paid=is_paid)
+        )
+        if folder:  # Other grids on these rows share that seed, and may run at the same time.
+            held.close()
+        yield run
+
+
+def _describe(rows: Rows, settings: Sequence[Setting]) -> Description:
+    """A keyword that the grid varies is described by the list of its values."""
+    aside = dict.fromkeys(["verbose", "random_state"])
+    each = [settings_of(**s.keywords | aside | {"backend": s.backend.identity()}) for s in settings]
+    values = {name: [own.get(name) for own in each] for name in set[str]().union(*each)}
+    merged = {name: v[0] if v.count(v[0]) == len(v) else v for name, v in values.items()}
+    return Description("grid", rows.digest(), merged)
 
 
 def _drop_unfit_paid_settings(plan: Plan, results: Results) -> None:

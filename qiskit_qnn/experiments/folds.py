@@ -18,6 +18,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.notices import notify
+from qiskit_qnn.runs.identity import describe
 from qiskit_qnn.tables.cells import listed
 
 
@@ -33,7 +34,7 @@ class Fold:
     @cached_property
     def digest(self) -> str:
         train, test = (np.asarray(rows, dtype=float) for rows in (self.X_train, self.X_test))
-        return digest(train, self.y_train, test, self.y_test)
+        return digest(train, describe(self.y_train), test, describe(self.y_test))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ class Rows:
         # Not joblib.hash, which tells equal tables apart by their layout in memory.
         frame = self.X if self.X.ndim == 2 else self.X.reshape(len(self.X), -1)
         hashes = pd.util.hash_pandas_object(pd.DataFrame(frame), index=False).to_numpy()
-        return digest(hashes.view(np.uint32), self.y, self.n_folds, self.stratified)
+        return digest(hashes.view(np.uint32), describe(self.y), self.n_folds, self.stratified)
 
     def split(self, before: Pipeline | None, seed: int) -> list[Fold]:
         kind = StratifiedKFold if self.stratified else KFold
@@ -101,7 +102,7 @@ def read_rows(X: Any, y: Any, folds: int, stratified: bool) -> Rows:
 
 
 def _seeded(steps: Pipeline, seed: int) -> Pipeline:
-    """Or a resumed grid would prepare other features, and find none of its fits."""
+    """Seed the random steps, so that a resumed grid prepares the same features again."""
     unseeded = [
         name
         for name, value in steps.get_params().items()

@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 
 from qiskit_qnn.backends.protocol import Usage
-from qiskit_qnn.digests import digest
-from qiskit_qnn.estimators import costs
 from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.estimators.fitting import Fit
+from qiskit_qnn.estimators.fit import Fit, require_budget
 from qiskit_qnn.experiments.folds import Fold
 from qiskit_qnn.experiments.settings import Setting
-from qiskit_qnn.experiments.stacking import is_small
 from qiskit_qnn.experiments.trials import ENDS_THE_GRID, Trial
-from qiskit_qnn.training.keywords import check_keywords
+from qiskit_qnn.runs.describing import full_name
+from qiskit_qnn.runs.identity import settings_of
+from qiskit_qnn.training.keywords import Keywords, check_keywords
+
+# Beyond these, a fit is better off on a core of its own, and kept as soon as it is done.
+_MOST_STACKED_QUBITS, _MOST_STACKED_STEPS, _MOST_STACKED_ROWS = 6, 5000, 10_000
 
 
 @dataclass(frozen=True)
@@ -71,9 +73,10 @@ def plan_settings(
             own_seed = seed_of(keywords["random_state"], kind)
             seeds = fold_seeds if own_seed is None else [own_seed] * len(folds)
             models = [kind(**keywords).set_params(random_state=each) for each in seeds]
-            identity, stacks = _examine(models[0], folds[0])
+            fit = models[0].plan_fit(folds[0].X_train, folds[0].y_train)
+            shared, stacks = _describe(models[0], fit), _stacks(models[0], fit)
             plan.trials[row] = [
-                Trial(digest(identity, model.random_state, fold.digest), row, model, fold, stacks)
+                Trial(shared | {"random_state": model.random_state}, row, model, fold, stacks)
                 for model, fold in zip(models, folds, strict=True)
             ]
     plan.require_a_setting()
@@ -86,22 +89,31 @@ def seed_of(random_state: object, kind: type[BaseQNN]) -> int | None:
     return check_keywords(keywords).seed()
 
 
-def _examine(model: BaseQNN, fold: Fold) -> tuple[str, bool]:
-    """Check a setting against the data. Gives its identity, and whether its folds stack."""
-    fit = model.plan_fit(fold.X_train, fold.y_train)
+def _describe(model: BaseQNN, fit: Fit) -> dict[str, Any]:
+    """What decides a setting's scores: its fit, its prediction, and what a subclass adds."""
+    added = {
+        k: v for k, v in model.get_params(deep=False).items() if k not in Keywords.model_fields
+    }
+    own = settings_of(predict_shots=model.predict_shots, estimator=full_name(type(model)), **added)
+    return {**fit.description.settings, **own}
+
+
+def _stacks(model: BaseQNN, fit: Fit) -> bool:
+    """Whether a setting's folds are best trained side by side.
+
+    A small circuit's step costs little but Python's own overhead, which the folds then share.
+    With shots, a step draws from its run's own generator, and so can't be shared.
+    """
     has_own_fit = type(model).fit is not BaseQNN.fit
-    identity = digest(fit.identity(), model.predict_shots, type(model).__name__)
-    return identity, not has_own_fit and is_small(fit)
-
-
-def _work(trial: Trial) -> tuple[Fit, int]:
-    """The trial's fit, and the rows that it then predicts."""
-    fold = trial.fold
-    return trial.model.plan_fit(fold.X_train, fold.y_train), len(fold.y_test)
+    if has_own_fit or fit.backend.has_shot_noise or len(fit.data.X) > _MOST_STACKED_ROWS:
+        return False
+    problem, state = fit.begin(seed=0)
+    n_qubits = problem.setup.architecture.n_qubits
+    return n_qubits <= _MOST_STACKED_QUBITS and state.steps_left <= _MOST_STACKED_STEPS
 
 
 def price(trials: Sequence[Trial]) -> Usage:
-    return sum((costs.estimate(*_work(trial)) for trial in trials), Usage())
+    return sum((trial.fit().price(len(trial.fold.y_test)) for trial in trials), Usage())
 
 
 def admit(trials: Sequence[Trial]) -> None:
@@ -109,6 +121,6 @@ def admit(trials: Sequence[Trial]) -> None:
     by_ledger = defaultdict(list)
     for trial in trials:
         if trial.is_paid:
-            by_ledger[trial.model.backend.name].append(_work(trial))
+            by_ledger[trial.model.backend.name].append((trial.fit(), len(trial.fold.y_test)))
     for work in by_ledger.values():
-        costs.require_budget(work)
+        require_budget(work)

@@ -11,7 +11,6 @@ from sklearn.base import BaseEstimator
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.experiments.folds import Fold
 from qiskit_qnn.experiments.trials import Outcome, Trial, attempt, failure
-from qiskit_qnn.runs.delivery import delivering
 
 Done = tuple[Trial, Outcome]
 #: Trials that are attempted together.
@@ -55,11 +54,9 @@ def _run_paid(trials: Sequence[Trial]) -> Iterator[Done]:
     for trial in trials:
         # A setting that has failed on one fold gets no mean, so its other folds would be wasted.
         error = errors.get(trial.row)
-        # The scoring job is forgotten only once the caller, having kept the score, asks for more.
-        with delivering():
-            outcome = Outcome(error=error) if error else attempt(*_arguments([trial]))[0]
-            errors[trial.row] = outcome.error
-            yield trial, outcome
+        outcome = Outcome(error=error) if error else attempt(*_arguments([trial]))[0]
+        errors[trial.row] = outcome.error
+        yield trial, outcome
 
 
 def _workers_repay(left: Sequence[Bundle], seconds: Sequence[float], n_jobs: int) -> bool:

@@ -2,21 +2,29 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from qiskit_qnn.backends.protocol import Backend
 from qiskit_qnn.errors import BudgetError, QNNError, RunBusyError, StorageError
 from qiskit_qnn.estimators.base import BaseQNN
+from qiskit_qnn.estimators.fit import Fit
 from qiskit_qnn.experiments.folds import Fold
-from qiskit_qnn.experiments.stacking import train_together
 from qiskit_qnn.runs.documents import Document
+from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.journal import CancelledError
+from qiskit_qnn.runs.run import Run
+from qiskit_qnn.training.defaults import Chooser
+from qiskit_qnn.training.loop import train
+from qiskit_qnn.training.state import State
 
 #: These say nothing about one setting, and would strike the next one too or ask for a stop.
 ENDS_THE_GRID = (BudgetError, CancelledError, RunBusyError, StorageError)
@@ -24,9 +32,10 @@ ENDS_THE_GRID = (BudgetError, CancelledError, RunBusyError, StorageError)
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """``key`` names all that decides the result."""
+    """One model on one fold."""
 
-    key: str
+    #: All that decides the score, apart from the rows, as plain data.
+    settings: Mapping[str, Any]
     row: int
     model: BaseEstimator
     fold: Fold
@@ -41,6 +50,22 @@ class Trial:
     @property
     def is_paid(self) -> bool:
         return self.backend is not None and self.backend.is_paid
+
+    @cached_property
+    def key(self) -> str:
+        """The id of all that decides the score."""
+        return Description("score", self.fold.digest, self.settings).id
+
+    def fit(self) -> Fit:
+        """The quantum model's fit, checked but not begun."""
+        fit: Fit = self.model.plan_fit(self.fold.X_train, self.fold.y_train)
+        return fit
+
+    def choosing_by(self, choose: Chooser) -> "Trial":
+        """The same trial, with other rules for the settings that are left out."""
+        model = copy(self.model)
+        model._choose = choose
+        return replace(self, model=model, settings={**self.settings, "defaults": choose.__module__})
 
 
 class Outcome(NamedTuple):
@@ -72,12 +97,21 @@ def attempt(models: Sequence[Any], folds: Sequence[Fold]) -> list[Outcome]:
 
 
 def _fit(models: Sequence[Any], folds: Sequence[Fold]) -> None:
+    """Fit one model, or several of one setting side by side. Those get no true history."""
     if len(models) == 1:
         models[0].fit(folds[0].X_train, folds[0].y_train)
         return
-    fits = [model.plan_fit(f.X_train, f.y_train) for model, f in zip(models, folds, strict=True)]
-    for model, fitted in zip(models, train_together(fits), strict=True):
-        model.adopt(fitted)
+    by_layout = defaultdict(list)
+    for model, fold in zip(models, folds, strict=True):
+        fit = model.plan_fit(fold.X_train, fold.y_train)
+        problem, state = fit.begin(fit.keywords.seed())
+        by_layout[problem.layout].append((model, problem, state))
+    for members in by_layout.values():
+        _, problems, states = zip(*members, strict=True)
+        (last,) = deque(train(problems, State.joined(states), Run()), maxlen=1)
+        results = np.split(last.best_weights(), len(members))
+        for (model, problem, state), result in zip(members, results, strict=True):
+            model.adopt(problem.fitted(state._replace(result=result)))
 
 
 def _score(model: BaseEstimator, fold: Fold) -> tuple[float, int]:
@@ -111,15 +145,15 @@ class Results:
         if self.root is None:
             return None
         advice = "Restore it, or delete it to do that one fit and its scoring again."
-        kept = _Result.read(self._path(self.root, trial), advice)
+        kept = _Result.read(self.path(trial.key), advice)
         return None if kept is None else Outcome(kept.score, kept.seconds, kept.shots)
 
     def write(self, trial: Trial, outcome: Outcome) -> None:
         """A failure isn't kept: its cause may have passed by the next time."""
         if self.root is not None and math.isfinite(outcome.score):
             result = _Result(score=outcome.score, seconds=outcome.seconds, shots=outcome.shots)
-            result.write(self._path(self.root, trial))
+            result.write(self.path(trial.key))
 
-    @staticmethod
-    def _path(root: Path, trial: Trial) -> Path:
-        return root / "scores" / f"{trial.key}.json"
+    def path(self, key: str) -> Path:
+        assert self.root is not None
+        return self.root / "scores" / f"{key}.json"

@@ -10,8 +10,12 @@ from pydantic import BaseModel, ConfigDict
 
 from qiskit_qnn.circuits.observables import as_operators
 from qiskit_qnn.storage.archive import read_archive, write_archive
+from qiskit_qnn.storage.migrations.models import migrated
 from qiskit_qnn.training.fitted import Fitted
 from qiskit_qnn.training.keywords import Keywords, check_keywords
+from qiskit_qnn.training.state import StepRecord
+
+_COUNTS = ("step", "shots")
 
 
 class Saved(BaseModel):
@@ -22,22 +26,26 @@ class Saved(BaseModel):
     keywords: dict[str, Any]
     fitted: Fitted
     table: dict[str, Any] | None = None
+    #: In a checkpoint whose fit was stopped by callbacks, a digest of those callbacks.
+    stopped_by: str | None = None
 
 
 def write_saved(path: Path, saved: Saved) -> None:
     state = saved.fitted.state
-    by_name = {**state._asdict(), "best": state.best._asdict()}
+    by_name = state._asdict() | {"best": state.best._asdict(), "history": _columns(state.records)}
     content = {
         "keywords": _storable(saved.keywords, state.seed),
         "fitted": {**vars(saved.fitted), "state": by_name},
         "table": saved.table,
+        "stopped_by": saved.stopped_by,
     }
     write_archive(path, content)
 
 
 def read_saved(path: Path) -> Saved:
-    with read_archive(path) as document:
-        keywords = document["keywords"]
+    with read_archive(path) as stored:
+        document = migrated(stored)
+        keywords, state = document["keywords"], document["fitted"]["state"]
         keywords["feature_range"] = tuple(keywords["feature_range"])
         if isinstance(keywords.get("class_weight"), list):
             keywords["class_weight"] = dict(keywords["class_weight"])
@@ -46,7 +54,31 @@ def read_saved(path: Path) -> Saved:
         check_keywords(keywords)
         if unknown := keywords.keys() - Keywords.model_fields.keys():
             raise ValueError(f"unknown keyword {unknown.pop()!r}")
-        return Saved.model_validate(document)
+        state["history"] = _records(state["history"])
+        saved = Saved.model_validate(document)
+        saved.fitted.check()
+        return saved
+
+
+def _columns(records: list[StepRecord]) -> dict[str, Any]:
+    """A history by column, with its numbers in arrays. NaN stands for what wasn't measured."""
+    rows: list[Any] = records
+    columns: dict[str, Any] = {
+        name: np.array([row[name] for row in rows], dtype=int if name in _COUNTS else float)
+        for name in StepRecord.__annotations__
+        if name != "job_id"
+    }
+    jobs = {str(place): row["job_id"] for place, row in enumerate(rows) if row["job_id"]}
+    return {**columns, "job_id": jobs}
+
+
+def _records(columns: dict[str, Any]) -> list[dict[str, Any]]:
+    jobs = columns.pop("job_id")
+    values = [np.where(np.isnan(column), None, column).tolist() for column in columns.values()]
+    return [
+        dict(zip(columns, row, strict=True), job_id=jobs.get(str(place)))
+        for place, row in enumerate(zip(*values, strict=True))
+    ]
 
 
 def _storable(keywords: Mapping[str, Any], seed: int) -> dict[str, Any]:

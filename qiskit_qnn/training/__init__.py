@@ -1,0 +1,1 @@
+"""From keywords and rows to a problem, and from a problem to trained weights."""

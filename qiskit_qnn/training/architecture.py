@@ -11,17 +11,19 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector
 from qiskit.quantum_info import SparsePauliOp
 
-from qiskit_qnn.arrays import Bools
-from qiskit_qnn.circuits.decomposition import circuit_digest, flatten
+from qiskit_qnn.arrays import Bools, Floats
+from qiskit_qnn.circuits.decomposition import flatten
 from qiskit_qnn.circuits.expressions import ONE, Terms
 from qiskit_qnn.circuits.layers import angle_encoding, append_layer
 from qiskit_qnn.circuits.lowering import lower
 from qiskit_qnn.circuits.observables import z_on
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import CircuitError, ConfigError
+from qiskit_qnn.runs.identity import describe
 from qiskit_qnn.training.heads import CrossEntropy, Head, SignedSquaredError, SquaredError
-from qiskit_qnn.training.keywords import Ansatz, Encoding, Multiclass, Protocol
+from qiskit_qnn.training.keywords import Ansatz, Encoding, Multiclass
 from qiskit_qnn.training.model import Model
+from qiskit_qnn.training.recipes import Recipe
 
 _SOFTMAX_GAIN = 2.0
 
@@ -38,7 +40,7 @@ class Architecture:
     n_layers: int
     observables: list[SparsePauliOp] | None
     multiclass: Multiclass | None
-    protocol: Protocol
+    recipe: Recipe
     #: Classes, or targets.
     n_targets: int
 
@@ -59,18 +61,23 @@ class Architecture:
             raise ConfigError("The textbook's binary models read one observable, not several.")
 
     @cached_property
-    def fingerprints(self) -> dict[str, str]:
-        return {name: fingerprint(getattr(self, name)) for name in self.__dataclass_fields__}
+    def description(self) -> dict[str, Any]:
+        """Each field as plain data, in which a circuit that is built again is the same."""
+        return {name: describe(getattr(self, name)) for name in self.__dataclass_fields__}
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest(self.description)
 
     def __hash__(self) -> int:
-        return hash(tuple(self.fingerprints.values()))
+        return hash(self._digest)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Architecture) and self.fingerprints == other.fingerprints
+        return isinstance(other, Architecture) and self._digest == other._digest
 
     @property
     def reads_one_output(self) -> bool:
-        return self.protocol == "textbook" and self.multiclass != "softmax"
+        return self.recipe.binary_head == "offset" and self.multiclass != "softmax"
 
     @property
     def n_models(self) -> int:
@@ -91,6 +98,11 @@ class Architecture:
     @property
     def n_circuit_weights(self) -> int:
         return self.n_layers * self._layer_size
+
+    @property
+    def n_weights(self) -> int:
+        """Of one model: the circuit's, then the head's."""
+        return self.n_circuit_weights + self.head.n_weights
 
     @property
     def head(self) -> Head:
@@ -149,6 +161,14 @@ class Architecture:
         offsets = uploads & (index % (self.n_features + 1) == self.n_features)
         return uploads & ~offsets, offsets & (layer == 0)
 
+    def penalty_factors(self) -> Floats:
+        """How much of ``alpha`` each weight bears. Biases and the first offsets bear none."""
+        on_slopes, on_angles, on_head = self.recipe.penalty_factors
+        head, (slopes, first_offsets) = self.head, self.upload_weights()
+        circuit = np.where(slopes, on_slopes, on_angles) * ~first_offsets
+        matrix = np.full(head.n_weights - head.n_scores, on_head)
+        return np.concatenate([circuit, matrix, np.zeros(head.n_scores)])
+
 
 @lru_cache(maxsize=32)
 def _vectors(architecture: Architecture) -> tuple[ParameterVector, ParameterVector]:
@@ -200,16 +220,3 @@ def _check_encoding(encoding: QuantumCircuit, n_features: int) -> None:
         raise ConfigError(
             f"The encoding takes {len(vectors[0])} features, but the data has {n_features}."
         )
-
-
-def fingerprint(value: object) -> str:
-    """A keyword's value, by what it does: a circuit that is built again keeps its fingerprint."""
-    if isinstance(value, QuantumCircuit):
-        return circuit_digest(value)
-    if isinstance(value, SparsePauliOp):
-        return digest(value.to_list())
-    if isinstance(value, list | tuple):
-        return digest([fingerprint(item) for item in value])
-    if isinstance(value, dict):
-        return digest(sorted(fingerprint(item) for item in value.items()))
-    return digest(value)

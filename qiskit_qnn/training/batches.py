@@ -9,6 +9,7 @@ import numpy as np
 
 from qiskit_qnn.arrays import Bools, Floats, Ints
 from qiskit_qnn.training.randomness import Stream, generator
+from qiskit_qnn.training.settings import BatchRule
 
 
 @dataclass(frozen=True)
@@ -21,17 +22,19 @@ class Task:
     row_weights: Floats
     training_rows: Sequence[Ints]
     validation_rows: Sequence[Ints]
+    #: Each model's random stream: its fit's seed, and its number among that fit's models.
+    streams: Sequence[tuple[int, int]]
 
 
 class Rows(NamedTuple):
     """Rows for every model, (models, width, …), padded to one width.
 
-    ``shares`` weighs each row in its model's mean, and is 0 just where ``real`` is False.
+    ``weights`` weighs each row in its model's mean, and is 0 just where ``real`` is False.
     """
 
     features: Floats
     targets: Floats
-    shares: Floats
+    weights: Floats
     real: Bools
 
 
@@ -52,26 +55,48 @@ def hold_out(strata: Ints, fraction: float, rng: np.random.Generator) -> Bools:
 
 
 class Batcher:
-    """Each epoch shuffles a model's rows into ``max(1, rows // batch_size)`` near-equal batches.
+    """Deals each model's rows into near-equal batches, shuffled anew in every epoch.
 
-    A model's *position* counts its batches, and fixes the rows of the next one. ``decks`` gives
-    each model's seed, and its number among the models of that seed. ``jitter`` is the standard
-    deviation of the noise that a batch's features get, afresh each time.
+    A model's *position* counts its batches, and fixes the rows of the next one.
+    ``feature_noise`` is the standard deviation of the noise that a batch's features get.
     """
 
     def __init__(
-        self, task: Task, batch_size: int, decks: Sequence[tuple[int, int]], jitter: float = 0.0
+        self, task: Task, batch_size: int, rule: BatchRule = "at most", feature_noise: float = 0.0
     ) -> None:
-        self.task, self.decks, self.jitter = task, decks, jitter
+        self.task, self.feature_noise = task, feature_noise
+        self._batch_size, self._rule = batch_size, rule
         self._models = np.arange(len(task.codes))[:, None]
         self.n_training = np.array([len(rows) for rows in task.training_rows])
         self.n_validation = np.array([len(rows) for rows in task.validation_rows])
-        self.per_epoch = np.maximum(1, self.n_training // batch_size)
+        rounding = batch_size - 1 if rule == "at most" else 0
+        self.per_epoch = np.maximum(1, (self.n_training + rounding) // batch_size)
         self._size, self._larger = np.divmod(self.n_training, self.per_epoch)
         self.width = int((self._size + (self._larger > 0)).max())
         self._mean_weight = self._weight_of(task.training_rows) / np.maximum(1, self.n_training)
         self._validation_weight = self._weight_of(task.validation_rows)
         self._epochs: list[tuple[int, Ints]] = [(-1, self._size)] * len(task.codes)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Batcher"]) -> "Batcher":
+        """One batcher for the models of several. Each model gets the batches it would alone."""
+        first, tasks = parts[0], [part.task for part in parts]
+        if len(parts) == 1:
+            return first
+        starts = np.cumsum([0, *(len(task.features) for task in tasks[:-1])])
+        placed = list(zip(tasks, starts, strict=True))
+        longest = max(task.codes.shape[1] for task in tasks)
+        codes = [np.pad(t.codes, [(0, 0), (0, longest - t.codes.shape[1]), (0, 0)]) for t in tasks]
+        whole = Task(
+            features=np.concatenate([task.features for task in tasks]),
+            labels=np.concatenate([task.labels for task in tasks]),
+            codes=np.concatenate(codes),
+            row_weights=np.concatenate([task.row_weights for task in tasks]),
+            training_rows=[rows + at for task, at in placed for rows in task.training_rows],
+            validation_rows=[rows + at for task, at in placed for rows in task.validation_rows],
+            streams=[stream for task in tasks for stream in task.streams],
+        )
+        return cls(whole, first._batch_size, first._rule, first.feature_noise)
 
     def _weight_of(self, rows_by_model: Sequence[Ints]) -> Floats:
         totals = np.array([self.task.row_weights[rows].sum() for rows in rows_by_model])
@@ -91,16 +116,16 @@ class Batcher:
                 index[model] = self._shuffled(model, epoch)[number]
         # Over the batch's size, not its own weight, so that the epoch's mean is unbiased.
         rows = self._gather(index, np.maximum(1, self.sizes(positions)) * self._mean_weight)
-        for model in np.flatnonzero(active).tolist() if self.jitter else ():
-            seed, number = self.decks[model]
-            rng = generator(seed, Stream.JITTER, number, int(positions[model]))
-            rows.features[model] += rng.normal(0, self.jitter, rows.features.shape[1:])
+        for model in np.flatnonzero(active).tolist() if self.feature_noise else ():
+            seed, number = self.task.streams[model]
+            rng = generator(seed, Stream.FEATURE_NOISE, number, int(positions[model]))
+            rows.features[model] += rng.normal(0, self.feature_noise, rows.features.shape[1:])
         return rows
 
     def _shuffled(self, model: int, epoch: int) -> Ints:
         """(batches, width), padded with -1."""
         if self._epochs[model][0] != epoch:
-            seed, number = self.decks[model]
+            seed, number = self.task.streams[model]
             rng = generator(seed, Stream.SHUFFLE, number, epoch)
             rows, count = rng.permutation(self.task.training_rows[model]), self.per_epoch[model]
             dealt = np.full(self.width * count, -1)

@@ -50,12 +50,12 @@ class Loss(ABC):
         """Each row's loss, and its derivatives by the row's scores."""
 
     @abstractmethod
-    def merit(self, scores: Floats, targets: Floats) -> Floats:
+    def score(self, scores: Floats, targets: Floats) -> Floats:
         """Each row's part in the validation score, where more is better."""
 
 
 class CrossEntropy(Loss):
-    """Of the scores' softmax, against targets that sum to 1. The merit is accuracy."""
+    """Of the scores' softmax, against targets that sum to 1. The score is accuracy."""
 
     def with_gradient(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats]:
         shifted = scores - scores.max(axis=-1, keepdims=True)
@@ -63,25 +63,25 @@ class CrossEntropy(Loss):
         total = odds.sum(axis=-1)
         return np.log(total) - np.vecdot(shifted, targets), odds / total[..., None] - targets
 
-    def merit(self, scores: Floats, targets: Floats) -> Floats:
+    def score(self, scores: Floats, targets: Floats) -> Floats:
         hits: Floats = 1.0 * (scores.argmax(axis=-1) == targets.argmax(axis=-1))
         return hits
 
 
 class SquaredError(Loss):
-    """The mean over the targets. They are standardised, so the merit approximates R²."""
+    """The mean over the targets. They are standardised, so the score approximates R²."""
 
     def with_gradient(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats]:
         errors = scores - targets
         return np.vecdot(errors, errors) / errors.shape[-1], errors * (2 / errors.shape[-1])
 
-    def merit(self, scores: Floats, targets: Floats) -> Floats:
+    def score(self, scores: Floats, targets: Floats) -> Floats:
         return 1 - self.with_gradient(scores, targets)[0]
 
 
 class SignedSquaredError(SquaredError):
-    """Against a target of -1 or +1. The merit is the accuracy of the score's sign."""
+    """Against a target of -1 or +1. Its score is the accuracy of the sign."""
 
-    def merit(self, scores: Floats, targets: Floats) -> Floats:
+    def score(self, scores: Floats, targets: Floats) -> Floats:
         hits: Floats = 1.0 * ((scores[..., 0] > 0) == (targets[..., 0] > 0))
         return hits

@@ -17,6 +17,7 @@ from pydantic import (
 from qiskit import QuantumCircuit
 
 from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.training.optimizers import OPTIMIZERS
 
 
 def _plain_number(value: object) -> object:
@@ -36,6 +37,12 @@ def _ascending(pair: tuple[float, float]) -> tuple[float, float]:
     return pair
 
 
+def _known_optimizer(name: str) -> str:
+    if name not in OPTIMIZERS:
+        raise ValueError("not an optimizer")
+    return name
+
+
 _Count = Annotated[int, Field(gt=0, le=10**12, strict=True), BeforeValidator(_plain_number)]
 _Number = Annotated[float, Field(ge=0, strict=True), BeforeValidator(_plain_number)]
 _Share = Annotated[_Number, Field(lt=1)]
@@ -44,7 +51,6 @@ Share = Annotated[_Share | None, Field(description="a number in [0, 1), or None"
 Encoding: TypeAlias = Literal["reuploading", "angle"] | QuantumCircuit
 Ansatz: TypeAlias = Literal["linear", "strongly_entangling", "separable"] | QuantumCircuit
 Multiclass = Literal["softmax", "ovr", "ovo"]
-OptimizerName = Literal["adam", "sgd", "nesterov", "adagrad"]
 Protocol = Literal["default", "textbook"]
 Seed = Annotated[int, Field(ge=0)] | np.random.RandomState | np.random.Generator | None
 
@@ -72,7 +78,9 @@ class Keywords(BaseModel):
     class_weight: Literal["balanced"] | dict[Any, _Number] | None = Field(
         None, description="None, 'balanced' or a dict from class to a weight of 0 or more"
     )
-    optimizer: OptimizerName = Field(description="'adam', 'sgd', 'nesterov' or 'adagrad'")
+    optimizer: Annotated[str, AfterValidator(_known_optimizer)] | None = Field(
+        description=f"{', '.join(map(repr, OPTIMIZERS))} or None"
+    )
     learning_rate: Annotated[_Number, Field(gt=0)] | None = Field(
         description="a positive number, or None"
     )
@@ -90,6 +98,10 @@ class Keywords(BaseModel):
     random_state: Seed = Field(description="None, an integer of 0 or more, or a NumPy generator")
     backend: Any
     checkpoint: Path | None = Field(description="a folder's path, or None")
+
+    def as_dict(self) -> dict[str, Any]:
+        """The estimator's own keywords, by name."""
+        return {name: value for name, value in self if name in self.model_fields_set}
 
     def seed(self) -> int | None:
         """The user's seed. A generator stays as it is, so an interrupted fit finds its run."""

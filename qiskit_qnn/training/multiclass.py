@@ -8,19 +8,15 @@ from scipy.special import logsumexp, softmax
 from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.training.architecture import Architecture
 
-# Targets give this share of their weight to all classes alike. A loss that stops rewarding
-# confidence generalises better, and ``probabilities`` takes the share out again.
-_SMOOTHING = 0.1
 
-
-def _smoothed(one_hot: Floats) -> Floats:
-    smoothed: Floats = (1 - _SMOOTHING) * one_hot + _SMOOTHING / one_hot.shape[-1]
+def _smoothed(one_hot: Floats, smoothing: float) -> Floats:
+    smoothed: Floats = (1 - smoothing) * one_hot + smoothing / one_hot.shape[-1]
     return smoothed
 
 
-def _log_shares(scores: Floats) -> Floats:
+def _log_shares(scores: Floats, smoothing: float) -> Floats:
     """Log-probabilities, up to a constant, from scores that were trained on smoothed targets."""
-    floor = _SMOOTHING / scores.shape[-1]
+    floor = smoothing / scores.shape[-1]
     # A softplus, not a cut at the floor, so that classes keep their order and none gets 0.
     shares: Floats = np.log(np.logaddexp(0, 4 * (softmax(scores, axis=-1) / floor - 1)))
     return shares
@@ -38,12 +34,11 @@ def _sides(architecture: Architecture) -> Floats:
 
 def class_codes(architecture: Architecture) -> tuple[Floats, Bools]:
     """Each model's target for each class, and whether the model trains on that class."""
+    smoothing, n_classes = architecture.recipe.label_smoothing, architecture.n_targets
     if architecture.multiclass == "softmax":
-        return _smoothed(np.eye(architecture.n_targets))[None], np.ones(
-            (1, architecture.n_targets), bool
-        )
+        return _smoothed(np.eye(n_classes), smoothing)[None], np.ones((1, n_classes), bool)
     sides = _sides(architecture)
-    one_hot = _smoothed(np.stack([sides < 0, sides > 0], axis=-1).astype(float))
+    one_hot = _smoothed(np.stack([sides < 0, sides > 0], axis=-1).astype(float), smoothing)
     return sides[..., None] if architecture.reads_one_output else one_hot, sides != 0
 
 
@@ -69,12 +64,13 @@ def decision(architecture: Architecture, scores: Floats) -> Floats:
 
 
 def probabilities(architecture: Architecture, scores: Floats) -> Floats:
-    """(rows, classes), in the same order of merit as ``decision``."""
+    """(rows, classes), in the same order as ``decision``."""
+    smoothing = architecture.recipe.label_smoothing
     if architecture.multiclass == "softmax":
-        log_odds = _log_shares(scores[0])
+        log_odds = _log_shares(scores[0], smoothing)
     else:
         # The textbook's f gives odds of exp(2f): near f = 0 that is the probability (f + 1)/2.
-        calibrated = 2 * scores if architecture.reads_one_output else _log_shares(scores)
+        calibrated = 2 * scores if architecture.reads_one_output else _log_shares(scores, smoothing)
         log_odds = _margins(architecture, calibrated)
         if architecture.n_targets == 2:
             log_odds = np.column_stack([np.zeros(len(log_odds)), log_odds])

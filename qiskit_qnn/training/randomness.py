@@ -16,7 +16,8 @@ class Stream(IntEnum):
     CLOSING = 4
     PREDICTION = 5
     TEST = 6
-    JITTER = 7
+    FEATURE_NOISE = 7
+    PERTURBATION = 8
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -27,6 +28,27 @@ class Scaler:
         scaled /= self.unit
         scaled += self.start
         return scaled.clip(self.low, self.high, out=scaled)
+
+
+@dataclass(frozen=True)
+class TargetScale:
+    """A regressor learns (y - mean) / deviation. Both have the shape of one row of y."""
+
+    mean: Floats
+    deviation: Floats
+
+    @classmethod
+    def of(cls, y: Floats, weights: Floats) -> Self:
+        mean, deviation = mean_and_deviation(y.reshape(len(y), -1), weights)
+        deviation = np.where(deviation > 0, deviation, np.where(mean, np.abs(mean), 1.0))
+        return cls(mean.reshape(y.shape[1:]), deviation.reshape(y.shape[1:]))
+
+    def __call__(self, y: Floats) -> Floats:
+        return (y.reshape(len(y), *self.mean.shape) - self.mean) / self.deviation
+
+    def inverse(self, scores: Floats) -> Floats:
+        """From (rows, targets) scores back to the targets' own units and shape."""
+        return scores.reshape(-1, *self.mean.shape) * self.deviation + self.mean
 
 
 def mean_and_deviation(columns: Floats, weights: Floats) -> tuple[Floats, Floats]:

@@ -1,14 +1,22 @@
 """The training state: one plain value that checkpoints, warm starts and saved models all hold."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from typing_extensions import TypedDict
 
 from qiskit_qnn.arrays import Bools, Floats, Ints
+from qiskit_qnn.backends.protocol import Usage
+
+NamedArrays = dict[str, NDArray[Any]]
+
+# A change in validation score or loss that is smaller than this doesn't renew the patience.
+LEAST_PROGRESS = 1e-4
 
 
-class Record(TypedDict):
+class StepRecord(TypedDict):
     """One step of ``history_``. Losses and scores are means over the models at work."""
 
     step: int
@@ -36,14 +44,14 @@ class Best(NamedTuple):
 
 
 class State(NamedTuple):
-    """Arrays have one entry per model, and are replaced, never changed."""
+    """Where a fit stands. Arrays have the models on their first axis, and are never changed."""
 
     seed: int
     #: Steps since the first fit began.
     step: int
     weights: Floats
-    moments: Floats
-    #: Updates behind the moments.
+    #: The optimizer's own state, and the number of updates behind it.
+    optimizer: NamedArrays
     updates: Ints
     #: Batches drawn; see ``Batcher``.
     positions: Ints
@@ -53,22 +61,46 @@ class State(NamedTuple):
     #: Whether the weights have changed since they were last validated.
     unscored: Bools
     best: Best
+    #: Later states append to the same list, so only its first ``step`` records belong to this one.
+    history: list[StepRecord]
+    #: What the current fit has spent, and what its backend has learnt meanwhile.
+    usage: Usage
+    memory: dict[str, Floats]
+    #: The weights to predict with, once the last step has been validated too.
+    result: Floats | None = None
 
     @classmethod
-    def fresh(cls, seed: int, weights: Floats, step: int = 0) -> "State":
+    def fresh(cls, seed: int, weights: Floats, optimizer: NamedArrays) -> "State":
+        """The state of models that have taken no step, and have none planned."""
         zeros = np.zeros(len(weights), dtype=np.intp)
+        best = Best.unset(weights, zeros)
         return cls(
-            seed=seed,
-            step=step,
-            weights=weights,
-            moments=np.zeros((2, *weights.shape)),
-            updates=zeros,
-            positions=zeros,
-            planned=zeros,
-            remaining=zeros,
-            unscored=zeros > 0,
-            best=Best.unset(weights, zeros),
+            seed,
+            0,
+            weights,
+            optimizer,
+            zeros,
+            zeros,
+            zeros,
+            zeros,
+            zeros > 0,
+            best,
+            [],
+            Usage(),
+            {},
         )
+
+    @classmethod
+    def joined(cls, states: Sequence["State"]) -> "State":
+        """The states of several fits that have not begun, as more models of one."""
+        first = states[0]
+        weights = np.concatenate([state.weights for state in states])
+        steps = np.concatenate([state.planned for state in states])
+        arrays = {
+            name: np.concatenate([state.optimizer[name] for state in states])
+            for name in first.optimizer
+        }
+        return cls.fresh(first.seed, weights, arrays)._replace(planned=steps, remaining=steps)
 
     @property
     def steps_left(self) -> int:
@@ -79,6 +111,32 @@ class State(NamedTuple):
         """In the current fit."""
         return int(self.planned.max()) - self.steps_left
 
+    @property
+    def is_finished(self) -> bool:
+        return self.result is not None and not self.steps_left
+
+    @property
+    def records(self) -> list[StepRecord]:
+        """The history up to this state."""
+        return self.history[: self.step]
+
     def best_weights(self) -> Floats:
-        """The best on validation, or the latest for a model that has no validation rows."""
+        """The weights to predict with: the best on validation, or else the latest."""
+        if self.result is not None:
+            return self.result
         return np.where(np.isfinite(self.best.loss)[:, None], self.best.weights, self.weights)
+
+    def validated(self, score: Floats, loss: Floats, due: Bools) -> "State":
+        """The state once the ``due`` models are scored. A lower loss breaks a tie in score."""
+        best = self.best
+        score = score.round(12)  # Equal counts of right answers must tie, however they were summed.
+        better = due & ((score > best.score) | (score == best.score) & (loss < best.loss))
+        if better.any():
+            gained = (score > best.score + LEAST_PROGRESS) | (loss < best.loss - LEAST_PROGRESS)
+            best = Best(
+                np.where(better[:, None], self.weights, best.weights),
+                np.where(better, score, best.score),
+                np.where(better, loss, best.loss),
+                np.where(better & gained, self.updates, best.progress_at),
+            )
+        return self._replace(best=best, unscored=self.unscored & ~due)

@@ -41,7 +41,7 @@ def test_the_circuit_and_the_head_give_the_scores(iris, encoding):
     z = [Statevector(bound).expectation_value(z_on(qubit, 3)).real for qubit in range(3)]
     scores = 2 * np.array(z) @ weights[-12:-3].reshape(3, 3) + weights[-3:]
     np.testing.assert_allclose(model.decision_function(X[7:8])[0], scores, atol=1e-12)
-    values = [*weights[:-12], *model._fitted.scaler(X[7])]
+    values = [*weights[:-12], *model._fitted.setup.scaler(X[7])]
     assert Statevector(model.circuit_.assign_parameters(values)) == Statevector(bound)
 
 

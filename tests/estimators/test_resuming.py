@@ -2,6 +2,7 @@
 
 import errno
 import os
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,10 @@ from qiskit_qnn.training.optimizers import OPTIMIZERS
 from tests.estimators.test_sklearn import StopAt, quick
 
 
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
-@pytest.mark.parametrize("backend", ["exact", "sampled"])
+@pytest.mark.parametrize(
+    ("optimizer", "backend"),
+    sorted(set(product(OPTIMIZERS, ["exact", "sampled"])) - {("lbfgs", "sampled")}),
+)
 @pytest.mark.parametrize("make", [QNNClassifier, textbook_classifier])
 def test_five_epochs_saved_and_five_more_equal_ten(iris, make, backend, optimizer):
     X, y = iris[0][20::2], iris[1][20::2]
@@ -38,11 +41,11 @@ def test_another_backend_fine_tunes_gently_from_the_best_weights(iris):
     from_scratch = QNNClassifier(backend="sampled").fit(X, y)
     model.set_params(backend="sampled", warm_start=True)
 
-    start = model.plan_fit(X[::2], y[::2]).begin(seed=0)
-    np.testing.assert_array_equal(start.state.weights, before.weights)
-    assert start.scaler is before.scaler
-    assert not start.state.moments.any()
-    assert np.isinf(start.state.best.score).all()
+    problem, start = model.plan_fit(X[::2], y[::2]).begin(seed=0)
+    np.testing.assert_array_equal(start.weights, before.state.result)
+    assert problem.setup.scaler is before.setup.scaler
+    assert not any(array.any() for array in start.optimizer.values())
+    assert np.isinf(start.best.score).all()
 
     assert model.fit(X, y).score(X, y) > 0.94
     assert (model.n_qubits_, model.n_layers_) == size != (4, from_scratch.n_layers_)
@@ -123,6 +126,31 @@ def test_an_unseeded_run_keeps_the_seed_that_was_drawn(iris, caplog):
     np.testing.assert_array_equal(again.weights_, whole.weights_)
 
 
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_every_optimizer_resumes_exactly_and_spends_its_estimate(iris, optimizer):
+    keywords = {"optimizer": optimizer, "max_steps": 12, "validation_fraction": 0.2}
+    keywords |= {"multiclass": "ovo", "backend": "exact" if optimizer == "lbfgs" else "sampled"}
+    whole = quick(**keywords).fit(*iris)
+    resumed = cut(quick(checkpoint="runs", **keywords), iris, 5).fit(*iris)
+    np.testing.assert_array_equal(resumed.weights_, whole.weights_)
+    assert resumed.history_ == whole.history_
+    assert [step["step"] for step in whole.history_] == list(range(1, 13))
+    assert resumed.usage_ == whole.estimate(*iris)
+
+
+@pytest.mark.parametrize("backend", ["exact", "sampled"])
+def test_a_fit_that_a_callback_stopped_trains_on_without_it(iris, backend):
+    keywords = {"backend": backend, "max_steps": 8, "validation_fraction": 0.2}
+    model = quick(checkpoint="runs", **keywords)
+    stopped = model.set_callbacks(StopAt(1)).fit(*iris).weights_
+    np.testing.assert_array_equal(model.set_callbacks(StopAt(1)).fit(*iris).weights_, stopped)
+    assert model.n_iter_ == 1
+    assert model.set_callbacks(StopAt(2)).fit(*iris).n_iter_ == 3
+    whole = quick(**keywords).fit(*iris)
+    np.testing.assert_array_equal(model.set_callbacks().fit(*iris).weights_, whole.weights_)
+    assert model.history_ == whole.history_
+
+
 def test_runs_that_differ_have_folders_of_their_own(iris):
     X, y = iris
     model = quick(max_steps=2, checkpoint="runs")
@@ -175,7 +203,7 @@ def test_one_run_has_one_driver(iris):
         quick(checkpoint="runs").set_callbacks(Rival(0)).fit(*iris)
 
 
-@pytest.mark.parametrize("pattern", ["*/checkpoint.qnn", "seeds/*.json"])
+@pytest.mark.parametrize("pattern", ["*/checkpoint.qnn", "*/run.json"])
 def test_a_damaged_file_restarts_nothing(iris, pattern):
     model = cut(quick(random_state=None, checkpoint="runs"), iris, 3)
     (path,) = Path("runs").glob(pattern)

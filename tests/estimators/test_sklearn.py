@@ -1,3 +1,4 @@
+import math
 import pickle
 
 import numpy as np
@@ -89,10 +90,11 @@ def test_patience_stops_that_many_epochs_after_the_last_progress(optimizer):
     X, y = rng.normal(size=(110, 5)), rng.integers(2, size=110)
     model = quick(optimizer=optimizer, patience=4, max_steps=1000).fit(X, y)
     last_progress = model._fitted.state.best.progress_at.item()
-    assert model.n_iter_ == last_progress + 4 * (99 // 32) + 1 < 1000
+    per_epoch = math.ceil(99 / model.batch_size_)
+    assert model.n_iter_ == last_progress + 4 * per_epoch + 1 < 1000
 
 
-@every_optimizer
+@pytest.mark.parametrize("optimizer", sorted(OPTIMIZERS.keys() - {"lbfgs"}))
 @pytest.mark.parametrize("kind", [QNNClassifier, QNNRegressor])
 def test_a_partial_fit_is_an_epoch(iris, optimizer, kind):
     model = kind(backend="exact", optimizer=optimizer, learning_rate=0.02, random_state=0)
@@ -113,6 +115,26 @@ def test_partial_fit_takes_batches_of_one_class(iris, multiclass):
     assert model.score(X, y) > 0.85
     with pytest.raises(ValueError, match="class 7"):
         model.partial_fit(X[:1], [7])
+
+
+@pytest.mark.parametrize("n_rows", [34, 5000])
+def test_the_penalty_of_partial_fit_counts_each_row_once_however_it_is_batched(n_rows):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(n_rows, 3)), np.arange(n_rows) % 2
+    model, counts = quick(max_steps=1), []
+    for _ in range(5):
+        for half in np.split(rng.permutation(n_rows), 2):
+            model.partial_fit(X[half], y[half], classes=[0, 1])
+        counts.append(model._fitted.setup.rows_seen.count)
+    assert len(set(counts)) == 1
+    # Past 512 rows the count is an estimate, with a standard error of 1/√512.
+    assert counts[0] == pytest.approx(n_rows, rel=0 if n_rows < 512 else 3 / math.sqrt(512))
+
+
+@pytest.mark.parametrize("batch_size", [1, 32, 76, 149, 150, 400])
+def test_no_batch_is_larger_than_was_asked(iris, batch_size):
+    usage = quick(batch_size=batch_size, max_steps=1).fit(*iris).usage_
+    assert min(batch_size, 150) / 2 <= usage.circuits <= batch_size
 
 
 class StopAt:

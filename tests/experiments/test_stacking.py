@@ -1,24 +1,25 @@
 import numpy as np
 import pytest
 from qiskit.circuit.library import zz_feature_map
+from sklearn.base import clone
 from sklearn.model_selection import StratifiedKFold
 
 from qiskit_qnn import QNNRegressor, crossval, textbook_classifier
-from qiskit_qnn.experiments import stacking
+from qiskit_qnn.experiments import trials
+from qiskit_qnn.experiments.folds import Fold
 from tests.experiments.test_crossval import X, quick, y
 
 
 @pytest.fixture
 def stacks(monkeypatch):
     """The sizes of the stacks that were trained to the end."""
-    sizes, train = [], stacking._train
+    sizes, train = [], trials.train
 
-    def counted(members, evaluator):
-        weights = train(members, evaluator)
-        sizes.append(len(members))
-        return weights
+    def counted(problems, state, run):
+        yield from train(problems, state, run)
+        sizes.append(len(problems))
 
-    monkeypatch.setattr(stacking, "_train", counted)
+    monkeypatch.setattr(trials, "train", counted)
     return sizes
 
 
@@ -30,18 +31,21 @@ def stacks(monkeypatch):
         (quick(max_steps=30, class_weight="balanced", alpha=5.0), y),
         (quick(max_steps=60, patience=1, learning_rate=0.5, batch_size=7, multiclass="ovr"), y),
         (quick(encoding=zz_feature_map(4), n_qubits=4, validation_fraction=0.3), y),
+        (quick(max_steps=9, optimizer="spsa", multiclass="ovr"), y),
         (QNNRegressor(backend="exact", epochs=3, validation_fraction=0.2), X[:, :2] ** 2),
     ],
 )
 def test_each_fit_ends_with_the_very_weights_that_it_reaches_alone(stacks, model, targets):
     rng = np.random.default_rng(0)
-    fits, alone = [], []
+    models, folds = [], []
     for seed, n_rows in enumerate([120, 119, 60, 120, 119, 118]):
         rows = rng.permutation(len(X))[:n_rows]
-        fits.append(model.set_params(random_state=seed).plan_fit(X[rows], targets[rows]))
-        alone.append(model.fit(X[rows], targets[rows]).weights_)
-    for together, expected in zip(stacking.train_together(fits), alone, strict=True):
-        np.testing.assert_array_equal(together.weights, expected)
+        models.append(clone(model).set_params(random_state=seed))
+        folds.append(Fold(X[rows], targets[rows], X, targets))
+    trials._fit(models, folds)
+    for together, fold in zip(models, folds, strict=True):
+        alone = clone(together).fit(fold.X_train, fold.y_train)
+        np.testing.assert_array_equal(together.weights_, alone.weights_)
     assert max(stacks) > 1
 
 

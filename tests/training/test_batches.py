@@ -1,10 +1,12 @@
+import math
+
 import numpy as np
 import pytest
 
 from qiskit_qnn.training.batches import Batcher, Task, hold_out
 
 
-def batcher(sizes, batch_size, weights=None):
+def batcher(sizes, batch_size, weights=None, rule="at most"):
     n = max(sizes)
     task = Task(
         features=np.arange(n, dtype=float)[:, None],
@@ -13,13 +15,15 @@ def batcher(sizes, batch_size, weights=None):
         row_weights=np.ones(n) if weights is None else weights,
         training_rows=[np.arange(size) for size in sizes],
         validation_rows=[np.arange(0)] * len(sizes),
+        streams=[(0, model) for model in range(len(sizes))],
     )
-    return Batcher(task, batch_size, [(0, model) for model in range(len(sizes))])
+    return Batcher(task, batch_size, rule)
 
 
-@pytest.mark.parametrize(("rows", "batch_size"), [(96, 5), (64, 20), (3, 5), (40, 8), (9, 5)])
-def test_each_epoch_deals_every_row_once_in_near_equal_batches(rows, batch_size):
-    dealer, count = batcher([rows, 100], batch_size), max(1, rows // batch_size)
+@pytest.mark.parametrize(("rows", "batch_size"), [(96, 5), (64, 20), (3, 5), (40, 8), (150, 76)])
+@pytest.mark.parametrize(("rule", "rounded"), [("at most", math.ceil), ("at least", math.floor)])
+def test_each_epoch_deals_every_row_once_in_near_equal_batches(rows, batch_size, rule, rounded):
+    dealer, count = batcher([rows, 100], batch_size, rule=rule), max(1, rounded(rows / batch_size))
     dealt = [dealer.batch(np.array([p, p]), np.array([True, False])) for p in range(2 * count)]
     batches = [batch.features[batch.real][:, 0] for batch in dealt]
     sizes = [len(part) for part in np.array_split(np.arange(rows), count)] * 2
@@ -30,9 +34,9 @@ def test_each_epoch_deals_every_row_once_in_near_equal_batches(rows, batch_size)
     assert rows < 9 or list(first) != list(second)
 
 
-def test_jitter_is_fresh_for_each_model_and_position_and_leaves_the_rows_alone():
+def test_feature_noise_is_fresh_for_each_model_and_position_and_leaves_the_rows_alone():
     plain = batcher([2000, 2000], 2000)
-    noisy, both = Batcher(plain.task, 2000, plain.decks, jitter=0.3), np.array([True, True])
+    noisy, both = Batcher(plain.task, 2000, feature_noise=0.3), np.array([True, True])
 
     def noise(position):
         positions = np.array([position, position])
@@ -51,7 +55,7 @@ def test_an_epochs_shares_are_the_rows_weights():
     dealer, shares = batcher([12], 4, weights), np.zeros(12)
     for position in range(3):
         batch = dealer.batch(np.array([position]), np.array([True]))
-        shares[batch.features[0, :, 0].astype(int)] = batch.shares[0] / 3
+        shares[batch.features[0, :, 0].astype(int)] = batch.weights[0] / 3
     np.testing.assert_allclose(shares, weights / weights.sum())
 
 

@@ -1,21 +1,34 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, textbook_classifier
-from qiskit_qnn.backends.protocol import Workspace
-from qiskit_qnn.training.planning import make_trainer
+from qiskit_qnn.backends.native.backend import AdjointEvaluator
+from qiskit_qnn.backends.protocol import Request
+from qiskit_qnn.runs.run import Run
+from qiskit_qnn.training.loop import Trainer
+from qiskit_qnn.training.measuring import Meter, Validation
+from qiskit_qnn.training.optimizers.protocol import Query
 from qiskit_qnn.training.scaling import Scaler
 from tests.support.reference import TEXTBOOK
 
 
-def trainer_of(fit, fitted, chunk_rows=None):
-    evaluator = fit.backend.compile(fitted.architecture.model.lowered.program, Workspace())
+def begun(fit, chunk_rows=None, **setup):
+    """The fit's trainer and first state, with these changes to its setup."""
+    problem, state = fit.begin(seed=0)
+    problem = replace(problem, setup=replace(problem.setup, **setup))
     if chunk_rows:
-        evaluator = type(evaluator)(fitted.architecture.model.lowered.program)
+        evaluator = AdjointEvaluator(problem.setup.architecture.model.lowered.program)
         evaluator.chunk_rows = chunk_rows
-    return make_trainer(fitted, fit.data, evaluator)
+        problem = replace(problem, backend=SimpleNamespace(compile=lambda *_: evaluator))
+    return Trainer([problem], Run()), state
+
+
+def next_loss(trainer, state):
+    return trainer.step(state._replace(history=state.records)).history[-1]["loss"]
 
 
 @pytest.mark.parametrize("optimizer", TEXTBOOK["optimizer_runs"]["runs"])
@@ -29,12 +42,12 @@ def test_textbook_optimizer_runs(optimizer):
         initial_weights=[*np.ravel(start["weights"]), start["bias"]],
     ).plan_fit(start["angles"], start["targets"])
     unscaled = Scaler(np.zeros(4), np.ones(4), 0, -np.inf, np.inf)
-    fitted = replace(fit.begin(seed=0), scaler=unscaled)
-    trainer, state, losses = trainer_of(fit, fitted), fitted.state, []
+    (trainer, state), losses = begun(fit, scaler=unscaled), []
     for _ in range(10):
-        state, _ = trainer.step(state)
+        state = trainer.step(state)
         # With no momentum to look ahead by, a step reports the loss where the weights are.
-        losses.append(trainer.step(state._replace(moments=0 * state.moments))[1].loss)
+        at_rest = {name: 0 * array for name, array in state.optimizer.items()}
+        losses.append(next_loss(trainer, state._replace(optimizer=at_rest)))
     np.testing.assert_allclose(losses, run["loss_after_each_step"], rtol=0, atol=1e-9)
     expected = [*np.ravel(run["weights"]), run["bias"]]
     np.testing.assert_allclose(state.weights[0], expected, rtol=0, atol=1e-9)
@@ -56,12 +69,11 @@ def test_a_step_follows_the_slope_of_its_own_loss(estimator):
     settings = {"optimizer": "sgd", "learning_rate": 1.0, "alpha": 0, "validation_fraction": 0}
     estimator.set_params(backend="exact", n_qubits=2, n_layers=2, **settings)
     fit = estimator.plan_fit(X, y, sample_weight=rng.uniform(0.5, 2, 9))
-    fitted = fit.begin(seed=0)
-    trainer, state = trainer_of(fit, fitted), fitted.state
-    gradient = state.weights - trainer.step(state)[0].weights
+    trainer, state = begun(fit)
+    gradient = state.weights - trainer.step(state).weights
 
     def summed_loss(weights):
-        return len(weights) * trainer.step(state._replace(weights=weights))[1].loss
+        return len(weights) * next_loss(trainer, state._replace(weights=weights))
 
     for _ in range(3):
         nudge = 1e-6 * rng.normal(size=gradient.shape)
@@ -73,18 +85,48 @@ def test_validation_split_over_calls_finds_the_same_and_is_foreseen():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(70, 2)), np.repeat([0, 1, 2], [10, 20, 40])
     fit = textbook_classifier(backend="exact", multiclass="ovo", epochs=1).plan_fit(X, y)
-    fitted, results = fit.begin(seed=0), []
+    results = []
     for chunk_rows in (None, 9):
-        trainer, state, reports = trainer_of(fit, fitted, chunk_rows), fitted.state, []
-        requests = list(trainer.requests(state))
+        trainer, state = begun(fit, chunk_rows)
+        planned = trainer.price(state)
         while state.steps_left:
-            state, report = trainer.step(state)
-            reports.append(report)
-        weights, closing = trainer.close(state)
-        usages = [report.usage for report in [*reports, closing]]
-        assert sum(usage.jobs for usage in usages) == len(requests)
-        assert sum(usage.circuits for usage in usages) == sum(r.rows for r in requests)
-        results.append((weights, [r.validation for r in reports[1:]], len(requests)))
+            state = trainer.step(state)
+        state = trainer.finish(state)
+        assert state.usage == planned
+        scores = [(step["validation_score"], step["validation_loss"]) for step in state.history]
+        results.append((state.result, scores, planned.jobs))
     np.testing.assert_allclose(results[0][0], results[1][0], atol=1e-12)
     np.testing.assert_allclose(results[0][1], results[1][1], atol=1e-12)
     assert results[1][2] > 2 * results[0][2]
+
+
+def test_a_jacobian_at_two_points_matches_finite_differences():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(9, 2)), np.array([0, 0, 1, 1, 1, 2, 2, 2, 2])
+    observables = ["XZ", SparsePauliOp(["YI", "IZ"], [0.5, 2])]
+    estimator = QNNClassifier(
+        backend="exact", n_qubits=2, multiclass="ovo", observables=observables
+    )
+    problem, state = estimator.plan_fit(X, y).begin(seed=0)
+    model = problem.setup.architecture.model
+    evaluator = problem.backend.compile(model.lowered.program, Run())
+    query = Query([state.weights, -state.weights], state.positions, "jacobian", 0, 0)
+    active, nothing_due = state.remaining > 0, Validation(state.weights, state.unscored)
+    answer = Meter(model, problem.batcher, evaluator, 99).answer(
+        query, active, nothing_due, rng, ""
+    )
+
+    def outputs(angles):
+        values = evaluator.evaluate(angles, Request(len(angles)), rng).values
+        return model.lowered.observables.outputs(values)
+
+    assert answer.usage.jobs == 1
+    for measured in answer.measurements:
+        real = measured.rows.real
+        angles = model.lowered.angles(
+            measured.rows.features, model.split(measured.weights)[0]
+        ).angles
+        nudge = 1e-6 * rng.normal(size=angles[real].shape)
+        change = (outputs(angles[real] + nudge) - outputs(angles[real] - nudge)) / 2
+        np.testing.assert_allclose(measured.outputs[real], outputs(angles[real]), atol=1e-12)
+        np.testing.assert_allclose(np.matvec(measured.jacobian[real], nudge), change, atol=1e-12)

@@ -1,0 +1,122 @@
+"""One call of ``fit``: what identifies its run, where it starts, and what it would spend."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from qiskit_qnn.backends.protocol import Backend, Usage
+from qiskit_qnn.digests import digest
+from qiskit_qnn.runs.identity import Description, describe, settings_of
+from qiskit_qnn.runs.run import Run, open_run, runs_root
+from qiskit_qnn.storage.checkpoints import read_checkpoint
+from qiskit_qnn.storage.migrations.runs import adopt_released_fit
+from qiskit_qnn.training import defaults
+from qiskit_qnn.training.admission import admit
+from qiskit_qnn.training.data import Data
+from qiskit_qnn.training.fitted import Fitted
+from qiskit_qnn.training.keywords import Keywords
+from qiskit_qnn.training.loop import Trainer
+from qiskit_qnn.training.prediction import Predictor
+from qiskit_qnn.training.problem import Problem, prepare
+from qiskit_qnn.training.starting import start_anew, start_from
+from qiskit_qnn.training.state import State
+
+# Keywords that don't change what is learnt.
+_NOT_OF_THE_RUN = dict.fromkeys(["checkpoint", "predict_shots", "verbose", "warm_start"])
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One call of ``fit`` or ``partial_fit``, checked but not begun."""
+
+    keywords: Keywords
+    data: Data
+    backend: Backend
+    #: The model to train on from.
+    previous: Fitted | None
+    stage: defaults.Stage
+    choose: defaults.Chooser = defaults.choose
+    #: How the rows were prepared from a raw table, so that a checkpoint is a whole model.
+    table: dict[str, Any] | None = None
+
+    @cached_property
+    def description(self) -> Description:
+        """All that decides the result. It is the call as made, not the settings chosen for it."""
+        start = None
+        if self.previous:
+            state = self.previous.state._replace(history=[], usage=Usage(), memory={})
+            start = digest(describe(self.previous.setup), describe(state))
+        own = {
+            "backend": self.backend.identity(),
+            "random_state": self.keywords.seed(),
+            "stage": self.stage,
+            "start": start,
+            "defaults": None if self.choose is defaults.choose else self.choose.__module__,
+        }
+        # An array's digest is of its numbers as floats, where True is 1 and large labels merge.
+        labels = None if self.data.classes is None else self.data.classes.tolist()
+        settings = settings_of(**dict(self.keywords) | _NOT_OF_THE_RUN | own)
+        return Description("fit", digest(self.data.digest, labels), settings)
+
+    def open_run(self, dry: bool = False) -> AbstractContextManager[Run]:
+        """This fit's run. With ``dry``, it is only looked at."""
+        keywords, is_paid = self.keywords, self.backend.is_paid
+        if root := runs_root(keywords.checkpoint, is_paid):
+            adopt_released_fit(self, root)
+        return open_run(
+            lambda: self.description,
+            seed=keywords.seed(),
+            checkpoint=keywords.checkpoint,
+            is_paid=is_paid,
+            dry=dry,
+        )
+
+    def begin(self, seed: int, stored: Fitted | None = None) -> tuple[Problem, State]:
+        """The problem and its first state, or those of the checkpoint ``stored``."""
+        data, backend, previous = self.data, self.backend, self.previous
+        if stored:
+            return Problem(stored.setup, data, backend, stored.state.seed), stored.state
+        if previous:
+            seed, setup = previous.state.seed, previous.setup
+            problem = prepare(self.keywords, data, backend, seed, setup, self.stage, self.choose)
+            return problem, start_from(problem, previous)
+        problem = prepare(self.keywords, data, backend, seed, None, self.stage, self.choose)
+        return problem, start_anew(problem, self.keywords.initial_weights)
+
+    def price(self, predict_rows: int = 0) -> Usage:
+        """What the whole fit would spend, with a prediction of that many rows after it."""
+        problem, state = self.begin(seed=0)
+        return self._price_from(problem, state, predict_rows, Run())[0]
+
+    def _price_from(
+        self, problem: Problem, state: State, predict_rows: int, run: Run
+    ) -> tuple[Usage, Trainer]:
+        trainer = Trainer([problem], run)
+        predictor = Predictor(problem.setup, self.keywords, self.backend, trainer.evaluator)
+        usage = predictor.price(predict_rows)
+        return usage + (Usage() if state.is_finished else trainer.price(state)), trainer
+
+
+def require_budget(work: Sequence[tuple[Fit, int]]) -> None:
+    """Refuse fits on one backend, each with its rows to predict, unless all is covered.
+
+    What their checkpoints show to be done already doesn't count.
+    """
+    total, judge = Usage(), None
+    for fit, predict_rows in work:
+        with fit.open_run(dry=True) as run:
+            saved = read_checkpoint(run)
+            problem, state = fit.begin(run.seed, saved and saved.fitted)
+            # A run under way knows its device, and what is already held for its job in flight.
+            is_under_way = saved is not None and not state.is_finished
+            usage, trainer = fit._price_from(
+                problem, state, predict_rows, run if is_under_way else Run()
+            )
+        total += usage
+        judge = trainer.evaluator if is_under_way or judge is None else judge
+    if len(work) == 1:
+        admit(trainer.evaluator, total, state, trainer.price)
+    elif judge:
+        judge.admit(total)

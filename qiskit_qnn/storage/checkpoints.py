@@ -1,0 +1,45 @@
+"""Writing a run's checkpoint often enough to lose little, and reading it back."""
+
+import time
+from dataclasses import replace
+
+from qiskit_qnn.errors import StorageError
+from qiskit_qnn.runs.run import Run
+from qiskit_qnn.storage.model_file import Saved, read_saved, write_saved
+from qiskit_qnn.training.state import State
+
+_SECONDS_BETWEEN = 2.0
+_MOST_OF_THE_TIME = 0.02
+
+
+def read_checkpoint(run: Run) -> Saved | None:
+    """The run's checkpoint, or None if it has none yet."""
+    if run.checkpoint is None or not run.checkpoint.exists():
+        return None
+    try:
+        return read_saved(run.checkpoint)
+    except StorageError as error:
+        raise StorageError(
+            f"{error} The run was not restarted: restore the file, or delete {run.folder} to "
+            "begin again."
+        ) from error
+
+
+class CheckpointWriter:
+    """Writes ``saved`` with one state after another. For a run that isn't kept, it does nothing."""
+
+    def __init__(self, run: Run, saved: Saved, every_step: bool) -> None:
+        self._path, self._saved, self._every_step = run.checkpoint, saved, every_step
+        self._due = 0.0
+
+    def write(self, state: State, stopped_by: str | None = None) -> None:
+        if self._path:
+            started = time.monotonic()
+            changes = {"fitted": replace(self._saved.fitted, state=state), "stopped_by": stopped_by}
+            write_saved(self._path, self._saved.model_copy(update=changes))
+            took = time.monotonic() - started
+            self._due = started + max(_SECONDS_BETWEEN, took / _MOST_OF_THE_TIME)
+
+    def write_if_due(self, state: State) -> None:
+        if self._every_step or time.monotonic() >= self._due:
+            self.write(state)

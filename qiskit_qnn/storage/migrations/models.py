@@ -1,0 +1,90 @@
+"""Bringing a model file or a checkpoint of format version 1 up to the current format."""
+
+from typing import Any
+
+import numpy as np
+
+from qiskit_qnn.backends.resolve import resolve_backend
+from qiskit_qnn.digests import digest
+from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.storage.migrations import digests, released_defaults
+from qiskit_qnn.storage.migrations.backend_ids import backend_identity
+
+#: Version 1 kept two arrays of moments for every optimizer. These are the ones that each used.
+MOMENTS = {
+    "sgd": {},
+    "nesterov": {"velocity": 0},
+    "adam": {"mean": 0, "square": 1},
+    "adagrad": {"square": 1},
+}
+
+
+def migrated(document: dict[str, Any]) -> dict[str, Any]:
+    """The content of a model file of any version, in the current format."""
+    if document["format_version"] > 1:
+        return document
+    old = document["fitted"]
+    fitted = {
+        "setup": _setup(old, document["keywords"]["backend"]),
+        "state": _state(old),
+        "batches_per_epoch": old["batches_per_epoch"],
+    }
+    return {**document, "fitted": fitted}
+
+
+def _setup(old: dict[str, Any], backend: Any) -> dict[str, Any]:
+    architecture, settings = dict(old["architecture"]), dict(old["settings"])
+    architecture["recipe"] = recipe = released_defaults.RECIPES[architecture.pop("protocol")]
+    has_shots = settings["shots"] > 0
+    noise = released_defaults.feature_noise(
+        old["rows_seen"],
+        architecture["n_features"],
+        architecture["encoding"],
+        is_off=has_shots or old["classes"] is None or not settings["alpha"],
+    )
+    settings |= {
+        "final_rate_fraction": settings.pop("final_share"),
+        "batch_rule": recipe.batch_rule,
+        "validates_every_step": has_shots or recipe.always_validates_every_step,
+        "feature_noise": noise,
+    }
+    kept = ("feature_names", "scaler", "classes", "target_scale", "task_digest")
+    return {
+        **{name: old[name] for name in kept},
+        "architecture": architecture,
+        "settings": settings,
+        "rows_seen": {"count": old["rows_seen"], "lowest_hashes": np.zeros(0, np.intp)},
+        "backend_digest": _backend_digest(old["backend_digest"], backend),
+    }
+
+
+def _backend_digest(old_digest: str, stored_backend: Any) -> str:
+    """Today's digest of the backend that trained the model, if it is still set up here."""
+    for candidate in (stored_backend, "exact", "sampled", "aer"):
+        try:
+            backend = resolve_backend(candidate)
+        except ConfigError:
+            continue
+        if digests.digest(backend_identity(backend)) == old_digest:
+            return digest(backend.identity())
+    return old_digest
+
+
+def _state(old: dict[str, Any]) -> dict[str, Any]:
+    state, history = dict(old["state"]), old["history"]
+    moments, best = state.pop("moments"), state["best"]
+    so_far = np.where(np.isfinite(best["loss"])[:, None], best["weights"], state["weights"])
+    is_settled = old["finished"] or not np.array_equal(old["weights"], so_far)
+    numbers = ("step", "loss", "validation_score", "validation_loss", "gradient_norm", "shots")
+    columns = {name: np.array([record[name] for record in history], float) for name in numbers}
+    jobs = {str(place): record["job_id"] for place, record in enumerate(history)}
+    return {
+        **state,
+        "optimizer": {
+            name: moments[place] for name, place in MOMENTS[old["settings"]["optimizer"]].items()
+        },
+        "history": {**columns, "job_id": jobs},
+        "usage": old["usage"],
+        "memory": old["memory"],
+        "result": old["weights"] if is_settled else None,
+    }

@@ -1,0 +1,86 @@
+"""The rows that a fit is given, and a tally of the distinct rows that a model has seen."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qiskit_qnn.arrays import Floats, Ints
+from qiskit_qnn.digests import digest
+
+# With this many hashes kept, a count of distinct rows is good to about 4%.
+_KEPT_HASHES = 512
+_HASH_BITS = 48
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The size of a table."""
+
+    rows: int
+    features: int
+    #: Classes, or targets.
+    targets: int
+    is_regression: bool
+
+
+@dataclass(frozen=True)
+class Data:
+    """Checked rows, all of positive weight.
+
+    ``y`` indexes ``classes``, or without classes holds the targets in the shape they came in.
+    """
+
+    X: Floats
+    y: NDArray[Any]
+    weights: Floats
+    classes: NDArray[Any] | None
+    feature_names: list[str] | None
+
+    @property
+    def shape(self) -> Shape:
+        targets = self.y[0].size if self.classes is None else len(self.classes)
+        return Shape(len(self.X), self.X.shape[1], targets, self.classes is None)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.X, self.y, self.weights, self.classes, self.feature_names)
+
+
+@dataclass(frozen=True)
+class RowTally:
+    """How many different rows a model has trained on, which its penalty is set against.
+
+    ``partial_fit`` meets the same rows again in every epoch, perhaps in other batches. They are
+    recognised in constant memory by keeping only the lowest of the rows' hashes: the more
+    distinct rows there are, the lower those lie (Bar-Yossef et al., 2002).
+    """
+
+    count: int
+    lowest_hashes: Ints
+
+    @classmethod
+    def of(cls, data: Data) -> Self:
+        return cls(len(data.X), np.unique(_row_hashes(data))[:_KEPT_HASHES])
+
+    def including(self, data: Data) -> "RowTally":
+        """The tally after these rows too."""
+        lowest = np.union1d(self.lowest_hashes, _row_hashes(data))[:_KEPT_HASHES]
+        distinct = len(lowest)
+        if np.array_equal(lowest, self.lowest_hashes):
+            distinct = 0
+        elif distinct == _KEPT_HASHES:
+            distinct = round((_KEPT_HASHES - 1) * 2**_HASH_BITS / int(lowest[-1]))
+        return RowTally(max(self.count, len(data.X), distinct), lowest)
+
+
+def _row_hashes(data: Data) -> Ints:
+    hashes = np.zeros(len(data.X), np.uint64)
+    for column in [*data.X.T, *data.y.reshape(len(data.y), -1).T]:
+        hashes ^= column.astype(float).view(np.uint64)
+        for _ in range(2):
+            hashes = (hashes ^ hashes >> 32) * _ODD_MULTIPLIER
+    return (hashes >> 64 - _HASH_BITS).astype(np.intp)

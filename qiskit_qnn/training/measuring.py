@@ -1,0 +1,134 @@
+"""Answering an optimizer's query: one backend call for all models' rows, shifts and validation."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from qiskit_qnn.arrays import Bools, Floats
+from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Request, Usage
+from qiskit_qnn.circuits.angles import Trace
+from qiskit_qnn.training.batches import Batcher, Rows
+from qiskit_qnn.training.model import Model
+from qiskit_qnn.training.optimizers.protocol import Measurement, Query
+
+
+class Validation(NamedTuple):
+    """The weights to score on the validation rows, and the models for which that is due."""
+
+    weights: Floats
+    due: Bools
+
+
+class Answer(NamedTuple):
+    """A measurement for each point of a query, and each due model's validation score and loss."""
+
+    measurements: list[Measurement]
+    score: Floats
+    loss: Floats
+    usage: Usage
+    job_ids: tuple[str, ...]
+
+
+class Meter:
+    """Turns queries into backend calls, and their values into losses and derivatives.
+
+    Validation rows ride with the query. Only those past ``rows_per_call`` a model get calls of
+    their own.
+    """
+
+    def __init__(
+        self, model: Model, batcher: Batcher, evaluator: Evaluator, rows_per_call: int
+    ) -> None:
+        self._model, self._batcher, self._evaluator = model, batcher, evaluator
+        self._stretch = rows_per_call
+        self._first_validation = batcher.validation(0, rows_per_call)
+
+    def requests(self, query: Query, active: Bools, due: Bools) -> Iterator[Request]:
+        """The calls that answering takes, when only the ``active`` models are measured."""
+        queried = len(query.points) * int(self._batcher.sizes(query.batches)[active].sum())
+        left = self._batcher.n_validation[due].tolist()
+        while rows := queried + sum(min(count, self._stretch) for count in left):
+            gradient_rows = 0 if query.want == "values" else queried
+            yield Request(rows, gradient_rows, query.shots, query.output_shots)
+            queried, left = 0, [count - self._stretch for count in left if count > self._stretch]
+
+    def answer(
+        self,
+        query: Query,
+        active: Bools,
+        validation: Validation,
+        rng: np.random.Generator,
+        key: str,
+    ) -> Answer:
+        """Run those calls. ``key`` names them in the run's journal."""
+        model, batch = self._model, self._batcher.batch(query.batches, active)
+        traces = [model.lowered.angles(batch.features, model.split(p)[0]) for p in query.points]
+        angles = [trace.angles[batch.real] for trace in traces]
+        measurements: list[Measurement] = []
+        score, loss = np.zeros((2, len(active)))
+        usage, job_ids = Usage(), tuple[str, ...]()
+        for number, request in enumerate(self.requests(query, active, validation.due)):
+            start, n_queried = number * self._stretch, sum(map(len, angles))
+            if request.rows > n_queried:
+                rows = self._validation_rows(start, validation.due)
+                trace = model.lowered.angles(rows.features, model.split(validation.weights)[0])
+                angles.append(trace.angles[rows.real])
+            evaluation = self._evaluator.evaluate(
+                np.concatenate(angles), request, rng, f"{key}-from-{start}" if start else key
+            )
+            if n_queried:
+                measurements = [
+                    self._measurement(query, place, batch, trace, evaluation)
+                    for place, trace in enumerate(traces)
+                ]
+            if request.rows > n_queried:
+                outputs = self._outputs(evaluation.values[n_queried:], rows.real)
+                scores = model.head.scores(model.split(validation.weights)[1], outputs)
+                score += np.vecdot(model.loss.score(scores, rows.targets), rows.weights)
+                loss += np.vecdot(model.loss.with_gradient(scores, rows.targets)[0], rows.weights)
+            usage, job_ids, angles = usage + evaluation.usage, job_ids + evaluation.job_ids, []
+        return Answer(measurements, score, loss, usage, job_ids)
+
+    def _validation_rows(self, start: int, due: Bools) -> Rows:
+        rows = self._first_validation
+        if start:
+            rows = self._batcher.validation(start, start + self._stretch)
+        return rows._replace(real=rows.real & due[:, None], weights=rows.weights * due[:, None])
+
+    def _measurement(
+        self, query: Query, place: int, batch: Rows, trace: Trace, evaluation: Evaluation
+    ) -> Measurement:
+        """The measurement at the query's point number ``place``."""
+        model, point, real = self._model, query.points[place], batch.real
+        n_rows = int(np.count_nonzero(real))
+        own = slice(place * n_rows, (place + 1) * n_rows)
+
+        def pullback(d_values: Floats) -> Floats:
+            if len(query.points) == 1:
+                return evaluation.pullback(d_values)
+            of_all_points = np.zeros((len(query.points) * n_rows, d_values.shape[1]))
+            of_all_points[own] = d_values
+            return evaluation.pullback(of_all_points)[own]
+
+        head_weights, outputs = model.split(point)[1], self._outputs(evaluation.values[own], real)
+        scores = model.head.scores(head_weights, outputs)
+        losses, d_scores = model.loss.with_gradient(scores, batch.targets)
+        gradient = jacobian = None
+        if query.want != "values":
+            d_scores *= batch.weights[..., None]
+            d_head, d_outputs = model.head.pullback(head_weights, outputs, d_scores)
+            d_circuit = model.lowered.weight_gradient(trace, pullback, d_outputs[real], real)
+            gradient = np.concatenate([d_circuit, d_head], axis=1)
+        if query.want == "jacobian":
+            jacobian = np.zeros((*outputs.shape, trace.angles.shape[-1]))
+            for output, unit in enumerate(np.eye(outputs.shape[-1])):
+                d_values = model.lowered.observables.pullback(np.tile(unit, (n_rows, 1)))
+                jacobian[real, output] = pullback(d_values)
+        loss = np.vecdot(losses, batch.weights)
+        return Measurement(point, batch, outputs, loss, gradient, jacobian)
+
+    def _outputs(self, values: Floats, real: Bools) -> Floats:
+        outputs = np.zeros((*real.shape, self._model.head.n_outputs))
+        outputs[real] = self._model.lowered.observables.outputs(values)
+        return outputs

@@ -1,0 +1,169 @@
+"""From a call's keywords, rows and backend to a problem in which every setting is resolved."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from qiskit import QuantumCircuit
+
+from qiskit_qnn.arrays import Floats, Ints
+from qiskit_qnn.backends.protocol import Backend
+from qiskit_qnn.circuits.observables import as_operators
+from qiskit_qnn.digests import digest
+from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.training import defaults
+from qiskit_qnn.training.architecture import Architecture
+from qiskit_qnn.training.batches import Batcher, Task, hold_out
+from qiskit_qnn.training.data import Data, RowTally
+from qiskit_qnn.training.defaults import Choice, Chooser, Stage
+from qiskit_qnn.training.fitted import Fitted, Setup
+from qiskit_qnn.training.keywords import Keywords
+from qiskit_qnn.training.multiclass import class_codes
+from qiskit_qnn.training.randomness import Stream, generator
+from qiskit_qnn.training.scaling import Scaler, TargetScale, range_scaler, standardiser
+from qiskit_qnn.training.state import State
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A setup, with the rows to train on and the backend to measure them with."""
+
+    setup: Setup
+    data: Data
+    backend: Backend
+    #: Decides which rows validate, and the order of the others.
+    seed: int
+
+    @cached_property
+    def batcher(self) -> Batcher:
+        setup, data, n_rows = self.setup, self.data, len(self.data.X)
+        if setup.target_scale is None:
+            labels, (codes, trains_on) = data.y, class_codes(setup.architecture)
+            strata, members = labels, trains_on[:, labels]
+        else:
+            labels, codes = np.arange(n_rows), setup.target_scale(data.y).reshape(1, n_rows, -1)
+            strata, members = np.zeros(n_rows, int), np.ones((1, n_rows), bool)
+        rng = generator(self.seed, Stream.VALIDATION)
+        held_out = hold_out(strata, setup.settings.validation_fraction, rng)
+        task = Task(
+            features=setup.scaler(data.X),
+            labels=labels,
+            codes=codes,
+            row_weights=data.weights,
+            training_rows=[np.flatnonzero(rows & ~held_out) for rows in members],
+            validation_rows=[np.flatnonzero(rows & held_out) for rows in members],
+            streams=[(self.seed, model) for model in range(len(codes))],
+        )
+        settings = setup.settings
+        return Batcher(task, settings.batch_size, settings.batch_rule, settings.feature_noise)
+
+    @property
+    def steps(self) -> Ints:
+        """How many steps each model is to take."""
+        settings, per_epoch = self.setup.settings, self.batcher.per_epoch
+        limits = [per_epoch * settings.epochs] if settings.epochs else []
+        limits += [np.full_like(per_epoch, settings.max_steps)] if settings.max_steps else []
+        steps: Ints = np.min(limits, axis=0) * (self.batcher.n_training > 0)
+        return steps
+
+    @property
+    def penalty(self) -> Floats:
+        """(models, weights): the loss gains ½·Σ penalty·weight²."""
+        architecture = self.setup.architecture
+        strength = self.setup.settings.alpha / self.setup.rows_seen.count
+        return np.tile(strength * architecture.penalty_factors(), (architecture.n_models, 1))
+
+    @property
+    def layout(self) -> tuple[object, ...]:
+        """Problems with equal layouts may train together, and each ends as it would alone."""
+        setup, batcher = self.setup, self.batcher
+        return setup.architecture, setup.settings, batcher.width, int(batcher.n_validation.max())
+
+    def fitted(self, state: State) -> Fitted:
+        """The model at this state, without the rows."""
+        return Fitted(self.setup, state, int(self.batcher.per_epoch.max()))
+
+
+def prepare(
+    keywords: Keywords,
+    data: Data,
+    backend: Backend,
+    seed: int,
+    previous: Setup | None = None,
+    stage: Stage = "first",
+    choose: Chooser = defaults.choose,
+) -> Problem:
+    """Resolve every setting. A model that trains on keeps the size and scaling of ``previous``."""
+    if previous and stage == "partial":
+        rows_seen = previous.rows_seen.including(data)
+    else:
+        rows_seen = RowTally.of(data)
+    choice = choose(keywords, data, backend, stage, rows_seen.count)
+    settings = choice.settings
+    if previous:
+        architecture = _same_architecture(keywords, data, choice, previous.architecture)
+        scaler, target_scale = previous.scaler, previous.target_scale
+    else:
+        architecture = _architecture(keywords, data, choice)
+        scaler = _scaler(architecture, data, more_to_come=stage == "partial")
+        target_scale = TargetScale.of(data.y, data.weights) if data.classes is None else None
+    setup = Setup(
+        architecture=architecture,
+        settings=settings,
+        feature_names=previous.feature_names if previous else data.feature_names,
+        scaler=scaler,
+        classes=data.classes,
+        target_scale=target_scale,
+        rows_seen=rows_seen,
+        backend_digest=digest(backend.identity()),
+        task_digest=digest(data.digest, settings.batch_size, settings.validation_fraction),
+    )
+    return Problem(setup, data, backend, seed)
+
+
+def _architecture(keywords: Keywords, data: Data, choice: Choice) -> Architecture:
+    encoding, ansatz = (
+        part.copy() if isinstance(part, QuantumCircuit) else part
+        for part in (keywords.encoding, keywords.ansatz)
+    )
+    return Architecture(
+        encoding=encoding,
+        ansatz=ansatz,
+        feature_range=keywords.feature_range,
+        n_features=data.shape.features,
+        n_qubits=choice.n_qubits,
+        n_layers=choice.n_layers,
+        observables=None if keywords.observables is None else as_operators(keywords.observables),
+        multiclass=None if data.classes is None else keywords.multiclass,
+        recipe=choice.recipe,
+        n_targets=data.shape.targets,
+    )
+
+
+def _same_architecture(
+    keywords: Keywords, data: Data, choice: Choice, before: Architecture
+) -> Architecture:
+    """The architecture of a model that trains on, if the keywords still describe it."""
+    # What we chose stays as it was, whatever this backend or these rows would get.
+    if choice.recipe.name == before.recipe.name:
+        choice = replace(choice, recipe=before.recipe)
+    if keywords.encoding == before.encoding == "reuploading":
+        choice = replace(choice, n_layers=keywords.n_layers or before.n_layers)
+        if not isinstance(keywords.ansatz, QuantumCircuit):
+            choice = replace(choice, n_qubits=keywords.n_qubits or before.n_qubits)
+    now = _architecture(keywords, data, choice).description
+    if changed := [name for name in now if now[name] != before.description[name]]:
+        named = " and ".join(changed).replace("recipe", "protocol")
+        raise ConfigError(
+            f"Training can't go on from the fitted model, because {named} changed. "
+            "Change it back, or start anew with warm_start=False and fit."
+        )
+    return before
+
+
+def _scaler(architecture: Architecture, data: Data, more_to_come: bool) -> Scaler:
+    # Nothing is learnt about a constant column, so it is ignored unless later rows may vary it.
+    constant_unit = 1.0 if more_to_come else np.inf
+    if architecture.encoding == "reuploading":
+        return standardiser(data.X, data.weights, constant_unit)
+    return range_scaler(data.X, architecture.feature_range, data.feature_names, constant_unit)

@@ -1,0 +1,53 @@
+"""The choices that ``protocol`` makes together: the head, the loss, the start and the shots."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from qiskit_qnn.training.settings import BatchRule
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Plain values that are stored with a model, so a later release can't change their meaning."""
+
+    #: The value of ``protocol`` that selects it.
+    name: str
+    #: What a binary model's score is. "linear" is a linear map of all outputs, trained on
+    #: cross-entropy. "offset" is the one output plus a bias, on the squared error against ±1.
+    binary_head: Literal["linear", "offset"]
+    #: The part of a target that goes to all classes alike. A loss that stops rewarding
+    #: confidence generalises better, and ``predict_proba`` takes that part out again.
+    label_smoothing: float
+    #: "normal" is around the equator of the Bloch sphere, and "uniform" is in [0, 1).
+    starting_weights: Literal["normal", "uniform"]
+    #: "few" gives shifted circuits a few shots and outputs more. "equal" gives every circuit,
+    #: in prediction too, the same number.
+    shot_rule: Literal["few", "equal"]
+    batch_rule: BatchRule
+    always_validates_every_step: bool
+    #: How much of ``alpha`` falls on the features' slopes, the other gate angles and the head.
+    penalty_factors: tuple[float, float, float]
+
+
+RECIPES = {
+    "default": Recipe(
+        name="default",
+        binary_head="linear",
+        label_smoothing=0.1,
+        starting_weights="normal",
+        shot_rule="few",
+        batch_rule="at most",
+        always_validates_every_step=False,
+        penalty_factors=(1.0, 0.3, 0.1),
+    ),
+    "textbook": Recipe(
+        name="textbook",
+        binary_head="offset",
+        label_smoothing=0.1,
+        starting_weights="uniform",
+        shot_rule="equal",
+        batch_rule="at least",
+        always_validates_every_step=True,
+        penalty_factors=(1.0, 0.3, 0.1),
+    ),
+}

@@ -1,0 +1,34 @@
+"""How a fit trains, with nothing left to choose."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+#: Whether an epoch's near-equal batches hold at most ``batch_size`` rows, or at least that many.
+BatchRule = Literal["at most", "at least"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The resolved training settings. They are stored, so a resumed fit keeps its own."""
+
+    optimizer: str
+    learning_rate: float
+    #: The fraction of the rate that is left at the last step. At 1, the rate is constant.
+    final_rate_fraction: float
+    momentum: float
+    batch_size: int
+    batch_rule: BatchRule
+    #: Training ends at whichever of these two is set and comes first.
+    epochs: int | None
+    max_steps: int | None
+    #: For each shifted circuit, and for each row's outputs. Both are 0 on an exact backend.
+    shots: int
+    output_shots: int
+    validation_fraction: float
+    #: If not, validation is spaced out so that it takes no more rows than training does.
+    validates_every_step: bool
+    #: In epochs.
+    patience: int | None
+    alpha: float
+    #: The standard deviation of the noise that a batch's scaled features get.
+    feature_noise: float
