@@ -13,6 +13,7 @@ OPTIMIZERS = {
     "sgd": "descent:Sgd",
     "nesterov": "descent:Nesterov",
     "adagrad": "descent:Adagrad",
+    "spsa": "spsa:Spsa",
 }
 
 
