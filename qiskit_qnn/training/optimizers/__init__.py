@@ -14,6 +14,7 @@ OPTIMIZERS = {
     "nesterov": "descent:Nesterov",
     "adagrad": "descent:Adagrad",
     "spsa": "spsa:Spsa",
+    "lbfgs": "lbfgs:Lbfgs",
 }
 
 

@@ -1,0 +1,86 @@
+"""SciPy's L-BFGS, one evaluation of the loss at a time.
+
+``scipy.optimize.minimize`` keeps its state to itself, so it couldn't be checkpointed. The routine
+behind it, ``setulb``, returns whenever it needs a loss and keeps all its state in arrays.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize._lbfgsb import setulb
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.training.optimizers.protocol import Measurement, Optimizer, Query, Update
+from qiskit_qnn.training.state import NamedArrays, State
+
+# The defaults of scipy.optimize.minimize: maxcor, ftol over the machine's precision, gtol, maxls.
+_CORRECTIONS, _LOSS_TOLERANCE, _GRADIENT_TOLERANCE, _LINE_SEARCH_TRIES = 10, 1e7, 1e-5, 20
+# What setulb has to say when it returns. Anything else means that it has ended.
+_ACCEPTED_A_POINT, _NEEDS_A_LOSS = 1, 3
+# The sizes of its integer work arrays, apart from the one that grows with the weights.
+_COUNTERS = {"task": 2, "lsave": 4, "isave": 44, "ln_task": 2}
+
+
+class Lbfgs(Optimizer):
+    """A quasi-Newton method on all rows, with a line search (Byrd, Lu, Nocedal and Zhu, 1995).
+
+    A step measures the loss and its gradient at one point of the line search. The weights are
+    the last point that was accepted, and a model ends early when SciPy finds it converged.
+    """
+
+    steps_factor = 0.25
+    needs_fixed_loss = True
+
+    @classmethod
+    def init(cls, weights: Floats, seed: int) -> NamedArrays:
+        starts = [_start(own) for own in weights]
+        return {name: np.array([start[name] for start in starts]) for name in starts[0]}
+
+    def query(self, state: State) -> Query:
+        return Query([state.optimizer["point"]], state.positions, "pullback", 0, 0)
+
+    def update(self, state: State, measurements: Sequence[Measurement]) -> Update:
+        (measured,) = measurements
+        assert measured.gradient is not None
+        pull = self.penalty * measured.weights
+        losses = measured.loss + np.vecdot(pull, measured.weights) / 2
+        gradients = measured.gradient + pull
+        weights, converged = state.weights.copy(), np.zeros(len(losses), dtype=bool)
+        arrays = {name: array.copy() for name, array in state.optimizer.items()}
+        for model in np.flatnonzero(state.remaining):
+            own = {name: array[model] for name, array in arrays.items()}
+            while (news := _advance(own, losses[model], gradients[model])) == _ACCEPTED_A_POINT:
+                weights[model] = own["point"]
+            if news != _NEEDS_A_LOSS:
+                converged[model] = True
+                for name, array in _start(weights[model]).items():  # Ready for a warm start.
+                    arrays[name][model] = array
+        return Update(weights, arrays, measured.gradient, converged)
+
+
+def _start(weights: Floats) -> NamedArrays:
+    """One model's arrays, at the moment when ``setulb`` asks for the first loss."""
+    n, m = len(weights), _CORRECTIONS
+    arrays: NamedArrays = {
+        "point": weights.copy(),
+        "wa": np.zeros(2 * m * n + 5 * n + 11 * m * m + 8 * m),
+        "dsave": np.zeros(29),
+        **{name: np.zeros(size, np.int32) for name, size in {**_COUNTERS, "iwa": 3 * n}.items()},
+    }
+    _advance(arrays, 0.0, np.zeros(n))
+    return arrays
+
+
+def _advance(arrays: NamedArrays, loss: float, gradient: Floats) -> int:
+    """Call ``setulb`` once, with no bounds. It changes one model's arrays in place."""
+    point, unused = arrays["point"], np.zeros(len(gradient))
+    counters = {name: arrays[name].astype(np.int32) for name in (*_COUNTERS, "iwa")}
+    setulb(
+        *(_CORRECTIONS, point, unused, unused, unused.astype(np.int32), loss, gradient),
+        *(_LOSS_TOLERANCE, _GRADIENT_TOLERANCE, arrays["wa"], counters["iwa"], counters["task"]),
+        *(counters["lsave"], counters["isave"], arrays["dsave"]),
+        *(_LINE_SEARCH_TRIES, counters["ln_task"]),
+    )
+    for name, values in counters.items():
+        arrays[name][:] = values
+    return int(counters["task"][0])
