@@ -92,16 +92,19 @@ def test_working_memory_does_not_grow_with_the_rows(sampling, rows):
         pullback(outputs)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return most - outputs.nbytes
+        # The pullback keeps a copy of the inputs, and nothing else that grows with them.
+        return most - outputs.nbytes - X.nbytes
 
     peak(rows)
     assert peak(10 * rows) < 1.2 * peak(rows)
 
 
-def test_a_pullback_outlives_changes_to_the_arguments():
+@pytest.mark.parametrize("rows", [3, 500, 40_000], ids=["shortcut", "one call", "chunks"])
+@pytest.mark.parametrize("is_affine", [False, True])
+def test_a_pullback_outlives_changes_to_the_arguments(rows, is_affine):
     rng = np.random.default_rng(1)
-    case = random_case(rng, 2, ["u", "cu", "u", "u"])
-    qnn, (X, w) = case.qnn(), case.draw(rng)
+    case = textbook_case(2, 2) if is_affine else random_case(rng, 2, ["u", "cu", "u", "u"])
+    qnn, (X, w) = case.qnn(), case.draw(rng, rows)
     outputs, pullback = qnn.vjp(X, w)
     expected = pullback(outputs)
     X += 1

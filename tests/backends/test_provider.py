@@ -8,13 +8,15 @@ from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime.executor_sampler import Sampler
 
+from qiskit_qnn.backends.ibm import cancel_jobs
 from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.files import state_folder
+from qiskit_qnn.runs.journal import unfinished_jobs
 from qiskit_qnn.runs.ledger import Ledger
 from qiskit_qnn.runs.run import Run
-from tests.support.paid import PROGRAM, estimate, predict, train
+from tests.support.paid import PROGRAM, RUN, call, estimate, predict, train
 
 
 class Vendor(BackendV2):
@@ -103,6 +105,26 @@ def test_a_job_that_was_cut_short_stays_counted(caplog):
     train(provider(device), [0])
     assert "both count against max_shots" in caplog.text
     assert Ledger("vendor").spent() == 2 * estimate(provider(device)).shots
+
+
+def test_cancelling_closes_the_record_of_a_job_that_was_cut_short():
+    device = Vendor()
+    device.fault = ConnectionError()
+    with pytest.raises(ConnectionError):
+        train(provider(device), [0])
+    assert len(unfinished_jobs(RUN)) == 1
+    assert cancel_jobs(RUN) == unfinished_jobs(RUN) == []
+    assert Ledger("vendor").spent() == estimate(provider(device)).shots
+
+
+def test_a_stopped_fit_goes_on_or_closes_again_without_paying_twice():
+    device = Vendor()
+    backend = provider(device, readout_correction=False)
+    for keys in (["step-1", "closing-1"], ["closing-1"], ["step-2"], ["closing-1", "step-2"]):
+        evaluator = backend.compile(PROGRAM, Run(folder=RUN))
+        for key in keys:
+            call(evaluator, len(key) + int(key[-1]), key)
+    assert device.shots == Ledger("vendor").spent() == estimate(backend, 3).shots
 
 
 def test_a_simulator_is_free_and_seeded_afresh_for_each_call():

@@ -110,6 +110,7 @@ def test_a_prediction_reattaches_after_everything_has_moved_on(ibm_server):
     assert predict(backend, step=2).job_ids == ("job2",)
     assert ibm_server.jobs["job2"].device == "ibm_quiet"
     assert predict(backend, step=1).job_ids == ("job1",)
+    assert predict(backend, step=0).job_ids == ("job0",)
     ended_cleanly()
     assert not list(runs_folder().iterdir())
     assert_paid_once(ibm_server, 3)

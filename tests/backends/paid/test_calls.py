@@ -1,0 +1,116 @@
+"""Paid calls outside a fit, on IBM and on another provider."""
+
+import numpy as np
+import pytest
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
+from qiskit.providers.fake_provider import GenericBackendV2
+
+from qiskit_qnn import QNN
+from qiskit_qnn.backends.resolve import resolve_backend
+from qiskit_qnn.errors import BudgetError
+from qiskit_qnn.files import runs_folder
+from qiskit_qnn.runs.identity import Description, settings_of
+from qiskit_qnn.runs.ledger import Ledger
+from qiskit_qnn.runs.program import ended_cleanly, was_cut_short
+from qiskit_qnn.runs.run import Run, list_runs, open_run
+from tests.support.paid import PROGRAM, assert_paid_once, call, ibm, interrupt, predict, train
+
+
+@pytest.fixture(params=["ibm", "provider"])
+def capped(request):
+    """From a cap to a paid backend."""
+    if request.param == "ibm":
+        request.getfixturevalue("ibm_server")
+        return lambda cap: ibm(max_qpu_seconds=cap, readout_correction=True)
+    device = GenericBackendV2(2, seed=0)
+    return lambda cap: resolve_backend({"kind": "provider", "device": device, "max_shots": cap})
+
+
+def network(backend):
+    x, w, circuit = Parameter("x"), Parameter("w"), QuantumCircuit(1)
+    circuit.ry(x + w, 0)
+    return QNN(circuit=circuit, input_params=[x], weight_params=[w], backend=backend, seed=0)
+
+
+def script(backend):
+    qnn, X = network(backend), [[0.3], [1.1]]
+    outputs, pullback = qnn.vjp(X, [0.5])
+    return [outputs, pullback(outputs), qnn.forward(X, [0.5]), qnn.forward(X, [0.5])], qnn.usage
+
+
+def test_a_script_that_died_gets_the_same_results_with_no_budget_left(capped, caplog):
+    first = script(capped(100_000))
+    assert not np.array_equal(*first[0][2:])
+    ledger = Ledger(capped(1).name)
+    spent = ledger.spent()
+    for run in list_runs(runs_folder()):
+        assert (run.kind, run.finished) == ("call", True)
+        assert {path.name for path in run.folder.glob("*.json")} == {"run.json", "result.json"}
+    was_cut_short()
+    with pytest.raises(BudgetError):
+        network(capped(1)).forward([[2.0]], [0.5])
+    np.testing.assert_equal(script(capped(1)), first)
+    assert caplog.text.count("not paid for again") == 3
+    assert ledger.spent() == spent
+    ended_cleanly()
+    assert not list(runs_folder().iterdir())
+    with pytest.raises(BudgetError):
+        script(capped(1))
+
+
+def test_the_call_after_a_replayed_one_is_as_it_would_have_been():
+    def outputs(calls):
+        qnn = network(GenericBackendV2(2, seed=0))
+        return [qnn.forward([[1.0]], [0.5]) for _ in range(calls)], qnn.usage
+
+    uninterrupted = outputs(2)
+    ended_cleanly()
+    outputs(1)
+    was_cut_short()
+    np.testing.assert_equal(outputs(2), uninterrupted)
+
+
+def test_ctrl_c_in_a_later_call_costs_none_of_the_earlier_ones(ibm_server):
+    def calls(show_status):
+        evaluator = ibm(readout_correction=True).compile(PROGRAM, Run(show_status=show_status))
+        return [call(evaluator, step).job_ids for step in range(3)]
+
+    with pytest.raises(KeyboardInterrupt):
+        calls(lambda status: "job1" in status and interrupt(status))
+    assert calls(len) == [("job0",), ("job1",), ("job2",)]
+    assert_paid_once(ibm_server, 3)
+
+
+@pytest.mark.parametrize("is_fit", [False, True])
+def test_work_begun_under_least_busy_goes_on_once_its_device_is_named(ibm_server, is_fit, caplog):
+    def work(backend, show_status=len):
+        if not is_fit:
+            return train(backend, [0], None, show_status)[0].job_ids
+        description = Description("fit", "", settings_of(backend=backend.identity()))
+        with open_run(description, seed=None, checkpoint=None, is_paid=True) as run:
+            run.show_status = show_status
+            return call(backend.compile(PROGRAM, run), key="step-0").job_ids
+
+    with pytest.raises(KeyboardInterrupt):
+        work(ibm(), interrupt)
+    ibm_server.add_device("ibm_quiet", "nairobi")
+    assert work(ibm(device="ibm_quiet")) == ("job1",)
+    assert 'backend.device is "ibm_quiet" here' in caplog.text
+    assert work(ibm(device="ibm_small", max_qpu_seconds=500)) == ("job0",)
+
+
+def test_a_stopped_fit_goes_on_or_closes_again_without_paying_twice(ibm_server, tmp_path):
+    for keys in (["step-1", "closing-1"], ["closing-1"], ["step-2"], ["closing-1", "step-2"]):
+        evaluator = ibm().compile(PROGRAM, Run(folder=tmp_path / "fit"))
+        for key in keys:
+            call(evaluator, len(key) + int(key[-1]), key)
+    assert_paid_once(ibm_server, 3)
+
+
+def test_a_refused_prediction_keeps_the_programs_earlier_ones(ibm_server):
+    predict(ibm())
+    with pytest.raises(BudgetError):
+        predict(ibm(max_qpu_seconds=1), step=1)
+    ended_cleanly()
+    assert predict(ibm()).job_ids == ("job0",)
