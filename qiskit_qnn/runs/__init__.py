@@ -1,1 +1,1 @@
-"""What paid work leaves on disk: the ledger of an entry, and the journal of a run."""
+"""Runs: their identity, their folders and owners, their journals, and the spending ledger."""
