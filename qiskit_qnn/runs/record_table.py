@@ -18,6 +18,8 @@ from pydantic import ValidationError
 from qiskit_qnn.runs.documents import Record
 
 R = TypeVar("R", bound=Record)
+#: The position, the tag, the record as JSON, and the checksum of those three.
+_Row = tuple[int, str, str, str]
 
 
 class DamageError(sqlite3.DatabaseError):
@@ -86,14 +88,13 @@ class RecordTable(MutableMapping[str, R]):
 
     def everything(self) -> dict[str, R]:
         """Every record by its tag."""
-        self._check_digest()
-        return self.select("TRUE")
+        return {tag: self._parse(body) for _, tag, body, _ in self._all_rows()}
 
     def check(self) -> None:
         """Raise ``DamageError`` unless every row and every index is whole."""
         if self._connection.execute("PRAGMA integrity_check").fetchall() != [("ok",)]:
             raise DamageError("SQLite's integrity check fails.")
-        self._check_digest()
+        self._all_rows()
 
     def commit(self) -> None:
         """Make this transaction's changes last."""
@@ -139,7 +140,7 @@ class RecordTable(MutableMapping[str, R]):
             return position
         return None
 
-    def _rows(self, clauses: str, *values: object) -> list[tuple[int, str, str, str]]:
+    def _rows(self, clauses: str, *values: object) -> list[_Row]:
         query = f"SELECT position, tag, body, checksum FROM records {clauses}"
         rows = self._connection.execute(query, values).fetchall()
         if any(_checksum(*content) != checksum for *content, checksum in rows):
@@ -152,12 +153,13 @@ class RecordTable(MutableMapping[str, R]):
         except ValidationError as error:
             raise DamageError("A row holds no valid record.") from error
 
-    def _check_digest(self) -> None:
-        digest = 0
-        for *_, checksum in self._rows(""):
+    def _all_rows(self) -> list[_Row]:
+        rows, digest = self._rows("ORDER BY position"), 0
+        for *_, checksum in rows:
             digest ^= int(checksum, 16)
         if digest != self._digest:
             raise DamageError("The rows aren't those that the summary counts.")
+        return rows
 
 
 def _summary(unit: str | None, total: Fraction, digest: int) -> str:
