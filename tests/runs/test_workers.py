@@ -8,9 +8,9 @@ from qiskit_qnn.errors import ConfigError
 from tests.support.paid import assert_paid_once, ibm, predict
 
 
-def predict_in_a_thread(backend):
+def predict_in_a_thread(backend, step=0):
     with ThreadPoolExecutor() as pool:
-        return pool.submit(predict, backend).result()
+        return pool.submit(predict, backend, step).result()
 
 
 def test_dask_workers_are_refused_and_local_threads_are_not(ibm_server):
@@ -25,5 +25,5 @@ def test_dask_workers_are_refused_and_local_threads_are_not(ibm_server):
             joblib.Parallel(n_jobs=2)([joblib.delayed(predict)(ibm())])
         assert not ibm_server.requests
         predict(ibm(), step=0)
-    predict_in_a_thread(ibm(max_copies=1))
+    predict_in_a_thread(ibm(max_copies=1), step=1)
     assert_paid_once(ibm_server, 2)

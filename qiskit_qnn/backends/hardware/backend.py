@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 
-from qiskit_qnn.backends.entries import DeviceEntry
+from qiskit_qnn.backends.entries import AerEntry, IbmEntry, ProviderEntry
 from qiskit_qnn.backends.hardware.device import Device
 from qiskit_qnn.backends.identity import identify
 from qiskit_qnn.backends.protocol import Backend, Evaluator
@@ -16,7 +16,7 @@ class DeviceBackend(Backend):
 
     is_device = True
 
-    def __init__(self, name: str, entry: DeviceEntry) -> None:
+    def __init__(self, name: str, entry: AerEntry | IbmEntry | ProviderEntry) -> None:
         self.name, self.entry, self.shots = name, entry, entry.shots
 
     def identity(self) -> dict[str, object]:
