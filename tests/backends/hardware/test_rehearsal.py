@@ -155,7 +155,7 @@ def test_a_pickled_backend_gives_the_same_numbers_for_a_seed(given):
     copy = pickle.loads(pickle.dumps(backend))
     np.testing.assert_array_equal(predict(copy, program, angles), first)
     assert not np.array_equal(predict(copy, program, angles, seed=1), first)
-    assert copy.identity() == rehearsal("fake_manila").identity() != rehearsal().identity()
+    assert copy.identity() == backend.identity() != rehearsal().identity()
 
 
 def test_an_unknown_snapshot_is_refused_with_the_known_ones():
