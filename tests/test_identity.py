@@ -270,9 +270,15 @@ def small_model(**keywords):
     return QNNRegressor(**small, **{"predict_shots": 8, "random_state": 0, **keywords})
 
 
+def misreading(device):
+    for qubit in range(device.num_qubits):
+        device.target["measure"][qubit,].error = 0.3
+    return device
+
+
 PAIRS = {
     "aer": lambda: [AerSimulator(), AerSimulator(noise_model=noise(readout_error=0.4))],
-    "generic": lambda: [generic(0), generic(1)],
+    "generic": lambda: [generic(0), misreading(generic(0))],
 }
 
 
@@ -300,6 +306,13 @@ def test_a_checkpoint_gives_each_backend_object_its_own_model(pair, tmp_path, ca
     assert "already finished" not in caplog.text
     assert [history(backend, checkpoint=tmp_path) for backend in PAIRS[pair]()] == [first, second]
     assert caplog.text.count("already finished") == 2
+
+
+def test_a_grid_runs_each_of_two_devices_that_look_the_same():
+    devices = [Vendor(), Vendor()]
+    grid = {"backend": devices}
+    crossval(small_model(), X[:8], X[:8, 0], grid, folds=2, baselines=False)
+    assert devices[0].shots == devices[1].shots > 0
 
 
 def test_a_grid_keeps_a_score_for_each_number_of_prediction_shots(tmp_path):

@@ -93,7 +93,7 @@ def test_gates_that_qpy_mangles_come_back_whole(gate):
 def test_a_wrong_keyword_spoils_no_file(model):
     with pytest.raises(ConfigError, match="optimizer must be"):
         model.set_params(optimizer="adamw").save("m.qnn")
-    assert load("m.qnn").optimizer == "adam"
+    assert load("m.qnn").optimizer is None
 
 
 def test_a_tilde_is_the_home_folder(model, tmp_path, monkeypatch):
@@ -138,8 +138,8 @@ def test_a_file_cannot_choose_a_paid_backend_or_a_folder(model):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d["fitted"]["architecture"].update(n_layers=10**9), "damaged"),
-        (lambda d: d["fitted"].pop("scaler"), "damaged"),
+        (lambda d: d["fitted"]["setup"]["architecture"].update(n_layers=10**9), "damaged"),
+        (lambda d: d["fitted"]["setup"].pop("scaler"), "damaged"),
         (lambda d: d["keywords"].update(optimizer="eval"), "damaged"),
         (lambda d: d["keywords"].update(unheard_of=1), "damaged"),
     ],

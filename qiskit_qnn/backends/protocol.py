@@ -3,11 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from qiskit.providers import BackendV2
 
 from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.entries import Entry
+from qiskit_qnn.backends.identity import identify
 from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.runs.run import Run
@@ -125,6 +129,9 @@ class Backend(ABC):
     """A named place to run programs. Making one connects to nothing and compiles nothing."""
 
     name: str
+    entry: Entry
+    #: The fake or IBM backend that the user passed, if the entry was made from one.
+    device_object: BackendV2 | None = None
     #: The entry's own shot count, if it sets one.
     shots: int | None = None
     #: Whether values carry shot noise.
@@ -140,6 +147,15 @@ class Backend(ABC):
     def compile(self, program: Program, run: Run) -> Evaluator:
         """Prepare a program, or raise ``TooWideError``. Nothing is submitted."""
 
-    @abstractmethod
     def identity(self) -> dict[str, object]:
         """The settings that change results, as plain data: no cap, account or thread count."""
+        return self._identity
+
+    def set_apart(self, number: int) -> None:
+        """Tell this backend from another whose device looks the same, but may not act so."""
+        self._identity = {**self._identity, "look_alike": number}
+
+    @cached_property
+    def _identity(self) -> dict[str, object]:
+        # Kept, because an object that can't be identified gets a new token each time.
+        return identify(self.entry, self.device_object)

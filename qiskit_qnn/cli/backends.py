@@ -20,7 +20,7 @@ def backends(reset: str | None, as_json: bool) -> None:
     config, output = load_config(), Output(as_json)
     if reset is not None:
         ledger = Ledger(reset)
-        if not ledger.path.exists() and config.entry(reset).kind != "ibm":
+        if not ledger.exists() and config.entry(reset).kind != "ibm":
             raise click.UsageError(f"The entry {reset!r} is free, so it has no ledger to reset.")
         ledger.reset()
         output.add(f"Reset the ledger of {reset!r}.", "", reset=reset)

@@ -1,6 +1,6 @@
 """From a grid to its settings, each with a backend that needs no backends.toml any more."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import product
@@ -9,8 +9,9 @@ from typing import Any, Literal
 
 from sklearn.model_selection import ParameterGrid
 
+from qiskit_qnn.backends.entries import ProviderEntry
 from qiskit_qnn.backends.protocol import Backend
-from qiskit_qnn.backends.resolve import resolve_backend
+from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.estimators.base import BaseQNN
 
@@ -54,10 +55,25 @@ def expand(estimator: BaseQNN, grid: GridLike) -> list[Setting]:
             keywords = own | dict(zip(part, values, strict=True))
             given = keywords["backend"]
             if id(given) not in backends:
-                backends[id(given)] = resolve_backend(given)
+                backends[id(given)] = _resolve_apart(given, backends.values())
             shown = {key: keywords[key] for key in keys}
             settings.append(Setting(shown, keywords, backends[id(given)]))
     return settings
+
+
+def _resolve_apart(given: BackendLike, others: Iterable[Backend]) -> Backend:
+    """Two devices of a provider may differ in what we can't see, so they never share scores."""
+    backend = resolve_backend(given)
+    if isinstance(entry := backend.entry, ProviderEntry):
+        devices = {
+            id(other.entry.device)
+            for other in others
+            if isinstance(other.entry, ProviderEntry)
+            and other.identity().items() >= backend.identity().items()
+        }
+        if devices and id(entry.device) not in devices:
+            backend.set_apart(len(devices))
+    return backend
 
 
 def _parts(grid: GridLike) -> list[dict[str, list[Any]]]:

@@ -12,7 +12,7 @@ from qiskit.circuit import Parameter, ParameterVector
 from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_qnn.arrays import Bools, Floats
-from qiskit_qnn.circuits.decomposition import flatten
+from qiskit_qnn.circuits.decomposition import circuit_digest, flatten
 from qiskit_qnn.circuits.expressions import ONE, Terms
 from qiskit_qnn.circuits.layers import angle_encoding, append_layer
 from qiskit_qnn.circuits.lowering import lower
@@ -61,13 +61,20 @@ class Architecture:
             raise ConfigError("The textbook's binary models read one observable, not several.")
 
     @cached_property
-    def description(self) -> dict[str, Any]:
-        """Each field as plain data, in which a circuit that is built again is the same."""
-        return {name: describe(getattr(self, name)) for name in self.__dataclass_fields__}
-
-    @cached_property
     def _digest(self) -> str:
-        return digest(self.description)
+        return digest(describe(self))
+
+    def differences(self, other: "Architecture") -> list[str]:
+        """The fields that give the weights another meaning. How a circuit is written doesn't."""
+
+        def meaning(value: object) -> object:
+            return circuit_digest(value) if isinstance(value, QuantumCircuit) else describe(value)
+
+        return [
+            name
+            for name in self.__dataclass_fields__
+            if meaning(getattr(self, name)) != meaning(getattr(other, name))
+        ]
 
     def __hash__(self) -> int:
         return hash(self._digest)

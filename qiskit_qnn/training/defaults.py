@@ -105,7 +105,9 @@ def _settings(
     epochs = 1 if stage == "partial" else keywords.epochs
     shots, output_shots = _shots(keywords, recipe, shape, backend)
     is_large = shape.rows >= (_VERY_MANY_ROWS if is_costly else _MANY_ROWS)
-    batch_size = keywords.batch_size or (64 if is_large else 32)
+    # The rows that a last, short batch would hold are spread over the others.
+    n_batches = max(1, shape.rows // (64 if is_large else 32))
+    batch_size = keywords.batch_size or math.ceil(shape.rows / n_batches)
     if optimizer.needs_fixed_loss:
         _require_fixed_loss(name, backend, stage)
         batch_size = shape.rows

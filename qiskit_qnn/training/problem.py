@@ -151,14 +151,14 @@ def _same_architecture(
         choice = replace(choice, n_layers=keywords.n_layers or before.n_layers)
         if not isinstance(keywords.ansatz, QuantumCircuit):
             choice = replace(choice, n_qubits=keywords.n_qubits or before.n_qubits)
-    now = _architecture(keywords, data, choice).description
-    if changed := [name for name in now if now[name] != before.description[name]]:
+    now = _architecture(keywords, data, choice)
+    if changed := now.differences(before):
         named = " and ".join(changed).replace("recipe", "protocol")
         raise ConfigError(
             f"Training can't go on from the fitted model, because {named} changed. "
             "Change it back, or start anew with warm_start=False and fit."
         )
-    return before
+    return now
 
 
 def _scaler(architecture: Architecture, data: Data, more_to_come: bool) -> Scaler:

@@ -96,7 +96,7 @@ def test_given_values_are_obeyed_and_chosen_ones_can_be_read(iris):
 def test_probabilities_agree_with_the_decision_whatever_the_scores(make, multiclass, n_classes):
     data = make_blobs(40, 2, centers=n_classes, random_state=0)
     architecture = (
-        make(backend="exact", multiclass=multiclass).plan_fit(*data).begin(0).architecture
+        make(backend="exact", multiclass=multiclass).plan_fit(*data).begin(0)[0].setup.architecture
     )
     rng, shape = np.random.default_rng(0), (architecture.n_models, 500, architecture.head.n_scores)
     scores = rng.normal(size=shape) * rng.choice([0.01, 1, 3], (1, 500, 1))
@@ -108,7 +108,9 @@ def test_probabilities_agree_with_the_decision_whatever_the_scores(make, multicl
 
 
 def test_votes_win_and_summed_scores_break_ties(iris):
-    architecture = textbook_classifier(multiclass="ovo").plan_fit(*iris).begin(0).architecture
+    architecture = (
+        textbook_classifier(multiclass="ovo").plan_fit(*iris).begin(0)[0].setup.architecture
+    )
     # By row, the margins of 1 over 0, 2 over 0 and 2 over 1.
     margins = np.array([[-0.01, -0.01, 9.0], [0.1, -0.2, 0.9]])
     assert decision(architecture, margins.T[..., None]).argmax(axis=1).tolist() == [0, 2]
@@ -180,7 +182,7 @@ def two_vectors():
         (
             {"optimizer": "adamw"},
             ConfigError,
-            "'adam', 'sgd', 'nesterov' or 'adagrad', not 'adamw'",
+            "'adam', 'sgd', 'nesterov', .* or None, not 'adamw'",
         ),
         ({"n_layers": 0}, ConfigError, "n_layers must be a positive integer"),
         ({"shots": 1.5}, ConfigError, "shots must be a positive integer"),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from qiskit_qnn import QNNRegressor
-from qiskit_qnn.training.optimizers import OPTIMIZERS
+from tests.estimators.test_sklearn import every_optimizer_and_backend
 
 X = np.random.default_rng(0).uniform(-2, 2, (200, 2))
 
@@ -15,8 +15,7 @@ def test_targets_of_any_scale_are_all_learnt():
     assert errors[2] < 0.01
 
 
-@pytest.mark.parametrize("backend", ["exact", "sampled"])
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@every_optimizer_and_backend
 def test_every_optimizer_converges_at_its_chosen_rate(backend, optimizer):
     y = X[:, 0] - np.cos(X[:, 1])
     model = QNNRegressor(backend=backend, optimizer=optimizer, random_state=0)

@@ -2,7 +2,6 @@
 
 import errno
 import os
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +13,10 @@ from sklearn.model_selection import GridSearchCV
 from qiskit_qnn import QNNClassifier, load, textbook_classifier
 from qiskit_qnn.errors import ConfigError, RunBusyError, StorageError
 from qiskit_qnn.training.optimizers import OPTIMIZERS
-from tests.estimators.test_sklearn import StopAt, quick
+from tests.estimators.test_sklearn import StopAt, every_optimizer_and_backend, quick
 
 
-@pytest.mark.parametrize(
-    ("optimizer", "backend"),
-    sorted(set(product(OPTIMIZERS, ["exact", "sampled"])) - {("lbfgs", "sampled")}),
-)
+@every_optimizer_and_backend
 @pytest.mark.parametrize("make", [QNNClassifier, textbook_classifier])
 def test_five_epochs_saved_and_five_more_equal_ten(iris, make, backend, optimizer):
     X, y = iris[0][20::2], iris[1][20::2]

@@ -1,5 +1,6 @@
 import math
 import pickle
+from itertools import product
 
 import numpy as np
 import pytest
@@ -21,6 +22,10 @@ EXPECTED_FAILURES = {
     ),
 }
 every_optimizer = pytest.mark.parametrize("optimizer", OPTIMIZERS)
+every_optimizer_and_backend = pytest.mark.parametrize(
+    ("optimizer", "backend"),
+    sorted(set(product(OPTIMIZERS, ["exact", "sampled"])) - {("lbfgs", "sampled")}),
+)
 
 
 def quick(**keywords):

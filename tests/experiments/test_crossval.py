@@ -80,7 +80,9 @@ def test_the_textbook_grid_has_36_settings():
 
 
 def test_a_list_of_grids_shows_the_estimators_own_value_in_the_gaps():
-    table = crossval(quick(), X, y, [{"n_qubits": [1]}, {"optimizer": ["sgd"]}], baselines=False)
+    table = crossval(
+        quick(optimizer="adam"), X, y, [{"n_qubits": [1]}, {"optimizer": ["sgd"]}], baselines=False
+    )
     assert table[["n_qubits", "optimizer"]].to_numpy().tolist() == [[1, "adam"], [2, "sgd"]]
 
 

@@ -6,7 +6,6 @@ from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
 from qiskit_qnn.backends.aer.samplers import ProbabilitySampler, ShotSampler
 from qiskit_qnn.backends.aer.templates import fused, in_noisy_gates
 from qiskit_qnn.backends.entries import AerEntry
-from qiskit_qnn.backends.identity import identify
 from qiskit_qnn.backends.memory import require_memory
 from qiskit_qnn.backends.protocol import Backend, Evaluator
 from qiskit_qnn.backends.sampling import Sampler
@@ -20,11 +19,10 @@ _MAX_DENSITY_QUBITS = 8
 
 
 class AerBackend(Backend):
+    entry: AerEntry
+
     def __init__(self, name: str, entry: AerEntry) -> None:
         self.name, self.entry, self.shots = name, entry, entry.shots
-
-    def identity(self) -> dict[str, object]:
-        return identify(self.entry)
 
     def compile(self, program: Program, run: Run) -> Evaluator:
         return ShiftEvaluator(program, self._sampler)

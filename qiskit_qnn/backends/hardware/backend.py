@@ -4,7 +4,6 @@ from abc import abstractmethod
 
 from qiskit_qnn.backends.entries import AerEntry, IbmEntry, ProviderEntry
 from qiskit_qnn.backends.hardware.device import Device
-from qiskit_qnn.backends.identity import identify
 from qiskit_qnn.backends.protocol import Backend, Evaluator
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.program import Program
@@ -15,12 +14,10 @@ class DeviceBackend(Backend):
     """A subclass says how to reach its device; all else is shared."""
 
     is_device = True
+    entry: AerEntry | IbmEntry | ProviderEntry
 
     def __init__(self, name: str, entry: AerEntry | IbmEntry | ProviderEntry) -> None:
         self.name, self.entry, self.shots = name, entry, entry.shots
-
-    def identity(self) -> dict[str, object]:
-        return identify(self.entry)
 
     @abstractmethod
     def connect(self, program: Program, run: Run) -> Device:

@@ -12,7 +12,6 @@ from qiskit_qnn.backends.hardware.backend import DeviceBackend
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
 from qiskit_qnn.backends.hardware.simulation import TileSimulator, linked_qubits
 from qiskit_qnn.backends.hardware.template import Template
-from qiskit_qnn.backends.identity import identify
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.runs.run import Run
@@ -39,17 +38,14 @@ class RehearsalBackend(DeviceBackend):
                 f"Backend {name!r} names the device {entry.device!r}, and there is no such "
                 f"snapshot. There are: {', '.join(sorted(_SNAPSHOTS))}."
             )
-        self._snapshot = snapshot
+        self.device_object = snapshot
 
     def connect(self, program: Program, run: Run) -> Device:
-        snapshot = self._snapshot or _load(self.entry.device)
+        snapshot = self.device_object or _load(self.entry.device)
         simulator = TileSimulator(self.name, snapshot.target, self.entry.options)
         if program.n_qubits <= snapshot.num_qubits:
             simulator.require_fit(max(map(len, linked_qubits(Template(program).circuit))))
         return RehearsedDevice(snapshot, simulator)
-
-    def identity(self) -> dict[str, object]:
-        return identify(self.entry, self._snapshot)
 
 
 class RehearsedDevice(Device):

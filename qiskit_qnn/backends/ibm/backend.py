@@ -25,12 +25,12 @@ class IbmBackend(PaidBackend):
 
     def __init__(self, name: str, entry: IbmEntry, device_object: IBMBackend | None = None) -> None:
         super().__init__(name, entry)
-        self._device_object = device_object
+        self.device_object = device_object
 
     def connect(self, program: Program, run: Run) -> IbmDevice:
         refuse_remote_worker(self.name)
         pinned = pinned_snapshot(run.folder) if run.folder else None
-        login = Login(self.entry.account, self._device_object)
+        login = Login(self.entry.account, self.device_object)
         service = login.paying_service(self.entry.instance)
         snapshot = pinned or take_snapshot(service, self.entry.device, program.n_qubits)
         how_to_raise = f"raise max_qpu_seconds under [backends.{self.name}] in backends.toml"

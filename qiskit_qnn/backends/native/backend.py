@@ -7,7 +7,6 @@ import numpy as np
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.entries import NativeEntry
-from qiskit_qnn.backends.identity import identify
 from qiskit_qnn.backends.memory import require_memory
 from qiskit_qnn.backends.native.compiled import kernels
 from qiskit_qnn.backends.native.plan import Plan, make_plan
@@ -39,6 +38,8 @@ _SHOTS_PER_BINOMIAL = 8
 
 
 class NativeBackend(Backend):
+    entry: NativeEntry
+
     def __init__(self, name: str, entry: NativeEntry) -> None:
         self.name, self.entry = name, entry
         self.shots = entry.shots
@@ -50,9 +51,6 @@ class NativeBackend(Backend):
         vectors = 2 if self.has_shot_noise or program.trainable else 1
         require_memory(vectors * _AMPLITUDE_BYTES << program.n_qubits, program.n_qubits, self.name)
         return _compile(program, self.has_shot_noise, self._threads)
-
-    def identity(self) -> dict[str, object]:
-        return identify(self.entry)
 
 
 @lru_cache(maxsize=128)

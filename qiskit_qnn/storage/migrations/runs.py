@@ -70,7 +70,7 @@ def adopt_released_command(
 
 def _under_least_busy(fit: "Fit") -> list["Fit"]:
     """The same fit with no device named. Its run is taken up if it was on the one named now."""
-    entry = getattr(fit.backend, "entry", None)
+    entry = fit.backend.entry
     if not isinstance(entry, IbmEntry) or entry.device == "least_busy":
         return []
     from qiskit_qnn.backends.ibm import IbmBackend
