@@ -3,6 +3,7 @@
 Keywords and entry keys are read from the code, so a new one fails here until it is listed.
 """
 
+import logging
 import pickle
 from collections import defaultdict
 
@@ -306,6 +307,19 @@ def test_a_checkpoint_gives_each_backend_object_its_own_model(pair, tmp_path, ca
     assert "already finished" not in caplog.text
     assert [history(backend, checkpoint=tmp_path) for backend in PAIRS[pair]()] == [first, second]
     assert caplog.text.count("already finished") == 2
+
+
+def test_an_argument_counts_under_any_name_and_a_counter_or_a_logger_does_not():
+    class Renaming(Vendor):
+        def __init__(self, flip, logger=None):
+            super().__init__()
+            self._p, self.logger = flip, logger
+
+    used = Renaming(0.01, logging.getLogger("device"))
+    before = fit_id(backend=used)
+    used.shots += 100
+    assert fit_id(backend=used) == before == fit_id(backend=Renaming(0.01))
+    assert fit_id(backend=Renaming(0.3)) != before
 
 
 def test_a_grid_runs_each_of_two_devices_that_look_the_same():

@@ -7,7 +7,10 @@ what stays the same while its calibration drifts, or a paid run would start anew
 import inspect
 import re
 from collections.abc import Mapping
+from io import IOBase
+from logging import Logger
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from qiskit.providers import BackendV2
 from qiskit.transpiler import Target
@@ -36,6 +39,8 @@ _ACCESS = re.compile(
     "|timeout|token",
     re.IGNORECASE,
 )
+_WITHOUT_EFFECT = (type(None), Logger, IOBase)
+_FIRST_SEEN: WeakKeyDictionary[BackendV2, dict[str, Any]] = WeakKeyDictionary()
 
 
 def identify(entry: Entry, device_object: BackendV2 | None = None) -> dict[str, Any]:
@@ -174,7 +179,7 @@ def _attributes(device: BackendV2) -> dict[str, Any]:
     caches = ("sim", "_sim") if isinstance(device, GenericBackendV2 | FakeBackendV2) else ()
     found = {}
     for name, value in vars(device).items():
-        if name in caches or value is None or _ACCESS.search(name):
+        if name in caches or isinstance(value, _WITHOUT_EFFECT) or _ACCESS.search(name):
             continue
         is_argument = name.lstrip("_") in arguments
         if isinstance(value, AerSimulator | GenericBackendV2 | FakeBackendV2) or (
@@ -183,4 +188,23 @@ def _attributes(device: BackendV2) -> dict[str, Any]:
             found[name] = hashed("backend", [value.name, _device(value)])
         elif is_argument or isinstance(value, NoiseModel):
             found[name] = describe(value)
+    if arguments - {name.lstrip("_") for name in vars(device)}:
+        return _first_plain_attributes(device) | found
     return found
+
+
+def _first_plain_attributes(device: BackendV2) -> dict[str, Any]:
+    """The device's attributes that hold plain data, as they were when we first saw it.
+
+    They stand for a constructor's argument that is kept under another name. Later values aren't
+    used, because some of the attributes may be counters.
+    """
+    if device not in _FIRST_SEEN:
+        described = {
+            name: describe(value)
+            for name, value in vars(device).items()
+            if name not in ("description", "online_date", "backend_version")
+            and not _ACCESS.search(name)
+        }
+        _FIRST_SEEN[device] = {k: v for k, v in described.items() if v and not is_unidentified(v)}
+    return _FIRST_SEEN[device]

@@ -92,7 +92,7 @@ def _describe(listed: "ListedRun") -> dict[str, Any]:
         if (folder / CHECKPOINT).exists():
             saved = read_saved(folder / CHECKPOINT)
             state, backend = saved.fitted.state, saved.keywords["backend"]
-            run["state"] = "finished" if state.is_finished or listed.finished else "unfinished"
+            run["state"] = "finished" if state.is_finished else "unfinished"
             run["steps"] = f"{state.steps_taken} of {state.steps_taken + state.steps_left}"
             run["backend"] = backend["kind"] if isinstance(backend, dict) else backend or "default"
     except StorageError as error:

@@ -16,14 +16,16 @@ from qiskit_qnn.cli.output import Output, table_lines, usage_words
 from qiskit_qnn.cli.scoring import HeldOut
 from qiskit_qnn.cli.work import Work
 from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.estimators.fit import require_budget
+from qiskit_qnn.estimators.fit import Fit, require_budget
 from qiskit_qnn.estimators.saving import save
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.run import Run, open_run, runs_root
+from qiskit_qnn.storage.checkpoints import read_checkpoint
 from qiskit_qnn.storage.migrations.runs import adopt_released_command
 from qiskit_qnn.tables import dump_preprocessor
 from qiskit_qnn.tables.cells import counted
+from qiskit_qnn.training.keywords import check_keywords
 
 
 def train_and_score(
@@ -41,7 +43,8 @@ def train_and_score(
 def _open_run(work: Work, test_size: float, backend: Backend) -> AbstractContextManager[Run]:
     """The command's run. It is described by a fit on all the rows, which no seed has a part in."""
     estimator, X, y = work.estimator, work.dataset.X, work.dataset.y
-    seed, checkpoint = estimator.random_state, estimator.checkpoint
+    keywords = check_keywords(estimator.get_params())
+    seed, checkpoint = keywords.seed(), keywords.checkpoint
     root = runs_root(checkpoint, backend.is_paid) if seed is None else None
     if root is None:
         return nullcontext(Run(secrets.randbits(32) if seed is None else seed))
@@ -68,8 +71,8 @@ def _train_with(
     try:
         estimator.run_fit(fit, rows, y)
     except KeyboardInterrupt:
-        if out:
-            _save_model_so_far(pipeline, out)
+        if out and not fit.keywords.checkpoint:
+            _save_model_so_far(fit, pipeline, out)
         raise
     facts = {"Data": dataset.source, "Backend": fit.backend.name, "Seed": str(seed)}
     facts["Model"] = _model_words(estimator)
@@ -96,8 +99,11 @@ def _train_with(
         output.add(f"Wrote the report to {report}.")
 
 
-def _save_model_so_far(pipeline: Pipeline, out: Path) -> None:
-    """After Ctrl-C. A fit that has a folder keeps its model there, and gives the estimator none."""
+def _save_model_so_far(fit: Fit, pipeline: Pipeline, out: Path) -> None:
+    """Save what a fit that Ctrl-C stopped has learnt, if it took a step."""
+    with fit.open_run(dry=True) as run:
+        if stored := read_checkpoint(run):  # A paid fit keeps its model there.
+            pipeline["model"].adopt(stored.fitted)
     if steps := getattr(pipeline["model"], "n_iter_", 0):
         save(pipeline, out)
         notify(f"Saved the model so far, after {counted(steps, 'step')}, to {out}.")

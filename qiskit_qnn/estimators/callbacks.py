@@ -7,8 +7,6 @@ from typing import Any
 from numpy.typing import ArrayLike
 from sklearn.callback import CallbackSupportMixin
 
-from qiskit_qnn.digests import digest
-from qiskit_qnn.runs.identity import describe
 from qiskit_qnn.training.fitted import Fitted
 from qiskit_qnn.training.state import State
 
@@ -27,28 +25,24 @@ class Callbacks:
         metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
         self._shared = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
         self._estimator, self._attributes = estimator, attributes
-        given = getattr(estimator, "_skl_callbacks", [])
-        self.are_set = bool(given)
-        self._digest = digest([_description(callback) for callback in given])
+        self.are_set = bool(getattr(estimator, "_skl_callbacks", None))
         self.have_stopped = False
 
-    @property
-    def stopped_by(self) -> str | None:
-        """What names these callbacks in a checkpoint, if they have stopped the fit."""
-        return self._digest if self.have_stopped else None
-
-    def begin(self, n_steps: int, stopped_by: str | None) -> None:
-        """Begin the fit. If the very same callbacks stopped it before, it stays stopped."""
-        self.have_stopped = stopped_by == self._digest
-        self._root = self._estimator._init_callback_context(max_subtasks=n_steps)
+    def begin(self, state: State) -> None:
+        """Begin the fit. Steps are numbered from its very start, also when it is resumed."""
+        self._root = self._estimator._init_callback_context(
+            max_subtasks=state.steps_taken + state.steps_left, sequential_subtasks=False
+        )
         self._root.call_on_fit_task_begin(**self._shared)
 
-    def begin_step(self) -> None:
+    def begin_step(self, number: int) -> None:
+        """Begin the fit's step with this number, from 0."""
         if self.are_set:
-            step = self._root.subcontext(task_name="step")
+            step = self._root.subcontext(task_name="step", task_id=number)
             self._step = step.call_on_fit_task_begin(**self._shared)
 
     def end_step(self, start: Fitted, state: State) -> None:
+        """End that step, and note whether a callback asks to stop."""
         if self.are_set:
             self.have_stopped = self._step.call_on_fit_task_end(
                 **self._shared,
@@ -57,9 +51,3 @@ class Callbacks:
 
     def end(self) -> None:
         self._root.call_on_fit_task_end(**self._shared, reconstruction_attributes={})
-
-
-def _description(callback: object) -> object:
-    """A callback's class and attributes. It matches no other if they can't be identified."""
-    attributes = vars(callback) if hasattr(callback, "__dict__") else callback
-    return type(callback).__module__, type(callback).__qualname__, describe(attributes)

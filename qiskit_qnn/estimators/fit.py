@@ -44,21 +44,22 @@ class Fit:
     @cached_property
     def description(self) -> Description:
         """All that decides the result. It is the call as made, not the settings chosen for it."""
-        start = None
+        data, start = self.data, None
         if self.previous:
             state = self.previous.state._replace(history=[], usage=Usage(), memory={})
             start = digest(describe(self.previous.setup), describe(state))
         own = {
             "backend": self.backend.identity(),
             "random_state": self.keywords.seed(),
+            "row_weights": data.weights if (data.weights != 1).any() else None,
             "stage": self.stage,
             "start": start,
             "defaults": None if self.choose is defaults.choose else self.choose.__module__,
         }
         # An array's digest is of its numbers as floats, where True is 1 and large labels merge.
-        labels = None if self.data.classes is None else self.data.classes.tolist()
+        labels = None if data.classes is None else data.classes.tolist()
         settings = settings_of(**dict(self.keywords) | _NOT_OF_THE_RUN | own)
-        return Description("fit", digest(self.data.digest, labels), settings)
+        return Description("fit", digest(data.X, data.y, labels, data.feature_names), settings)
 
     def open_run(self, dry: bool = False) -> AbstractContextManager[Run]:
         """This fit's run. With ``dry``, it is only looked at."""
@@ -88,11 +89,12 @@ class Fit:
     def price(self, predict_rows: int = 0) -> Usage:
         """What the whole fit would spend, with a prediction of that many rows after it."""
         problem, state = self.begin(seed=0)
-        return self._price_from(problem, state, predict_rows, Run())[0]
+        return self.price_from(problem, state, predict_rows, Run())[0]
 
-    def _price_from(
+    def price_from(
         self, problem: Problem, state: State, predict_rows: int, run: Run
     ) -> tuple[Usage, Trainer]:
+        """What is left to spend from this state on, and the trainer that priced it."""
         trainer = Trainer([problem], run)
         predictor = Predictor(problem.setup, self.keywords, self.backend, trainer.evaluator)
         usage = predictor.price(predict_rows)
@@ -108,10 +110,10 @@ def require_budget(work: Sequence[tuple[Fit, int]]) -> None:
     for fit, predict_rows in work:
         with fit.open_run(dry=True) as run:
             saved = read_checkpoint(run)
-            problem, state = fit.begin(run.seed, saved and saved.fitted)
+            problem, state = fit.begin(run.seed, saved.fitted if saved else None)
             # A run under way knows its device, and what is already held for its job in flight.
             is_under_way = saved is not None and not state.is_finished
-            usage, trainer = fit._price_from(
+            usage, trainer = fit.price_from(
                 problem, state, predict_rows, run if is_under_way else Run()
             )
         total += usage

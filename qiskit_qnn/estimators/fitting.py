@@ -24,9 +24,14 @@ def carry_out(fit: Fit, callbacks: Callbacks, keep: Callable[[Fitted], None]) ->
     """
     with fit.open_run() as run:
         stored = read_checkpoint(run)
-        problem, state = fit.begin(run.seed, stored and stored.fitted)
-        callbacks.begin(state.steps_left, stored and stored.stopped_by)
-        if state.is_finished or callbacks.have_stopped:
+        problem, state = fit.begin(run.seed, stored.fitted if stored else None)
+        callbacks.begin(state)
+        if stored and stored.was_stopped:  # It stays so only if the callbacks still ask for that.
+            callbacks.begin_step(state.steps_taken - 1)
+            callbacks.end_step(stored.fitted, state)
+        if callbacks.have_stopped:
+            notify(f"A callback stopped the run in {run.folder}, and still asks to stop.")
+        elif state.is_finished:
             notify(f"This run has already finished. Returning its model from {run.folder}.")
         elif stored:
             steps = f"{state.steps_taken} of {state.steps_taken + state.steps_left}"
@@ -59,10 +64,10 @@ def _train(
     run.show_status = bar.set_postfix_str
     with bar, closing(states):
         state = next(states)  # Only work that the budget admits leaves a checkpoint.
-        checkpoints.write(state, callbacks.stopped_by)
+        checkpoints.write(state, callbacks.have_stopped)
         try:
             while state.steps_left and not callbacks.have_stopped:
-                callbacks.begin_step()
+                callbacks.begin_step(state.steps_taken)
                 state = next(states)
                 checkpoints.write_if_due(state)
                 if not bar.disable:
@@ -70,13 +75,13 @@ def _train(
                     bar.update()
                 callbacks.end_step(start, state)
             if state.steps_left:  # Stopped by a callback. A fit without it goes on from here.
-                checkpoints.write(state, callbacks.stopped_by)
+                checkpoints.write(state, callbacks.have_stopped)
             state = next(states)
         except KeyboardInterrupt:
             if run.folder is None:
                 keep(problem.fitted(state))
                 raise
-            checkpoints.write(state, callbacks.stopped_by)
+            checkpoints.write(state, callbacks.have_stopped)
             notify(
                 f"Stopped after step {state.steps_taken}, which is saved in {run.folder}. "
                 "Run the same fit again to resume."

@@ -15,6 +15,7 @@ from qiskit_qnn.notices import notify
 from qiskit_qnn.runs import finding, folders, program
 from qiskit_qnn.runs.adoption import adopt, with_seed
 from qiskit_qnn.runs.claims import Claims
+from qiskit_qnn.runs.describing import is_unidentified
 from qiskit_qnn.runs.folders import CHECKPOINT, RunRecord, list_runs
 from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.journal import Journal
@@ -195,6 +196,11 @@ class _Owner:
             lock.enter_context(folders.driving(folder))
             return folder
         program.before_paid_work()
+        if is_unidentified(self.description.settings):
+            notify(
+                "This paid work can't be resumed if it is cut short, because a setting holds an "
+                "object that can't be compared from run to run. Its run.json says which."
+            )
         with Claims.editing(home) as claims:
             folder = self._choose(claims)
             if not folder.exists():

@@ -32,10 +32,11 @@ class CheckpointWriter:
         self._path, self._saved, self._every_step = run.checkpoint, saved, every_step
         self._due = 0.0
 
-    def write(self, state: State, stopped_by: str | None = None) -> None:
+    def write(self, state: State, was_stopped: bool = False) -> None:
         if self._path:
             started = time.monotonic()
-            changes = {"fitted": replace(self._saved.fitted, state=state), "stopped_by": stopped_by}
+            fitted = replace(self._saved.fitted, state=state)
+            changes = {"fitted": fitted, "was_stopped": was_stopped}
             write_saved(self._path, self._saved.model_copy(update=changes))
             took = time.monotonic() - started
             self._due = started + max(_SECONDS_BETWEEN, took / _MOST_OF_THE_TIME)

@@ -1,6 +1,7 @@
 """What a model file holds. A checkpoint is the same file, written while training goes on."""
 
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -26,8 +27,8 @@ class Saved(BaseModel):
     keywords: dict[str, Any]
     fitted: Fitted
     table: dict[str, Any] | None = None
-    #: In a checkpoint whose fit was stopped by callbacks, a digest of those callbacks.
-    stopped_by: str | None = None
+    #: In a checkpoint, whether a callback stopped the fit at this step.
+    was_stopped: bool = False
 
 
 def write_saved(path: Path, saved: Saved) -> None:
@@ -37,7 +38,7 @@ def write_saved(path: Path, saved: Saved) -> None:
         "keywords": _storable(saved.keywords, state.seed),
         "fitted": {**vars(saved.fitted), "state": by_name},
         "table": saved.table,
-        "stopped_by": saved.stopped_by,
+        "was_stopped": saved.was_stopped,
     }
     write_archive(path, content)
 
@@ -74,7 +75,9 @@ def _columns(records: list[StepRecord]) -> dict[str, Any]:
 
 def _records(columns: dict[str, Any]) -> list[dict[str, Any]]:
     jobs = columns.pop("job_id")
-    values = [np.where(np.isnan(column), None, column).tolist() for column in columns.values()]
+    values = [
+        [None if math.isnan(n) else n for n in column.tolist()] for column in columns.values()
+    ]
     return [
         dict(zip(columns, row, strict=True), job_id=jobs.get(str(place)))
         for place, row in enumerate(zip(*values, strict=True))

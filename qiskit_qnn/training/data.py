@@ -13,6 +13,7 @@ from qiskit_qnn.digests import digest
 # With this many hashes kept, a count of distinct rows is good to about 4%.
 _KEPT_HASHES = 512
 _HASH_BITS = 48
+_MOSTLY_DISTINCT = 0.9
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -80,7 +81,16 @@ class RowTally:
 def _row_hashes(data: Data) -> Ints:
     hashes = np.zeros(len(data.X), np.uint64)
     for column in [*data.X.T, *data.y.reshape(len(data.y), -1).T]:
-        hashes ^= column.astype(float).view(np.uint64)
-        for _ in range(2):
-            hashes = (hashes ^ hashes >> 32) * _ODD_MULTIPLIER
+        hashes = _mixed(hashes ^ column.astype(float).view(np.uint64))
+    if len(np.unique(hashes)) < _MOSTLY_DISTINCT * len(hashes):
+        # Where equal rows are common, a row that was seen before may well be a new one. So only
+        # the same batch as a whole is recognised.
+        hashes = _mixed(_mixed(np.arange(len(hashes), dtype=np.uint64)) ^ hashes.sum())
     return (hashes >> 64 - _HASH_BITS).astype(np.intp)
+
+
+def _mixed(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Scramble 64-bit numbers, so that every bit of each depends on all its bits before."""
+    for _ in range(2):
+        bits = (bits ^ bits >> 32) * _ODD_MULTIPLIER
+    return bits

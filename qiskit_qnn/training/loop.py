@@ -26,7 +26,7 @@ _UNUSED_RNG = np.random.default_rng(0)
 
 
 def train(
-    problems: Sequence[Problem], state: State, run: Run, stop: Callable[[], bool] = bool
+    problems: Sequence[Problem], state: State, run: Run, stop: Callable[[], bool] = lambda: False
 ) -> Generator[State, None, None]:
     """Yield the state once the work is admitted, after each step, and last with its ``result``.
 
@@ -36,9 +36,10 @@ def train(
     trainer, backend = Trainer(problems, run), problems[0].backend
     state = state._replace(history=state.records, result=None)
     with closing(trainer.evaluator):
-        if backend.is_costly:
+        if backend.is_costly and not stop():
             usage = trainer.price(state, None if backend.is_device else _CALLS_TO_FORESEE)
             admit(trainer.evaluator, usage, state, trainer.price)
+        trainer.evaluator.recall(state.memory)
         yield state
         while state.steps_left and not stop():
             state = trainer.step(state)

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from qiskit_qnn import load
 from qiskit_qnn.cli import main
 from qiskit_qnn.estimators import QNNClassifier
+from qiskit_qnn.training.loop import Trainer
 from tests.support.fits import Child
 from tests.support.paid import assert_paid_once
 
@@ -117,3 +119,13 @@ def test_a_grid_cut_short_after_a_score_pays_once(run, ibm_server, monkeypatch, 
     run(line)
     assert_paid_once(ibm_server, planned["jobs"])
     assert run("runs --json")["runs"] == []
+
+
+@pytest.mark.parametrize("backend", ["exact", "ibm"])
+def test_ctrl_c_saves_the_model_so_far(ibm_server, monkeypatch, backend):
+    step = Trainer.step
+    monkeypatch.setattr(
+        Trainer, "step", lambda self, state: (interrupt if state.step == 2 else step)(self, state)
+    )
+    assert main(shlex.split(f"{TRAIN.replace('ibm', backend)} --out m.qnn")) == 130
+    assert load("m.qnn")["model"].n_iter_ == 2

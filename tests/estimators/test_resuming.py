@@ -141,7 +141,7 @@ def test_a_fit_that_a_callback_stopped_trains_on_without_it(iris, backend):
     stopped = model.set_callbacks(StopAt(1)).fit(*iris).weights_
     np.testing.assert_array_equal(model.set_callbacks(StopAt(1)).fit(*iris).weights_, stopped)
     assert model.n_iter_ == 1
-    assert model.set_callbacks(StopAt(2)).fit(*iris).n_iter_ == 3
+    assert model.set_callbacks(StopAt(3)).fit(*iris).n_iter_ == 3
     whole = quick(**keywords).fit(*iris)
     np.testing.assert_array_equal(model.set_callbacks().fit(*iris).weights_, whole.weights_)
     assert model.history_ == whole.history_

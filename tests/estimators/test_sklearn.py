@@ -136,6 +136,13 @@ def test_the_penalty_of_partial_fit_counts_each_row_once_however_it_is_batched(n
     assert counts[0] == pytest.approx(n_rows, rel=0 if n_rows < 512 else 3 / math.sqrt(512))
 
 
+def test_the_penalty_of_partial_fit_counts_a_stream_of_few_distinct_rows_in_full():
+    rng, model = np.random.default_rng(0), quick(max_steps=1)
+    for X in rng.integers(2, size=(20, 20, 4)):
+        model.partial_fit(X, X.sum(axis=1) % 2, classes=[0, 1])
+    assert model._fitted.setup.rows_seen.count == 400
+
+
 @pytest.mark.parametrize("batch_size", [1, 32, 76, 149, 150, 400])
 def test_no_batch_is_larger_than_was_asked(iris, batch_size):
     usage = quick(batch_size=batch_size, max_steps=1).fit(*iris).usage_

@@ -29,7 +29,8 @@ def migrated(document: dict[str, Any]) -> dict[str, Any]:
         "state": _state(old),
         "batches_per_epoch": old["batches_per_epoch"],
     }
-    return {**document, "fitted": fitted}
+    was_stopped = bool(old["finished"] and old["state"]["remaining"].any())
+    return {**document, "fitted": fitted, "was_stopped": was_stopped}
 
 
 def _setup(old: dict[str, Any], backend: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ fits must be trained as those were, or a row would mix two kinds of model.
 """
 
 import math
+from typing import Any
 
 from qiskit import QuantumCircuit
 
@@ -72,7 +73,7 @@ def _settings(keywords: Keywords, shape: Shape, backend: Backend) -> Settings:
         rate = min(rate, _HIGHEST_RATES_ON_SQUARED_ERROR.get(optimizer, rate))
     is_off = has_shots or shape.is_regression
     noise = feature_noise(shape.rows, shape.features, keywords.encoding, is_off)
-    chosen = {
+    chosen: dict[str, Any] = {
         "momentum": 0.7 if is_short else 0.9,
         "batch_size": 64 if shape.rows >= (4000 if has_shots else 1000) else 32,
         "max_steps": None if keywords.epochs else steps,
