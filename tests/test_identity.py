@@ -317,7 +317,7 @@ def test_an_argument_counts_under_any_name_and_a_counter_or_a_logger_does_not():
 
     used = Renaming(0.01, logging.getLogger("device"))
     before = fit_id(backend=used)
-    used.shots += 100
+    used.jobs += 100
     assert fit_id(backend=used) == before == fit_id(backend=Renaming(0.01))
     assert fit_id(backend=Renaming(0.3)) != before
 
@@ -326,7 +326,7 @@ def test_a_grid_runs_each_of_two_devices_that_look_the_same():
     devices = [Vendor(), Vendor()]
     grid = {"backend": devices}
     crossval(small_model(), X[:8], X[:8, 0], grid, folds=2, baselines=False)
-    assert devices[0].shots == devices[1].shots > 0
+    assert devices[0].jobs == devices[1].jobs > 0
 
 
 def test_a_grid_keeps_a_score_for_each_number_of_prediction_shots(tmp_path):

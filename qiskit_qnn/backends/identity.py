@@ -39,6 +39,8 @@ _ACCESS = re.compile(
     "|timeout|token",
     re.IGNORECASE,
 )
+# These count in another way, or not at all.
+_OF_EVERY_BACKEND = {"name", "description", "online_date", "backend_version", "options", "target"}
 _WITHOUT_EFFECT = (type(None), Logger, IOBase)
 _FIRST_SEEN: WeakKeyDictionary[BackendV2, dict[str, Any]] = WeakKeyDictionary()
 
@@ -174,7 +176,7 @@ def _attributes(device: BackendV2) -> dict[str, Any]:
         for cls in type(device).__mro__
         if "__init__" in vars(cls) and not is_from_library(cls)
         for name in inspect.signature(vars(cls)["__init__"]).parameters
-    } - {"name", "description", "online_date", "backend_version", "options", "target"}
+    } - _OF_EVERY_BACKEND
     # These two make a simulator of their own for their first job.
     caches = ("sim", "_sim") if isinstance(device, GenericBackendV2 | FakeBackendV2) else ()
     found = {}
@@ -203,8 +205,7 @@ def _first_plain_attributes(device: BackendV2) -> dict[str, Any]:
         described = {
             name: describe(value)
             for name, value in vars(device).items()
-            if name not in ("description", "online_date", "backend_version")
-            and not _ACCESS.search(name)
+            if name.lstrip("_") not in _OF_EVERY_BACKEND and not _ACCESS.search(name)
         }
         _FIRST_SEEN[device] = {k: v for k, v in described.items() if v and not is_unidentified(v)}
     return _FIRST_SEEN[device]
