@@ -105,7 +105,8 @@ def _describe(problem: Mapping[str, Any], kind: str) -> str:
         return f"unknown key {key!r}. Kind {kind!r} accepts {_listed(KINDS[kind].model_fields)}."
     if problem["type"] == "missing":
         return f"kind {kind!r} needs {key!r}."
-    return f"{key!r} {problem['msg'].removeprefix('Input ')}, not {problem['input']!r}."
+    wanted = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
+    return f"{key!r} {wanted}, not {problem['input']!r}."
 
 
 def _refuse_secrets(table: Mapping[str, Any], where: str) -> None:

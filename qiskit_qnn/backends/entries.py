@@ -1,12 +1,24 @@
 """The keys that each kind of entry in backends.toml takes."""
 
+from numbers import Real
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from qiskit.providers import BackendV2
 
 Count = Annotated[int, Field(gt=0, le=10**12)]
 Rate = Annotated[float, Field(ge=0, le=1)]
+
+
+def _noise_factors(value: object) -> object:
+    if value is None:
+        return None
+    listed = list(value) if isinstance(value, list | tuple | range | np.ndarray) else []
+    numbers = [float(f) for f in listed if isinstance(f, Real) and not isinstance(f, bool)]
+    if len(set(numbers)) < max(2, len(listed)) or not all(1 <= f <= 99 for f in numbers):
+        raise ValueError("should be two or more different factors from 1 to 99, such as [1, 3, 5]")
+    return tuple(sorted(numbers))
 
 
 class _Entry(BaseModel):
@@ -22,6 +34,8 @@ class DeviceEntry(_Entry):
 
     max_copies: Count | None = None
     readout_correction: bool = True
+    #: The noise factors to extrapolate to zero noise from.
+    zne: Annotated[tuple[float, ...] | None, BeforeValidator(_noise_factors)] = None
 
 
 class NativeEntry(_Entry):
@@ -58,7 +72,7 @@ class AerEntry(DeviceEntry):
         rates = sorted(self.model_fields_set & {"depolarizing_error", "readout_error"})
         if rates and (self.device or "noise_model" in self.options):
             raise ValueError(f"{rates[0]!r} can't go with a device or a noise model")
-        packing = sorted(self.model_fields_set & {"max_copies", "readout_correction"})
+        packing = sorted(self.model_fields_set & {"max_copies", "readout_correction", "zne"})
         if packing and not self.device:
             raise ValueError(f"{packing[0]!r} needs a 'device'")
         return self
@@ -70,6 +84,8 @@ class IbmEntry(DeviceEntry):
     account: str | None = None
     instance: str | None = None
     mode: Literal["job", "batch", "session"] = "job"
+    twirling: bool = False
+    dynamical_decoupling: bool = False
     max_qpu_seconds: Annotated[float, Field(ge=0)]
 
 
@@ -78,7 +94,7 @@ class ProviderEntry(DeviceEntry):
 
     kind: Literal["provider"] = "provider"
     device: BackendV2
-    max_shots: Count = 1_000_000
+    max_shots: Count | None = None
 
 
 Entry = NativeEntry | AerEntry | IbmEntry | ProviderEntry

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -27,6 +27,13 @@ class Usage:
     circuits: int = 0
     shots: int = 0
     qpu_seconds: float = 0.0
+    #: The part of ``qpu_seconds`` that is reckoned to be the jobs' fixed cost.
+    overhead_seconds: float = field(default=0.0, compare=False)
+
+    @property
+    def execution_seconds(self) -> float:
+        """The rest of ``qpu_seconds``, which grows with the shots."""
+        return max(0.0, self.qpu_seconds - self.overhead_seconds)
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -34,6 +41,7 @@ class Usage:
             self.circuits + other.circuits,
             self.shots + other.shots,
             self.qpu_seconds + other.qpu_seconds,
+            self.overhead_seconds + other.overhead_seconds,
         )
 
 
@@ -82,6 +90,10 @@ class Runner:
 
         A free backend admits everything, and a paid one doesn't count what is paid for already.
         """
+
+    def simulation_seconds(self, usage: Usage) -> float:
+        """Roughly how long this machine takes to simulate that work. On a real device, 0."""
+        return 0.0
 
     def remember(self) -> dict[str, Floats]:
         """What has been learnt from earlier calls and belongs in a checkpoint."""

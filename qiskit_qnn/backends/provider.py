@@ -48,7 +48,9 @@ class PaidProviderBackend(PaidBackend):
 
     def connect(self, program: Program, run: Run) -> PaidDevice:
         refuse_remote_worker(self.name)
-        budget = Budget(Ledger(self.name), self.entry.max_shots, "shots", _HOW_TO_RAISE)
+        budget = Budget(
+            Ledger(self.name), self.entry.max_shots or 1_000_000, "shots", _HOW_TO_RAISE
+        )
         return _PaidProviderDevice(_ProviderDevice(self.entry.device), budget, run)
 
 

@@ -99,6 +99,9 @@ class ShiftEvaluator(Evaluator):
     def admit(self, usage: Usage) -> None:
         self.sampler.admit(usage)
 
+    def simulation_seconds(self, usage: Usage) -> float:
+        return self.sampler.simulation_seconds(usage)
+
     def remember(self) -> dict[str, Floats]:
         return self.sampler.remember()
 

@@ -56,6 +56,8 @@ class Program:
     terms: tuple[str, ...]
     trainable: tuple[int, ...] = ()
     wires: tuple[int, ...] = ()
+    #: Whether parameter shift may move several gates in one circuit, where that is exact.
+    groups_shifts: bool = True
 
     def __post_init__(self) -> None:
         slots = [gate.slot for gate in self.gates if isinstance(gate, Rotation)]

@@ -66,6 +66,8 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         validation_fraction: float | None = None,
         patience: int | None = None,
         alpha: float | None = None,
+        budget_seconds: float | None = None,
+        budget_shots: int | None = None,
         warm_start: bool = False,
         verbose: int = False,
         random_state: Seed = None,
@@ -90,6 +92,8 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         self.validation_fraction = validation_fraction
         self.patience = patience
         self.alpha = alpha
+        self.budget_seconds = budget_seconds
+        self.budget_shots = budget_shots
         self.warm_start = warm_start
         self.verbose = verbose
         self.random_state = random_state

@@ -93,6 +93,10 @@ class Keywords(BaseModel):
     validation_fraction: Share
     patience: Count
     alpha: _Number | None = Field(description="a number of 0 or more, or None")
+    budget_seconds: Annotated[_Number, Field(gt=0)] | None = Field(
+        None, description="a positive number, or None"
+    )
+    budget_shots: Count = None
     warm_start: bool = Field(description="True or False")
     verbose: int = Field(description="True, False or an integer")
     random_state: Seed = Field(description="None, an integer of 0 or more, or a NumPy generator")

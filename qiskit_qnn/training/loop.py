@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -57,7 +58,8 @@ class Trainer:
         self._batcher = Batcher.joined([problem.batcher for problem in problems])
         penalty = np.concatenate([problem.penalty for problem in problems])
         self._optimizer = optimizer_class(setup.settings.optimizer)(setup.settings, model, penalty)
-        self.evaluator = backend.compile(model.lowered.program, run)
+        program = replace(model.lowered.program, groups_shifts=setup.settings.groups_shifts)
+        self.evaluator = backend.compile(program, run)
         rows_per_call = max(1, self.evaluator.chunk_rows // setup.architecture.n_models)
         self._meter = Meter(model, self._batcher, self.evaluator, rows_per_call)
         self._validates = self._batcher.n_validation > 0

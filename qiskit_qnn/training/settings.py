@@ -32,3 +32,5 @@ class Settings:
     alpha: float
     #: The standard deviation of the noise that a batch's scaled features get.
     feature_noise: float
+    #: Whether several gates may be shifted in one circuit. A run's jobs depend on it.
+    groups_shifts: bool = True

@@ -24,4 +24,5 @@ def scheduled_seconds(circuit: QuantumCircuit, target: Target) -> float:
 
 def job_usage(rows: int, shots: int, execution_seconds: float) -> Usage:
     """``execution_seconds`` is the device's ``rep_delay`` plus the circuit's duration."""
-    return Usage(1, rows, rows * shots, JOB_SECONDS + rows * shots * execution_seconds)
+    seconds = JOB_SECONDS + rows * shots * execution_seconds
+    return Usage(1, rows, rows * shots, seconds, JOB_SECONDS)

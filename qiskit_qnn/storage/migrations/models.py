@@ -48,6 +48,7 @@ def _setup(old: dict[str, Any], backend: Any) -> dict[str, Any]:
         "batch_rule": recipe.batch_rule,
         "validates_every_step": has_shots or recipe.always_validates_every_step,
         "feature_noise": noise,
+        "groups_shifts": False,
     }
     kept = ("feature_names", "scaler", "classes", "target_scale", "task_digest")
     return {

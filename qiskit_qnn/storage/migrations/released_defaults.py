@@ -94,5 +94,6 @@ def _settings(keywords: Keywords, shape: Shape, backend: Backend) -> Settings:
         validates_every_step=has_shots or is_textbook,
         patience=keywords.patience,
         feature_noise=0.0 if keywords.alpha == 0 else noise,
+        groups_shifts=False,
         **chosen | given,
     )
