@@ -40,6 +40,12 @@ class ServedDevice:
         for rank, figure in enumerate(ranked):
             figure["value"] = 0.08 * (1 - rank / len(ranked))
 
+    def kill_coupler(self, a, b):
+        """Report an error of 1 for the coupler, which stays in the device's gates as IBM's do."""
+        for gate in self.properties["gates"]:
+            if sorted(gate["qubits"]) == sorted((a, b)):
+                _figure(gate["parameters"], "gate_error")["value"] = 1
+
     def accept(self, params):
         """Check a job as the service does. Returns its program and its QPU seconds."""
         program = wire.ParamsModel.model_validate(params).quantum_program
@@ -129,6 +135,10 @@ def _indices(circuit, qubits):
     return tuple(circuit.find_bit(qubit).index for qubit in qubits)
 
 
+def _figure(figures, name):
+    return next(figure for figure in figures if figure["name"] == name)
+
+
 def _nanoseconds(figures, name):
-    figure = next(figure for figure in figures if figure["name"] == name)
+    figure = _figure(figures, name)
     return figure["value"] * {"ns": 1, "us": 1e3}[figure["unit"]]

@@ -57,6 +57,10 @@ class Device(ABC):
     ) -> list[JobResult]:
         """Run the jobs of one call: one, unless the call is past the device's limits."""
 
+    def simulation_seconds(self, circuit: QuantumCircuit, usage: Usage) -> float:
+        """Roughly how long this machine takes to simulate that work. On a real device, 0."""
+        return 0.0
+
     def admit(self, usage: Usage) -> None:  # noqa: B027
         """Raise ``BudgetError`` if work with this estimate would pass a cap."""
 

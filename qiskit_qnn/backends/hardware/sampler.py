@@ -98,6 +98,9 @@ class PackedSampler(Sampler):
     def admit(self, usage: Usage) -> None:
         self.device.admit(usage)
 
+    def simulation_seconds(self, usage: Usage) -> float:
+        return self.device.simulation_seconds(self.circuit, usage)
+
     def close(self) -> None:
         self.device.close()
 
