@@ -60,7 +60,7 @@ def test_pipeline_clone_pickle_and_feature_names():
 @pytest.mark.slow
 def test_a_parallel_grid_search_equals_a_serial_one(iris):
     scores = [
-        GridSearchCV(quick(), {"optimizer": list(OPTIMIZERS)}, cv=2, n_jobs=n_jobs)
+        GridSearchCV(quick(), {"optimizer": ["adam", "sgd", "nesterov", "adagrad"]}, cv=2, n_jobs=n_jobs)
         .fit(*iris)
         .cv_results_["mean_test_score"]
         for n_jobs in (1, 2)
