@@ -70,6 +70,7 @@ def notice_uncaught_error() -> None:
 def before_paid_work() -> None:
     """Prepare to make a claim, and to pass it on when this process ends."""
     notice_uncaught_error()
+    _watch_cells()
     _memory.homes.add(state_folder())
     if len(own_lineage()) > 1 and _memory.prepared_worker != os.getpid():
         _memory.prepared_worker = os.getpid()
@@ -155,7 +156,12 @@ def _after_cell(result: Any) -> None:
         release_current_work()
 
 
+def _watch_cells() -> None:
+    """In a notebook, hear of each cell's end. IPython ignores a second registration."""
+    if "IPython" in sys.modules and (shell := sys.modules["IPython"].get_ipython()):
+        shell.events.register("post_run_cell", _after_cell)
+
+
 # On import, because a program whose paid work is all done by workers must still end it.
 atexit.register(_at_exit)
-if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
-    _shell.events.register("post_run_cell", _after_cell)
+_watch_cells()
