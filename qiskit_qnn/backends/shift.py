@@ -9,51 +9,30 @@ from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Request, Usage
 from qiskit_qnn.backends.sampling import Group, Sampler, Samples
 from qiskit_qnn.circuits.bases import measure_in_z
 from qiskit_qnn.circuits.program import Program
-from qiskit_qnn.circuits.pruning import reach
+from qiskit_qnn.circuits.shifts import Shifts
 
 _ANGLES_PER_CALL = 2**21
 
 
 class ShiftEvaluator(Evaluator):
-    """dE/dt = (E(t + π/2) - E(t - π/2)) / 2, with shifts and bases as more rows of one call.
+    """Values and their derivatives from a sampler, with shifts and bases as more rows of one call.
 
     Outputs and shifts never share shots, so a gradient that multiplies the two is unbiased.
     """
 
     def __init__(self, program: Program, compile_sampler: Callable[[Program], Sampler]) -> None:
-        self._n_slots = program.n_slots
-        self._bases = bases = measure_in_z(program)
-        self.sampler = compile_sampler(bases.program)
+        self._program, self._bases = program, measure_in_z(program)
+        self.sampler = compile_sampler(self._bases.program)
         self.chunk_rows = self.sampler.chunk_rows
-
-        # A slot is shifted in a basis only if it can move one of the terms read there.
-        reaches = reach(program)
-        shifts = [
-            (slot, basis, np.flatnonzero(reaches[slot] & (bases.basis_of_term == basis)))
-            for slot in program.trainable
-            for basis in range(len(bases.angles))
-        ]
-        shifts = [shift for shift in shifts if len(shift[2])]
-        self._output_offsets = np.pad(bases.angles, ((0, 0), (program.n_slots, 0)))
-        offsets = self._output_offsets[[basis for _, basis, _ in shifts]].repeat(2, axis=0)
-        for pair, (slot, _, _) in enumerate(shifts):
-            offsets[2 * pair : 2 * pair + 2, slot] = np.pi / 2, -np.pi / 2
-        self._shift_offsets = offsets
-        entries = [(p, slot, t) for p, (slot, _, terms) in enumerate(shifts) for t in terms]
-        self._pair, self._slot, self._term = np.array(entries, dtype=np.intp).reshape(-1, 3).T
+        self.shifts = Shifts(program, self._bases)
 
     @property
     def gradient_chunk_rows(self) -> int:
-        fitting = _ANGLES_PER_CALL // max(1, self._shift_offsets.size)
-        return max(1, min(self.chunk_rows, fitting))
-
-    def _groups(self, request: Request) -> tuple[Group, Group]:
-        output_rows = request.rows * len(self._output_offsets) if request.output_shots else 0
-        shift_rows = request.gradient_rows * len(self._shift_offsets)
-        return Group(output_rows, request.output_shots), Group(shift_rows, request.shots, True)
+        angles_per_row = self.shifts.n_circuits * self._bases.program.n_slots
+        return max(1, min(self.chunk_rows, _ANGLES_PER_CALL // max(1, angles_per_row)))
 
     def estimate(self, requests: Sequence[Request]) -> Usage:
-        calls = [[group for group in self._groups(r) if group.rows] for r in requests]
+        calls = [[group for group in self._groups(r, self.shifts) if group.rows] for r in requests]
         return self.sampler.estimate([call for call in calls if call])
 
     def evaluate(
@@ -63,38 +42,41 @@ class ShiftEvaluator(Evaluator):
         rng: np.random.Generator,
         key: str | None = None,
     ) -> Evaluation:
-        outputs, shifts = self._groups(request)
-        parity = self._bases.parity_of_term
-        values = np.zeros((request.rows, len(parity)))
-        jacobian = np.zeros((request.gradient_rows, self._n_slots, len(parity)))
+        def sample(circuits: Floats, groups: Sequence[Group]) -> Samples:
+            return self.sampler.sample(circuits, groups, rng, key)
 
-        def pullback(cotangent: Floats) -> Floats:
-            return (jacobian @ cotangent[:, :, None])[:, :, 0]
+        return self._evaluate(angles, request, self.shifts, sample)
 
-        if not (outputs.rows or shifts.rows):
-            return Evaluation(values, pullback, Usage())
-        means, usage, job_ids = self.measure(angles, request, rng, key)
-        if outputs.rows:
-            by_basis = means[: outputs.rows].reshape(request.rows, -1, means.shape[1])
-            values = by_basis[:, self._bases.basis_of_term, parity]
-        if shifts.rows:
-            pairs = means[outputs.rows :].reshape(request.gradient_rows, -1, 2, means.shape[1])
-            slopes = (pairs[:, :, 0] - pairs[:, :, 1]) / 2
-            jacobian[:, self._slot, self._term] = slopes[:, self._pair, parity[self._term]]
-        return Evaluation(values, pullback, usage, job_ids)
+    def _groups(self, request: Request, shifts: Shifts) -> tuple[Group, Group]:
+        output_rows = request.rows * len(self._bases.angles) if request.output_shots else 0
+        shift_rows = request.gradient_rows * shifts.n_circuits
+        return Group(output_rows, request.output_shots), Group(shift_rows, request.shots, True)
 
-    def measure(
-        self, angles: Floats, request: Request, rng: np.random.Generator, key: str | None
-    ) -> Samples:
+    def _evaluate(
+        self,
+        angles: Floats,
+        request: Request,
+        shifts: Shifts,
+        sample: Callable[[Floats, Sequence[Group]], Samples],
+    ) -> Evaluation:
         """Sample the outputs in every basis, and then every shift, in one call."""
-        outputs, shifts = self._groups(request)
-        rows = np.empty((outputs.rows + shifts.rows, self._output_offsets.shape[1]))
+        bases, n_slots = self._bases, self._program.n_slots
+        outputs, shifted = self._groups(request, shifts)
+        circuits = np.empty((outputs.rows + shifted.rows, bases.program.n_slots))
         if outputs.rows:
-            _spread_into(rows[: outputs.rows], angles, self._output_offsets)
-        if shifts.rows:
-            _spread_into(rows[outputs.rows :], angles[: request.gradient_rows], self._shift_offsets)
-        groups = [group for group in (outputs, shifts) if group.rows]
-        return self.sampler.sample(rows, groups, rng, key)
+            by_basis = circuits[: outputs.rows].reshape(request.rows, len(bases.angles), -1)
+            by_basis[..., :n_slots], by_basis[..., n_slots:] = angles[:, None], bases.angles
+        read_shifts = shifts.write(circuits[outputs.rows :], angles[: request.gradient_rows])
+
+        samples = Samples(np.empty((0, len(bases.program.terms))), Usage())
+        if groups := [group for group in (outputs, shifted) if group.rows]:
+            samples = sample(circuits, groups)
+        values = np.zeros((request.rows, len(self._program.terms)))
+        if outputs.rows:
+            by_basis = samples.means[: outputs.rows].reshape(request.rows, len(bases.angles), -1)
+            values = by_basis[:, bases.basis_of_term, bases.parity_of_term]
+        pullback = read_shifts(samples.means[outputs.rows :])
+        return Evaluation(values, pullback, samples.usage, samples.job_ids)
 
     def admit(self, usage: Usage) -> None:
         self.sampler.admit(usage)
@@ -110,10 +92,3 @@ class ShiftEvaluator(Evaluator):
 
     def close(self) -> None:
         self.sampler.close()
-
-
-def _spread_into(rows: Floats, angles: Floats, offsets: Floats) -> None:
-    """Write every row of angles plus every offset, the offsets varying fastest."""
-    spread = rows.reshape(len(angles), *offsets.shape)
-    spread[:] = offsets
-    spread[:, :, : angles.shape[1]] += angles[:, None]

@@ -2,7 +2,8 @@
 
 import threading
 from abc import abstractmethod
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from qiskit_qnn.backends.hardware.sampler import PackedSampler
 from qiskit_qnn.backends.paid import calls, migrations
 from qiskit_qnn.backends.paid.calls import CallResult
 from qiskit_qnn.backends.paid.device import ONLY_CALL, PaidDevice
-from qiskit_qnn.backends.protocol import Evaluator, Request, Usage
-from qiskit_qnn.backends.sampling import Samples
+from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Request, Usage
+from qiskit_qnn.backends.sampling import Group, Samples
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.circuits.shifts import Shifts
 from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.runs.finding import unclaimed_calls
 from qiskit_qnn.runs.folders import work_in
@@ -44,7 +46,7 @@ class PaidEvaluator(ShiftEvaluator):
     """Journals a fit's calls in the fit's run, and finds any other call again by its content."""
 
     def __init__(self, backend: PaidBackend, program: Program, run: Run) -> None:
-        self._backend, self._program, self._run = backend, program, run
+        self._backend, self._run = backend, run
         self._device = device = backend.connect(program, run)
         super().__init__(program, lambda in_z: PackedSampler(in_z, device, backend.entry))
         self.chunk_rows = backend.chunk_rows or self.chunk_rows
@@ -66,11 +68,16 @@ class PaidEvaluator(ShiftEvaluator):
             # Estimates drift with the calibration, so enough jobs count as enough money.
             self._device.admit(usage, self._device.cost(usage) if jobs >= usage.jobs else cost)
 
-    def measure(
-        self, angles: Floats, request: Request, rng: np.random.Generator, key: str | None
-    ) -> Samples:
-        if key is not None and self._run.folder is not None:
-            return super().measure(angles, request, rng, key)
+    def evaluate(
+        self,
+        angles: Floats,
+        request: Request,
+        rng: np.random.Generator,
+        key: str | None = None,
+    ) -> Evaluation:
+        is_in_fit = key is not None and self._run.folder is not None
+        if is_in_fit or not any(group.rows for group in self._groups(request, self.shifts)):
+            return super().evaluate(angles, request, rng, key)
         migrations.adopt_released_calls(self._identity, self._program, angles, request)
         description = calls.describe_call(self._settings, angles, request)
         with (
@@ -79,21 +86,29 @@ class PaidEvaluator(ShiftEvaluator):
         ):
             assert run.folder is not None
             run.show_status = self._run.show_status
-            if result := CallResult.in_folder(run.folder):
-                # Later calls must find the generator where this one left it the first time.
-                for _ in range(result.usage.jobs):
-                    self._device.draw_seed(rng)
-            else:
-                try:
-                    result = self._finish_call(run, angles, request, rng)
-                except BaseException:
-                    if calls.holds_nothing(run.folder):
-                        run.discard()
-                    raise
-            self._device.count_as_paid(result.usage)
-            if result.device == self._device.name:
-                self.recall(result.memory.unpacked())
-            return result.samples
+            program = calls.program_as_sent(run.folder, self._program)
+            shifts = self.shifts if program is self._program else Shifts(program, self._bases)
+            return self._evaluate(angles, request, shifts, partial(self._sample_call, run, rng))
+
+    def _sample_call(
+        self, run: Run, rng: np.random.Generator, circuits: Floats, groups: Sequence[Group]
+    ) -> Samples:
+        assert run.folder is not None
+        if result := CallResult.in_folder(run.folder):
+            # Later calls must find the generator where this one left it the first time.
+            for _ in range(result.usage.jobs):
+                self._device.draw_seed(rng)
+        else:
+            try:
+                result = self._finish_call(run, circuits, groups, rng)
+            except BaseException:
+                if calls.holds_nothing(run.folder):
+                    run.discard()
+                raise
+        self._device.count_as_paid(result.usage)
+        if result.device == self._device.name:
+            self.recall(result.memory.unpacked())
+        return result.samples
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
@@ -104,7 +119,7 @@ class PaidEvaluator(ShiftEvaluator):
         return calls.call_settings(self._identity, self._program)
 
     def _finish_call(
-        self, run: Run, angles: Floats, request: Request, rng: np.random.Generator
+        self, run: Run, circuits: Floats, groups: Sequence[Group], rng: np.random.Generator
     ) -> CallResult:
         assert run.folder is not None
         evaluator = self
@@ -120,7 +135,7 @@ class PaidEvaluator(ShiftEvaluator):
         device = evaluator._device
         device.owner = run
         try:
-            samples = ShiftEvaluator.measure(evaluator, angles, request, rng, key)
+            samples = evaluator.sampler.sample(circuits, groups, rng, key)
         finally:
             device.owner = evaluator._run
             # The call's journal is about to go, and with it the only record of its session.

@@ -7,7 +7,7 @@ After that it is only the result.
 import base64
 import hashlib
 import shutil
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,6 +25,7 @@ from qiskit_qnn.runs.journal import DAMAGE_ADVICE, Journal
 
 _MEMORY = "call.json"
 _RESULT = "result.json"
+_SINGLE_SHIFTS = "single-shifts"
 
 
 def call_settings(backend: dict[str, Any], program: Program) -> dict[str, Any]:
@@ -39,6 +40,20 @@ def describe_call(settings: dict[str, Any], angles: Floats, request: Request) ->
     """A call is known by its content: the shared settings, its angles and its shots."""
     sizes = {name: int(size) for name, size in request._asdict().items()}
     return Description("call", _hash(angles.tobytes()), settings | sizes)
+
+
+def mark_single_shifts(folder: Path) -> None:
+    """Note that this call was begun with one shift in each circuit, so it must go on that way."""
+    try:
+        (folder / _SINGLE_SHIFTS).touch()
+    except OSError as error:
+        raise StorageError(f"Can't write in {folder}: {error.strerror or error}.") from error
+
+
+def program_as_sent(folder: Path, program: Program) -> Program:
+    """The program whose circuits are those of the call in this folder."""
+    is_marked = (folder / _SINGLE_SHIFTS).exists()
+    return replace(program, groups_shifts=False) if is_marked else program
 
 
 class _Array(Record):
@@ -113,7 +128,7 @@ class CallResult(Document):
         for path in work_in(folder):
             if path.is_dir():
                 shutil.rmtree(path, ignore_errors=True)
-            elif path.name != _RESULT:
+            elif path.name not in (_RESULT, _SINGLE_SHIFTS):
                 path.unlink(missing_ok=True)
 
 
@@ -121,7 +136,7 @@ def holds_nothing(folder: Path) -> bool:
     """Whether a call that failed leaves neither a job nor a result to come back for."""
     journal = Journal(folder)
     if not journal.path.exists():
-        return {path.name for path in work_in(folder)} <= {_MEMORY}
+        return {path.name for path in work_in(folder)} <= {_MEMORY, _SINGLE_SHIFTS}
     try:
         return all(record.state == "void" for record in journal.records())
     except StorageError:

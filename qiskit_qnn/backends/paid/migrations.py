@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import Field
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.paid.calls import call_settings, describe_call
+from qiskit_qnn.backends.paid.calls import call_settings, describe_call, mark_single_shifts
 from qiskit_qnn.backends.paid.outcomes import Outcomes, outcomes_path
 from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.circuits.program import Program
@@ -66,6 +66,8 @@ def adopt_released_calls(
         sizes = tuple(int(getattr(request, name)) for name in _FIELDS["Request"])
         if folder.name.split("-")[2] == _hash(repr(sizes).encode() + angles.tobytes()):
             description = describe_call(call_settings(identity, program), angles, request)
+            if request.gradient_rows:
+                mark_single_shifts(folder)  # That release shifted one gate in each circuit.
             # The same call in a live process is a call of its own.
             with suppress(RunBusyError):
                 adopt(

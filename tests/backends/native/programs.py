@@ -48,6 +48,14 @@ def layered(n_qubits, n_layers, terms=None):
     return build(n_qubits, layer * n_layers, terms or singles)
 
 
+def chain(n_qubits, n_layers, axes="xzyz"):
+    """Rotations on every qubit and a chain of CZ between the layers, with Z on each qubit."""
+    rotations = [(axis, qubit) for qubit in range(n_qubits) for axis in axes]
+    links = [Entangler("cz", q, q + 1) for q in sorted(range(n_qubits - 1), key=lambda q: q % 2)]
+    singles = ["I" * qubit + "Z" + "I" * (n_qubits - qubit - 1) for qubit in range(n_qubits)]
+    return build(n_qubits, (rotations + links) * (n_layers - 1) + rotations, singles)
+
+
 def reference_values(program, angles):
     circuit, parameters = program.to_circuit()
     paulis = [Pauli(term[::-1]) for term in program.terms]

@@ -1,0 +1,158 @@
+"""The directions in which a circuit is shifted, and how they add up to its slots' derivatives.
+
+The plain rule shifts each slot. But a run of rotations on one qubit is one element of SU(2),
+however long it is, so it can only change in three directions, and only two of them matter on |0⟩
+or before a measurement. Write the run as a unit quaternion U. A quarter turn about an axis e after
+it gives (U ± eU)/√2, which the run's own slots can express, and measures the derivative along eU.
+These three directions are orthonormal, and a slot's own direction is a unit vector among them. So
+the slot's derivative is a sum of theirs that has no more shot noise than any one of them.
+"""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from qiskit_qnn.arrays import Bools, Floats, Ints
+from qiskit_qnn.circuits.program import Entangler, Program, Rotation
+
+_SIGNS = np.array([1.0, -1.0])
+# q @ _AFTER[axis] is the product e·q, and q @ _BEFORE[axis] is q·e, for q = (w, x, y, z).
+_AFTER = np.array(
+    [
+        [[0, 1, 0, 0], [-1, 0, 0, 0], [0, 0, 0, 1], [0, 0, -1, 0]],
+        [[0, 0, 1, 0], [0, 0, 0, -1], [-1, 0, 0, 0], [0, 1, 0, 0]],
+        [[0, 0, 0, 1], [0, 0, 1, 0], [0, -1, 0, 0], [-1, 0, 0, 0]],
+    ],
+    dtype=float,
+)
+_BEFORE = _AFTER.copy()
+_BEFORE[:, 1:, 1:] *= -1
+
+
+@dataclass(frozen=True)
+class Directions(ABC):
+    """Runs of rotations that have one shape, and so are shifted by the same array operations.
+
+    ``slots`` is (runs, length). ``cones`` is (runs, directions, terms), and False where the term
+    can't change along the direction.
+    """
+
+    slots: Ints
+    cones: Bools
+
+    @abstractmethod
+    def shift(self, angles: Floats) -> tuple[Floats, Floats]:
+        """From the (rows, runs, length) angles in ``slots``, the shifted angles and the factors.
+
+        The angles are (rows, 2, runs, directions, length), for the shifts up and down. The factors
+        are (rows, runs, length, directions): how much of each direction a slot's derivative holds.
+        """
+
+
+class _SingleSlots(Directions):
+    def shift(self, angles: Floats) -> tuple[Floats, Floats]:
+        shifted = angles[:, None, :, None] + np.pi / 2 * _SIGNS[:, None, None, None]
+        return shifted, np.ones((*angles.shape, 1))
+
+
+@dataclass(frozen=True)
+class _WholeRuns(Directions):
+    axes: tuple[int, ...]
+    starts_from_zero: bool
+
+    def shift(self, angles: Floats) -> tuple[Floats, Floats]:
+        # The run itself, and then each slot's direction: the run with that slot turned by π more.
+        length = len(self.axes)
+        products = _multiply(self.axes, angles[:, :, None] + np.pi * np.eye(length + 1, length, -1))
+        run, by_slot = products[:, :, 0], products[:, :, 1:]
+        turns = _BEFORE[:2] if self.starts_from_zero else _AFTER
+        directions = np.tensordot(run, turns, axes=(2, 1))
+        wanted = run[:, None, :, None] + _SIGNS[:, None, None, None] * directions[:, None]
+
+        places = _euler_places(self.axes)
+        shifted = np.zeros((*wanted.shape[:-1], length))
+        shifted[..., places] = _euler_angles(wanted, *(self.axes[place] for place in places))
+        return shifted, by_slot @ directions.mT
+
+
+def choose_directions(program: Program, moves: Bools) -> list[Directions]:
+    """Directions that give every trainable slot's derivatives. ``moves`` is ``reach(program)``.
+
+    A run is shifted as a whole where that takes fewer shifts for some term, and more for none.
+    """
+    trainable = np.isin(np.arange(program.n_slots), program.trainable)
+    single = trainable.copy()
+    by_shape = defaultdict(list)
+    for run, is_first, is_last in _runs(program) if program.groups_shifts else ():
+        axes = tuple("xyz".index(gate.axis) for gate in run)
+        if len(_euler_places(axes)) < 3:
+            continue
+        slots = [gate.slot for gate in run]
+        cones = np.tile(moves[slots].any(axis=0), (2 if is_first else 3, 1))
+        if not is_first:
+            cones[axes[-1]] = moves[slots[-1]]
+            if is_last:  # A turn about the axis that is measured changes nothing.
+                letters = np.array([term[run[0].qubit] for term in program.terms])
+                cones &= letters != np.array([["X"], ["Y"], ["Z"]])
+        saved = moves[slots][trainable[slots]].sum(axis=0) - cones.sum(axis=0)
+        if saved.min() >= 0 and saved.any():
+            by_shape[axes, is_first].append((slots, cones))
+            single[slots] = False
+
+    chosen: list[Directions] = [_SingleSlots(np.flatnonzero(single)[:, None], moves[single, None])]
+    for shape, runs in by_shape.items():
+        all_slots, all_cones = zip(*runs, strict=True)
+        chosen.append(_WholeRuns(np.array(all_slots), np.array(all_cones), *shape))
+    return chosen
+
+
+def _runs(program: Program) -> list[tuple[list[Rotation], bool, bool]]:
+    """Each unbroken run of rotations, and whether it is the first and the last on its qubit."""
+    by_qubit = defaultdict(list)
+    for gate in program.gates:
+        for qubit in (gate.control, gate.target) if isinstance(gate, Entangler) else (gate.qubit,):
+            by_qubit[qubit].append(gate)
+    runs = []
+    for gates in by_qubit.values():
+        for _, alike in groupby(gates, key=type):
+            if run := [gate for gate in alike if isinstance(gate, Rotation)]:
+                runs.append((run, run[0] is gates[0], run[-1] is gates[-1]))
+    return runs
+
+
+def _euler_places(axes: tuple[int, ...]) -> list[int]:
+    """The first three places at which the axis changes. Three such can make any one-qubit gate."""
+    return [place for place, axis in enumerate(axes) if not place or axis != axes[place - 1]][:3]
+
+
+def _multiply(axes: tuple[int, ...], angles: Floats) -> Floats:
+    """The quaternions, (..., 4), of rotations about ``axes`` by (..., len(axes)) angles."""
+    cosines, sines = np.cos(angles / 2).reshape(-1, len(axes)), np.sin(angles / 2)
+    sines = sines.reshape(cosines.shape)
+    product = np.eye(1, 4)
+    for place, axis in enumerate(axes):
+        turned = np.einsum("ri,ij->rj", product, _AFTER[axis])
+        product = cosines[:, place, None] * product + sines[:, place, None] * turned
+    return product.reshape(*angles.shape[:-1], 4)
+
+
+def _euler_angles(quaternions: Floats, first: int, second: int, third: int) -> Floats:
+    """The angles about three axes that make each quaternion, whatever its norm.
+
+    This is Bernardes and Viollet's method (2022). SciPy's rounds off near gimbal lock.
+    """
+    other = 3 - first - second
+    handedness = 1 if (second - first) % 3 == 1 else -1
+    a, b, c, d = (quaternions[..., index] for index in (0, 1 + first, 1 + second, 1 + other))
+    d = handedness * d
+    if third != first:
+        a, b, c, d = a - c, b + d, c + a, d - b
+    tilt = 2 * np.arctan2(np.hypot(c, d), np.hypot(a, b))
+    half_sum, half_difference = np.arctan2(b, a), np.arctan2(d, c)
+    last = half_sum + half_difference
+    if third != first:
+        tilt, last = tilt - np.pi / 2, handedness * last
+    return np.stack([half_sum - half_difference, tilt, last], axis=-1)

@@ -1,0 +1,130 @@
+"""The shifted circuits that measure a program's Jacobian, and how it is read from them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from qiskit_qnn.arrays import Bools, Floats, Ints
+from qiskit_qnn.circuits.bases import Bases
+from qiskit_qnn.circuits.colouring import colour_cones
+from qiskit_qnn.circuits.directions import Directions, choose_directions
+from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.circuits.pruning import reach
+
+#: From the (rows, terms) derivatives of a loss by the terms, to those by the (rows, slots) angles.
+Pullback = Callable[[Floats], Floats]
+
+
+class Shifts:
+    """dE/dt = (E(t + π/2) - E(t - π/2)) / 2, for many gates in each pair of circuits.
+
+    Shifts share a pair where no term can see two of them, so each term's difference is the exact
+    derivative along the one that it sees. Without ``program.groups_shifts``, there is a pair for
+    each slot and basis, in that order.
+    """
+
+    def __init__(self, program: Program, bases: Bases) -> None:
+        moves = reach(program)
+        directions = choose_directions(program, moves)
+        cones = np.concatenate([d.cones.reshape(-1, len(program.terms)) for d in directions])
+        pairs, basis_of_pair = _number_pairs(program, bases, cones)
+        #: The circuits that one row's Jacobian takes.
+        self.n_circuits = 2 * len(basis_of_pair)
+        self._n_slots, self._basis_angles = program.n_slots, bases.angles[basis_of_pair]
+
+        wanted = moves & np.isin(np.arange(program.n_slots), program.trainable)[:, None]
+        ends = np.cumsum([d.cones[..., 0].size for d in directions])
+        self._parts = [
+            _Part(own, own_pairs, wanted, bases)
+            for own, own_pairs in zip(directions, np.split(pairs, ends[:-1]), strict=True)
+        ]
+        # The Jacobian is kept as its entries that can be other than zero, with a slot's together.
+        self._terms = np.concatenate([part.terms for part in self._parts])
+        slots = np.concatenate([part.slots for part in self._parts])
+        self._starts = np.flatnonzero(np.diff(slots, prepend=-1))
+        self._slots = slots[self._starts]
+
+    def write(self, circuits: Floats, angles: Floats) -> Callable[[Floats], Pullback]:
+        """Fill in ``n_circuits`` rows of ``circuits`` for each row of angles, pair after pair.
+
+        The function that is returned takes those circuits' mean parities, and gives the pullback.
+        """
+        shape = len(angles), self.n_circuits // 2, 2
+        by_sign = circuits.reshape(*shape, circuits.shape[1]).swapaxes(1, 2)
+        by_sign[..., : self._n_slots] = angles[:, None, None]
+        by_sign[..., self._n_slots :] = self._basis_angles
+        factors = [part.shift(by_sign, angles) for part in self._parts]
+
+        def read(means: Floats) -> Pullback:
+            pairs = means.reshape(*shape, means.shape[1])
+            slopes = (pairs[:, :, 0] - pairs[:, :, 1]) / 2
+            entries = [part.read(slopes, f) for part, f in zip(self._parts, factors, strict=True)]
+            return self._pullback_of(np.concatenate(entries, axis=1))
+
+        return read
+
+    def _pullback_of(self, jacobian: Floats) -> Pullback:
+        def pullback(cotangent: Floats) -> Floats:
+            d_angles = np.zeros((len(jacobian), self._n_slots))
+            products = jacobian * cotangent[:, self._terms]
+            d_angles[:, self._slots] = np.add.reduceat(products, self._starts, axis=1)
+            return d_angles
+
+        return pullback
+
+
+class _Part:
+    """Where one set of directions is written, and its entries of the Jacobian are read.
+
+    Entry k is the derivative of ``terms[k]`` by ``slots[k]``.
+    """
+
+    def __init__(self, directions: Directions, pairs: Ints, wanted: Bools, bases: Bases) -> None:
+        self._directions = directions
+        pairs = pairs.reshape(*directions.cones.shape[:2], len(bases.angles))
+        run, direction, basis = np.nonzero(pairs >= 0)
+        self._sources = run, direction
+        self._targets = pairs[run, direction, basis, None], directions.slots[run]
+
+        run, place, self.terms = np.nonzero(wanted[directions.slots])
+        self.slots, self._places = directions.slots[run, place], (run, place)
+        self._is_seen = directions.cones[run, :, self.terms]
+        self._readings = (
+            pairs[run, :, bases.basis_of_term[self.terms]],
+            bases.parity_of_term[self.terms, None],
+        )
+
+    def shift(self, by_sign: Floats, angles: Floats) -> Floats:
+        """Shift the (rows, 2, pairs, slots) circuits, and give the factors that ``read`` needs."""
+        shifted, factors = self._directions.shift(angles[:, self._directions.slots])
+        by_sign[:, :, *self._targets] = shifted[:, :, *self._sources]
+        return factors
+
+    def read(self, slopes: Floats, factors: Floats) -> Floats:
+        """From the (rows, pairs, parities) slopes to the (rows, entries) derivatives."""
+        weights = factors[:, *self._places] * self._is_seen
+        entries: Floats = np.einsum("red,red->re", slopes[:, *self._readings], weights)
+        return entries
+
+
+def _number_pairs(program: Program, bases: Bases, cones: Bools) -> tuple[Ints, Ints]:
+    """The pair of circuits for each direction in each basis, and the basis of each pair.
+
+    A direction that moves none of a basis's terms isn't shifted in it, and has -1 there.
+    """
+    in_basis = bases.basis_of_term == np.arange(len(bases.angles))[:, None]
+    is_shifted = cones @ in_basis.T
+    pairs = np.full(is_shifted.shape, -1)
+    if not program.groups_shifts:
+        pairs[is_shifted] = np.arange(is_shifted.sum())
+        return pairs, np.nonzero(is_shifted)[1]
+
+    # In the order of their qubits, the terms that a gate moves tend to be neighbours.
+    order = np.argsort([-len(term.lstrip("I")) for term in program.terms], kind="stable")
+    basis_of_pair: list[int] = []
+    for basis, shifted in enumerate(is_shifted.T):
+        own_cones = (cones[shifted] & in_basis[basis])[:, order]
+        colours = colour_cones([np.flatnonzero(cone).tolist() for cone in own_cones])
+        pairs[shifted, basis] = len(basis_of_pair) + np.array(colours, dtype=np.intp)
+        basis_of_pair += [basis] * len(set(colours))
+    return pairs, np.array(basis_of_pair, dtype=np.intp)
