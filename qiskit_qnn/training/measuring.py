@@ -46,12 +46,14 @@ class Meter:
 
     def requests(self, query: Query, active: Bools, due: Bools) -> Iterator[Request]:
         """The calls that answering takes, when only the ``active`` models are measured."""
-        queried = len(query.points) * int(self._batcher.sizes(query.batches)[active].sum())
+        n_rows = int(self._batcher.sizes(query.batches)[active].sum())
+        queried = n_rows * (len(query.points) + len(query.references))
+        gradient_rows = 0 if query.want == "values" else n_rows * len(query.points)
         left = self._batcher.n_validation[due].tolist()
         while rows := queried + sum(min(count, self._stretch) for count in left):
-            gradient_rows = 0 if query.want == "values" else queried
             yield Request(rows, gradient_rows, query.shots, query.output_shots)
-            queried, left = 0, [count - self._stretch for count in left if count > self._stretch]
+            queried = gradient_rows = 0
+            left = [count - self._stretch for count in left if count > self._stretch]
 
     def answer(
         self,
@@ -63,7 +65,8 @@ class Meter:
     ) -> Answer:
         """Run those calls. ``key`` names them in the run's journal."""
         model, batch = self._model, self._batcher.batch(query.batches, active)
-        traces = [model.lowered.angles(batch.features, model.split(p)[0]) for p in query.points]
+        points = [*query.points, *query.references]
+        traces = [model.lowered.angles(batch.features, model.split(p)[0]) for p in points]
         angles = [trace.angles[batch.real] for trace in traces]
         measurements: list[Measurement] = []
         score, loss = np.zeros((2, len(active)))
@@ -99,8 +102,9 @@ class Meter:
     def _measurement(
         self, query: Query, place: int, batch: Rows, trace: Trace, evaluation: Evaluation
     ) -> Measurement:
-        """The measurement at the query's point number ``place``."""
-        model, point, real = self._model, query.points[place], batch.real
+        """The measurement at the query's point number ``place``. References come last."""
+        model, point, real = self._model, [*query.points, *query.references][place], batch.real
+        want = query.want if place < len(query.points) else "values"
         n_rows = int(np.count_nonzero(real))
         own = slice(place * n_rows, (place + 1) * n_rows)
 
@@ -115,12 +119,12 @@ class Meter:
         scores = model.head.scores(head_weights, outputs)
         losses, d_scores = model.loss.with_gradient(scores, batch.targets)
         gradient = jacobian = None
-        if query.want != "values":
+        if want != "values":
             d_scores *= batch.weights[..., None]
             d_head, d_outputs = model.head.pullback(head_weights, outputs, d_scores)
             d_circuit = model.lowered.weight_gradient(trace, pullback, d_outputs[real], real)
             gradient = np.concatenate([d_circuit, d_head], axis=1)
-        if query.want == "jacobian":
+        if want == "jacobian":
             jacobian = np.zeros((*outputs.shape, trace.angles.shape[-1]))
             for output, unit in enumerate(np.eye(outputs.shape[-1])):
                 d_values = model.lowered.observables.pullback(np.tile(unit, (n_rows, 1)))

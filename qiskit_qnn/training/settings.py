@@ -34,3 +34,8 @@ class Settings:
     feature_noise: float
     #: Whether several gates may be shifted in one circuit. A run's jobs depend on it.
     groups_shifts: bool = True
+    #: The most that the fit may spend.
+    budget_seconds: float | None = None
+    budget_shots: int | None = None
+    #: The share of the rows seen that one step's batch holds, where a step solves for its batch.
+    batch_fraction: float = 1.0

@@ -13,6 +13,7 @@ OPTIMIZERS = {
     "sgd": "descent:Sgd",
     "nesterov": "descent:Nesterov",
     "adagrad": "descent:Adagrad",
+    "gauss_newton": "gauss_newton:GaussNewton",
     "spsa": "spsa:Spsa",
     "lbfgs": "lbfgs:Lbfgs",
 }

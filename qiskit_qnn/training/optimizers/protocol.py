@@ -35,6 +35,8 @@ class Query(NamedTuple):
     #: For each shifted circuit, and for each row's outputs. An exact backend ignores both.
     shots: int
     output_shots: int
+    #: More sets of weights to compare with on those rows, at which only values are wanted.
+    references: Sequence[Floats] = ()
 
 
 class Measurement(NamedTuple):
@@ -84,6 +86,8 @@ class Optimizer(ABC):
     highest_rate_on_squared_error: ClassVar[float] = math.inf
     #: Whether it must see the very same function at every step: all rows, and no noise.
     needs_fixed_loss: ClassVar[bool] = False
+    #: Whether it takes a few steps on many rows, whose number a simulated trial finds.
+    plans_by_trial: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
@@ -96,7 +100,7 @@ class Optimizer(ABC):
 
     @abstractmethod
     def update(self, state: State, measurements: Sequence[Measurement]) -> Update:
-        """Take a step, given a measurement for each point of ``query(state)``."""
+        """Take a step, given a measurement for each point of ``query(state)`` and each reference."""
 
     def learning_rates(self, state: State) -> Floats:
         """Each model's rate now, (models, 1). It falls along a cosine over the planned steps."""
