@@ -14,10 +14,12 @@ from qiskit_qnn.storage.checkpoints import read_checkpoint
 from qiskit_qnn.storage.migrations.runs import adopt_released_fit
 from qiskit_qnn.training import defaults
 from qiskit_qnn.training.admission import admit
+from qiskit_qnn.training.budgets import within_budget
 from qiskit_qnn.training.data import Data
 from qiskit_qnn.training.fitted import Fitted
 from qiskit_qnn.training.keywords import Keywords
 from qiskit_qnn.training.loop import Trainer
+from qiskit_qnn.training.planning import planned
 from qiskit_qnn.training.prediction import Predictor
 from qiskit_qnn.training.problem import Problem, prepare
 from qiskit_qnn.training.starting import start_anew, start_from
@@ -79,12 +81,16 @@ class Fit:
         data, backend, previous = self.data, self.backend, self.previous
         if stored:
             return Problem(stored.setup, data, backend, stored.state.seed), stored.state
-        if previous:
-            seed, setup = previous.state.seed, previous.setup
-            problem = prepare(self.keywords, data, backend, seed, setup, self.stage, self.choose)
-            return problem, start_from(problem, previous)
-        problem = prepare(self.keywords, data, backend, seed, None, self.stage, self.choose)
-        return problem, start_anew(problem, self.keywords.initial_weights)
+        seed, setup = (previous.state.seed, previous.setup) if previous else (seed, None)
+        problem = prepare(self.keywords, data, backend, seed, setup, self.stage, self.choose)
+        problem = planned(problem, self.keywords, self.stage)
+        problem = within_budget(problem, self.keywords, self._start)
+        return problem, self._start(problem)
+
+    def _start(self, problem: Problem) -> State:
+        if self.previous:
+            return start_from(problem, self.previous)
+        return start_anew(problem, self.keywords.initial_weights)
 
     def price(self, predict_rows: int = 0) -> Usage:
         """What the whole fit would spend, with a prediction of that many rows after it."""

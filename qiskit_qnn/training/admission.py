@@ -31,7 +31,8 @@ def _affordable_steps(price: Price, state: State, usage: Usage, affordable: floa
     size = attrgetter("qpu_seconds" if usage.qpu_seconds else "shots")
 
     def cost(steps: int) -> float:
-        return float(size(price(state._replace(remaining=state.remaining.clip(max=steps)))))
+        shorter = state.remaining.clip(max=steps)
+        return float(size(price(state._replace(planned=shorter, remaining=shorter))))
 
     room = cost(state.steps_left) - (1 - affordable) * size(usage)
     return bisect_right(range(1, state.steps_left), room, key=cost)

@@ -1,7 +1,10 @@
 """How a fit trains, with nothing left to choose."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
+
+from qiskit_qnn.backends.protocol import Usage
 
 #: Whether an epoch's near-equal batches hold at most ``batch_size`` rows, or at least that many.
 BatchRule = Literal["at most", "at least"]
@@ -39,3 +42,8 @@ class Settings:
     budget_shots: int | None = None
     #: The share of the rows seen that one step's batch holds, where a step solves for its batch.
     batch_fraction: float = 1.0
+
+    def is_past_budget(self, usage: Usage) -> bool:
+        """Whether that is more than the fit may spend."""
+        seconds, shots = self.budget_seconds or math.inf, self.budget_shots or math.inf
+        return usage.qpu_seconds > seconds or usage.shots > shots

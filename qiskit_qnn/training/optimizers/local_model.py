@@ -86,7 +86,9 @@ class LocalModel:
         """Each row's part in the loss, and the loss's derivatives by the head and the outputs."""
         model, head, outputs = self._model, head[None], outputs[None]
         losses, d_scores = model.loss.with_gradient(model.head.scores(head, outputs), self._targets)
-        d_head, d_outputs = model.head.pullback(head, outputs, d_scores * self._row_weights[:, None])
+        d_head, d_outputs = model.head.pullback(
+            head, outputs, d_scores * self._row_weights[:, None]
+        )
         return losses[0] * self._row_weights, d_head[0], d_outputs[0]
 
     def _penalties(self, weights: Floats) -> tuple[float, Floats]:

@@ -1,0 +1,132 @@
+"""The Gauss-Newton optimizer, and the planning of its steps."""
+
+
+import numpy as np
+import pytest
+from qiskit.circuit import ParameterVector, QuantumCircuit
+from qiskit.circuit.library import real_amplitudes, zz_feature_map
+from sklearn.datasets import load_iris, make_blobs
+
+from qiskit_qnn import QNNClassifier, QNNRegressor, textbook_classifier
+from qiskit_qnn.backends.shift import ShiftEvaluator
+from qiskit_qnn.runs.run import Run
+from qiskit_qnn.training import planning
+from qiskit_qnn.training.loop import Trainer
+
+X, y = load_iris(return_X_y=True)
+SMALL = {"optimizer": "gauss_newton", "n_layers": 2, "alpha": 1.0, "random_state": 0}
+
+
+def classifier(**keywords):
+    return QNNClassifier(**{"backend": "sampled", "n_qubits": 4, **SMALL, **keywords})
+
+
+def nonlinear_ansatz():
+    w, circuit = ParameterVector("w", 4), QuantumCircuit(4)
+    for qubit in range(4):
+        circuit.ry(w[qubit] * w[qubit - 1] + w[qubit].sin(), qubit)
+    circuit.crx(w[0], 2, 3)
+    return circuit
+
+
+@pytest.mark.parametrize("backend", ["exact", "sampled"])
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {},
+        {"multiclass": "ovo", "epochs": 3, "batch_size": 60},
+        {"multiclass": "ovr", "encoding": "angle", "ansatz": "strongly_entangling"},
+        {"ansatz": nonlinear_ansatz(), "observables": ["IIXZ", "YZII", "ZIII", "IIIZ"]},
+        {
+            "encoding": zz_feature_map(4, reps=1),
+            "ansatz": real_amplitudes(4),
+            "feature_range": (0, 1),
+        },
+    ],
+    ids=["default", "ovo", "angle", "nonlinear", "own circuits"],
+)
+def test_it_trains_every_kind_of_model_and_spends_its_estimate(backend, keywords):
+    model = classifier(backend=backend, max_steps=6, shots=16, **keywords)
+    assert model.fit(X, y).score(X, y) > 0.9
+    assert model.usage_ == model.estimate(X, y)
+    assert model.usage_.jobs == model.n_iter_ == 6
+
+
+def test_it_trains_the_regressor_and_the_textbooks_head():
+    targets = np.column_stack([np.sin(X[:, 2]), X[:, 0] * X[:, 3]])
+    regressor = QNNRegressor(backend="sampled", n_qubits=3, **SMALL).fit(X, targets)
+    assert regressor.score(X, targets) > 0.9
+    textbook = textbook_classifier(optimizer="gauss_newton", backend="exact", batch_size=None)
+    assert textbook.set_params(epochs=8, random_state=0).fit(X, y).score(X, y) > 0.9
+
+
+def test_without_noise_it_reaches_the_minimum_that_lbfgs_finds_nearby():
+    model = classifier(backend="exact", feature_noise=0).fit(X, y)
+    reached = model.weights_
+    polished = classifier(backend="exact", optimizer="lbfgs", initial_weights=reached).fit(X, y)
+    problem, _ = polished.plan_fit(X, y).begin(seed=0)
+
+    def objective(step, weights):
+        return polished.history_[step]["loss"] + problem.penalty[0] @ weights[0] ** 2 / 2
+
+    assert objective(0, reached) - objective(-1, polished.weights_) < 0.01
+
+
+def test_a_step_that_made_the_loss_worse_is_undone():
+    problem, state = classifier(max_steps=9, shots=16).plan_fit(X, y).begin(seed=0)
+    trainer = Trainer([problem], Run())
+    for _ in range(3):
+        state = trainer.step(state)
+    n_circuit, good = problem.setup.architecture.n_circuit_weights, state.optimizer["accepted"]
+    astray = state.weights + np.random.default_rng(0).normal(size=state.weights.shape)
+    after = trainer.step(state._replace(weights=astray))
+    np.testing.assert_array_equal(after.optimizer["accepted"][:, :n_circuit], good[:, :n_circuit])
+    assert after.optimizer["damping"] > state.optimizer["damping"]
+    assert np.abs(after.weights - good).sum() < np.abs(astray - good).sum() / 2
+
+
+@pytest.mark.parametrize("spoilt", ["step-2", "step-4", "step-6"])
+def test_a_job_of_pure_noise_does_not_spoil_the_model(monkeypatch, spoilt):
+    evaluate = ShiftEvaluator.evaluate
+
+    def drifting(self, angles, request, rng, key=None):
+        angles = rng.uniform(0, 7, angles.shape) if key == spoilt else angles
+        return evaluate(self, angles, request, rng, key)
+
+    monkeypatch.setattr(ShiftEvaluator, "evaluate", drifting)
+    assert classifier(max_steps=6).fit(X, y).score(X, y) > 0.93
+
+
+def test_hard_data_gets_more_steps_and_shots_and_no_seed_changes_the_plan():
+    rng = np.random.default_rng(0)
+    points = rng.uniform(0, 3, (300, 2))
+    model = classifier(n_layers=4, alpha=0.0)
+    plans = [
+        model.set_params(random_state=seed).plan_fit(points, labels).begin(seed)[0].setup.settings
+        for labels in (points[:, 0] > 1.5, points.astype(int).sum(axis=1) % 2)
+        for seed in (0, 1)
+    ]
+    easy, also_easy, hard, also_hard = plans
+    assert (easy, hard) == (also_easy, also_hard)
+    assert easy.max_steps < hard.max_steps
+    assert easy.shots < hard.shots
+
+
+def test_the_trial_leaves_no_trace_in_the_weights(monkeypatch):
+    tried = classifier().fit(X, y)
+    monkeypatch.setattr(planning, "_difficulty", None)
+    untried = classifier(max_steps=tried.max_steps_, shots=tried.shots_).fit(X, y)
+    np.testing.assert_array_equal(untried.weights_, tried.weights_)
+
+
+def test_patience_ends_it_sooner():
+    model = classifier(max_steps=40, patience=2).fit(X, y)
+    assert model.n_iter_ < 40
+    assert model.score(X, y) > 0.9
+
+
+def test_the_rows_of_a_step_are_capped_on_a_large_table():
+    rows, labels = make_blobs(50_000, 3, centers=3, random_state=0)
+    model = classifier(n_qubits=2, n_layers=1, max_steps=3, shots=4).fit(rows, labels)
+    assert model.batch_size_ == 4096
+    assert model.score(rows[:500], labels[:500]) > 0.9
