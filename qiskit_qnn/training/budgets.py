@@ -11,7 +11,7 @@ from qiskit_qnn.errors import BudgetError, ConfigError
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.keywords import Keywords
 from qiskit_qnn.training.loop import Trainer
-from qiskit_qnn.training.planning import FEWEST_SHOTS, most_rows, resized
+from qiskit_qnn.training.planning import FEWEST_SHOTS, asked_validation, most_rows, resized
 from qiskit_qnn.training.problem import Problem
 from qiskit_qnn.training.state import State
 
@@ -35,13 +35,21 @@ def within_budget(
     if not (problem.backend.has_shot_noise and (seconds or shots)):
         return problem
     backend = _Compiled(problem.backend)
-    if problem.steps.max() > _MOST_STEPS:
-        settings = problem.setup.settings
-        problem = resized(problem, settings.batch_size, settings.shots, max_steps=_MOST_STEPS)
 
     def price(candidate: Problem) -> Usage:
         return Trainer([replace(candidate, backend=backend)], Run()).price(start(candidate))
 
+    settings = problem.setup.settings
+    unbudgeted, problem = (
+        problem,
+        resized(
+            problem,
+            settings.batch_size,
+            settings.shots,
+            max_steps=min(int(problem.steps.max()), _MOST_STEPS),
+            validation_fraction=asked_validation(problem, keywords),  # It would take a job more.
+        ),
+    )
     usual = price(problem)
     if seconds and problem.backend.is_paid and not usual.qpu_seconds:
         raise ConfigError(
@@ -49,7 +57,7 @@ def within_budget(
         )
     seconds = seconds if usual.qpu_seconds else None  # A plain simulator spends none.
     if not (seconds or shots):
-        return problem
+        return unbudgeted
     budget = {"budget_seconds": seconds, "budget_shots": shots}
     sizes = _sizes(problem, keywords)
 
@@ -73,7 +81,7 @@ def within_budget(
 
 
 class _Compiled(Backend):
-    """A backend that compiles once, so that pricing many plans reads a device's calibration once."""
+    """A backend that compiles once, so that many plans are priced on one calibration."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self._evaluators = backend, dict[Program, Evaluator]()

@@ -55,16 +55,21 @@ def planned(problem: Problem, keywords: Keywords, stage: Stage) -> Problem:
         # Shot noise about halves what a step gains, and the last job only refits the head.
         steps = 2 * max(difficulty, 2) + 2 if is_new else _STEPS_OF_A_WARM_START
         shots = keywords.shots or backend.shots or _shots(problem, rows, difficulty)
-    # Each job checks the step before it, so no rows need be held out to watch for drift.
-    watches = keywords.validation_fraction is not None or keywords.patience
     return resized(
         problem,
         rows,
         shots,
         max_steps=keywords.max_steps or (None if settings.epochs else steps),
-        validation_fraction=settings.validation_fraction if watches else 0.0,
+        # Each job checks the step before it, so no rows need be held out to watch for drift.
+        validation_fraction=asked_validation(problem, keywords),
         validates_every_step=True,
     )
+
+
+def asked_validation(problem: Problem, keywords: Keywords) -> float:
+    """The problem's validation fraction if the user asked for validation, and otherwise 0."""
+    is_asked = keywords.validation_fraction is not None or keywords.patience
+    return problem.setup.settings.validation_fraction if is_asked else 0.0
 
 
 def most_rows(problem: Problem) -> int:

@@ -61,7 +61,7 @@ def test_it_trains_the_regressor_and_the_textbooks_head():
 
 
 def test_without_noise_it_reaches_the_minimum_that_lbfgs_finds_nearby():
-    model = classifier(backend="exact", feature_noise=0).fit(X, y)
+    model = classifier(backend="exact").fit(X, y)
     reached = model.weights_
     polished = classifier(backend="exact", optimizer="lbfgs", initial_weights=reached).fit(X, y)
     problem, _ = polished.plan_fit(X, y).begin(seed=0)

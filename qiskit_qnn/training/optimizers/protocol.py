@@ -100,7 +100,7 @@ class Optimizer(ABC):
 
     @abstractmethod
     def update(self, state: State, measurements: Sequence[Measurement]) -> Update:
-        """Take a step, given a measurement for each point of ``query(state)`` and each reference."""
+        """Take a step, given a measurement for each of the query's points and references."""
 
     def learning_rates(self, state: State) -> Floats:
         """Each model's rate now, (models, 1). It falls along a cosine over the planned steps."""
