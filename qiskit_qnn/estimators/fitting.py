@@ -53,7 +53,7 @@ def _train(
     start = problem.fitted(state)
     saved = Saved.model_construct(keywords=fit.keywords.as_dict(), fitted=start, table=fit.table)
     checkpoints = CheckpointWriter(run, saved, every_step=fit.backend.is_device)
-    states = train([problem], state, run, stop=lambda: callbacks.have_stopped)
+    states = train([problem], state, run, lambda: callbacks.have_stopped, callbacks.are_set)
     bar = tqdm(
         desc=f"Training on {fit.backend.name}",
         initial=state.steps_taken,
@@ -72,7 +72,7 @@ def _train(
                 checkpoints.write_if_due(state)
                 if not bar.disable:
                     bar.set_postfix_str(f"loss {state.history[-1]['loss']:.4f}", refresh=False)
-                    bar.update()
+                    bar.update(state.steps_taken - bar.n)
                 callbacks.end_step(start, state)
             if state.steps_left:  # Stopped by a callback. A fit without it goes on from here.
                 checkpoints.write(state, callbacks.have_stopped)

@@ -73,8 +73,8 @@ class Batcher:
         self.per_epoch = np.maximum(1, (self.n_training + rounding) // batch_size)
         self._size, self._larger = np.divmod(self.n_training, self.per_epoch)
         self.width = int((self._size + (self._larger > 0)).max())
-        self._mean_weight = self._weight_of(task.training_rows) / np.maximum(1, self.n_training)
-        self._validation_weight = self._weight_of(task.validation_rows)
+        self.mean_weight = self._weight_of(task.training_rows) / np.maximum(1, self.n_training)
+        self.validation_weight = self._weight_of(task.validation_rows)
         self._epochs: list[tuple[int, Ints]] = [(-1, self._size)] * len(task.codes)
 
     @classmethod
@@ -115,12 +115,41 @@ class Batcher:
                 epoch, number = divmod(position, count)
                 index[model] = self._shuffled(model, epoch)[number]
         # Over the batch's size, not its own weight, so that the epoch's mean is unbiased.
-        rows = self._gather(index, np.maximum(1, self.sizes(positions)) * self._mean_weight)
+        rows = self._gather(index, np.maximum(1, self.sizes(positions)) * self.mean_weight)
         for model in np.flatnonzero(active).tolist() if self.feature_noise else ():
-            seed, number = self.task.streams[model]
-            rng = generator(seed, Stream.FEATURE_NOISE, number, int(positions[model]))
-            rows.features[model] += rng.normal(0, self.feature_noise, rows.features.shape[1:])
+            rows.features[model] += self._noise(model, int(positions[model]))
         return rows
+
+    @property
+    def numbers_per_batch(self) -> int:
+        """How many numbers ``draw`` gives for one batch of one model."""
+        return self.width * (1 + self.task.features.shape[1] * bool(self.feature_noise))
+
+    def draw(self, positions: Ints, counts: Ints) -> tuple[Ints, Floats]:
+        """The rows and the noise of each model's next ``counts`` batches.
+
+        Rows are (models, batches, width), padded with -1. Noise has the features as a fourth axis,
+        which is empty if there is none.
+        """
+        index = np.full((len(positions), counts.max(), self.width), -1)
+        noise = np.empty((*index.shape, self.task.features.shape[1] * bool(self.feature_noise)))
+        for model, (first, count, per_epoch) in enumerate(
+            zip(positions.tolist(), counts.tolist(), self.per_epoch.tolist(), strict=True)
+        ):
+            done = 0
+            while done < count:
+                epoch, number = divmod(first + done, per_epoch)
+                batches = self._shuffled(model, epoch)[number : number + count - done]
+                index[model, done : done + len(batches)] = batches
+                done += len(batches)
+            for batch in range(count) if self.feature_noise else ():
+                noise[model, batch] = self._noise(model, first + batch)
+        return index, noise
+
+    def _noise(self, model: int, position: int) -> Floats:
+        seed, number = self.task.streams[model]
+        rng = generator(seed, Stream.FEATURE_NOISE, number, position)
+        return rng.normal(0, self.feature_noise, (self.width, self.task.features.shape[1]))
 
     def _shuffled(self, model: int, epoch: int) -> Ints:
         """(batches, width), padded with -1."""
@@ -138,7 +167,7 @@ class Batcher:
         index = np.full((len(self._models), min(stop, self.n_validation.max()) - start), -1)
         for model, rows in enumerate(self.task.validation_rows):
             index[model, : len(rows[start:stop])] = rows[start:stop]
-        return self._gather(index, self._validation_weight)
+        return self._gather(index, self.validation_weight)
 
     def _gather(self, index: Ints, total_weight: Floats) -> Rows:
         task, real = self.task, index >= 0

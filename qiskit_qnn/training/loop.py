@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,18 +23,27 @@ from qiskit_qnn.training.problem import Problem
 from qiskit_qnn.training.randomness import Stream, generator
 from qiskit_qnn.training.state import State, StepRecord
 
+if TYPE_CHECKING:
+    from qiskit_qnn.training.compiled import CompiledSteps
+
 # Enough of a simulated fit's calls to tell that it will be slow.
 _CALLS_TO_FORESEE = 10_000
 _UNUSED_RNG = np.random.default_rng(0)
 
 
 def train(
-    problems: Sequence[Problem], state: State, run: Run, stop: Callable[[], bool] = lambda: False
+    problems: Sequence[Problem],
+    state: State,
+    run: Run,
+    stop: Callable[[], bool] = lambda: False,
+    every_step: bool = False,
 ) -> Generator[State, None, None]:
-    """Yield the state once the work is admitted, after each step, and last with its ``result``.
+    """Yield the state once the work is admitted, as it moves on, and last with its ``result``.
 
+    States come after each step, except that the compiled loop of ``exact`` takes a fraction of a
+    second's worth at a time. ``every_step`` has it take one, which changes no result.
     Several problems of one ``layout`` train side by side on an exact backend, from their joined
-    states. ``stop`` is asked before each step whether to end there.
+    states. ``stop`` is asked after each state whether to end there.
     """
     trainer, backend = Trainer(problems, run), problems[0].backend
     state = state._replace(history=state.records, result=None)
@@ -43,7 +54,7 @@ def train(
         trainer.evaluator.recall(state.memory)
         yield state
         while state.steps_left and not stop():
-            state = trainer.step(state)
+            state = trainer.advance(state, 1 if every_step else state.steps_left)
             yield state
         state = trainer.finish(state)
     yield state
@@ -65,6 +76,16 @@ class Trainer:
         self._validates = self._batcher.n_validation > 0
         sparingly = max(1, int(self._batcher.n_validation.max()) // setup.settings.batch_size)
         self._validate_every = 1 if setup.settings.validates_every_step else sparingly
+        self._is_exact, self._rows_per_call = setup.settings.output_shots == 0, rows_per_call
+
+    @cached_property
+    def _compiled(self) -> "CompiledSteps | None":
+        if not self._is_exact:
+            return None
+        from qiskit_qnn.training.compiled import compile_steps  # It imports Numba.
+
+        parts = self._optimizer, self._batcher, self.evaluator
+        return compile_steps(*parts, self._validate_every, self._rows_per_call)
 
     def price(self, state: State, most_calls: int | None = None) -> Usage:
         """What the rest of the fit will spend, unless it ends early."""
@@ -79,6 +100,14 @@ class Trainer:
         idle, due = state.remaining > 0, state.unscored & self._validates
         yield from self._meter.requests(self._closing_query(state), idle, due)
 
+    def advance(self, state: State, most_steps: int) -> State:
+        """Take a step, or up to ``most_steps`` if the compiled loop can take this fit."""
+        if self._compiled is None:
+            return self.step(state)
+        state = self._compiled.advance(state, most_steps)
+        self._require_finite(state.history[-1]["loss"], state.step)
+        return state
+
     def step(self, state: State) -> State:
         """Update every model that has steps left, and validate the weights that it had before."""
         active, due = state.remaining > 0, self._due(state)
@@ -91,11 +120,8 @@ class Trainer:
             state.history[last] = _with_validation(state.history[last], answer, due)
         update = self._optimizer.update(state, answer.measurements)
         record = _record(state.step + 1, answer, update, active)
-        if not math.isfinite(record["loss"] + record["gradient_norm"] + update.weights.sum()):
-            raise DivergedError(
-                f"The loss or the weights stopped being finite at step {record['step']}. "
-                f"Try a learning_rate below {self._settings.learning_rate:g}."
-            )
+        total = record["loss"] + record["gradient_norm"] + update.weights.sum()
+        self._require_finite(total, record["step"])
         state.history[state.step :] = [record]
         done = self._out_of_patience(state)
         if update.converged is not None:
@@ -126,6 +152,13 @@ class Trainer:
             usage=state.usage + answer.usage,
             memory={},
         )
+
+    def _require_finite(self, total: float, step: int) -> None:
+        if not math.isfinite(total):
+            raise DivergedError(
+                f"The loss or the weights stopped being finite at step {step}. "
+                f"Try a learning_rate below {self._settings.learning_rate:g}."
+            )
 
     def _closing_query(self, state: State) -> Query:
         """A query for nothing, with which only validation rows ride."""

@@ -109,15 +109,15 @@ def test_estimates_are_what_is_then_spent(run, birds):
 
 def test_an_interrupted_command_is_listed_exported_and_resumed(run, birds, monkeypatch, capsys):
     line = "train birds.csv --target species --backend exact --max-steps 80 --json"
-    step = Trainer.step
+    advance = Trainer.advance
 
-    def until_fifty(trainer, state):
+    def until_fifty(trainer, state, most_steps):
         if state.step == 50:
             raise KeyboardInterrupt
-        return step(trainer, state)
+        return advance(trainer, state, 10)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "step", until_fifty)
+        patch.setattr(Trainer, "advance", until_fifty)
         assert main(shlex.split(f"{line} --checkpoint runs")) == 130
     capsys.readouterr()
     (listed,) = run("runs --checkpoint runs --json")["runs"]

@@ -123,9 +123,11 @@ def test_a_grid_cut_short_after_a_score_pays_once(run, ibm_server, monkeypatch, 
 
 @pytest.mark.parametrize("backend", ["exact", "ibm"])
 def test_ctrl_c_saves_the_model_so_far(ibm_server, monkeypatch, backend):
-    step = Trainer.step
-    monkeypatch.setattr(
-        Trainer, "step", lambda self, state: (interrupt if state.step == 2 else step)(self, state)
-    )
+    advance = Trainer.advance
+
+    def until_two(trainer, state, most_steps):
+        return (interrupt if state.step == 2 else advance)(trainer, state, 1)
+
+    monkeypatch.setattr(Trainer, "advance", until_two)
     assert main(shlex.split(f"{TRAIN.replace('ibm', backend)} --out m.qnn")) == 130
     assert load("m.qnn")["model"].n_iter_ == 2

@@ -1,6 +1,8 @@
 """How the kernels are compiled: once per machine, whatever the circuit."""
 
 import hashlib
+import re
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from pathlib import Path
@@ -15,6 +17,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # llvmlite's IRBuilder and the values that it makes, which have no type information.
 Builder = Any
 Value = Any
+
+_IMPORT = re.compile(rf"^from ({__package__}[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 _njit: Any = partial(cast(Any, numba.njit), error_model="numpy", no_cfunc_wrapper=True)
 
@@ -43,12 +47,61 @@ def inner(function: Function) -> Function:
     return cast(Function, _njit(no_cpython_wrapper=True)(function))
 
 
-def entry_point(function: Function, *argument_types: Any) -> Function:
+def borrowing(function: Function) -> Function:
+    """``inner``, for a function that makes no arrays, and so counts no references to them.
+
+    Counting is atomic, so threads that pass the same arrays around would wait for each other.
+    """
+    return cast(Function, _njit(no_cpython_wrapper=True, _nrt=False)(function))
+
+
+def entry_point(function: Function, *argument_types: Any, borrows: bool = False) -> Function:
     """Compile a function for these types alone, or load it from Numba's cache on disk."""
-    # Numba watches only the function's own file. A digest in its name covers the others.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    # Numba watches only the function's own file. A digest in its name covers those it imports.
+    sources = b"".join(path.read_bytes() for path in sorted(_files_behind(function.__module__)))
     function.__qualname__ = f"{function.__name__}_{hashlib.sha256(sources).hexdigest()[:12]}"
+    compile_it = partial(_njit, [argument_types], nogil=True, _nrt=not borrows)
     try:
-        return cast(Function, _njit([argument_types], cache=True, nogil=True)(function))
+        return cast(Function, compile_it(cache=True)(function))
     except (RuntimeError, OSError):  # No folder takes the cache: not the package's, nor the user's.
-        return cast(Function, _njit([argument_types], nogil=True)(function))
+        return cast(Function, compile_it()(function))
+
+
+def address_of(compiled: Any) -> int:
+    """Where an entry point is in this process's memory, for ``caller``."""
+    (result,) = compiled.overloads.values()
+    return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+
+def caller(argument_types: Sequence[Any]) -> Callable[..., None]:
+    """Make ``call(address, arguments)``, by which compiled code runs an entry point with no result.
+
+    A call by name would have the entry point compiled again, into every function above it.
+    """
+
+    def lower(context: Any, builder: Builder, signature: Any, given: Sequence[Value]) -> Value:
+        form = context.call_conv.get_function_type(numba.void, argument_types)
+        function = builder.inttoptr(given[0], form.as_pointer())
+        types = enumerate(zip(signature.args[1], argument_types, strict=True))
+        values = [context.cast(builder, builder.extract_value(given[1], i), *t) for i, t in types]
+        context.call_conv.call_function(builder, function, numba.void, argument_types, values)
+        return context.get_dummy_value()
+
+    def resolve(context: Any, address: Any, arguments: Any) -> tuple[Any, Any]:
+        return numba.void(numba.int64, arguments), lower
+
+    return cast(Callable[..., None], intrinsic(resolve))
+
+
+def _files_behind(module: str) -> set[Path]:
+    """A module's file, and those in this package that it imports, directly or not."""
+    found: set[Path] = set()
+    waiting = [module]
+    while waiting:
+        path = Path(sys.modules[waiting.pop()].__file__ or "")
+        if path not in found and path.name != "__init__.py":
+            found.add(path)
+            for source, names in _IMPORT.findall(path.read_text("utf-8")):
+                imported = [source, *(f"{source}.{name}" for name in re.findall(r"\w+", names))]
+                waiting += [name for name in imported if name in sys.modules]
+    return found

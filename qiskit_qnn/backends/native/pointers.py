@@ -7,7 +7,7 @@ A pointer is free of an array's reference count and of its check for negative in
 
 from typing import Any
 
-from numba import int64, types
+from numba import boolean, int64, types
 from numba.core import cgutils
 
 from qiskit_qnn.backends.native.jit import Builder, Value, instruction
@@ -56,3 +56,10 @@ def count_up(builder: Builder, counter: Value, step: Value) -> Value:
 @instruction(int64(_counter))
 def read_count(builder: Builder, counter: Value) -> Value:
     return builder.load_atomic(counter, "acquire", align=8)
+
+
+@instruction(boolean(_counter, int64))
+def claim_count(builder: Builder, counter: Value, seen: Value) -> Value:
+    """Add 1 if the counter still is as ``seen``, and say whether it was."""
+    exchange = builder.cmpxchg(counter, seen, builder.add(seen, seen.type(1)), "acq_rel", "acquire")
+    return builder.extract_value(exchange, 1)

@@ -22,11 +22,11 @@ _FEW, _SLICES = 4, 64
 # The most that threads may hold together in states of their own.
 _THREAD_BYTES = 256 << 20
 # Less work than this for each thread is done sooner than handed over.
-_CYCLES_PER_THREAD = 40_000
+CYCLES_PER_THREAD = 40_000
 # Threads that took less at a time would fight over the counter and over cache lines of results.
-_CYCLES_PER_BATCH = 20_000
+CYCLES_PER_BATCH = 20_000
 # Undoing a gate on two vectors and taking its overlaps, against applying it.
-_BACKWARD_COST = 3
+BACKWARD_COST = 3
 
 _NOTHING = np.empty((0, 0))
 _NO_STATE = np.empty(0)
@@ -52,26 +52,31 @@ class Simulator:
     """It holds no state between calls, so threads may share it."""
 
     def __init__(self, plan: Plan, threads: int | None) -> None:
-        self._plan, self._threads = plan, threads
-        self._tables = plan.passes, plan.operations, plan.turns, plan.outcome_masks
+        self.plan, self.threads = plan, threads
+        self.tables = plan.passes, plan.operations, plan.turns, plan.outcome_masks
         self._scratch_size = scratch_doubles(len(plan.operations), len(plan.turns))
         self._n_passes = n_passes = len(plan.passes)
         undone = plan.passes["first_undone"] < plan.passes["end"]
-        self._end_leg = n_passes + int(undone.sum())
+        self.end_leg = n_passes + int(undone.sum())
         blocks: list[int] = plan.passes["blocks"].tolist()
         self._blocks_by_leg = blocks + blocks[::-1]
         # Threads can't add to one row's probabilities, and a copy for each share is too large.
         self._divisible_blocks = 0 if len(plan.term_masks) else max(blocks)
         self._rows_per_task = LANES if n_passes == 1 else 1
-        self._batch = 1 + _CYCLES_PER_BATCH // (self._rows_per_task * (plan.cycles + 1))
+        self._batch = 1 + CYCLES_PER_BATCH // (self._rows_per_task * (plan.cycles + 1))
         self._state_size = 2 * plan.stored if n_passes > 1 else 0
         # A block is kept as it is, with room to align it.
         self._kept_size = self._state_size or LANES * (int(plan.passes["size"][0]) + 2)
         #: Up to this many rows are done on one thread about as soon as they are handed over.
         self.most_serial_rows = 0
         if n_passes == 1:
-            by_work = 2 * _CYCLES_PER_THREAD // (plan.cycles + 1)
+            by_work = 2 * CYCLES_PER_THREAD // (plan.cycles + 1)
             self.most_serial_rows = min(by_work, KEPT_BYTES // (8 * self._kept_size))
+
+    def memory_for(self, rows: int) -> tuple[Floats, Floats, Floats]:
+        """The kernel's ``kept``, ``stored`` and ``scratch``, for this thread to take a gradient."""
+        kept = np.empty((-(-rows // self._rows_per_task), self._kept_size))
+        return kept, np.empty(2 * self._state_size), _scratch.take(self._scratch_size)
 
     def run_serially(self, angles: Floats, width: int) -> tuple[Floats, Callable[[Floats], Floats]]:
         """``forward``, and ``backward`` from it, for up to ``most_serial_rows``."""
@@ -82,7 +87,7 @@ class Simulator:
 
         def backward(cotangents: Floats) -> Floats:
             out = np.zeros(angles.shape)
-            job = angles, cotangents, out, kept, 0, self._end_leg, 0, len(kept)
+            job = angles, cotangents, out, kept, 0, self.end_leg, 0, len(kept)
             self._call(job, np.zeros(2, np.int64), False, _NO_STATE)
             return out
 
@@ -99,8 +104,8 @@ class Simulator:
 
     def backward(self, angles: Floats, cotangents: Floats, kept: Floats) -> Floats:
         out = np.zeros(angles.shape)
-        if self._end_leg > self._n_passes:
-            self._run(angles, cotangents, out, kept, self._end_leg, _BACKWARD_COST)
+        if self.end_leg > self._n_passes:
+            self._run(angles, cotangents, out, kept, self.end_leg, BACKWARD_COST)
         return out
 
     def _run(
@@ -117,9 +122,9 @@ class Simulator:
             stored = np.empty(stored_size) if stored_size else _NO_STATE
             self._call(job, counters, is_helper, stored)
 
-        wanted = len(angles) * cost * self._plan.cycles // _CYCLES_PER_THREAD
+        wanted = len(angles) * cost * self.plan.cycles // CYCLES_PER_THREAD
         wanted = min(wanted, _THREAD_BYTES // (8 * stored_size + 1))
-        share(work, -(-len(angles) // self._rows_per_task), wanted, self._threads)
+        share(work, -(-len(angles) // self._rows_per_task), wanted, self.threads)
 
     def _run_sliced(
         self,
@@ -136,11 +141,11 @@ class Simulator:
             for leg in range(end_leg):
                 slices = min(self._blocks_by_leg[leg], _SLICES)
                 work = partial(self._call, (*arrays, leg, leg + 1, slices, 1), stored=stored)
-                share(work, slices, slices, self._threads)
+                share(work, slices, slices, self.threads)
             out[row] = sums.sum(axis=0)
 
     def _call(
         self, job: tuple[object, ...], counters: Counters, is_helper: bool, stored: Floats
     ) -> None:
         scratch = _scratch.take(self._scratch_size)
-        kernels().simulate(*self._tables, *job, counters, _CALLS, is_helper, stored, scratch)
+        kernels().simulate(*self.tables, *job, counters, _CALLS, is_helper, stored, scratch)

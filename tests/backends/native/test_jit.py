@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import qiskit_qnn
-from qiskit_qnn.backends.native.compiled import Kernels
 
 SCRIPT = """
 import sys
@@ -26,7 +25,7 @@ result = evaluator.evaluate(np.zeros((1, n)), Request(1, 1, 8, 8), np.random.def
 result.pullback(np.ones((1, 1)))
 assert abs(result.values[0, 0] - 1) < 1e-12
 assert kernels.__wrapped__.__code__.co_filename.startswith(sys.argv[2])
-print(sum(kernel.stats.cache_misses.total() for kernel in kernels()))
+print(sum(kernel.stats.cache_misses.total() for kernel in vars(kernels()).values()))
 """
 
 pytestmark = [
@@ -52,13 +51,14 @@ def compiles(folder, n_qubits):
 
 
 def test_a_read_only_install_compiles_once_for_all_circuits_until_it_changes(native, tmp_path):
-    assert compiles(tmp_path, n_qubits=1) == len(Kernels._fields)
-    assert compiles(tmp_path, n_qubits=14) == 0
+    assert compiles(tmp_path, n_qubits=1) == 1
+    assert compiles(tmp_path, n_qubits=14) == 1  # It takes shots, and compiles just their part.
+    assert compiles(tmp_path, n_qubits=3) == 0
     with (native / "sweeps.py").open("a") as file:
         file.write("# An upgrade.\n")
-    assert compiles(tmp_path, n_qubits=1) == len(Kernels._fields)
+    assert compiles(tmp_path, n_qubits=1) == 1
 
 
 def test_it_runs_with_nowhere_to_keep_a_cache(native, tmp_path):
     (tmp_path / "cache").touch()
-    assert compiles(tmp_path, n_qubits=1) == len(Kernels._fields)
+    assert compiles(tmp_path, n_qubits=1) == 1

@@ -1,0 +1,141 @@
+"""The records in which a fit reaches the compiled loop. They are data, so one loop runs any fit.
+
+Every array is C-contiguous and writable, and every number has exactly the type that is named.
+"""
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from qiskit_qnn.arrays import Bools, Floats, Ints
+
+SGD, NESTEROV, ADAM, ADAGRAD = range(4)
+CROSS_ENTROPY, SQUARED_ERROR, SIGNED_SQUARED_ERROR = range(3)
+
+#: The columns of the log, which has a row for each step. Each is a sum over the models, except
+#: that ``MOST_VALIDATED`` is the number of validation rows of the model that had most.
+LOG_COLUMNS = range(8)
+ACTIVE, LOSS, GRADIENT_SQUARE, DUE, SCORE, VALIDATION_LOSS, ROWS, MOST_VALIDATED = LOG_COLUMNS
+
+
+class Circuit(NamedTuple):
+    """A plan's tables, with the maps to its angles and from its terms."""
+
+    passes: NDArray[Any]
+    operations: NDArray[Any]
+    turns: NDArray[Any]
+    outcome_masks: NDArray[Any]
+    end_leg: int
+    #: Where ``kernel.simulate`` is in this process's memory.
+    kernel_address: int
+    #: Slot s sums the products ``starts[s]`` to ``starts[s + 1]``. Product k is ``coefficients[k]``
+    #: × feature ``feature_of[k]`` × weight ``weight_of[k]``, where the index past the last is a 1.
+    starts: Ints
+    feature_of: Ints
+    weight_of: Ints
+    coefficients: Floats
+    #: outputs = the terms' values @ observables + offsets
+    observables: Floats
+    offsets: Floats
+
+
+class Readout(NamedTuple):
+    """scores = gain · outputs @ A + b, or with ``bias_only`` outputs + b."""
+
+    gain: float
+    bias_only: bool
+    loss: int
+
+
+class Examples(NamedTuple):
+    """Model m's target for row i is ``codes[m, labels[i]]``."""
+
+    features: Floats
+    labels: Ints
+    codes: Floats
+    row_weights: Floats
+    #: Each model's mean over its training rows, and its sum over its validation rows.
+    mean_weight: Floats
+    validation_weight: Floats
+    #: Model m validates on ``validation_rows[validation_starts[m] : validation_starts[m + 1]]``.
+    validation_rows: Ints
+    validation_starts: Ints
+
+
+class Batches(NamedTuple):
+    """What was drawn for the steps of one call."""
+
+    #: (models, steps, width), padded with -1.
+    rows: Ints
+    #: (models, steps, width, features), or empty.
+    noise: Floats
+
+
+class Schedule(NamedTuple):
+    """How the weights are updated, and when they are validated."""
+
+    rule: int
+    learning_rate: float
+    final_rate_fraction: float
+    momentum: float
+    square_decay: float
+    epsilon: float
+    #: (models, weights)
+    penalty: Floats
+    validate_every: int
+    #: The updates without progress after which each model ends, or 0 for no limit.
+    patience: Ints
+    least_progress: float
+
+
+class Progress(NamedTuple):
+    """The state of training, with the models on the first axis. The loop changes it in place."""
+
+    step: int
+    weights: Floats
+    #: The running mean of the gradient or of the change, and that of the gradient's square.
+    mean: Floats
+    square: Floats
+    updates: Ints
+    planned: Ints
+    remaining: Ints
+    unscored: Bools
+    best_weights: Floats
+    best_score: Floats
+    best_loss: Floats
+    progress_at: Ints
+
+
+class Shared(NamedTuple):
+    """What the threads of a call hand each other about the model at work."""
+
+    #: The weights to measure at, and then a 1. The gradient has the same length.
+    point: Floats
+    gradient: Floats
+    #: Each product's coefficient × weight.
+    factors: Floats
+    #: Vectors with a row in each lane: (groups, features + 1) and (groups, slots).
+    features: Floats
+    d_angles: Floats
+    #: By row. Losses and scores are weighted already.
+    outputs: Floats
+    d_scores: Floats
+    losses: Floats
+    scores: Floats
+
+
+class Private(NamedTuple):
+    """One thread's memory for the rows of one task."""
+
+    features: Floats
+    angles: Floats
+    values: Floats
+    d_values: Floats
+    d_angles: Floats
+    outputs: Floats
+    scores: Floats
+    #: As ``kernel.simulate`` takes them.
+    kept: Floats
+    stored: Floats
+    scratch: Floats
+    counters: Ints

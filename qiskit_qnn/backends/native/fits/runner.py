@@ -1,0 +1,191 @@
+"""Calling the compiled loop: its tables, its memory and its threads."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+import numpy as np
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.native.backend import AdjointEvaluator
+from qiskit_qnn.backends.native.compiled import kernels
+from qiskit_qnn.backends.native.fits import records, steps
+from qiskit_qnn.backends.native.fits.records import (
+    Batches,
+    Circuit,
+    Examples,
+    Private,
+    Progress,
+    Readout,
+    Schedule,
+    Shared,
+)
+from qiskit_qnn.backends.native.jit import address_of, entry_point
+from qiskit_qnn.backends.native.simulator import (
+    BACKWARD_COST,
+    CYCLES_PER_BATCH,
+    CYCLES_PER_THREAD,
+    Simulator,
+)
+from qiskit_qnn.backends.native.tables import FINISHED, LANES
+from qiskit_qnn.backends.native.threads import Counters, default_threads, share
+from qiskit_qnn.backends.protocol import Evaluator
+from qiskit_qnn.circuits.lowering import Lowered
+
+# A call can't be interrupted, so it should take about a fifth of a second.
+_CYCLES_PER_CALL = 1 << 29
+# What a row's head and loss cost, and a weight's update.
+_CYCLES_PER_ROW, _CYCLES_PER_WEIGHT = 200, 20
+# Wider rows are better divided among threads one by one, and Python's part in their step is small.
+_MOST_AMPLITUDES = 1 << 14
+# A task's forward states stay in the cache until they are undone.
+_KEPT_DOUBLES, _MOST_ROWS_PER_TASK = 1 << 14, 32
+# Doubles that let an array's vectors start on a cache line.
+_ALIGNMENT = 8
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Takes the steps of one fit. ``make_runner`` builds it."""
+
+    simulator: Simulator
+    circuit: Circuit
+    readout: Readout
+    examples: Examples
+    schedule: Schedule
+    shared: Shared
+    n_threads: int
+    rows_per_task: int
+    #: The most steps that a call should take, so that it returns in good time.
+    steps_per_call: int
+
+    def run(self, progress: Progress, batches: Batches) -> Floats:
+        """Move ``progress`` on by a step for each batch, and return the log of those taken."""
+        log = np.zeros((batches.rows.shape[1], len(records.LOG_COLUMNS)))
+        board, taken = np.zeros(len(steps.BOARD), np.int64), 0
+        fit = self.circuit, self.readout, self.examples, batches, self.schedule, progress
+        own = self._private()
+        take_steps = _loop.compiled_for(*fit, self.shared, own, log, board, False)
+
+        def work(counters: Counters, is_helper: bool) -> None:
+            nonlocal taken
+            if is_helper:
+                take_steps(*fit, self.shared, self._private(), log, board, True)
+            else:
+                taken = take_steps(*fit, self.shared, own, log, board, False)
+                counters[FINISHED] = self.n_threads  # The leader has waited for every task.
+
+        share(work, self.n_threads, self.n_threads, self.simulator.threads)
+        return log[:taken]
+
+    def _private(self) -> Private:
+        n_rows, (n_terms, n_outputs) = self.rows_per_task, self.circuit.observables.shape
+        angles, d_angles = np.empty((2, n_rows, len(self.circuit.starts) - 1))
+        values, d_values = np.empty((2, n_rows, n_terms))
+        return Private(
+            _vectors(self.examples.features.shape[1] + 1),
+            angles,
+            values,
+            d_values,
+            d_angles,
+            np.empty(n_outputs),
+            np.empty(self.examples.codes.shape[2]),
+            *self.simulator.memory_for(n_rows),
+            counters=np.zeros(3, np.int64),
+        )
+
+
+def make_runner(
+    evaluator: Evaluator,
+    lowered: Lowered,
+    readout: Readout,
+    examples: Examples,
+    schedule: Schedule,
+    width: int,
+) -> Runner | None:
+    """A runner for batches of up to ``width`` rows, or None if this fit is not for the loop.
+
+    That never depends on the number of threads, so neither does a fit's result.
+    """
+    if type(evaluator) is not AdjointEvaluator or lowered.angles.affine_terms is None:
+        return None
+    simulator = evaluator._simulator
+    (n_models, n_weights), n_features = schedule.penalty.shape, examples.features.shape[1]
+    circuit = _circuit(simulator, lowered, n_features, n_weights)
+    n_validation = int(np.diff(examples.validation_starts).max())
+    mixing = len(circuit.coefficients) // LANES
+    forward = simulator.plan.cycles + mixing + n_features + _CYCLES_PER_ROW
+    training_row = (1 + BACKWARD_COST) * simulator.plan.cycles + forward + mixing
+    training, validation = width * training_row, n_validation * forward
+    if simulator.plan.stored > _MOST_AMPLITUDES or training + validation > 4 * _CYCLES_PER_CALL:
+        return None
+    step = training + validation // schedule.validate_every + _CYCLES_PER_WEIGHT * n_weights
+
+    kept_per_group = simulator.memory_for(LANES)[0].size
+    n_groups, most_rows = -(-width // LANES), max(width, n_validation)
+    groups_per_task = min(_KEPT_DOUBLES // kept_per_group, _MOST_ROWS_PER_TASK // LANES)
+    simulated = width * (1 + BACKWARD_COST) * simulator.plan.cycles
+    n_threads = min(
+        simulated // CYCLES_PER_THREAD, n_groups, simulator.threads or default_threads()
+    )
+    if n_threads > 1:
+        groups_per_task = min(groups_per_task, CYCLES_PER_BATCH * n_groups // simulated + 1)
+    shared = Shared(
+        point=np.ones(n_weights + 1),
+        gradient=np.empty(n_weights + 1),
+        factors=np.empty(len(circuit.coefficients)),
+        features=_vectors(n_groups * (n_features + 1)),
+        d_angles=_vectors(n_groups * lowered.angles.n_slots),
+        outputs=np.empty((width, len(circuit.offsets))),
+        d_scores=np.empty((width, examples.codes.shape[2])),
+        losses=np.empty(most_rows),
+        scores=np.empty(most_rows),
+    )
+    return Runner(
+        simulator,
+        circuit,
+        readout,
+        examples,
+        schedule,
+        shared,
+        n_threads=max(1, n_threads),
+        rows_per_task=LANES * max(1, min(groups_per_task, -(-most_rows // LANES))),
+        steps_per_call=max(1, _CYCLES_PER_CALL // (n_models * step)),
+    )
+
+
+def _circuit(simulator: Simulator, lowered: Lowered, n_features: int, n_weights: int) -> Circuit:
+    assert lowered.angles.affine_terms is not None
+    places, coefficients = lowered.angles.affine_terms
+    slots, features, weights = places.T  # They come in the order of the slots.
+    return Circuit(
+        *simulator.tables,
+        end_leg=simulator.end_leg,
+        kernel_address=address_of(kernels().simulate),
+        starts=np.searchsorted(slots, np.arange(lowered.angles.n_slots + 1)),
+        feature_of=np.where(features < 0, n_features, features),
+        weight_of=np.where(weights < 0, n_weights, weights),
+        coefficients=coefficients,
+        observables=np.array(lowered.observables.coefficients, float, order="C"),
+        offsets=np.array(lowered.observables.offsets, float),
+    )
+
+
+def _vectors(count: int) -> Floats:
+    return np.empty(LANES * count + _ALIGNMENT)
+
+
+class _Loop:
+    """The loop is compiled for the types of its first call, which all later calls share."""
+
+    _compiled: Callable[..., int] | None = None
+
+    def compiled_for(self, *arguments: Any) -> Callable[..., int]:
+        if self._compiled is None:
+            types = map(numba.typeof, arguments)
+            self._compiled = entry_point(steps.take_steps, *types, borrows=True)
+        return self._compiled
+
+
+_loop = _Loop()

@@ -1,0 +1,156 @@
+"""The loop's fast path on ``exact``: many steps in one compiled call.
+
+It does what ``Trainer.step`` does, for the optimizers, heads and losses that are named here.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.native.fits import records
+from qiskit_qnn.backends.native.fits.runner import Runner, make_runner
+from qiskit_qnn.backends.protocol import Evaluator, Usage
+from qiskit_qnn.circuits.observables import PauliSums
+from qiskit_qnn.training import heads
+from qiskit_qnn.training.batches import Batcher
+from qiskit_qnn.training.optimizers import descent
+from qiskit_qnn.training.optimizers.protocol import Optimizer
+from qiskit_qnn.training.state import LEAST_PROGRESS, Best, State, StepRecord
+
+# Looked up by exact type: a subclass may do anything, so it takes the plain loop.
+_RULES: dict[type, int] = {
+    descent.Sgd: records.SGD,
+    descent.Nesterov: records.NESTEROV,
+    descent.Adam: records.ADAM,
+    descent.Adagrad: records.ADAGRAD,
+}
+_LOSSES: dict[type, int] = {
+    heads.CrossEntropy: records.CROSS_ENTROPY,
+    heads.SquaredError: records.SQUARED_ERROR,
+    heads.SignedSquaredError: records.SIGNED_SQUARED_ERROR,
+}
+#: Where the compiled loop keeps each of an optimizer's arrays.
+_MOMENTS = {"velocity": "mean", "mean": "mean", "square": "square"}
+# The most row numbers and noise that are drawn ahead for one call.
+_MOST_DRAWN = 1 << 19
+
+
+@dataclass(frozen=True)
+class CompiledSteps:
+    """Takes a state many steps on. The result is the same wherever the calls are cut."""
+
+    runner: Runner
+    batcher: Batcher
+    #: As in ``Meter``. It decides how many jobs a step counts as.
+    rows_per_call: int
+
+    def advance(self, state: State, most_steps: int) -> State:
+        """Take up to that many steps. If the fit diverges, the last record's loss isn't finite."""
+        drawn = len(state.weights) * self.batcher.numbers_per_batch
+        n_steps = min(most_steps, self.runner.steps_per_call, max(1, _MOST_DRAWN // drawn))
+        batches = self.batcher.draw(state.positions, np.minimum(state.remaining, n_steps))
+        progress = _progress(state)
+        log = self.runner.run(progress, records.Batches(*batches))
+
+        _write_history(state, log)
+        jobs = np.maximum(1, np.ceil(log[:, records.MOST_VALIDATED] / self.rows_per_call))
+        return state._replace(
+            step=state.step + len(log),
+            weights=progress.weights,
+            optimizer={name: getattr(progress, _MOMENTS[name]) for name in state.optimizer},
+            updates=progress.updates,
+            positions=state.positions + (progress.updates - state.updates),
+            remaining=progress.remaining,
+            unscored=progress.unscored,
+            best=Best(*progress[-len(Best._fields) :]),
+            usage=state.usage + Usage(int(jobs.sum()), int(log[:, records.ROWS].sum())),
+        )
+
+
+def compile_steps(
+    optimizer: Optimizer,
+    batcher: Batcher,
+    evaluator: Evaluator,
+    validate_every: int,
+    rows_per_call: int,
+) -> CompiledSteps | None:
+    """The fast path of this fit, or None if it has a part that the compiled loop doesn't know."""
+    model, settings, task = optimizer.model, optimizer.settings, batcher.task
+    rule, loss, head = _RULES.get(type(optimizer)), _LOSSES.get(type(model.loss)), model.head
+    has_known_outputs = type(head) is heads.Head and type(model.lowered.observables) is PauliSums
+    if rule is None or loss is None or not has_known_outputs:
+        return None
+    examples = records.Examples(
+        features=_plain(task.features, float),
+        labels=_plain(task.labels, np.int64),
+        codes=_plain(task.codes, float),
+        row_weights=_plain(task.row_weights, float),
+        mean_weight=batcher.mean_weight,
+        validation_weight=batcher.validation_weight,
+        validation_rows=np.concatenate(task.validation_rows),
+        validation_starts=np.cumsum([0, *batcher.n_validation]),
+    )
+    schedule = records.Schedule(
+        rule=rule,
+        learning_rate=float(settings.learning_rate),
+        final_rate_fraction=float(settings.final_rate_fraction),
+        momentum=float(settings.momentum),
+        square_decay=descent.ADAM_BETA2,
+        epsilon=descent.EPSILON,
+        penalty=_plain(optimizer.penalty, float),
+        validate_every=int(validate_every),
+        patience=(settings.patience or 0) * batcher.per_epoch * (batcher.n_validation > 0),
+        least_progress=LEAST_PROGRESS,
+    )
+    readout = records.Readout(float(head.gain), bool(head.bias_only), loss)
+    runner = make_runner(evaluator, model.lowered, readout, examples, schedule, batcher.width)
+    return runner and CompiledSteps(runner, batcher, rows_per_call)
+
+
+def _plain(array: NDArray[Any], dtype: type) -> NDArray[Any]:
+    """The array as the compiled loop takes it. It is copied only if it has to be."""
+    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE", "ENSUREARRAY"])
+
+
+def _progress(state: State) -> records.Progress:
+    """Copies of the state's arrays, for the compiled loop to change."""
+    moments = {name: np.zeros(state.weights.shape) for name in ("mean", "square")}
+    for name, array in state.optimizer.items():
+        moments[_MOMENTS[name]][:] = array
+    counters = (state.updates, state.planned, state.remaining)
+    return records.Progress(
+        int(state.step),
+        np.array(state.weights, float, order="C"),
+        moments["mean"],
+        moments["square"],
+        *(np.array(counter, np.int64) for counter in counters),
+        np.array(state.unscored, bool),
+        *(np.array(array, float, order="C") for array in state.best[:3]),
+        np.array(state.best.progress_at, np.int64),
+    )
+
+
+def _write_history(state: State, log: Floats) -> None:
+    """Add a record for each step. A step validates the weights of the one before it."""
+    history = state.history
+    del history[state.step :]
+    for active, loss, square, due, score, validation_loss, _, _ in log.tolist():
+        if due:
+            scored = history[-1].copy()  # The record may be part of an earlier model's history.
+            scored["validation_score"] = score / due
+            scored["validation_loss"] = validation_loss / due
+            history[-1] = scored
+        record: StepRecord = {
+            "step": len(history) + 1,
+            "loss": loss / active,
+            "validation_score": None,
+            "validation_loss": None,
+            "gradient_norm": math.sqrt(square),
+            "shots": 0,
+            "job_id": None,
+        }
+        history.append(record)

@@ -1,0 +1,150 @@
+"""The compiled loop against the plain one, and against itself with its calls cut elsewhere."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+from qiskit.circuit import QuantumCircuit
+from qiskit.circuit.library import real_amplitudes, z_feature_map, zz_feature_map
+from qiskit.quantum_info import SparsePauliOp
+
+from qiskit_qnn import QNNClassifier, QNNRegressor, textbook_classifier
+from qiskit_qnn.backends.native.backend import AdjointEvaluator, NativeBackend
+from qiskit_qnn.errors import DivergedError
+from qiskit_qnn.runs.run import Run
+from qiskit_qnn.training.loop import Trainer, train
+
+RNG = np.random.default_rng(0)
+# Unequal classes give one-against-one models unequal numbers of steps, so some of them idle.
+LABELS = np.repeat([0, 1, 2], [9, 17, 35])
+X = RNG.normal(size=(len(LABELS), 6)) + LABELS[:, None] / 2
+ROW_WEIGHTS = RNG.uniform(0.2, 3, len(LABELS))
+SUMS = ["XZY", SparsePauliOp(["YIZ", "IZI", "III"], [0.5, 2, -0.3])]
+SMALL = {"n_qubits": 3, "n_layers": 2}
+
+CASES = {
+    "softmax": (QNNClassifier(**SMALL), X, LABELS),
+    "binary": (QNNClassifier(observables=SUMS, validation_fraction=0.4, **SMALL), X, LABELS > 1),
+    "idle": (QNNClassifier(multiclass="ovo", validation_fraction=0.45, **SMALL), X, LABELS),
+    "offset": (textbook_classifier(multiclass="ovo"), X[:, :3], LABELS),
+    "regression": (QNNRegressor(validation_fraction=0.2, **SMALL), X[:, :4], X[:, 4:]),
+    "own circuits": (
+        QNNClassifier(encoding=z_feature_map(2), ansatz=real_amplitudes(2)),
+        X[:, :2],
+        LABELS,
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def no_light_cones(monkeypatch):
+    def compile_whole(backend, program, run):
+        return AdjointEvaluator(program, backend.entry.threads)
+
+    monkeypatch.setattr(NativeBackend, "compile", compile_whole)
+
+
+def begin(estimator, X, y, **keywords):
+    defaults = {"backend": "exact", "batch_size": 7, "epochs": 3}
+    estimator = type(estimator)(**estimator.get_params(deep=False) | defaults | keywords)
+    return estimator.plan_fit(X, y, sample_weight=ROW_WEIGHTS).begin(seed=0)
+
+
+def plain(problem, state):
+    trainer, state = Trainer([problem], Run()), state._replace(history=[])
+    while state.steps_left:
+        state = trainer.step(state)
+    return state
+
+
+def compiled(problem, state, most_steps=10_000):
+    trainer, state = Trainer([problem], Run()), state._replace(history=[])
+    assert trainer._compiled is not None
+    while state.steps_left:
+        state = trainer.advance(state, most_steps)
+    return state
+
+
+def assert_alike(actual, expected):
+    for name in ("step", "updates", "positions", "planned", "remaining", "unscored", "usage"):
+        assert_equal(getattr(actual, name), getattr(expected, name))
+    assert actual.optimizer.keys() == expected.optimizer.keys()
+    for ours, theirs in zip(
+        [actual.weights, *actual.best, *actual.optimizer.values()],
+        [expected.weights, *expected.best, *expected.optimizer.values()],
+        strict=True,
+    ):
+        # Adam divides a gradient that is 0 but for rounding by its ε of 1e-8.
+        assert_allclose(ours, theirs, rtol=0, atol=1e-8)
+    assert actual.history == [pytest.approx(record, abs=1e-10) for record in expected.history]
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "nesterov", "adam", "adagrad"])
+@pytest.mark.parametrize("case", CASES)
+def test_it_takes_the_plain_loops_steps_wherever_it_is_cut(case, optimizer):
+    problem, state = begin(*CASES[case], optimizer=optimizer)
+    whole = compiled(problem, state)
+    assert_alike(whole, plain(problem, state))
+    for most_steps in (1, 4):
+        assert_equal(compiled(problem, state, most_steps), whole)
+
+
+@pytest.mark.parametrize("case", ["idle", "offset", "regression"])
+def test_patience_ends_each_model_at_the_same_step(case):
+    problem, state = begin(*CASES[case], patience=1, epochs=40, learning_rate=0.05)
+    whole = compiled(problem, state)
+    assert (whole.updates < whole.planned).all()
+    assert_alike(whole, plain(problem, state))
+    assert_equal(compiled(problem, state, 3), whole)
+
+
+@pytest.mark.parametrize("n_qubits", [7, 12])
+def test_threads_change_no_bit(n_qubits):
+    ends = []
+    for threads in (1, 2, 3):
+        backend = {"kind": "native", "threads": threads}
+        keywords = {"n_qubits": n_qubits, "n_layers": 3, "batch_size": 21, "epochs": 2}
+        problem, state = begin(*CASES["idle"], backend=backend, **keywords)
+        settings = replace(problem.setup.settings, feature_noise=0.3)
+        problem = replace(problem, setup=replace(problem.setup, settings=settings))
+        assert Trainer([problem], Run())._compiled.runner.n_threads == threads
+        ends.append(compiled(problem, state))
+    assert_equal(ends[1], ends[0])
+    assert_equal(ends[2], ends[0])
+    assert_alike(ends[0], plain(problem, state))
+
+
+def test_a_circuit_with_no_weights_trains_its_head():
+    keywords = {"encoding": "angle", "ansatz": QuantumCircuit(2)}
+    problem, state = begin(QNNClassifier(**keywords), X[:, :2], LABELS)
+    assert_alike(compiled(problem, state), plain(problem, state))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_divergence_is_reported_at_the_same_step():
+    problem, state = begin(*CASES["regression"], optimizer="sgd", learning_rate=1e30)
+    messages = []
+    for loop in (plain, compiled):
+        with pytest.raises(DivergedError) as raised:
+            loop(problem, state)
+        messages.append(str(raised.value))
+    assert messages[0] == messages[1]
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"optimizer": "spsa"}, {"encoding": zz_feature_map(2), "ansatz": "linear"}]
+)
+def test_other_fits_take_the_plain_loop(keywords):
+    problem, state = begin(QNNClassifier(**keywords), X[:, :2], LABELS, epochs=1)
+    steps = [each.step for each in train([problem], state, Run())]
+    assert steps == [*range(state.steps_left + 1), state.steps_left]
+
+
+def test_train_yields_after_many_steps_unless_asked_and_leaves_earlier_states_alone():
+    problem, state = begin(*CASES["softmax"])
+    weights, n_steps = state.weights.copy(), state.steps_left
+    assert [each.step for each in train([problem], state, Run())] == [0, n_steps, n_steps]
+    each_step = train([problem], state, Run(), every_step=True)
+    assert [each.step for each in each_step] == [*range(n_steps + 1), n_steps]
+    assert_equal(state.weights, weights)
