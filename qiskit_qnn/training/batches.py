@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qiskit_qnn.arrays import Bools, Floats, Ints
-from qiskit_qnn.training.randomness import Stream, generator
+from qiskit_qnn.training.randomness import Stream, generators
 from qiskit_qnn.training.settings import BatchRule
 
 
@@ -75,7 +75,9 @@ class Batcher:
         self.width = int((self._size + (self._larger > 0)).max())
         self.mean_weight = self._weight_of(task.training_rows) / np.maximum(1, self.n_training)
         self.validation_weight = self._weight_of(task.validation_rows)
-        self._epochs: list[tuple[int, Ints]] = [(-1, self._size)] * len(task.codes)
+        self._n_noised = task.features.shape[1] if feature_noise else 0
+        #: For each model, a position and the batches from there on.
+        self._dealt: list[tuple[int, Ints]] = [(0, np.empty(0, int))] * len(task.codes)
 
     @classmethod
     def joined(cls, parts: Sequence["Batcher"]) -> "Batcher":
@@ -107,23 +109,16 @@ class Batcher:
         return sizes
 
     def batch(self, positions: Ints, active: Bools) -> Rows:
-        index = np.full((len(positions), self.width), -1)
-        for model, (position, count) in enumerate(
-            zip(positions.tolist(), self.per_epoch.tolist(), strict=True)
-        ):
-            if active[model]:
-                epoch, number = divmod(position, count)
-                index[model] = self._shuffled(model, epoch)[number]
+        """The next batch of each active model."""
+        index, noise = self.draw(positions, active.astype(int))
         # Over the batch's size, not its own weight, so that the epoch's mean is unbiased.
-        rows = self._gather(index, np.maximum(1, self.sizes(positions)) * self.mean_weight)
-        for model in np.flatnonzero(active).tolist() if self.feature_noise else ():
-            rows.features[model] += self._noise(model, int(positions[model]))
-        return rows
+        rows = self._gather(index[:, 0], np.maximum(1, self.sizes(positions)) * self.mean_weight)
+        return rows._replace(features=rows.features + noise[:, 0]) if noise.size else rows
 
     @property
     def numbers_per_batch(self) -> int:
         """How many numbers ``draw`` gives for one batch of one model."""
-        return self.width * (1 + self.task.features.shape[1] * bool(self.feature_noise))
+        return self.width * (1 + self._n_noised)
 
     def draw(self, positions: Ints, counts: Ints) -> tuple[Ints, Floats]:
         """The rows and the noise of each model's next ``counts`` batches.
@@ -131,36 +126,36 @@ class Batcher:
         Rows are (models, batches, width), padded with -1. Noise has the features as a fourth axis,
         which is empty if there is none.
         """
-        index = np.full((len(positions), counts.max(), self.width), -1)
-        noise = np.empty((*index.shape, self.task.features.shape[1] * bool(self.feature_noise)))
-        for model, (first, count, per_epoch) in enumerate(
-            zip(positions.tolist(), counts.tolist(), self.per_epoch.tolist(), strict=True)
-        ):
-            done = 0
-            while done < count:
-                epoch, number = divmod(first + done, per_epoch)
-                batches = self._shuffled(model, epoch)[number : number + count - done]
-                index[model, done : done + len(batches)] = batches
-                done += len(batches)
-            for batch in range(count) if self.feature_noise else ():
-                noise[model, batch] = self._noise(model, first + batch)
+        index = np.full((len(positions), max(1, counts.max()), self.width), -1)
+        noise = np.zeros((*index.shape, self._n_noised))
+        for model, count in enumerate(counts.tolist()):
+            if count:
+                batches = range(first := int(positions[model]), first + count)
+                index[model, :count] = self._shuffled(model, batches)
+                if self.feature_noise:
+                    seed, number = self.task.streams[model]
+                    rngs = generators(seed, Stream.FEATURE_NOISE, number, batches)
+                    for rng, out in zip(rngs, noise[model, :count], strict=True):
+                        rng.standard_normal(out=out)
+        noise *= self.feature_noise
         return index, noise
 
-    def _noise(self, model: int, position: int) -> Floats:
-        seed, number = self.task.streams[model]
-        rng = generator(seed, Stream.FEATURE_NOISE, number, position)
-        return rng.normal(0, self.feature_noise, (self.width, self.task.features.shape[1]))
-
-    def _shuffled(self, model: int, epoch: int) -> Ints:
-        """(batches, width), padded with -1."""
-        if self._epochs[model][0] != epoch:
-            seed, number = self.task.streams[model]
-            rng = generator(seed, Stream.SHUFFLE, number, epoch)
-            rows, count = rng.permutation(self.task.training_rows[model]), self.per_epoch[model]
-            dealt = np.full(self.width * count, -1)
-            dealt[: len(rows)] = rows
-            self._epochs[model] = epoch, dealt.reshape(self.width, count).T
-        return self._epochs[model][1]
+    def _shuffled(self, model: int, batches: range) -> Ints:
+        """The rows of these batches. Whole epochs are dealt, and kept for the next call."""
+        start, dealt = self._dealt[model]
+        if batches.start < start or batches.stop > start + len(dealt):
+            (seed, number), rows = self.task.streams[model], self.task.training_rows[model]
+            count = int(self.per_epoch[model])
+            epochs = range(batches.start // count, (batches.stop - 1) // count + 1)
+            orders = np.full((len(epochs), self.width * count), -1)
+            orders[:, : len(rows)] = rows
+            rngs = generators(seed, Stream.SHUFFLE, number, epochs)
+            for rng, order in zip(rngs, orders[:, : len(rows)], strict=True):
+                rng.shuffle(order)
+            dealt = orders.reshape(-1, self.width, count).mT.reshape(-1, self.width)
+            start = epochs.start * count
+            self._dealt[model] = start, dealt
+        return dealt[batches.start - start : batches.stop - start]
 
     def validation(self, start: int, stop: int) -> Rows:
         """That stretch of each model's validation rows."""
