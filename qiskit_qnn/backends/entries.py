@@ -4,7 +4,7 @@ from numbers import Real
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from qiskit.providers import BackendV2
 
 Count = Annotated[int, Field(gt=0, le=10**12)]
@@ -19,6 +19,14 @@ def _noise_factors(value: object) -> object:
     if len(set(numbers)) < max(2, len(listed)) or not all(1 <= f <= 99 for f in numbers):
         raise ValueError("should be two or more different factors from 1 to 99, such as [1, 3, 5]")
     return tuple(sorted(numbers))
+
+
+def _noise_model(value: object) -> object:
+    from qiskit_aer.noise import NoiseModel
+
+    if value is not None and not isinstance(value, NoiseModel):
+        raise ValueError("should be one of Aer's NoiseModels, in a backend dict")
+    return value
 
 
 class _Entry(BaseModel):
@@ -38,43 +46,68 @@ class DeviceEntry(_Entry):
     zne: Annotated[tuple[float, ...] | None, BeforeValidator(_noise_factors)] = None
 
 
-class NativeEntry(_Entry):
+class SimulatorEntry(DeviceEntry):
+    """The noise that either simulator takes. With ``device`` it rehearses the hardware path."""
+
+    device: str | None = None
+    depolarizing_error: Rate = 0.0
+    readout_error: Rate = 0.0
+    #: An Aer ``NoiseModel``. Naming its class here would import Aer for every backend.
+    noise_model: Annotated[Any, AfterValidator(_noise_model)] = None
+
+    @property
+    def has_noise(self) -> bool:
+        rates = self.depolarizing_error or self.readout_error
+        return bool(rates or self.device or self.given_noise_model is not None)
+
+    @property
+    def given_noise_model(self) -> Any:
+        return self.noise_model
+
+    @model_validator(mode="after")
+    def _one_source_of_noise(self) -> Self:
+        rates = sorted(self.model_fields_set & {"depolarizing_error", "readout_error"})
+        if rates and (self.device or self.given_noise_model is not None):
+            raise ValueError(f"{rates[0]!r} can't go with a device or a noise model")
+        if self.device and self.given_noise_model is not None:
+            raise ValueError("a rehearsal takes its noise from its device, not 'noise_model'")
+        packing = sorted(self.model_fields_set & {"max_copies", "readout_correction", "zne"})
+        if packing and not self.device:
+            raise ValueError(f"{packing[0]!r} needs a 'device'")
+        return self
+
+
+class NativeEntry(SimulatorEntry):
     kind: Literal["native"] = "native"
     sampling: bool = False
     threads: Count | None = None
 
     @model_validator(mode="after")
-    def _shots_need_sampling(self) -> Self:
-        if self.shots is not None and not self.sampling:
-            raise ValueError("'shots' needs sampling = true")
+    def _shots_and_noise_need_sampling(self) -> Self:
+        for key in ("shots", "device", "depolarizing_error", "readout_error", "noise_model"):
+            if getattr(self, key) and not self.sampling:
+                raise ValueError(f"{key!r} needs sampling = true")
         return self
 
 
-class AerEntry(DeviceEntry):
-    """Plain Aer, or with ``device`` a rehearsal of the hardware path."""
+class AerEntry(SimulatorEntry):
+    """``options`` go to ``AerSimulator``, so a noise model may be given among them too."""
 
     kind: Literal["aer"] = "aer"
-    device: str | None = None
-    depolarizing_error: Rate = 0.0
-    readout_error: Rate = 0.0
     options: dict[str, Any] = {}
+
+    @property
+    def given_noise_model(self) -> Any:
+        return self.options.get("noise_model", self.noise_model)
 
     @model_validator(mode="after")
     def _options_suit_aer(self) -> Self:
+        if self.noise_model is not None and "noise_model" in self.options:
+            raise ValueError("'noise_model' is given twice: as a key, and among the options")
         if self.options:
             from qiskit_qnn.backends.aer.options import check_options
 
             check_options(self.options)
-        return self
-
-    @model_validator(mode="after")
-    def _one_source_of_noise(self) -> Self:
-        rates = sorted(self.model_fields_set & {"depolarizing_error", "readout_error"})
-        if rates and (self.device or "noise_model" in self.options):
-            raise ValueError(f"{rates[0]!r} can't go with a device or a noise model")
-        packing = sorted(self.model_fields_set & {"max_copies", "readout_correction", "zne"})
-        if packing and not self.device:
-            raise ValueError(f"{packing[0]!r} needs a 'device'")
         return self
 
 

@@ -44,18 +44,22 @@ def resolve_backend(backend: BackendLike) -> Backend:
 
 
 def _build(name: str, entry: Entry) -> Backend:
+    if isinstance(entry, NativeEntry | AerEntry) and entry.device is not None:
+        from qiskit_qnn.backends.hardware.rehearsal import RehearsalBackend
+
+        return RehearsalBackend(name, entry)
+    if isinstance(entry, NativeEntry) and entry.has_noise:
+        from qiskit_qnn.backends.native.noisy.backend import NoisyBackend
+
+        return NoisyBackend(name, entry)
     if isinstance(entry, NativeEntry):
         from qiskit_qnn.backends.native import NativeBackend
 
         return NativeBackend(name, entry)
-    if isinstance(entry, AerEntry) and entry.device is None:
+    if isinstance(entry, AerEntry):
         from qiskit_qnn.backends.aer import AerBackend
 
         return AerBackend(name, entry)
-    if isinstance(entry, AerEntry):
-        from qiskit_qnn.backends.hardware.rehearsal import RehearsalBackend
-
-        return RehearsalBackend(name, entry)
     if isinstance(entry, IbmEntry):
         from qiskit_qnn.backends.ibm import IbmBackend
 
@@ -69,7 +73,7 @@ def _from_object(entry: ProviderEntry) -> Backend:
     from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
 
     device = entry.device
-    given = entry.model_dump(include={"shots", "max_copies", "readout_correction"})
+    given = entry.model_dump(include={"shots", "max_copies", "readout_correction", "zne"})
     given = {key: value for key, value in given.items() if key in entry.model_fields_set}
     if isinstance(device, IBMBackend):
         from qiskit_qnn.backends.ibm import IbmBackend
@@ -79,7 +83,8 @@ def _from_object(entry: ProviderEntry) -> Backend:
     if isinstance(device, FakeBackendV2):
         from qiskit_qnn.backends.hardware.rehearsal import RehearsalBackend
 
-        return RehearsalBackend(device.name, AerEntry(device=device.name, **given), device)
+        rehearsed = NativeEntry(sampling=True, device=device.name, **given)
+        return RehearsalBackend(device.name, rehearsed, device)
     from qiskit_qnn.backends.provider import FreeProviderBackend, PaidProviderBackend
 
     kind = FreeProviderBackend if isinstance(device, AerSimulator) else PaidProviderBackend

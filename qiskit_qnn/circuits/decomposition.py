@@ -45,12 +45,14 @@ class Decomposition:
     def add_circuit(self, circuit: QuantumCircuit, wires: Sequence[int]) -> None:
         wire_of = dict(zip(circuit.qubits, wires, strict=True))
         for instruction in circuit.data:
-            qubits = [wire_of[qubit] for qubit in instruction.qubits]
-            # By kind, not by name: a user's own gate may be called "rx" too.
-            if not (instruction.is_standard_gate() and self._add_basic(instruction, qubits)):
-                self.add_circuit(_exact_definition(instruction.operation), qubits)
+            self.add_instruction(instruction, [wire_of[qubit] for qubit in instruction.qubits])
 
-    def _add_basic(self, instruction: CircuitInstruction, qubits: list[int]) -> bool:
+    def add_instruction(self, instruction: CircuitInstruction, qubits: Sequence[int]) -> None:
+        # By kind, not by name: a user's own gate may be called "rx" too.
+        if not (instruction.is_standard_gate() and self._add_basic(instruction, qubits)):
+            self.add_circuit(_exact_definition(instruction.operation), qubits)
+
+    def _add_basic(self, instruction: CircuitInstruction, qubits: Sequence[int]) -> bool:
         name = instruction.name
         if name in ("cx", "cz"):
             self.gates.append(Entangler(name, *qubits))

@@ -21,17 +21,22 @@ def fold_run(
     a = np.exp(-0.5j * (np.zeros(len(angles)) if first_rz is None else first_rz))
     b = np.zeros_like(a)
     for gate in gates:
-        c, d = _first_column(gate, angles)
+        c, d = _first_columns(gate, angles)
         a, b = c * a - np.conj(d) * b, d * a + np.conj(c) * b
     return 2 * np.arctan2(np.abs(b), np.abs(a)), np.angle(a), np.angle(b)
 
 
-def _first_column(gate: Rotation | Fixed, angles: Floats) -> tuple[Amplitude, Amplitude]:
+def first_column(gate: Fixed) -> tuple[complex, complex]:
+    """The gate as a matrix of SU(2), whose first column gives the other."""
+    return (
+        np.exp(-0.5j * (gate.phi + gate.lam)) * np.cos(gate.theta / 2),
+        np.exp(0.5j * (gate.phi - gate.lam)) * np.sin(gate.theta / 2),
+    )
+
+
+def _first_columns(gate: Rotation | Fixed, angles: Floats) -> tuple[Amplitude, Amplitude]:
     if isinstance(gate, Fixed):
-        return (
-            np.exp(-0.5j * (gate.phi + gate.lam)) * np.cos(gate.theta / 2),
-            np.exp(0.5j * (gate.phi - gate.lam)) * np.sin(gate.theta / 2),
-        )
+        return first_column(gate)
     half = angles[:, gate.slot] / 2
     if gate.axis == "z":
         return np.exp(-1j * half), 0j

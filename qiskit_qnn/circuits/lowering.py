@@ -15,7 +15,7 @@ from qiskit_qnn.circuits.angles import AngleMap, Trace
 from qiskit_qnn.circuits.decomposition import decompose
 from qiskit_qnn.circuits.expressions import Terms
 from qiskit_qnn.circuits.observables import PauliSums, pauli_sums
-from qiskit_qnn.circuits.program import Entangler, Gate, Program, Rotation
+from qiskit_qnn.circuits.program import Entangler, Gate, Program, Rotation, qubits_of
 from qiskit_qnn.circuits.pruning import live_gates
 from qiskit_qnn.errors import CircuitError
 
@@ -69,7 +69,7 @@ def lower(
     gates = live_gates(circuit.num_qubits, decomposition.gates, sums.terms)
 
     read = {qubit for term in sums.terms for qubit, letter in enumerate(term) if letter != "I"}
-    wires = tuple(sorted(read.union(*map(_qubits, gates))))
+    wires = tuple(sorted(read.union(*map(qubits_of, gates))))
     expressions = [decomposition.expressions[g.slot] for g in gates if isinstance(g, Rotation)]
     angles = AngleMap(expressions, inputs, weights, shorthands)
     program = Program(
@@ -95,10 +95,6 @@ def _check_declared(circuit: QuantumCircuit, declared: list[Parameter]) -> None:
             + (f", nor are {len(missing) - 1} more." if missing[1:] else ".")
             + (" A declared one has that name, but is another object." if namesake else "")
         )
-
-
-def _qubits(gate: Gate) -> tuple[int, ...]:
-    return (gate.control, gate.target) if isinstance(gate, Entangler) else (gate.qubit,)
 
 
 def _renumber(gates: Iterable[Gate], wires: Sequence[int]) -> Iterable[Gate]:

@@ -41,6 +41,10 @@ class Entangler:
 Gate = Rotation | Fixed | Entangler
 
 
+def qubits_of(gate: Gate) -> tuple[int, ...]:
+    return (gate.control, gate.target) if isinstance(gate, Entangler) else (gate.qubit,)
+
+
 @dataclass(frozen=True)
 class Program:
     """Gates applied to |0…0⟩, and the Pauli terms whose expectation values are wanted.

@@ -25,12 +25,12 @@ class AerBackend(Backend):
         self.name, self.entry, self.shots = name, entry, entry.shots
 
     def compile(self, program: Program, run: Run) -> Evaluator:
-        return ShiftEvaluator(program, self._sampler)
+        return ShiftEvaluator(program, self.sampler)
 
-    def _sampler(self, program: Program) -> Sampler:
+    def sampler(self, program: Program) -> Sampler:
         entry, options = self.entry, dict(self.entry.options)
         method = options.pop("method", "automatic")
-        own_noise = options.pop("noise_model", None)
+        own_noise = options.pop("noise_model", entry.noise_model)
         if method == "automatic" and own_noise is None:
             mixed = entry.depolarizing_error and program.n_qubits <= _MAX_DENSITY_QUBITS
             method = "density_matrix" if mixed else "statevector"

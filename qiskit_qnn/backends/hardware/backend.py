@@ -2,21 +2,23 @@
 
 from abc import abstractmethod
 
-from qiskit_qnn.backends.entries import AerEntry, IbmEntry, ProviderEntry
+from qiskit_qnn.backends.entries import AerEntry, IbmEntry, NativeEntry, ProviderEntry
 from qiskit_qnn.backends.hardware.device import Device
 from qiskit_qnn.backends.protocol import Backend, Evaluator
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.runs.run import Run
 
+_DeviceEntry = AerEntry | IbmEntry | NativeEntry | ProviderEntry
+
 
 class DeviceBackend(Backend):
     """A subclass says how to reach its device; all else is shared."""
 
     is_device = True
-    entry: AerEntry | IbmEntry | ProviderEntry
+    entry: _DeviceEntry
 
-    def __init__(self, name: str, entry: AerEntry | IbmEntry | ProviderEntry) -> None:
+    def __init__(self, name: str, entry: _DeviceEntry) -> None:
         self.name, self.entry, self.shots = name, entry, entry.shots
 
     @abstractmethod

@@ -6,9 +6,49 @@ Aer builds the same channels by composing circuits, which takes seconds for a de
 import math
 
 import numpy as np
+from qiskit.circuit import Instruction
 from qiskit.providers import QubitProperties
 from qiskit.quantum_info import SuperOp
 from qiskit.transpiler import InstructionProperties, Target
+from qiskit.utils import apply_prefix
+
+from qiskit_qnn.errors import CircuitError
+
+
+class CalibrationNoise:
+    """The noise of each operation of a circuit that is in a device's own gates."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._of_gates: dict[tuple[str, tuple[int, ...]], SuperOp | None] = {}
+
+    def after(self, operation: Instruction, qubits: tuple[int, ...]) -> SuperOp | None:
+        name, target = operation.name, self._target
+        if name in ("barrier", "measure"):
+            return None
+        if name == "delay":
+            lifetimes = target.qubit_properties[qubits[0]] if target.qubit_properties else None
+            return _relaxation(lifetimes, delay_seconds(operation, target.dt))
+        if (name, qubits) not in self._of_gates:
+            known = target[name].get(qubits)
+            is_noisy = known and (known.error or known.duration)
+            self._of_gates[name, qubits] = gate_noise(name, qubits, target) if is_noisy else None
+        return self._of_gates[name, qubits]
+
+    def misreads(self, qubit: int) -> tuple[float, float]:
+        """A target has one figure for both ways of misreading."""
+        known = self._target["measure"].get((qubit,))
+        rate = float((known and known.error) or 0.0)
+        return rate, rate
+
+
+def delay_seconds(delay: Instruction, dt: float | None) -> float:
+    """How long a delay takes on a device whose time step is ``dt``."""
+    if delay.unit != "dt":
+        return float(apply_prefix(delay.duration, delay.unit))
+    if dt is None:
+        raise CircuitError("A delay is in units of dt, and the device states none. Use seconds.")
+    return float(delay.duration * dt)
 
 
 def gate_noise(name: str, qubits: tuple[int, ...], target: Target) -> SuperOp:
@@ -30,17 +70,6 @@ def gate_noise(name: str, qubits: tuple[int, ...], target: Target) -> SuperOp:
     identity = np.eye(size).ravel()
     depolarising = (1 - rate) * np.eye(size**2) + rate * np.outer(identity, identity) / size
     return SuperOp(relaxation.data @ depolarising)
-
-
-def is_noiseless(name: str, qubits: tuple[int, ...], target: Target) -> bool:
-    known = target[name].get(qubits)
-    return not (known and (known.error or known.duration))
-
-
-def misread_rate(qubit: int, target: Target) -> float:
-    """A target has one figure for both ways of misreading."""
-    known = target["measure"].get((qubit,))
-    return float((known and known.error) or 0.0)
 
 
 def _relaxation(lifetimes: QubitProperties | None, seconds: float) -> SuperOp:

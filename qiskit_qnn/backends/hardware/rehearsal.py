@@ -1,17 +1,20 @@
-"""The hardware path on Aer, with the noise of one of qiskit-ibm-runtime's device snapshots."""
+"""The hardware path on a simulator, with the noise of one of IBM's device snapshots."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
+from typing import Protocol
 
 import numpy as np
+from qiskit import QuantumCircuit
 from qiskit_ibm_runtime import fake_provider
 from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
 
-from qiskit_qnn.backends.entries import AerEntry
+from qiskit_qnn.arrays import Bools
+from qiskit_qnn.backends.entries import AerEntry, NativeEntry
 from qiskit_qnn.backends.hardware.backend import DeviceBackend
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
-from qiskit_qnn.backends.hardware.simulation import TileSimulator, linked_qubits
 from qiskit_qnn.backends.hardware.template import Template
+from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.runs.run import Run
@@ -26,12 +29,27 @@ _SNAPSHOTS: dict[str, type[FakeBackendV2]] = {
 }
 
 
+class JobSimulator(Protocol):
+    """What runs a rehearsal's jobs: our own simulator, or Aer."""
+
+    def require_fit(self, copy: QuantumCircuit) -> None:
+        """Raise ``TooWideError`` unless one copy of a circuit can be simulated."""
+
+    def run(self, job: Job, rng: np.random.Generator) -> Bools:
+        """The job's (rows, shots, clbits) outcomes."""
+
+    def seconds(self, packed: QuantumCircuit, rows: int, shots: float) -> float:
+        """Roughly how long that many rows of a packed circuit take."""
+
+
 class RehearsalBackend(DeviceBackend):
     """``snapshot`` stands in for the one that ``entry.device`` names."""
 
-    entry: AerEntry
+    entry: AerEntry | NativeEntry
 
-    def __init__(self, name: str, entry: AerEntry, snapshot: FakeBackendV2 | None = None) -> None:
+    def __init__(
+        self, name: str, entry: AerEntry | NativeEntry, snapshot: FakeBackendV2 | None = None
+    ) -> None:
         super().__init__(name, entry)
         if snapshot is None and entry.device not in _SNAPSHOTS:
             raise ConfigError(
@@ -42,16 +60,24 @@ class RehearsalBackend(DeviceBackend):
 
     def connect(self, program: Program, run: Run) -> Device:
         snapshot = self.device_object or _load(self.entry.device)
-        simulator = TileSimulator(self.name, snapshot.target, self.entry.options)
+        simulator: JobSimulator
+        if isinstance(self.entry, AerEntry):
+            from qiskit_qnn.backends.hardware.simulation import TileSimulator
+
+            simulator = TileSimulator(self.name, snapshot.target, self.entry.options)
+        else:
+            # A user's object may be edited between two fits, so its simulator isn't kept.
+            build = _kept_simulator if self.device_object is None else _native_simulator
+            simulator = build(self.name, snapshot, self.entry.threads)
         if program.n_qubits <= snapshot.num_qubits:
-            simulator.require_fit(max(map(len, linked_qubits(Template(program).circuit))))
+            simulator.require_fit(Template(program).circuit)
         return RehearsedDevice(snapshot, simulator)
 
 
 class RehearsedDevice(Device):
     """It spends nothing, and reports what each job was estimated to take."""
 
-    def __init__(self, snapshot: FakeBackendV2, simulator: TileSimulator) -> None:
+    def __init__(self, snapshot: FakeBackendV2, simulator: JobSimulator) -> None:
         configuration = snapshot.configuration()
         self.name, self.target = snapshot.name, snapshot.target
         self.rep_delay = getattr(configuration, "default_rep_delay", _REP_DELAY)
@@ -62,6 +88,21 @@ class RehearsedDevice(Device):
         self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
     ) -> list[JobResult]:
         return [JobResult(self.simulator.run(job, rng), job.usage) for job in jobs]
+
+    def simulation_seconds(self, circuit: QuantumCircuit, usage: Usage) -> float:
+        if not usage.circuits:
+            return 0.0
+        return self.simulator.seconds(circuit, usage.circuits, usage.shots / usage.circuits)
+
+
+def _native_simulator(name: str, snapshot: FakeBackendV2, threads: int | None) -> JobSimulator:
+    from qiskit_qnn.backends.native.noisy.jobs import NativeJobSimulator
+
+    return NativeJobSimulator(name, snapshot.target, threads)
+
+
+# It keeps what it has prepared for a circuit, which the fits of a grid then share.
+_kept_simulator = lru_cache(maxsize=4)(_native_simulator)
 
 
 @cache

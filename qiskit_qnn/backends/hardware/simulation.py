@@ -1,89 +1,105 @@
 """Running a packed job on Aer, one independent part of the circuit at a time."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import rustworkx as rx
 from qiskit import QuantumCircuit
 from qiskit.circuit import Instruction
 from qiskit.quantum_info import Kraus, SuperOp
 from qiskit.result import Result
 from qiskit.transpiler import Target
 from qiskit_aer import AerSimulator
+from scipy.sparse import lil_array
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from qiskit_qnn.arrays import Bools, Floats
+from qiskit_qnn.backends.aer.methods import Size
 from qiskit_qnn.backends.hardware.device import Job
-from qiskit_qnn.backends.hardware.noise import gate_noise, is_noiseless, misread_rate
-from qiskit_qnn.backends.memory import require_memory, usable_bytes
+from qiskit_qnn.backends.hardware.noise import CalibrationNoise
+from qiskit_qnn.backends.memory import usable_bytes
 from qiskit_qnn.errors import ConfigError
 
-_AMPLITUDE_BYTES = 16
+_CIRCUITS_KEPT = 16
+# A channel takes Aer about this many times as long as a gate.
+_NOISE_FACTOR = 3
 # For each row of a run we hold its shots, its outcomes' chances and Aer's own few kilobytes.
 _NUMBERS_PER_RUN, _NUMBERS_PER_RESULT = 1 << 21, 1024
 
 
 @dataclass(frozen=True)
 class _Part:
-    """Qubits that no gate links to the rest. ``columns`` are its parameters' among the job's."""
+    """A tile as Aer runs it. ``columns`` are its parameters' among the job's."""
 
     circuit: QuantumCircuit
     columns: list[int]
     clbits: list[int]
     misread_rates: Floats
+    method: str
+
+
+@dataclass(frozen=True)
+class _Tile:
+    """Qubits of ``packed`` that no gate links to the rest, and their operations, by wire."""
+
+    packed: QuantumCircuit
+    qubits: list[int]
+    circuit: QuantumCircuit
+    size: Size
+    parts: dict[str, _Part] = field(default_factory=dict)
 
 
 class TileSimulator:
     """Aer with a target's gate, relaxation and readout noise. ``options`` go to AerSimulator."""
 
     def __init__(self, name: str, target: Target, options: Mapping[str, Any]) -> None:
-        if "noise_model" in options:
-            raise ConfigError(
-                f"Backend {name!r} takes its noise from its device, not 'noise_model'."
-            )
         self._aer = AerSimulator(**{"runtime_parameter_bind_enable": True, **options})
-        self._name, self._target = name, target
+        self._name, self._noise = name, CalibrationNoise(target)
         self._method: str = options.get("method", "automatic")
-        self._circuit: QuantumCircuit | None = None
-        self._groups: list[list[int]] = []
-        self._parts: dict[tuple[int, bool], _Part] = {}
+        self._tiles: dict[int, list[_Tile]] = {}
 
-    def require_fit(self, width: int) -> None:
-        """Raise ``TooWideError`` unless this many linked qubits fit in memory."""
-        if self._method != "matrix_product_state":
-            base = 4 if self._method == "density_matrix" else 2
-            require_memory(_AMPLITUDE_BYTES * base**width, width, self._name)
+    def require_fit(self, copy: QuantumCircuit) -> None:
+        for tile in _cut_into_tiles(copy):
+            self._method_for(tile.size, shots=1)
 
     def run(self, job: Job, rng: np.random.Generator) -> Bools:
         """The job's (rows, shots, clbits) outcomes."""
-        if job.circuit is not self._circuit:
-            self._groups = linked_qubits(job.circuit)
-            self._circuit, self._parts = job.circuit, {}
-        self.require_fit(max(map(len, self._groups)))
         bits = np.zeros((len(job.values), job.shots, job.circuit.num_clbits), dtype=bool)
-        for index, qubits in enumerate(self._groups):
-            is_exact = self._suits_density_matrix(len(qubits), job.shots)
-            if (index, is_exact) not in self._parts:
-                self._parts[index, is_exact] = self._cut(job.circuit, qubits, is_exact)
-            part = self._parts[index, is_exact]
-            if not part.clbits:
-                continue
+        for tile in self._tiles_of(job.circuit):
+            method = self._method_for(tile.size, job.shots)
+            if method not in tile.parts:
+                tile.parts[method] = self._with_noise(tile, method)
+            part, is_exact = tile.parts[method], method == "density_matrix"
             draw = self._from_probabilities if is_exact else self._from_trajectories
-            per_row = max(job.shots, 2 ** len(part.clbits), _NUMBERS_PER_RESULT)
-            step = max(1, _NUMBERS_PER_RUN // per_row)
+            outcomes = 2 ** len(part.clbits) if is_exact else 0
+            step = max(1, _NUMBERS_PER_RUN // max(job.shots, outcomes, _NUMBERS_PER_RESULT))
             for start in range(0, len(bits), step):
                 rows = slice(start, start + step)
                 true = draw(part, job.values[rows, part.columns], job.shots, rng)
                 bits[rows, :, part.clbits] = true ^ (rng.random(true.shape) < part.misread_rates)
         return bits
 
-    def _suits_density_matrix(self, width: int, shots: int) -> bool:
+    def seconds(self, packed: QuantumCircuit, rows: int, shots: float) -> float:
+        sizes = [tile.size for tile in self._tiles_of(packed)]
+        each = [s.seconds(self._method_for(s, shots), shots, has_gate_noise=True) for s in sizes]
+        return rows * _NOISE_FACTOR * sum(each)
+
+    def _tiles_of(self, packed: QuantumCircuit) -> list[_Tile]:
+        if not (tiles := self._tiles.get(id(packed))):
+            tiles = _cut_into_tiles(packed)
+            self._tiles = dict([*self._tiles.items(), (id(packed), tiles)][-_CIRCUITS_KEPT:])
+        return tiles
+
+    def _method_for(self, size: Size, shots: float) -> str:
         """A density matrix is 2^width states' worth of work, and a noisy shot is a few."""
-        if self._method != "automatic":
-            return self._method == "density_matrix"
-        fits = _AMPLITUDE_BYTES * 4**width <= usable_bytes()
-        return bool(fits and 2**width <= max(256, 8 * shots))
+        method = self._method
+        if method == "automatic":
+            is_cheap = 2**size.n_qubits <= max(256, 8 * shots)
+            fits = is_cheap and size.n_bytes("density_matrix") <= usable_bytes()
+            method = "density_matrix" if fits else size.pure_method()
+        size.require_fit(method, self._name, is_chosen=method == self._method)
+        return method
 
     def _from_probabilities(
         self, part: _Part, values: Floats, shots: int, rng: np.random.Generator
@@ -101,8 +117,7 @@ class TileSimulator:
         self, part: _Part, values: Floats, shots: int, rng: np.random.Generator
     ) -> Bools:
         """One run a row, since the rows of a run get nearby seeds, and those share samples."""
-        method = "statevector" if self._method == "automatic" else self._method
-        options = {"method": method, "shots": shots, "memory": True}
+        options = {"method": part.method, "shots": shots, "memory": True}
         words = [self._execute(part, row[None], rng, **options).get_memory(0) for row in values]
         return np.array([[[bit == "1" for bit in reversed(word)] for word in row] for row in words])
 
@@ -116,49 +131,56 @@ class TileSimulator:
             raise ConfigError(f"Aer can't run {self._name!r} with its options: {result.status}")
         return result
 
-    def _cut(self, packed: QuantumCircuit, qubits: list[int], is_exact: bool) -> _Part:
+    def _with_noise(self, tile: _Tile, method: str) -> _Part:
         """Noise is written into the circuit, each gate and its error as one channel."""
-        wire = {packed.qubits[qubit]: index for index, qubit in enumerate(qubits)}
-        circuit = QuantumCircuit(len(qubits))
+        is_exact = method == "density_matrix"
+        circuit = QuantumCircuit(len(tile.qubits))
         read, clbits = [], []
-        for instruction in packed.data:
-            if instruction.qubits[0] not in wire:
-                continue
-            gate, wires = instruction.operation, [wire[qubit] for qubit in instruction.qubits]
-            physical = tuple(qubits[index] for index in wires)
+        for instruction in tile.circuit.data:
+            gate = instruction.operation
+            wires = [tile.circuit.find_bit(qubit).index for qubit in instruction.qubits]
+            channel = self._noise.after(gate, tuple(tile.qubits[wire] for wire in wires))
             if gate.name == "measure":
                 read.append(wires[0])
-                clbits.append(packed.find_bit(instruction.clbits[0]).index)
-            elif is_noiseless(gate.name, physical, self._target):
+                clbits.append(tile.circuit.find_bit(instruction.clbits[0]).index)
+            elif channel is None:
                 circuit.append(gate, wires)
             else:
-                channel = gate_noise(gate.name, physical, self._target)
                 if gate.is_parameterized():
                     circuit.append(gate, wires)
-                else:
+                elif gate.name != "delay":
                     channel = SuperOp(channel.data @ SuperOp(gate).data)
                 circuit.append(_for_aer(channel, is_exact), wires)
-        if is_exact and read:
+        if is_exact:
             circuit.save_probabilities(read)
-        elif read:
-            measured = QuantumCircuit(len(qubits), len(read)).compose(circuit)
-            measured.measure(read, measured.clbits)
-            circuit = measured
-        column = {parameter: index for index, parameter in enumerate(packed.parameters)}
-        rates = np.array([misread_rate(qubits[index], self._target) for index in read])
-        return _Part(circuit, [column[p] for p in circuit.parameters], clbits, rates)
+        else:
+            circuit = QuantumCircuit(len(tile.qubits), len(read)).compose(circuit)
+            circuit.measure(read, circuit.clbits)
+        column = {parameter: index for index, parameter in enumerate(tile.packed.parameters)}
+        rates = np.array([self._noise.misreads(tile.qubits[wire])[0] for wire in read])
+        return _Part(circuit, [column[p] for p in circuit.parameters], clbits, rates, method)
 
 
-def linked_qubits(circuit: QuantumCircuit) -> list[list[int]]:
-    """The qubits in use, grouped so that no gate joins two groups."""
-    graph = rx.PyGraph(multigraph=False)
-    graph.add_nodes_from(circuit.qubits)
-    used = set()
-    for instruction in circuit.data:
-        first, *others = (circuit.find_bit(qubit).index for qubit in instruction.qubits)
-        graph.add_edges_from_no_data([(first, other) for other in others])
-        used.add(first)
-    return sorted(sorted(group) for group in rx.connected_components(graph) if group & used)
+def _cut_into_tiles(packed: QuantumCircuit) -> list[_Tile]:
+    """The groups of linked qubits that something is read from. A barrier links nothing."""
+    steps = [step for step in packed.data if step.name != "barrier"]
+    places = [[packed.find_bit(qubit).index for qubit in step.qubits] for step in steps]
+    links = lil_array((packed.num_qubits, packed.num_qubits), dtype=bool)
+    for first, other in {(place[0], other) for place in places for other in place[1:]}:
+        links[first, other] = links[other, first] = True
+    _, group_of = connected_components(links)
+    # Linked qubits are kept close, as a matrix product state needs.
+    in_line = reverse_cuthill_mckee(links.tocsr(), symmetric_mode=True).tolist()
+    read = {group_of[p[0]] for step, p in zip(steps, places, strict=True) if step.name == "measure"}
+    tiles = []
+    for group in sorted(read):
+        qubits = [qubit for qubit in in_line if group_of[qubit] == group]
+        circuit = QuantumCircuit([packed.qubits[qubit] for qubit in qubits], packed.clbits)
+        for step, place in zip(steps, places, strict=True):
+            if group_of[place[0]] == group:
+                circuit.append(step)
+        tiles.append(_Tile(packed, qubits, circuit, Size.of(circuit)))
+    return tiles
 
 
 def _for_aer(channel: SuperOp, is_exact: bool) -> Instruction:

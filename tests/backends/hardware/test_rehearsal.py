@@ -4,15 +4,17 @@ import numpy as np
 import pytest
 from qiskit.quantum_info import SuperOp
 from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel
 from qiskit_aer.noise.device import basic_device_gate_errors
 from qiskit_ibm_runtime import fake_provider as fakes
 from scipy import stats
 
-from qiskit_qnn.backends.entries import AerEntry
+from qiskit_qnn.backends.entries import NativeEntry
 from qiskit_qnn.backends.hardware.device import Job
 from qiskit_qnn.backends.hardware.noise import gate_noise
 from qiskit_qnn.backends.hardware.rehearsal import RehearsalBackend
 from qiskit_qnn.backends.hardware.simulation import TileSimulator
+from qiskit_qnn.backends.native.noisy.jobs import NativeJobSimulator
 from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import ConfigError, TooWideError
@@ -23,7 +25,7 @@ FALSE_ALARM = 1e-5
 
 
 def rehearsal(device="fake_fez", **keys):
-    return RehearsalBackend("rehearsal", AerEntry(device=device, **keys))
+    return RehearsalBackend("rehearsal", NativeEntry(sampling=True, device=device, **keys))
 
 
 def predict(backend, program, angles, shots=4000, seed=0):
@@ -39,6 +41,12 @@ def job_for(program, target, shots, rows=1, **entry):
     sampler = packed(program, target, **entry)
     values = np.random.default_rng(0).uniform(-3, 3, (1, sampler.circuit.num_parameters))
     return Job(sampler.circuit, values.repeat(rows, axis=0), shots, Usage())
+
+
+def simulator(target, method):
+    if method == "native":
+        return NativeJobSimulator("test", target, None)
+    return TileSimulator("test", target, {"method": method})
 
 
 def assert_same_outcomes(job, ours, aer):
@@ -69,14 +77,19 @@ def manila():
 
 @pytest.mark.parametrize(
     ("method", "shots"),
-    [("automatic", 100_000), ("statevector", 3000), ("matrix_product_state", 1000)],
+    [
+        ("native", 100_000),
+        ("automatic", 100_000),
+        ("statevector", 3000),
+        ("matrix_product_state", 1000),
+    ],
 )
 def test_a_packed_job_has_the_outcomes_of_from_backend(manila, method, shots):
     target, aer = manila
     deep = layered(2, layers=15, entangler="cx")
     job = job_for(deep, target, shots)
     assert job.circuit.num_clbits == 4
-    bits = TileSimulator("test", target, {"method": method}).run(job, np.random.default_rng(0))
+    bits = simulator(target, method).run(job, np.random.default_rng(0))
     assert_same_outcomes(job, bits, aer)
     with pytest.raises(AssertionError):
         assert_same_outcomes(job, bits, AerSimulator())
@@ -86,14 +99,16 @@ def test_a_packed_job_has_the_outcomes_of_from_backend(manila, method, shots):
 def test_a_routed_job_on_fez_has_the_outcomes_of_from_backend():
     snapshot = fakes.FakeFez()
     job = job_for(layered(4, "ring", 4, "cx"), snapshot.target, 200_000, max_copies=2)
-    bits = TileSimulator("test", snapshot.target, {}).run(job, np.random.default_rng(0))
-    assert_same_outcomes(job, bits, AerSimulator.from_backend(snapshot, method="density_matrix"))
+    aer = AerSimulator.from_backend(snapshot, method="density_matrix")
+    for method in ("native", "automatic"):
+        bits = simulator(snapshot.target, method).run(job, np.random.default_rng(0))
+        assert_same_outcomes(job, bits, aer)
 
 
-@pytest.mark.parametrize("method", ["automatic", "statevector"])
+@pytest.mark.parametrize("method", ["native", "automatic", "statevector"])
 def test_equal_rows_get_independent_shots_in_random_order(manila, method):
     job = job_for(layered(1), manila[0], shots=3000, rows=2, max_copies=2)
-    bits = TileSimulator("test", manila[0], {"method": method}).run(job, np.random.default_rng(0))
+    bits = simulator(manila[0], method).run(job, np.random.default_rng(0))
     streams = np.hstack([*bits[:, 1:], bits[0, :-1]]).T
     correlations = np.triu(np.corrcoef(streams), 1)
     assert np.abs(correlations).max() < stats.norm.isf(FALSE_ALARM) / np.sqrt(job.shots)
@@ -165,12 +180,12 @@ def test_an_unknown_snapshot_is_refused_with_the_known_ones():
 
 def test_a_second_source_of_noise_is_refused():
     with pytest.raises(ConfigError, match="takes its noise from its device"):
-        TileSimulator("test", AerSimulator().target, {"noise_model": None})
+        resolve_backend({"kind": "aer", "device": "fake_fez", "noise_model": NoiseModel()})
 
 
 def test_only_linked_qubits_count_against_memory():
     with pytest.raises(TooWideError, match=r"Simulating 50 qubits on 'rehearsal' needs"):
-        rehearsal().compile(layered(50), Run())
+        rehearsal().compile(layered(50, "ring", 30, "cx"), Run())
     with pytest.raises(TooWideError, match="200 qubits, and fake_fez has 156"):
         rehearsal().compile(layered(200), Run())
     assert predict(rehearsal(), layered(36, "none", 1), np.zeros((1, 144))).min() > 0.9

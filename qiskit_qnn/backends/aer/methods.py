@@ -1,0 +1,69 @@
+"""Which of Aer's methods suits a circuit, whether it fits in memory, and how long it takes."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from qiskit import QuantumCircuit
+
+from qiskit_qnn.backends.memory import require_memory, usable_bytes
+
+MATRIX_PRODUCT = "matrix_product_state"
+_AMPLITUDE_BYTES = 16
+# A gate on a matrix product state costs about as much as this many amplitudes, times bond³.
+_FIXED_PRODUCT_WORK, _PRODUCT_WORK = 8000, 16
+# Gates that at most double a bond. Any other on two qubits may make it four times as large.
+_CONTROLLED = frozenset({"cx", "cy", "cz", "ecr", "rxx", "ryy", "rzz", "rzx"})
+
+
+@dataclass(frozen=True)
+class Size:
+    """The qubits in use, and the most that a bond of their matrix product state can reach."""
+
+    n_qubits: int
+    bond: int
+    n_operations: int
+
+    @classmethod
+    def of(cls, circuit: QuantumCircuit) -> Self:
+        """Noise written into the circuit is left out: it only follows a gate on its qubits."""
+        steps = [step for step in circuit.data if step.name != "barrier"]
+        used = sorted({circuit.find_bit(qubit).index for step in steps for qubit in step.qubits})
+        place = {circuit.qubits[qubit]: index for index, qubit in enumerate(used)}
+        # The logarithm of each bond, with a bond of 1 beyond either end.
+        bits = [0] * (len(used) + 1)
+        for step in steps:
+            if len(step.qubits) > 1 and step.name not in ("kraus", "superop"):
+                places = [place[qubit] for qubit in step.qubits]
+                for cut in range(min(places) + 1, max(places) + 1):
+                    bits[cut] += 1 if step.name in _CONTROLLED else 2
+        most = max(min(count, cut, len(used) - cut) for cut, count in enumerate(bits))
+        return cls(len(used), 2**most, len(steps))
+
+    def pure_method(self) -> str:
+        """The cheaper of a state vector and a matrix product state, among those that fit."""
+        methods = ["statevector", MATRIX_PRODUCT]
+        fitting = [method for method in methods if self.n_bytes(method) <= usable_bytes()]
+        return min(fitting, key=self._work, default="statevector")
+
+    def n_bytes(self, method: str) -> int:
+        if method in (MATRIX_PRODUCT, "tensor_network"):
+            return 2 * _AMPLITUDE_BYTES * self.n_qubits * self.bond**2
+        return _AMPLITUDE_BYTES << self.n_qubits * (2 if method == "density_matrix" else 1)
+
+    def require_fit(self, method: str, backend: str, *, is_chosen: bool) -> None:
+        """A bond's bound may be far too high, so a user who asks for that method gets it."""
+        if not (is_chosen and method in (MATRIX_PRODUCT, "tensor_network")):
+            require_memory(self.n_bytes(method), self.n_qubits, backend)
+
+    def seconds(self, method: str, shots: float, *, has_gate_noise: bool) -> float:
+        """For one circuit. It is good to a small factor, enough to tell minutes from hours."""
+        evolutions = shots if has_gate_noise and method != "density_matrix" else 1
+        each = self.n_operations * (2e-6 + 1e-9 * self._work(method))
+        drawing = 2e-6 * self.n_qubits * self.bond if method == MATRIX_PRODUCT else 5e-7
+        return float(6e-5 + evolutions * each + shots * drawing)
+
+    def _work(self, method: str) -> float:
+        if method in (MATRIX_PRODUCT, "tensor_network"):
+            return float(_FIXED_PRODUCT_WORK + _PRODUCT_WORK * min(self.bond, 2**100) ** 3)
+        return float(np.exp2(min(self.n_qubits * (2 if method == "density_matrix" else 1), 1000)))

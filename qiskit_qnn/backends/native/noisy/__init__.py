@@ -1,0 +1,1 @@
+"""Shots under noise on our own simulator. docs/backends.md explains how it works."""

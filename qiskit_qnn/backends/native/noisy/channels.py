@@ -1,0 +1,68 @@
+"""Any noise channel as what it usually does, and a rare jump.
+
+A channel is written as a unitary, followed with a fixed chance by another channel: the jump.
+That chance doesn't depend on the state, even for relaxation. So where a shot's jumps fall is
+drawn before anything is simulated, and all the shots without one share a single evolution.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import polar
+
+Matrix = NDArray[np.complex128]
+
+_ROUNDING = 1e-13
+
+
+class Unravelled(NamedTuple):
+    """``usual`` is None for the identity. ``jumps`` holds Kraus operators, the likeliest first."""
+
+    usual: Matrix | None
+    chance: float
+    jumps: Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Channel:
+    """``superop`` is a Qiskit ``SuperOp``'s matrix, with the first of ``qubits`` lowest."""
+
+    qubits: tuple[int, ...]
+    superop: Matrix
+
+    def unravelled(self) -> Unravelled:
+        return _unravel(np.asarray(self.superop, complex).tobytes(), 2 ** len(self.qubits))
+
+
+@lru_cache(maxsize=4096)
+def _unravel(superop: bytes, size: int) -> Unravelled:
+    # The Choi matrix: the sum of |K⟩⟨K| over the Kraus operators K, each flattened by rows.
+    by_index = np.frombuffer(superop, complex).reshape(size, size, size, size)
+    choi = by_index.transpose(1, 3, 0, 2).reshape(size**2, size**2)
+    weights, operators = _spectrum(choi)
+
+    def share_of(unitary: Matrix) -> float:
+        """The most of this unitary that can be taken out of the channel, leaving a channel."""
+        overlaps = operators.conj() @ unitary.ravel()
+        if np.linalg.norm(overlaps @ operators - unitary.ravel()) > 1e-10:
+            return 0.0
+        return float(1 / (np.abs(overlaps) ** 2 / weights).sum())
+
+    identity, nearest = np.eye(size, dtype=complex), polar(operators[0].reshape(size, size))[0]
+    is_coherent = share_of(nearest) > share_of(identity) + 1e-9
+    usual = nearest if is_coherent else identity
+    share = share_of(usual)
+    weights, operators = _spectrum(choi - share * np.outer(usual, usual.conj()))
+    chance = float(weights.sum() / size)
+    jumps = (np.sqrt(weights / (chance or 1))[:, None] * operators).reshape(-1, size, size)
+    return Unravelled(usual if is_coherent else None, min(chance, 1.0), jumps @ usual.conj().T)
+
+
+def _spectrum(choi: Matrix) -> tuple[NDArray[np.float64], Matrix]:
+    """The eigenvalues that aren't zero, the largest first, and their vectors as rows."""
+    weights, vectors = np.linalg.eigh(choi)
+    kept = np.flatnonzero(weights > _ROUNDING)[::-1]
+    return weights[kept], vectors.T[kept]

@@ -1,0 +1,237 @@
+"""Writing a noisy circuit as the kernel's operations, for one of three ways to simulate it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qiskit_qnn.backends.native.noisy import tables
+from qiskit_qnn.backends.native.noisy.channels import Channel, Matrix
+from qiskit_qnn.backends.native.noisy.circuit import NoisyCircuit, Step, touched_by
+from qiskit_qnn.circuits.folding import first_column
+from qiskit_qnn.circuits.program import Entangler, Fixed, Rotation
+
+_AXES = {"x": (0, 0, 0, -1), "y": (0, 0, 1, 0), "z": (0, -1, 0, 0)}
+# A jump that is certain has an infinite hazard. This one misses once in 10^21 shots.
+_CERTAIN = 50.0
+# Rough processor cycles for one row: an operation's fixed part, and its part for each amplitude.
+_CYCLES_TO_START = 6
+_CYCLES_BY_KIND = {tables.TURN: 1.2, tables.MIRRORED_TURN: 1.2, tables.MEASURE: 1.2}
+_CYCLES_OF_OTHERS, _CYCLES_PER_ENTRY, _CYCLES_PER_FACTOR = 0.25, 1.0, 15
+_CYCLES_PER_READ, _CYCLES_PER_JUMP = 8, 30
+
+
+class Method(Enum):
+    #: A state vector for all of a row's shots that have no jump, and one for each other shot.
+    SHARED = auto()
+    #: A state vector for each shot, from which each qubit is measured as soon as it is finished.
+    STREAMED = auto()
+    #: One density matrix for a row, held as a vector on two wires for each qubit.
+    DENSITY = auto()
+
+
+@dataclass(frozen=True)
+class Tape:
+    """``arrays`` are the kernel's first arguments, and ``size`` is the most amplitudes held."""
+
+    method: Method
+    arrays: tuple[NDArray[Any], ...]
+    size: int
+    n_turns: int
+    #: The most amplitudes that one matrix or jump mixes.
+    dimension: int
+    #: The chance that a shot has a jump.
+    jump_chance: float
+    #: Estimates for what is done once for each row, evolution and shot.
+    row_cycles: float
+    evolution_cycles: float
+    shot_cycles: float
+
+    def cycles(self, shots: float) -> float:
+        """Roughly what one row takes."""
+        evolutions = shots if self.method is Method.STREAMED else 1 + self.jump_chance * shots
+        return self.row_cycles + evolutions * self.evolution_cycles + shots * self.shot_cycles
+
+
+def widths(order: Sequence[Step | int]) -> dict[Method, int]:
+    """How many wires each method holds at once, for the items of ``cone_by_cone``."""
+    held: set[int] = set()
+    most = 1
+    for item in order:
+        if isinstance(item, int):
+            most = max(most, len(held | {item}))
+            held.discard(item)
+        elif len(qubits := touched_by(item)) > 1:
+            held.update(qubits)
+    n_qubits = sum(isinstance(item, int) for item in order)
+    return {Method.SHARED: n_qubits, Method.STREAMED: most, Method.DENSITY: 2 * n_qubits}
+
+
+def write_tape(circuit: NoisyCircuit, order: Sequence[Step | int], method: Method) -> Tape:
+    writer = _Writer(circuit, method)
+    for item in order:
+        if isinstance(item, int):
+            writer.finish(item)
+        else:
+            writer.add(item)
+    return writer.tape()
+
+
+class _Writer:
+    """One-qubit steps wait until their qubit is needed, and then become a single turn."""
+
+    def __init__(self, circuit: NoisyCircuit, method: Method) -> None:
+        self._circuit, self._method = circuit, method
+        self._sides = (0, 1) if method is Method.DENSITY else (0,)
+        self._held: list[int] = []
+        self._waiting: dict[int, list[Step]] = defaultdict(list)
+        self._operations: list[tuple[int, ...]] = []
+        self._factors: list[tuple[float, ...]] = []
+        self._turns: list[tuple[int, int]] = []
+        self._matrices: list[tuple[int, int]] = []
+        self._entries: list[tuple[float, ...]] = []
+        self._sites: list[tuple[int, ...]] = []
+        self._reads: list[tuple[float, ...]] = []
+        self._offsets: list[int] = []
+        self._operators: list[Matrix] = [np.zeros(0, complex)]
+        self._operators_at: dict[bytes, int] = {}
+        self._chances: list[float] = []
+        self._dimension, self._cycles, self._jump_cycles = 2, 0.0, 0.0
+
+    def add(self, step: Step) -> None:
+        qubits = touched_by(step)
+        if len(qubits) == 1:
+            self._waiting[qubits[0]].append(step)
+            return
+        for qubit in qubits:
+            self._catch_up(qubit)
+        if isinstance(step, Entangler):
+            for side in self._sides:
+                kind = tables.CX if step.name == "cx" else tables.CZ
+                self._operate(kind, *self._wires(qubits, side))
+        elif isinstance(step, Channel) and self._method is Method.DENSITY:
+            self._multiply(step.superop, self._wires(qubits) + self._wires(qubits, 1))
+        elif isinstance(step, Channel):
+            if (usual := step.unravelled().usual) is not None:
+                self._multiply(usual, self._wires(qubits))
+            self._add_site(step, len(self._factors))
+
+    def finish(self, qubit: int) -> None:
+        self._catch_up(qubit)
+        wire = 1 << self._held.index(qubit)
+        if readout := self._circuit.readouts.get(qubit):
+            self._reads.append((wire, readout.bit, *readout.misreads))
+        if self._method is Method.STREAMED:
+            self._operate(tables.MEASURE, wire, len(self._reads) - 1 if readout else tables.UNREAD)
+            self._held.remove(qubit)
+
+    def tape(self) -> Tape:
+        self._operate(tables.END, 0, 0)
+        hazards = np.cumsum([0.0, *(-math.log1p(-c) if c < 1 else _CERTAIN for c in self._chances)])
+        arrays = (
+            np.array(self._operations, tables.OPERATION),
+            np.array(self._factors, tables.FACTOR),
+            np.array(self._turns, tables.SPAN),
+            np.array(self._matrices, tables.SPAN),
+            np.array(self._entries, tables.ENTRY),
+            np.array(self._sites, tables.SITE),
+            np.array(self._reads, tables.READ),
+            np.array(self._offsets, np.int64),
+            np.concatenate(self._operators),
+            hazards,
+        )
+        return Tape(
+            self._method,
+            arrays,
+            size=max(operation[1] for operation in self._operations),
+            n_turns=len(self._turns),
+            dimension=self._dimension,
+            jump_chance=float(-np.expm1(-hazards[-1])),
+            row_cycles=_CYCLES_PER_FACTOR * len(self._factors),
+            evolution_cycles=self._cycles,
+            shot_cycles=_CYCLES_PER_READ * (len(self._reads) + 4) + self._jump_cycles,
+        )
+
+    @property
+    def _size(self) -> int:
+        return 1 << len(self._held) * len(self._sides)
+
+    def _wires(self, qubits: Sequence[int], side: int = 0) -> list[int]:
+        return [1 << self._held.index(qubit) * len(self._sides) + side for qubit in qubits]
+
+    def _operate(self, kind: int, first: int, second: int) -> None:
+        self._operations.append((kind, self._size, first, second))
+        self._cycles += _CYCLES_TO_START + self._size * _CYCLES_BY_KIND.get(kind, _CYCLES_OF_OTHERS)
+
+    def _catch_up(self, qubit: int) -> None:
+        """Bring the qubit into the state, and apply what is waiting for it."""
+        if qubit not in self._held:
+            filled = self._size
+            self._held.append(qubit)
+            self._operate(tables.GROW, filled, 0)
+        start = len(self._factors)
+        for step in self._waiting.pop(qubit, ()):
+            if isinstance(step, Rotation):
+                self._factors.append((step.slot, *_AXES[step.axis]))
+            elif isinstance(step, Fixed):
+                self._add_constant(*first_column(step))
+            elif isinstance(step, Channel) and self._method is Method.DENSITY:
+                start = self._turn(qubit, start)
+                self._multiply(step.superop, self._wires([qubit]) + self._wires([qubit], 1))
+            elif isinstance(step, Channel):
+                if (usual := step.unravelled().usual) is not None:
+                    self._add_constant(*usual[:, 0] / np.sqrt(np.linalg.det(usual)))
+                self._add_site(step, start)
+        self._turn(qubit, start)
+
+    def _add_constant(self, a: complex, b: complex) -> None:
+        self._factors.append((tables.CONSTANT, a.real, a.imag, b.real, b.imag))
+
+    def _turn(self, qubit: int, start: int) -> int:
+        """Apply the factors from ``start`` on, and say where the next turn's will start."""
+        if start < len(self._factors):
+            for side in self._sides:
+                kind = tables.MIRRORED_TURN if side else tables.TURN
+                self._operate(kind, self._wires([qubit], side)[0], len(self._turns))
+            self._turns.append((start, len(self._factors)))
+        return len(self._factors)
+
+    def _multiply(self, matrix: Matrix, wires: list[int]) -> None:
+        offsets, start = _offsets(wires), len(self._entries)
+        # Every row needs an entry, even if that is zero, because the kernel writes by entry.
+        for row, column in np.argwhere((np.abs(matrix) > 1e-15) | np.eye(len(matrix), dtype=bool)):
+            value = matrix[row, column]
+            self._entries.append((offsets[row], offsets[column], value.real, value.imag))
+        self._operate(tables.MATRIX, sum(wires), len(self._matrices))
+        self._matrices.append((start, len(self._entries)))
+        self._dimension = max(self._dimension, len(matrix))
+        self._cycles += _CYCLES_PER_ENTRY * (len(self._entries) - start) * self._size / len(matrix)
+
+    def _add_site(self, channel: Channel, start: int) -> None:
+        _, chance, jumps = channel.unravelled()
+        if not chance:
+            return
+        wires = self._wires(channel.qubits)
+        offsets = _offsets(wires)
+        if (key := jumps.tobytes()) not in self._operators_at:
+            self._operators_at[key] = sum(map(len, self._operators))
+            self._operators.append(jumps.ravel())
+        where = len(self._operations), self._size, sum(wires), len(self._offsets), len(offsets)
+        self._sites.append((*where, self._operators_at[key], len(jumps), start, len(self._factors)))
+        self._offsets += offsets
+        self._chances.append(chance)
+        self._dimension = max(self._dimension, len(offsets))
+        self._jump_cycles += chance * _CYCLES_PER_JUMP * (self._size + 16)
+
+
+def _offsets(wires: list[int]) -> list[int]:
+    """Where a matrix's amplitudes lie, if its lowest bit is the first wire."""
+    offsets = [0]
+    for wire in wires:
+        offsets += [offset + wire for offset in offsets]
+    return offsets
