@@ -34,7 +34,7 @@ from qiskit.quantum_info import SparsePauliOp
 from qiskit_aer import AerSimulator
 from sklearn.datasets import load_iris
 
-from qiskit_qnn import QNNClassifier, QNNRegressor, crossval, load, textbook_classifier
+from qiskit_qnn import QNN, QNNClassifier, QNNRegressor, crossval, load, textbook_classifier
 from qiskit_qnn.cli import main
 from tests.support.ibm_cloud import ServedJob
 from tests.support.ibm_server import IbmServer, Request
@@ -284,6 +284,21 @@ def _predict():
     return {"probabilities": _stored_model("ibm").predict_proba(X[::25]).tolist()}
 
 
+def network_gradient(backend="ibm"):
+    circuit = efficient_su2(3, entanglement="linear", reps=1)
+    inputs, weights = circuit.parameters[:4], circuit.parameters[4:]
+    qnn = QNN(
+        circuit=circuit,
+        input_params=inputs,
+        weight_params=weights,
+        observables=["IIZ", "ZII", "IXI"],
+        backend=backend,
+        shots=16,
+    )
+    outputs, pullback = qnn.vjp(X[:2], _starting_weights(len(weights)))
+    return {"outputs": outputs.tolist(), "gradient": pullback(np.ones((2, 3))).tolist()}
+
+
 def _train_command():
     printed = command("train iris --backend ibm --n-qubits 2 --max-steps 3 --out model.qnn")
     kept = {name: printed[name] for name in ("seed", "accuracy", "confusion_matrix")}
@@ -373,6 +388,7 @@ IBM_RUNS = {
         partial(_kill_waiting_for_job, 2),
     ),
     "ibm-prediction": Run(_predict, partial(_kill_waiting_for_job, 1)),
+    "ibm-gradient": Run(network_gradient, partial(_kill_waiting_for_job, 1)),
     "ibm-command": Run(_train_command, partial(_kill_waiting_for_job, 2)),
     "ibm-command-scoring": Run(_train_command, partial(_kill_waiting_for_job, 5)),
     # One fit is scored, one has taken a step, and two have not begun.

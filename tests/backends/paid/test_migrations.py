@@ -20,7 +20,7 @@ from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
 from qiskit_qnn.files import runs_folder
 from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.ledger import Ledger
-from qiskit_qnn.runs.program import ended_cleanly
+from qiskit_qnn.runs.program import ended_cleanly, release_current_work
 from tests.support import released_runs
 from tests.support.paid import RUN, estimate, ibm, train
 
@@ -44,6 +44,23 @@ def test_a_prediction_in_flight_is_taken_up_with_no_budget_left(device):
     np.testing.assert_allclose(probabilities, released["outcome"]["probabilities"], atol=1e-12)
     ended_cleanly()
     assert not list(runs_folder().iterdir())
+
+
+def test_a_gradient_in_flight_keeps_its_single_shifts_and_is_not_sent_again():
+    released = released_runs.unpack(FORMAT_1 / "ibm-gradient.zip")
+    no_budget = {"kind": "ibm", "max_qpu_seconds": 0}
+    with released_runs.service() as server:
+        first = released_runs.network_gradient(no_budget)
+        release_current_work()  # As after Ctrl-C, so the stored result is taken up in its turn.
+        again = released_runs.network_gradient(no_budget)
+        assert server.contents() == released["jobs"]
+        released_runs.network_gradient()
+        items = [job.program.items[0] for job in server.jobs.values()]
+    old, new = (len(item.circuit_arguments.to_numpy()) for item in items)
+    assert new < old
+    assert again == first
+    for name, expected in released["outcome"].items():
+        np.testing.assert_allclose(first[name], expected, atol=1e-12)
 
 
 def test_calls_are_looked_for_under_the_names_that_the_release_gave():
