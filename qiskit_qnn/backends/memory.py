@@ -20,12 +20,16 @@ def usable_bytes() -> int:
     return total // 2
 
 
-def require_memory(needed: int, n_qubits: int, backend: str) -> None:
-    """Raise ``TooWideError`` if simulating one row takes more than ``usable_bytes``."""
+def require_memory(needed: int, n_qubits: int, backend: str, cause: str = "") -> None:
+    """Raise ``TooWideError`` if simulating one row takes more than ``usable_bytes``.
+
+    ``cause`` is a sentence or two for the message, on why so many qubits are simulated together.
+    """
     if needed > usable_bytes():
         raise TooWideError(
             f"Simulating {n_qubits} qubits on {backend!r} needs {_size(needed)} of memory, and "
-            f"{_size(usable_bytes())} (half of this machine's) can be used. Use fewer qubits: "
+            f"{_size(usable_bytes())} (half of this machine's) can be used. "
+            f"{cause + ' Or use' if cause else 'Use'} fewer qubits: "
             "encoding='reuploading' takes any number of features on a few, while "
             "encoding='angle' needs fewer features, for instance from PCA."
         )

@@ -79,7 +79,7 @@ class _WholeRuns(Directions):
 
 
 def choose_directions(program: Program, moves: Bools) -> list[Directions]:
-    """Directions that give every trainable slot's derivatives. ``moves`` is ``reach(program)``.
+    """Directions that give every trainable slot's derivatives. ``moves`` is ``slots_in_cones``.
 
     A run is shifted as a whole where that takes fewer shifts for some term, and more for none.
     """

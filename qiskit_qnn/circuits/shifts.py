@@ -7,9 +7,9 @@ import numpy as np
 from qiskit_qnn.arrays import Bools, Floats, Ints
 from qiskit_qnn.circuits.bases import Bases
 from qiskit_qnn.circuits.colouring import colour_cones
+from qiskit_qnn.circuits.cones import slots_in_cones
 from qiskit_qnn.circuits.directions import Directions, choose_directions
 from qiskit_qnn.circuits.program import Program
-from qiskit_qnn.circuits.pruning import reach
 
 #: From the (rows, terms) derivatives of a loss by the terms, to those by the (rows, slots) angles.
 Pullback = Callable[[Floats], Floats]
@@ -24,7 +24,7 @@ class Shifts:
     """
 
     def __init__(self, program: Program, bases: Bases) -> None:
-        moves = reach(program)
+        moves = slots_in_cones(program)
         directions = choose_directions(program, moves)
         cones = np.concatenate([d.cones.reshape(-1, len(program.terms)) for d in directions])
         pairs, basis_of_pair = _number_pairs(program, bases, cones)

@@ -6,12 +6,21 @@ from functools import lru_cache
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.entries import NativeEntry
-from qiskit_qnn.backends.memory import require_memory
-from qiskit_qnn.backends.native.compiled import kernels
-from qiskit_qnn.backends.native.plan import Plan, make_plan
+from qiskit_qnn.backends.entries import AerEntry, NativeEntry
+from qiskit_qnn.backends.native.cones import ConeSimulator, state_bits
+from qiskit_qnn.backends.native.outcomes import CALL_CYCLES, OutcomeSimulator
+from qiskit_qnn.backends.native.plan import make_plan
 from qiskit_qnn.backends.native.shortcut import make_shortcut
 from qiskit_qnn.backends.native.simulator import Simulator
+from qiskit_qnn.backends.native.threads import default_threads
+from qiskit_qnn.backends.native.width import (
+    exact_vectors,
+    fits,
+    needs_matrix_products,
+    require_cones_fit,
+)
+from qiskit_qnn.backends.native.window import WindowSimulator
+from qiskit_qnn.backends.native.window_plan import plan_window
 from qiskit_qnn.backends.protocol import (
     Backend,
     Evaluation,
@@ -26,15 +35,15 @@ from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.runs.run import Run
 
-_AMPLITUDE_BYTES = 16
 # A chunk's angles stay in the cache between the caller's work on them and ours.
 _CHUNK_NUMBERS = 1 << 15
-# A call can't be interrupted, so it should take about a second at most.
-_CHUNK_CYCLES = 1 << 30
-# Probabilities and random numbers held at once.
-_SAMPLING_NUMBERS = 1 << 20
-# A binomial draw per outcome costs as much as searching for this many shots.
-_SHOTS_PER_BINOMIAL = 8
+# So few qubits are always simulated whole.
+_NARROW_QUBITS = 8
+# What cones must save on a row, to pay for more calls and for the loss of a compiled fit.
+_CYCLES_TO_SPLIT = 6000
+# A row's values and gradient, against its values alone.
+_THERE_AND_BACK = 4
+_CYCLES_PER_SECOND, _CYCLES_TO_SHARE, _SECONDS_PER_CALL = 3e9, 1e6, 1e-4
 
 
 class NativeBackend(Backend):
@@ -47,31 +56,58 @@ class NativeBackend(Backend):
         self._threads = entry.threads
 
     def compile(self, program: Program, run: Run) -> Evaluator:
-        # The second vector is the adjoint, or the probabilities.
-        vectors = 2 if self.has_shot_noise or program.trainable else 1
-        require_memory(vectors * _AMPLITUDE_BYTES << program.n_qubits, program.n_qubits, self.name)
-        return _compile(program, self.has_shot_noise, self._threads)
+        if not self.has_shot_noise:
+            require_cones_fit(program, self.name)
+            return _compile_exact(program, self._threads)
+        if needs_matrix_products(program, self.name):
+            from qiskit_qnn.backends.aer import AerBackend
+
+            options = {"method": "matrix_product_state", "max_parallel_threads": self._threads or 0}
+            return AerBackend(self.name, AerEntry(options=options)).compile(program, run)
+        return _compile_sampled(program, self._threads)
+
+
+# Evaluators hold nothing that changes, so the fits of a grid share them.
+@lru_cache(maxsize=128)
+def _compile_sampled(program: Program, threads: int | None) -> Evaluator:
+    return ShiftEvaluator(program, lambda in_z: NativeSampler(in_z, threads))
 
 
 @lru_cache(maxsize=128)
-def _compile(program: Program, sampling: bool, threads: int | None) -> Evaluator:
-    """Evaluators hold nothing that changes, so the fits of a grid share them."""
-    if sampling:
-        return ShiftEvaluator(program, lambda in_z: NativeSampler(in_z, threads))
-    return AdjointEvaluator(program, threads)
+def _compile_exact(program: Program, threads: int | None) -> Evaluator:
+    """The whole circuit or its light cones, whichever takes less work."""
+    if program.n_qubits <= _NARROW_QUBITS:
+        return AdjointEvaluator(program, threads)
+    cones, bits = ConeEvaluator(program, threads), state_bits(program)
+    most_cycles = cones.cycles + _CYCLES_TO_SPLIT
+    may_be_cheaper = 1 << bits <= most_cycles and fits(bits, exact_vectors(program))
+    if may_be_cheaper and make_plan(program).cycles <= most_cycles:
+        return AdjointEvaluator(program, threads)
+    return cones
 
 
-class AdjointEvaluator(Evaluator):
+class _ExactEvaluator(Evaluator):
+    """``cycles`` is roughly the work of one row, forward."""
+
+    def __init__(self, program: Program, cycles: int, threads: int | None) -> None:
+        self.cycles, self._threads = cycles, threads
+        self._n_slots, self._n_terms = program.n_slots, len(program.terms)
+        self.chunk_rows = _rows_per_call(cycles, _CHUNK_NUMBERS // (self._n_slots + self._n_terms))
+
+    def estimate(self, requests: Sequence[Request]) -> Usage:
+        return Usage(jobs=len(requests), circuits=sum(request.rows for request in requests))
+
+    def simulation_seconds(self, usage: Usage) -> float:
+        return _seconds(usage, _THERE_AND_BACK * self.cycles, self._threads)
+
+
+class AdjointEvaluator(_ExactEvaluator):
     """Exact values. The pullback undoes the gates on the state and on its adjoint."""
 
     def __init__(self, program: Program, threads: int | None = None) -> None:
         plan = make_plan(program)
+        super().__init__(program, plan.cycles, threads)
         self._simulator = Simulator(plan, threads)
-        self._n_slots, self._n_terms = program.n_slots, len(program.terms)
-        self.chunk_rows = _rows_per_call(plan, _CHUNK_NUMBERS // (self._n_slots + self._n_terms))
-
-    def estimate(self, requests: Sequence[Request]) -> Usage:
-        return Usage(jobs=len(requests), circuits=sum(request.rows for request in requests))
 
     def evaluate(
         self,
@@ -94,16 +130,43 @@ class AdjointEvaluator(Evaluator):
         return make_shortcut(self._simulator, angle_map, self._n_terms)
 
 
-class NativeSampler(Sampler):
-    """Shots drawn from the exact joint distribution of the terms."""
+class ConeEvaluator(_ExactEvaluator):
+    """Exact values and adjoint gradients from the terms' light cones, each simulated apart."""
 
     def __init__(self, program: Program, threads: int | None = None) -> None:
-        plan = make_plan(program, outcomes=True)
-        self._simulator = Simulator(plan, threads)
-        self._n_slots, self._term_masks = program.n_slots, plan.term_masks
-        self._n_outcomes = 1 << len(plan.outcome_masks)
-        self._most_searched = _SHOTS_PER_BINOMIAL * self._n_outcomes
-        self._most_rows = _rows_per_call(plan, _SAMPLING_NUMBERS)
+        self._simulator = ConeSimulator(program, threads)
+        super().__init__(program, self._simulator.cycles, threads)
+
+    def evaluate(
+        self,
+        angles: Floats,
+        request: Request,
+        rng: np.random.Generator,
+        key: str | None = None,
+    ) -> Evaluation:
+        rows = request.gradient_rows
+        values, backward = self._simulator.run(_checked(angles, request.rows, self._n_slots), rows)
+
+        def pullback(cotangent: Floats) -> Floats:
+            return backward(_checked(cotangent, rows, self._n_terms))
+
+        return Evaluation(values, pullback, Usage(1, request.rows))
+
+
+class NativeSampler(Sampler):
+    """Shots drawn from the exact joint distribution of the terms.
+
+    The whole state is simulated once for all of a row's shots, and a sliding window once for each.
+    Each group of rows takes whichever is less work.
+    """
+
+    def __init__(self, program: Program, threads: int | None = None) -> None:
+        self._n_slots, self._n_terms, self._threads = program.n_slots, len(program.terms), threads
+        self._simulators: list[OutcomeSimulator | WindowSimulator] = []
+        if program.n_qubits > _NARROW_QUBITS and fits(plan_window(program).n_qubits, 1):
+            self._simulators.append(WindowSimulator(program, threads))
+        if not self._simulators or fits(state_bits(program), 2):
+            self._simulators.append(OutcomeSimulator(program, threads))
 
     def sample(
         self,
@@ -113,36 +176,31 @@ class NativeSampler(Sampler):
         key: str | None = None,
     ) -> Samples:
         angles = _checked(angles, sum(group.rows for group in groups), self._n_slots)
-        means = np.zeros((len(angles), len(self._term_masks)))
+        means = np.zeros((len(angles), self._n_terms))
         end = 0
         for group in groups:
             start, end = end, end + group.rows
-            numbers = self._n_outcomes + min(group.shots, self._most_searched)
-            size = min(max(2, _SAMPLING_NUMBERS // numbers), self._most_rows)
-            for first in range(start, end, size):
-                rows = slice(first, min(first + size, end))
-                self._draw_into(means[rows], angles[rows], group.shots, rng)
+            simulator = self._cheapest(group.shots)
+            simulator.draw_into(means[start:end], angles[start:end], group.shots, rng)
         return Samples(means, self.estimate([groups]))
 
-    def _draw_into(
-        self, means: Floats, angles: Floats, shots: int, rng: np.random.Generator
-    ) -> None:
-        weights, _ = self._simulator.forward(angles, self._n_outcomes)
-        totals = weights.sum(axis=1, keepdims=True)
-        if shots <= self._most_searched:
-            uniforms = rng.random((len(angles), shots))
-        else:
-            uniforms = np.empty((0, 0))
-            weights = rng.multinomial(shots, np.nan_to_num(weights / totals)).astype(np.float64)
-        drawn = np.empty(uniforms.shape[1], np.int64)
-        kernels().tally(weights, uniforms, self._term_masks, drawn, means)
-        means /= shots
-        means[np.isnan(totals[:, 0])] = np.nan
+    def simulation_seconds(self, usage: Usage) -> float:
+        shots = usage.shots // max(1, usage.circuits)
+        return _seconds(usage, self._cheapest(shots).cycles(shots), self._threads)
+
+    def _cheapest(self, shots: int) -> OutcomeSimulator | WindowSimulator:
+        return min(self._simulators, key=lambda simulator: simulator.cycles(shots))
 
 
-def _rows_per_call(plan: Plan, wanted: int) -> int:
+def _rows_per_call(cycles: int, wanted: int) -> int:
     """A usual batch stays in one call unless that would take long, and threads always get rows."""
-    return max(32, min(max(wanted, 256), _CHUNK_CYCLES // (plan.cycles + 1)))
+    return max(32, min(max(wanted, 256), CALL_CYCLES // (cycles + 1)))
+
+
+def _seconds(usage: Usage, cycles_per_circuit: int, threads: int | None) -> float:
+    cycles = usage.circuits * cycles_per_circuit
+    busy_threads = min(threads or default_threads(), cycles / max(1, usage.jobs) / _CYCLES_TO_SHARE)
+    return usage.jobs * _SECONDS_PER_CALL + cycles / max(1, busy_threads) / _CYCLES_PER_SECOND
 
 
 def _checked(array: Floats, rows: int, columns: int) -> Floats:

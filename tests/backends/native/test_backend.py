@@ -71,10 +71,10 @@ def test_wrong_shapes_never_reach_the_kernel(rng):
         evaluator.evaluate(np.zeros((2, 4)), Request(2, 2), rng).pullback(np.zeros((1, 2)))
 
 
-@pytest.mark.parametrize("sampling", [False, True])
-def test_a_program_too_wide_is_refused_with_its_size(sampling):
-    with pytest.raises(TooWideError, match=r"45 qubits on 'ours' needs 1 PiB"):
-        compiled(layered(45, 1), sampling=sampling)
+@pytest.mark.parametrize(("sampling", "size"), [(False, "1 PiB"), (True, "512 TiB")])
+def test_a_program_too_wide_is_refused_with_its_size(sampling, size):
+    with pytest.raises(TooWideError, match=f"45 qubits on 'ours' needs {size}"):
+        compiled(layered(45, 12), sampling=sampling)
 
 
 def test_a_backend_pickles_and_its_identity_ignores_threads():

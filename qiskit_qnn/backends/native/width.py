@@ -1,0 +1,79 @@
+"""What a wide program takes in each way of simulating it, and refusing one that fits in none."""
+
+from itertools import accumulate
+
+from qiskit_qnn.backends.memory import require_memory, usable_bytes
+from qiskit_qnn.backends.native.cones import AMPLITUDE_BYTES, cone_programs, state_bits
+from qiskit_qnn.backends.native.window_plan import plan_window
+from qiskit_qnn.circuits.bases import measure_in_z
+from qiskit_qnn.circuits.cones import letters_of, light_cones
+from qiskit_qnn.circuits.program import Entangler, Program
+
+# A smaller state is simulated sooner than Aer has read a circuit.
+_LEAST_BITS_FOR_AER = 20
+# A gate on a bond of dimension χ costs as much as one on this many times χ³ amplitudes.
+_DECOMPOSITION_COST = 100
+
+
+def fits(bits: int, vectors: int) -> bool:
+    """Whether so many vectors of 2**bits amplitudes fit in memory."""
+    return vectors * AMPLITUDE_BYTES << bits <= usable_bytes()
+
+
+def exact_vectors(program: Program) -> int:
+    """The state, and its adjoint if there is anything to differentiate."""
+    return 2 if program.trainable else 1
+
+
+def require_cones_fit(program: Program, backend: str) -> None:
+    """Raise ``TooWideError`` unless every light cone fits in memory."""
+    if not fits(program.n_qubits, exact_vectors(program)):
+        needs = {
+            exact_vectors(cone) * AMPLITUDE_BYTES << state_bits(cone): cone.n_qubits
+            for cone in cone_programs(program)
+        }
+        require_memory(*max(needs.items()), backend, _widest_cone(program))
+
+
+def needs_matrix_products(program: Program, backend: str) -> bool:
+    """Whether Aer's matrix product states should take this program's shots.
+
+    Raises ``TooWideError`` if neither they, the whole state nor a sliding window fit in memory.
+    """
+    if program.n_qubits < _LEAST_BITS_FOR_AER and fits(program.n_qubits, 2):
+        return False
+    in_z = measure_in_z(program).program
+    # The whole state comes with its probabilities.
+    needed = AMPLITUDE_BYTES * min(2 << state_bits(in_z), 1 << plan_window(in_z).n_qubits)
+    bond = 1 << _bond_bits(program)
+    if program.n_qubits * 2 * bond**2 * AMPLITUDE_BYTES <= usable_bytes():
+        aers_work = max(1 << _LEAST_BITS_FOR_AER, _DECOMPOSITION_COST * bond**3)
+        if needed > min(AMPLITUDE_BYTES * aers_work, usable_bytes()):
+            return True
+    if needed > usable_bytes():
+        require_memory(needed, program.n_qubits, backend, _widest_cone(program))
+    return False
+
+
+def _bond_bits(program: Program) -> int:
+    """A bound on the entanglement across any cut of the qubits: a bit for each gate across it."""
+    changes = [0] * program.n_qubits
+    for gate in program.gates:
+        if isinstance(gate, Entangler):
+            changes[min(gate.control, gate.target)] += 1
+            changes[max(gate.control, gate.target)] -= 1
+    crossing = enumerate(accumulate(changes), 1)
+    return max(min(gates, left, program.n_qubits - left) for left, gates in crossing)
+
+
+def _widest_cone(program: Program) -> str:
+    widths = [len(cone.qubits) for cone in light_cones(program)]
+    wires = program.wires or range(program.n_qubits)
+    term = program.terms[widths.index(max(widths))]
+    names = [f"{letter}{wires[qubit]}" for qubit, letter in letters_of(term)]
+    name = " ".join(names if len(names) <= 4 else [*names[:2], "…", names[-1]])
+    return (
+        f"The widest light cone is that of the term {name}, which sees {max(widths)} qubits. Fewer "
+        "layers, gates between neighbours only (ansatz='linear') and observables on few qubits "
+        "keep the cones narrow."
+    )

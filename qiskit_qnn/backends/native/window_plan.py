@@ -1,0 +1,93 @@
+"""An order of a program's gates in which few qubits are in use at a time.
+
+A qubit is measured as soon as its last gate is done, and joins the state only at its first. This
+changes no probability. A chain of L layers then needs a window of L qubits, however long it is.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
+
+
+@dataclass(eq=False)
+class Node:
+    """An entangler, a run of one-qubit gates, or with no gates the measurement of a qubit."""
+
+    qubits: tuple[int, ...]
+    entangler: Entangler | None = None
+    run: list[Rotation | Fixed] = field(default_factory=list)
+    #: The nodes that must come first.
+    parents: list["Node"] = field(default_factory=list)
+    #: The qubits of this node and of all its ancestors, as bits.
+    needs: int = 0
+
+
+class Window(NamedTuple):
+    """The nodes in their order, and the most qubits that are in use at once."""
+
+    nodes: list[Node]
+    n_qubits: int
+
+
+@lru_cache(maxsize=16)
+def plan_window(program: Program) -> Window:
+    """Measure next, again and again, the qubit that brings the fewest new ones into use."""
+    waiting = _measurements(program)
+    order: list[Node] = []
+    placed: set[Node] = set()
+    started = widest = 0
+    while waiting:
+        new_qubits = [(node.needs & ~started).bit_count() for node in waiting]
+        measurement = waiting.pop(new_qubits.index(min(new_qubits)))
+        started |= measurement.needs
+        measured = program.n_qubits - len(waiting) - 1
+        widest = max(widest, started.bit_count() - measured)
+        stack = [measurement]
+        while stack:
+            if missing := [node for node in stack[-1].parents if node not in placed]:
+                stack += missing
+            elif (node := stack.pop()) not in placed:
+                placed.add(node)
+                order.append(node)
+    return Window(order, widest)
+
+
+def _measurements(program: Program) -> list[Node]:
+    """Each qubit's measurement, from which ``parents`` lead to every gate."""
+    # On each qubit, the latest nodes that commute with one another there, and the ones before.
+    latest: dict[int, list[Node]] = defaultdict(list)
+    earlier: dict[int, list[Node]] = defaultdict(list)
+    latest_axis: dict[int, str | None] = {}
+    runs: dict[int, list[Rotation | Fixed]] = defaultdict(list)
+
+    def add(node: Node, *axes: str | None) -> Node:
+        for qubit, axis in zip(node.qubits, axes, strict=True):
+            if axis is None or axis != latest_axis.get(qubit):
+                earlier[qubit], latest[qubit], latest_axis[qubit] = latest[qubit], [], axis
+            latest[qubit].append(node)
+            node.parents += earlier[qubit]
+            node.needs |= 1 << qubit
+        for parent in node.parents:
+            node.needs |= parent.needs
+        return node
+
+    def end_run(qubit: int) -> None:
+        if run := runs.pop(qubit, None):
+            is_diagonal = all(
+                g.axis == "z" if isinstance(g, Rotation) else not g.theta for g in run
+            )
+            add(Node((qubit,), run=run), "z" if is_diagonal else None)
+
+    for gate in program.gates:
+        if isinstance(gate, Entangler):
+            end_run(gate.control)
+            end_run(gate.target)
+            add(Node((gate.control, gate.target), gate), "z", "x" if gate.name == "cx" else "z")
+        else:
+            runs[gate.qubit].append(gate)
+    for qubit in range(program.n_qubits):
+        end_run(qubit)
+    return [add(Node((qubit,)), None) for qubit in range(program.n_qubits)]
