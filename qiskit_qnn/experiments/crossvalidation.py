@@ -14,7 +14,7 @@ from sklearn.pipeline import Pipeline
 from tqdm import tqdm
 
 from qiskit_qnn.backends.protocol import Usage
-from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.errors import ConfigError, JobError
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.experiments import migrations
 from qiskit_qnn.experiments.baselines import make_baselines
@@ -218,7 +218,7 @@ def _run(
                 results.write(trial, outcome)
                 done[trial.key] = outcome
                 bar.update()
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, JobError):
         if results.root:
             notify(
                 f"Stopped after {len(done)} of {len(trials)} fits, which are kept in "

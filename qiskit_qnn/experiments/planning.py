@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from qiskit import QuantumCircuit
 
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.estimators.fit import Fit, require_budget
+from qiskit_qnn.experiments.faults import ends_the_grid
 from qiskit_qnn.experiments.folds import Fold
 from qiskit_qnn.experiments.settings import Setting
-from qiskit_qnn.experiments.trials import ENDS_THE_GRID, Trial
+from qiskit_qnn.experiments.trials import Trial
 from qiskit_qnn.runs.describing import full_name
 from qiskit_qnn.runs.identity import settings_of
 from qiskit_qnn.training.keywords import Keywords, check_keywords
@@ -32,12 +34,12 @@ class Plan:
 
     @contextmanager
     def checking(self, row: int) -> Iterator[None]:
-        """An error in here drops that setting alone."""
+        """An error in here drops that setting alone, unless it ends the grid."""
         try:
             yield
-        except ENDS_THE_GRID:
-            raise
         except Exception as error:
+            if ends_the_grid(error, any(trial.is_paid for trial in self.trials.get(row, ()))):
+                raise
             self.failures[row] = error
             self.trials.pop(row, None)
 
@@ -72,7 +74,7 @@ def plan_settings(
         with plan.checking(row):
             own_seed = seed_of(keywords["random_state"], kind)
             seeds = fold_seeds if own_seed is None else [own_seed] * len(folds)
-            models = [kind(**keywords).set_params(random_state=each) for each in seeds]
+            models = [kind(**keywords | {"random_state": each}) for each in seeds]
             fit = models[0].plan_fit(folds[0].X_train, folds[0].y_train)
             shared, stacks = _describe(models[0], fit), _stacks(models[0], fit)
             plan.trials[row] = [
@@ -85,6 +87,8 @@ def plan_settings(
 
 def seed_of(random_state: object, kind: type[BaseQNN]) -> int | None:
     """A generator is left as it was, as by ``clone``, so the same call finds its results again."""
+    if random_state is None:
+        return None
     keywords = kind().get_params(deep=False) | {"random_state": random_state}
     return check_keywords(keywords).seed()
 
@@ -101,12 +105,16 @@ def _describe(model: BaseQNN, fit: Fit) -> dict[str, Any]:
 def _stacks(model: BaseQNN, fit: Fit) -> bool:
     """Whether a setting's folds are best trained side by side.
 
-    A small circuit's step costs little but Python's own overhead, which the folds then share.
+    A small fit costs little but Python's own overhead, which the folds then share.
     With shots, a step draws from its run's own generator, and so can't be shared.
     """
     has_own_fit = type(model).fit is not BaseQNN.fit
     if has_own_fit or fit.backend.has_shot_noise or len(fit.data.X) > _MOST_STACKED_ROWS:
         return False
+    keywords = fit.keywords
+    has_its_depth = keywords.n_layers or isinstance(keywords.ansatz, QuantumCircuit)
+    if not has_its_depth or (keywords.encoding == "reuploading" and not keywords.n_qubits):
+        return False  # Choosing its size is real work, and each fold may choose another.
     problem, state = fit.begin(seed=0)
     n_qubits = problem.setup.architecture.n_qubits
     return n_qubits <= _MOST_STACKED_QUBITS and state.steps_left <= _MOST_STACKED_STEPS

@@ -11,23 +11,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
 from qiskit_qnn.backends.protocol import Backend
-from qiskit_qnn.errors import BudgetError, QNNError, RunBusyError, StorageError
+from qiskit_qnn.errors import ConfigError, QNNError
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.estimators.fit import Fit
+from qiskit_qnn.experiments.faults import ends_the_grid
 from qiskit_qnn.experiments.folds import Fold
 from qiskit_qnn.runs.documents import Document
 from qiskit_qnn.runs.identity import Description
-from qiskit_qnn.runs.journal import CancelledError
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.defaults import Chooser
 from qiskit_qnn.training.loop import train
 from qiskit_qnn.training.state import State
-
-#: These say nothing about one setting, and would strike the next one too or ask for a stop.
-ENDS_THE_GRID = (BudgetError, CancelledError, RunBusyError, StorageError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +83,12 @@ def attempt(models: Sequence[Any], folds: Sequence[Fold]) -> list[Outcome]:
         fresh = [copy(model) if isinstance(model, BaseQNN) else clone(model) for model in models]
         _fit(fresh, folds)
         scored = [_score(model, fold) for model, fold in zip(fresh, folds, strict=True)]
-    except ENDS_THE_GRID:
-        raise
     except Exception as error:
+        backend = getattr(models[0], "backend", None)
+        is_paid = isinstance(backend, Backend) and backend.is_paid
+        # A paid fit's settings were sound when it was priced, so its account or device has changed.
+        if ends_the_grid(error, is_paid) or (is_paid and isinstance(error, ConfigError)):
+            raise
         if len(pairs) > 1:  # To see which of them is at fault.
             return [attempt([model], [fold])[0] for model, fold in pairs]
         return [failure(error, time.perf_counter() - started)]
@@ -119,6 +119,9 @@ def _score(model: BaseEstimator, fold: Fold) -> tuple[float, int]:
     shots = 0
     if isinstance(model, BaseQNN) and model.usage_.shots:
         shots = int((model.usage_ + model.estimate(fold.X_test)).shots)
+    if isinstance(model, BaseQNN) and type(model).score is ClassifierMixin.score:
+        # The fold's labels are checked already, and checking them again costs half a small fit.
+        return float(np.mean(model.predict(fold.X_test) == fold.y_test)), shots
     return float(model.score(fold.X_test, fold.y_test)), shots
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from qiskit_qnn import crossval
+from qiskit_qnn.backends.ibm import pace
 from qiskit_qnn.errors import BudgetError, ConfigError, JobError
 from qiskit_qnn.experiments import estimate_grid
 from tests.experiments.test_crossval import X, quick, y
@@ -12,8 +13,8 @@ from tests.support.paid import assert_paid_once
 GRID = {"batch_size": [2, 6]}
 
 
-def arguments(cap=300, grid=GRID):
-    backend = {"kind": "ibm", "max_qpu_seconds": cap}
+def arguments(cap=300, grid=GRID, **entry):
+    backend = {"kind": "ibm", "max_qpu_seconds": cap, **entry}
     model = quick(backend=backend, max_steps=1, n_layers=1, predict_shots=16, validation_fraction=0)
     return {"estimator": model, "X": X[:100:8], "y": y[:100:8], "grid": grid, "folds": 2}
 
@@ -66,3 +67,38 @@ def test_cancelling_a_job_stops_the_whole_grid(ibm_server):
     with pytest.raises(JobError, match="job0 on ibm_small was cancelled"):
         crossval(**arguments())
     assert len(ibm_server.jobs) == 1
+
+
+def lose_the_quota(server):
+    server.quota_is_spent = True
+
+
+def lose_the_device(server):
+    server.add_device("ibm_other", "lagos", queue_length=9)
+    del server.devices["ibm_small"]
+
+
+def lose_the_credentials(server):
+    server.inject("submit", 401, times=99)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("strike", "message"),
+    [
+        (lose_the_quota, "no quota left"),
+        (lose_the_device, "retired"),
+        (lose_the_credentials, "refused the credentials"),
+    ],
+)
+def test_a_lasting_fault_stops_the_grid(ibm_server, attempts, strike, message):
+    ibm_server.inject("results", then=lambda: strike(ibm_server))
+    with pytest.raises((JobError, ConfigError), match=message):
+        crossval(**arguments(device="ibm_small"))
+    assert attempts.count == len(ibm_server.jobs) == 1
+
+
+@pytest.mark.slow
+def test_a_job_that_keeps_failing_fails_only_its_row(ibm_server):
+    ibm_server.endings.extend(["Failed"] * pace.JOB_TRIES)
+    assert crossval(**arguments(), baselines=False)["error"].notna().tolist() == [True, False]

@@ -49,9 +49,9 @@ def test_each_fit_ends_with_the_very_weights_that_it_reaches_alone(stacks, model
     assert max(stacks) > 1
 
 
-def test_a_grid_stacks_only_small_exact_fits(stacks):
-    grid = [{"backend": ["exact", "sampled"]}, {"n_qubits": [7]}]
-    assert crossval(quick(), X, y, grid, folds=3, n_jobs=1)["error"].isna().all()
+def test_a_grid_stacks_only_small_exact_fits_of_a_given_size(stacks):
+    grid = [{"backend": ["exact", "sampled"]}, {"n_qubits": [7]}, {"n_layers": [None]}]
+    assert crossval(quick(n_layers=1), X, y, grid, folds=3, n_jobs=1)["error"].isna().all()
     assert stacks == [3]
 
 
