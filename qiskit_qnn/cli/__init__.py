@@ -3,6 +3,8 @@
 Its modules import the rest of the package inside their functions, so that ``--help`` is instant.
 """
 
+import atexit
+import gc
 from collections.abc import Sequence
 
 import click
@@ -16,6 +18,8 @@ from qiskit_qnn.cli.streams import OutputClosedError, lasting_streams, require_o
 from qiskit_qnn.cli.train import train
 from qiskit_qnn.errors import QNNError
 from qiskit_qnn.runs import program
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 @click.group(
@@ -33,6 +37,8 @@ def command() -> None:
 @lasting_streams()
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and turn a user's mistake into one line and an exit status."""
+    if arguments is None:  # The process is ours, and not that of a program that calls us.
+        _spare_the_garbage_collector()
     try:
         status: int = command.main(arguments, "qiskit-qnn", standalone_mode=False) or 0
         require_output_written()
@@ -51,6 +57,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(str(error) or type(error).__name__, 1)
     finally:
         program.was_cut_short()  # After a clean end, nothing is left for this to keep.
+
+
+def _spare_the_garbage_collector() -> None:
+    """The libraries' imports make many lasting objects, which it would search again and again."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def _fail(message: str, status: int) -> int:
