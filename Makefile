@@ -21,8 +21,12 @@ lint: $(VENV)/.dev
 notebooks: $(VENV)/.dev
 	$(BIN)/jupyter-execute --inplace notebooks/*.ipynb
 
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench $(VENV)/mindquantum
 	$(BIN)/python -m benchmarks.speed
+
+# It pins an old rich, so the two get a folder of their own. Some platforms have no build of it.
+$(VENV)/mindquantum: | $(VENV)/.bench
+	-$(BIN)/pip install -q --target $@ --no-deps mindquantum rich==10.9.0 colorama commonmark
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

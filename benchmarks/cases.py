@@ -8,6 +8,8 @@ import numpy as np
 from qiskit_qnn.arrays import Floats
 
 SHOTS = 1024
+#: The steps of a whole fit.
+FIT_STEPS = 2000
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Case:
     #: How many times faster than the fastest peer we mean to be.
     target: float | None = None
     threads: int | None = None
+    #: Peers that are known to need over 20 s for a call, and so aren't started unless asked for.
+    too_slow: tuple[str, ...] = ()
 
     @property
     def n_outputs(self) -> int:
@@ -60,12 +64,12 @@ class Case:
 CASES = {
     "4x32": Case(4, 32, target=3),
     "8x32": Case(8, 32, target=10),
-    "12x32": Case(12, 32, target=20),
-    "16x32": Case(16, 32, target=15),
-    "20x1": Case(20, 1),
-    "20x4": Case(20, 4, target=10),
-    "zz": Case(10, 32, "zz", target=10),
-    "predict": Case(4, 100_000, predict=True),
+    "12x32": Case(12, 32, target=20, too_slow=("qiskit",)),
+    "16x32": Case(16, 32, target=15, too_slow=("qiskit",)),
+    "20x1": Case(20, 1, too_slow=("jax", "qiskit")),
+    "20x4": Case(20, 4, target=10, too_slow=("jax", "qiskit")),
+    "zz": Case(10, 32, "zz", target=10, too_slow=("qiskit",)),
+    "predict": Case(4, 100_000, predict=True, too_slow=("lightning", "qiskit")),
     "aer": Case(4, 5, backend="aer", target=35),
     "sampled": Case(4, 5, backend="sampled", target=1000),
 }

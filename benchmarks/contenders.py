@@ -4,21 +4,26 @@ A contender imports its library and returns a builder. Building and the first st
 first-call time covers. A step returns the outputs and the loss's gradient, empty in prediction.
 """
 
+import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
 
-from benchmarks.cases import SHOTS, Case
+from benchmarks.cases import FIT_STEPS, SHOTS, Case
 from qiskit_qnn.arrays import Floats
 
 Step = Callable[[], tuple[Floats, Floats]]
 Builder = Callable[[Case], Step]
 
 _NO_GRADIENT = np.empty(0)
+#: MindQuantum pins an old ``rich``, so `make bench` installs the two in a folder of their own.
+MINDQUANTUM_FOLDER = Path(sys.prefix) / "mindquantum"
 
 
 def qiskit_model(case: Case) -> dict[str, Any]:
@@ -60,6 +65,33 @@ def ours() -> Builder:
                 return qnn.forward(features, weights), _NO_GRADIENT
             outputs, pullback = qnn.vjp(features, weights)
             return outputs, pullback((outputs - targets) * (2 / targets.size))
+
+        return step
+
+    return build
+
+
+def our_fit() -> Builder:
+    """Its "step" is a whole public ``fit`` of one binary model, with all the rows in each batch."""
+    from qiskit_qnn import textbook_classifier
+
+    def build(case: Case) -> Step:
+        features, weights, targets = case.data()
+        model = textbook_classifier(
+            backend={"kind": "native", "threads": case.threads or joblib.cpu_count()},
+            optimizer="adam",
+            n_layers=case.layers,
+            batch_size=case.rows,
+            epochs=FIT_STEPS,
+            validation_fraction=0,
+            initial_weights=weights,
+            random_state=0,
+        )
+
+        def step() -> tuple[Floats, Floats]:
+            history = model.fit(features, targets[:, 0]).history_
+            assert len(history) == FIT_STEPS
+            return np.array([history[0]["loss"], history[-1]["loss"]]), _NO_GRADIENT
 
         return step
 
@@ -157,6 +189,55 @@ def pennylane_lightning() -> Builder:
     return build
 
 
+def mindquantum() -> Builder:
+    """``mqvector``'s adjoint method on all rows at once, with no derivatives by the features."""
+    sys.path.insert(0, str(MINDQUANTUM_FOLDER))
+    mq = import_module("mindquantum")
+
+    def build(case: Case) -> Step:
+        features, weights, targets = case.data()
+        n, encoder, ansatz = case.qubits, mq.Circuit(), mq.Circuit()
+        names, pairs = (f"w{k}" for k in range(len(weights))), list(combinations(range(n), 2))
+        if case.circuit == "textbook":
+            for i in range(n):
+                encoder.rx(f"x{i}", i)
+            for layer in range(case.layers):
+                for i in range(n):
+                    ansatz.rz(next(names), i).ry(next(names), i).rz(next(names), i)
+                for i in range(n):
+                    ansatz.x((i + layer % (n - 1) + 1) % n, i)
+        else:
+            for _ in range(2):
+                for i in range(n):
+                    encoder.h(i).rz({f"x{i}": 2}, i)
+                for i, j in pairs:
+                    encoder += mq.Rzz({f"x{i}_{j}": 2}).on([i, j])
+            for layer in range(case.layers + 1):
+                for i in reversed(range(n - 1 if layer else 0)):
+                    ansatz.x(i + 1, i)
+                for gate in (ansatz.ry, ansatz.rz):
+                    for i in range(n):
+                        gate(next(names), i)
+        circuit = encoder.no_grad().as_encoder() + (ansatz.no_grad() if case.predict else ansatz)
+        observables = [mq.Hamiltonian(mq.QubitOperator(f"Z{i}")) for i in range(case.n_outputs)]
+        run = mq.Simulator("mqvector", n).get_expectation_with_grad(
+            observables, circuit, parallel_worker=joblib.cpu_count()
+        )
+
+        def step() -> tuple[Floats, Floats]:
+            angles = features
+            if case.circuit == "zz":  # Its parameters enter linearly, so products are features.
+                angles = np.hstack([features, (np.pi - features[:, pairs]).prod(axis=-1)])
+            outputs, _, jacobian = (part.real for part in run(angles, weights))
+            if case.predict:
+                return outputs, _NO_GRADIENT
+            return outputs, np.tensordot((outputs - targets) * (2 / targets.size), jacobian)
+
+        return step
+
+    return build
+
+
 def estimator_qnn(real_shots: bool) -> Builder:
     """Aer's ``EstimatorV2`` is the fastest, but it adds Gaussian noise and takes no shots."""
     from qiskit.primitives import BackendEstimatorV2
@@ -190,6 +271,8 @@ def estimator_qnn(real_shots: bool) -> Builder:
 
 
 OURS = "qiskit_qnn"
+OUR_FIT = "qiskit_qnn, a whole `fit`"
+MINDQUANTUM = "MindQuantum, adjoint"
 JAX = "PennyLane + JAX `jit`"
 LIGHTNING = "Lightning, adjoint"
 ESTIMATOR = "`EstimatorQNN`, Aer without shots"
@@ -197,8 +280,18 @@ ESTIMATOR_SHOTS = "`EstimatorQNN`, Aer with shots"
 
 CONTENDERS: dict[str, Callable[[], Builder]] = {
     OURS: ours,
+    OUR_FIT: our_fit,
+    MINDQUANTUM: mindquantum,
     JAX: pennylane_jax,
     LIGHTNING: pennylane_lightning,
     ESTIMATOR: partial(estimator_qnn, real_shots=False),
     ESTIMATOR_SHOTS: partial(estimator_qnn, real_shots=True),
+}
+#: The contenders that each name on the command line stands for.
+PEERS = {
+    "jax": [JAX],
+    "lightning": [LIGHTNING],
+    "mindquantum": [MINDQUANTUM],
+    "qiskit": [ESTIMATOR, ESTIMATOR_SHOTS],
+    "none": [],
 }

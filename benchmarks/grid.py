@@ -1,167 +1,97 @@
 """The textbook's grid on Iris, 36 settings × 5 folds, here and in PennyLane with JAX.
 
-    python -m benchmarks.grid [--epochs N]
+    python -m benchmarks.speed grid
 
 Both follow one protocol on the same folds, in double precision, and validate after every batch.
 Each draws its own starting weights, validation rows and batches, so the accuracies agree only
-within the folds' spread. This process's imports aren't timed; our workers' imports are, as is
-JAX's compilation. Our kernels are compiled once for a machine, not for a circuit, and that isn't.
-
-The peer compiles a whole fit, with its binary models under ``vmap``. Batches are padded and the
-optimizer is an argument, so that six compilations serve all 180 fits. It runs in this process, on
-JAX's own threads; ours starts workers only where they would repay their start.
+within the folds' spread. Every timing is of a fresh process.
 """
 
+import json
+import os
+import subprocess
+import sys
 import time
-from itertools import combinations, product
+from statistics import fmean, median
 
-import click
-import jax
-import jax.numpy as jnp
 import numpy as np
-import pennylane as qml
-from sklearn.datasets import load_iris
-from sklearn.model_selection import StratifiedKFold, train_test_split
-from sklearn.preprocessing import MinMaxScaler
 
-from qiskit_qnn import QNN, crossval, textbook_classifier
-from qiskit_qnn.circuits.layers import angle_encoding, strongly_entangling
-from qiskit_qnn.circuits.observables import z_on
-from qiskit_qnn.experiments import TEXTBOOK_GRID
+from benchmarks.report import figure, heading, line, verdict
 
-jax.config.update("jax_enable_x64", True)
-
-QUBITS, FOLDS, SEED, RATE = 4, 5, 0, 0.01
-OPTIMIZERS = TEXTBOOK_GRID["optimizer"]
-# Each binary model's target for each class. It doesn't train on a class whose target is 0.
-SIDES = {
-    "ovr": 2 * np.eye(3) - 1,
-    "ovo": np.array([np.eye(3)[b] - np.eye(3)[a] for a, b in combinations(range(3), 2)]),
-}
+_FUNCTION_TARGET, _COMMAND_TARGET = 15, 7
+_SEED, _OUR_REPEATS = 0, 3
+_COMMAND = f"crossval iris --preset textbook --backend exact --no-baselines --seed {_SEED} --json"
 
 
-@qml.qnode(qml.device("default.qubit", wires=QUBITS), interface="jax", diff_method="backprop")
-def circuit(x, w):
-    qml.AngleEmbedding(x, range(QUBITS))
-    qml.StronglyEntanglingLayers(w, range(QUBITS))
-    return qml.expval(qml.Z(0))
+def main() -> None:
+    _python("-c", "from benchmarks.grid import check_agreement; check_agreement()")
+    call = "from benchmarks.grid import time_function; time_function()"
+    calls = [json.loads(_python("-c", call)[0]) for _ in range(_OUR_REPEATS)]
+    commands = [_python("-m", "qiskit_qnn", *_COMMAND.split()) for _ in range(_OUR_REPEATS)]
+    printed, peer_command_seconds = _python("-m", "benchmarks.grid_peer")
+    peer = json.loads(printed)
+
+    def row(name: str, ours: float, theirs: float, target: float, means: list[float]) -> None:
+        ratio, scores = theirs / ours, (_accuracies(means), _accuracies(peer["means"]))
+        times = figure(ours), figure(theirs)
+        line(name, *times, f"**{figure(ratio)}**", verdict(ratio, target), *scores)
+
+    columns = "Ours, s", "PennyLane + JAX, s", "× ours", "Target", "Our mean and best accuracy"
+    heading("The textbook's grid", "As", *columns, "Theirs")
+    seconds = median(each["seconds"] for each in calls)
+    row("A function", seconds, peer["seconds"], _FUNCTION_TARGET, calls[0]["means"])
+    seconds = median(seconds for _, seconds in commands)
+    means = [result["mean"] for result in json.loads(commands[0][0])["results"]]
+    row("A whole command", seconds, peer_command_seconds, _COMMAND_TARGET, means)
 
 
-def output(theta, x):
-    return circuit(x, theta[:-1].reshape(-1, QUBITS, 3)) + theta[-1]
+def _accuracies(means: list[float]) -> str:
+    return f"{fmean(means):.3f}, {max(means):.3f}"
 
 
-def loss(theta, x, targets, shares):
-    return jnp.sum(shares * (output(theta, x) - targets) ** 2)
-
-
-def train(theta, optimizer, n_steps, X, targets, batches, shares, held, held_shares):
-    """One binary model's best weights."""
-
-    def step(t, state):
-        theta, m, v, best, best_score, best_loss = state
-        point = jnp.where(optimizer == 0, theta - 0.9 * m, theta)
-        g = jax.grad(loss)(point, X[batches[t]], targets[batches[t]], shares[t])
-        m = 0.9 * m + jnp.where(optimizer == 0, RATE, 0.1) * g
-        v = jnp.where(optimizer == 1, 0.99 * v + 0.01 * g**2, v + g**2)
-        adam = jnp.sqrt(1 - 0.99 ** (t + 1)) / (1 - 0.9 ** (t + 1)) * m / (jnp.sqrt(v) + 1e-8)
-        theta -= jnp.stack([m, RATE * adam, RATE * g / jnp.sqrt(v + 1e-8)])[optimizer]
-        f = output(theta, X[held])
-        score = jnp.sum(held_shares * (f * targets[held] > 0)).round(12)
-        error = jnp.sum(held_shares * (f - targets[held]) ** 2)
-        better = (score > best_score) | (score == best_score) & (error < best_loss)
-        new, old = (theta, score, error), (best, best_score, best_loss)
-        return theta, m, v, *(jnp.where(better, a, b) for a, b in zip(new, old, strict=True))
-
-    zeros = jnp.zeros_like(theta)
-    return jax.lax.fori_loop(0, n_steps, step, (theta, zeros, zeros, theta, -1.0, jnp.inf))[3]
-
-
-train_all = jax.jit(jax.vmap(train, (0, None, None, None, 0, 0, 0, 0, 0)))
-predict_all = jax.jit(jax.vmap(output, (0, None)))
-
-
-def padded(groups, length, width):
-    """The groups' rows as one array, and each row's share of its group's mean."""
-    rows, shares = np.zeros((length, width), int), np.zeros((length, width))
-    for place, group in enumerate(groups):
-        rows[place, : len(group)], shares[place, : len(group)] = group, 1 / len(group)
-    return rows, shares
-
-
-def peer_score(X, y, train_rows, test_rows, setting, epochs):
-    n_layers, batch_size, optimizer, multiclass = setting
-    rng, sides = np.random.default_rng([SEED, *test_rows]), SIDES[multiclass]
-    X = MinMaxScaler((0, 2 * np.pi), clip=True).fit(X[train_rows]).transform(X)
-    fit_rows, held = train_test_split(
-        train_rows, test_size=0.2, stratify=y[train_rows], random_state=SEED
-    )
-    most_batches = len(fit_rows) // batch_size
-    batches, validation = [], []
-    for side in sides:
-        own = fit_rows[side[y[fit_rows]] != 0]
-        shuffles = (rng.permutation(own) for _ in range(epochs))
-        groups = [g for rows in shuffles for g in np.array_split(rows, len(own) // batch_size)]
-        batches.append(padded(groups, epochs * most_batches, -(-len(fit_rows) // most_batches)))
-        validation.append([a[0] for a in padded([held[side[y[held]] != 0]], 1, len(held))])
-    theta = np.pad(rng.random((len(sides), n_layers * QUBITS * 3)), ((0, 0), (0, 1)))
-    arrays = map(np.stack, (*zip(*batches, strict=True), *zip(*validation, strict=True)))
-    best = train_all(theta, OPTIMIZERS.index(optimizer), len(groups), X, sides[:, y], *arrays)
-    f = np.asarray(predict_all(best, X[test_rows])).T
-    if multiclass == "ovo":
-        votes = 1.0 * (f > 0) @ (sides > 0) + 1.0 * (f <= 0) @ (sides < 0)
-        f = votes + np.tanh(f @ sides) / 3
-    return np.mean(f.argmax(axis=1) == y[test_rows])
-
-
-def peer_grid(X, y, epochs):
-    folds = list(StratifiedKFold(FOLDS, shuffle=True, random_state=SEED).split(X, y))
-    return [
-        np.mean([peer_score(X, y, *fold, setting, epochs) for fold in folds])
-        for setting in product(*TEXTBOOK_GRID.values())
-    ]
-
-
-def check_agreement():
-    """The peer's circuit must be ours, in its outputs and its gradients."""
-    rng = np.random.default_rng(SEED)
-    x, w = rng.uniform(0, 2 * np.pi, (5, QUBITS)), rng.random((3, QUBITS, 3))
-    encoding, ansatz = angle_encoding(QUBITS), strongly_entangling(QUBITS, 3)
-    qnn = QNN(
-        circuit=encoding.compose(ansatz),
-        input_params=list(encoding.parameters),
-        weight_params=list(ansatz.parameters),
-        observables=[z_on(0, QUBITS)],
-        backend="exact",
-    )
-    ours, pullback = qnn.vjp(x, w.ravel())
-    theirs, their_pullback = jax.vjp(lambda w: circuit(x, w), w)
-    np.testing.assert_allclose(ours[:, 0], theirs, atol=1e-9)
-    gradient = their_pullback(np.ones(len(x)))[0].ravel()
-    np.testing.assert_allclose(pullback(np.ones_like(ours)), gradient, atol=1e-9)
-
-
-def timed(work):
+def _python(*arguments: str) -> tuple[str, float]:
+    """What a Python process prints, and the seconds from its start to its end."""
+    # As in an installed package, modules are read from their bytecode.
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     started = time.perf_counter()
-    return work(), time.perf_counter() - started
+    printed = subprocess.check_output([sys.executable, *arguments], env=environment, text=True)
+    return printed, time.perf_counter() - started
 
 
-@click.command()
-@click.option("--epochs", default=20, show_default=True)
-def main(epochs):
-    check_agreement()
+def time_function() -> None:
+    from sklearn.datasets import load_iris
+
+    from qiskit_qnn import crossval, textbook_classifier
+
     X, y = load_iris(return_X_y=True)
-    model = textbook_classifier(backend="exact", epochs=epochs)
-    table, ours = timed(
-        lambda: crossval(model, X, y, "textbook", folds=FOLDS, random_state=SEED, baselines=False)
+    # Loading Numba and the cached kernels counts for the command alone.
+    textbook_classifier(backend="exact", n_layers=4, max_steps=1).fit(X, y)
+    started, model = time.perf_counter(), textbook_classifier(backend="exact")
+    table = crossval(model, X, y, "textbook", random_state=_SEED, baselines=False)
+    print(json.dumps({"seconds": time.perf_counter() - started, "means": table["mean"].tolist()}))
+
+
+def check_agreement() -> None:
+    """The peer's grid and circuit must be ours, the circuit in its outputs and its gradients."""
+    import jax
+
+    from benchmarks import grid_peer
+    from benchmarks.cases import Case
+    from benchmarks.contenders import qiskit_model
+    from qiskit_qnn import QNN, textbook_classifier
+    from qiskit_qnn.experiments import TEXTBOOK_GRID
+
+    assert grid_peer.GRID == TEXTBOOK_GRID
+    assert textbook_classifier().epochs == grid_peer.EPOCHS
+    case = Case(grid_peer.QUBITS, 5)
+    x, w, _ = case.data()
+    ours, pullback = QNN(**qiskit_model(case), backend="exact").vjp(x, w)
+    theirs, their_pullback = jax.vjp(
+        lambda w: grid_peer.circuit(x, w.reshape(case.weight_shape)), w
     )
-    means, theirs = timed(lambda: peer_grid(X, y, epochs))
-    table = table[[*TEXTBOOK_GRID]].assign(qiskit_qnn=table["mean"], pennylane=means)
-    print(table.to_string(index=False, float_format="{:.3f}".format), end="\n\n")
-    for name, seconds in (("qiskit_qnn", ours), ("pennylane", theirs)):
-        scores = table[name]
-        print(f"{name:10}  {seconds:6.1f} s  mean {scores.mean():.3f}  best {scores.max():.3f}")
-    print(f"{theirs / ours:.1f}× as fast")
+    np.testing.assert_allclose(ours[:, 0], theirs, atol=1e-9)
+    gradient = their_pullback(np.ones(len(x)))[0]
+    np.testing.assert_allclose(pullback(np.ones_like(ours)), gradient, atol=1e-9)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ _SINCOS_FLOPS = 60
 _AMPLITUDE_BYTES = 16
 
 
-def limits() -> None:
+def main() -> None:
     flops_limit, bytes_limit = _machine()
     arithmetic = f"Of {flops_limit / 1e9:.0f} GFLOP/s"
     traffic = f"Of {bytes_limit / 1e9:.0f} GB/s"

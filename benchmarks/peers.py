@@ -7,8 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.cases import SHOTS, Case
-from benchmarks.contenders import ESTIMATOR, ESTIMATOR_SHOTS, JAX, LIGHTNING, OURS
-from benchmarks.report import figure, heading, line, megabytes, milliseconds
+from benchmarks.contenders import (
+    ESTIMATOR,
+    ESTIMATOR_SHOTS,
+    JAX,
+    LIGHTNING,
+    MINDQUANTUM,
+    MINDQUANTUM_FOLDER,
+    OURS,
+    PEERS,
+)
+from benchmarks.report import figure, heading, line, megabytes, milliseconds, verdict
 from benchmarks.runs import Run
 from qiskit_qnn.arrays import Floats
 
@@ -32,7 +41,11 @@ def compare(cases: Sequence[Case], peers: Sequence[str], limit: float) -> None:
             for peer in [peer for peer in _peers_of(case) if peer in peers]:
                 is_contending_jax = peer == JAX and case.qubits <= _JAX_QUBITS
                 seconds = limit * (_JAX_ALLOWANCE if is_contending_jax else 1)
-                if any(peer == name and _is_larger(case, other) for name, other in unfinished):
+                if peer == MINDQUANTUM and not MINDQUANTUM_FOLDER.exists():
+                    absent[peer] = "not installed"
+                elif any(peer in PEERS[name] for name in case.too_slow):
+                    absent[peer] = "not run: takes over 20 s"
+                elif any(peer == name and _is_larger(case, other) for name, other in unfinished):
                     absent[peer] = "not run: a smaller case didn't finish"
                 elif (run := stack.enter_context(Run(peer))).start(case, seconds):
                     runs[peer] = run
@@ -69,7 +82,9 @@ def _exact_answer(case: Case, ours: Run) -> Answer:
 
 
 def _peers_of(case: Case) -> list[str]:
-    return [JAX, LIGHTNING, ESTIMATOR] if case.backend == "exact" else [ESTIMATOR_SHOTS, ESTIMATOR]
+    if case.backend == "exact":
+        return [JAX, LIGHTNING, MINDQUANTUM, ESTIMATOR]
+    return [ESTIMATOR_SHOTS, ESTIMATOR]
 
 
 def _is_larger(case: Case, other: Case) -> bool:
@@ -84,12 +99,12 @@ def _report(case: Case, runs: dict[str, Run], absent: dict[str, str]) -> None:
     fastest = min((name for name in rivals if name in warm), key=warm.__getitem__, default=None)
     for name, run in runs.items():
         ratio = warm[name] / warm[OURS]
-        shown, verdict = "" if name == OURS else figure(ratio), ""
+        shown, outcome = "" if name == OURS else figure(ratio), ""
         if name == fastest:
             shown = f"**{shown}**"
             if case.target:
-                verdict = f"{figure(case.target)}: {'met' if ratio >= case.target else 'MISSED'}"
+                outcome = verdict(ratio, case.target)
         times = milliseconds(warm[name]), figure(run.first_seconds)
-        line(case.label * (name == OURS), name, *times, megabytes(run.peak_bytes()), shown, verdict)
+        line(case.label * (name == OURS), name, *times, megabytes(run.peak_bytes()), shown, outcome)
     for name, reason in absent.items():
         line("", name, "", reason, "", "", "")

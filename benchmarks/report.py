@@ -22,3 +22,9 @@ def milliseconds(seconds: float) -> str:
 
 def megabytes(n_bytes: float) -> str:
     return f"{n_bytes / 1e6:,.0f}"
+
+
+def verdict(ratio: float, target: float) -> str:
+    """Whether we are as many times faster as we mean to be, or else by how much we fall short."""
+    outcome = "met" if ratio >= target else f"SHORT by {1 - ratio / target:.0%}"
+    return f"{figure(target)}: {outcome}"

@@ -5,8 +5,8 @@ import tempfile
 from dataclasses import replace
 from unittest import mock
 
-from benchmarks.cases import CASES, Case
-from benchmarks.contenders import OURS
+from benchmarks.cases import CASES, FIT_STEPS, Case
+from benchmarks.contenders import OUR_FIT, OURS
 from benchmarks.report import figure, heading, line, megabytes, milliseconds
 from benchmarks.runs import Run
 
@@ -14,8 +14,13 @@ from benchmarks.runs import Run
 def compile_time() -> None:
     heading("First call", "Process", "Qubits × rows", "First call, s")
     with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
-        for when, name in [("The first on a machine", "8x32"), ("The next", "zz")]:
-            with Run(OURS) as run:
+        for when, contender, name in [
+            ("The first on a machine", OURS, "8x32"),
+            ("The next", OURS, "zz"),
+            ("The first with a whole `fit`", OUR_FIT, "4x32"),
+            ("The next with a whole `fit`", OUR_FIT, "8x32"),
+        ]:
+            with Run(contender) as run:
                 run.start(CASES[name])
                 line(when, CASES[name].label, figure(run.first_seconds))
 
@@ -27,6 +32,11 @@ def threads() -> None:
         for case in cases:
             one, two = (warm_seconds(run, replace(case, threads=count)) for count in (1, 2))
             line(case.label, milliseconds(one), milliseconds(two), f"{one / two:.2f}")
+    with Run(OUR_FIT) as run:
+        case = CASES["8x32"]
+        one, two = (warm_seconds(run, replace(case, threads=n)) / FIT_STEPS for n in (1, 2))
+        label = f"{case.label}, a step of `fit`"
+        line(label, milliseconds(one), milliseconds(two), f"{one / two:.2f}")
 
 
 def linearity() -> None:
