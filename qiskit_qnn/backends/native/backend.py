@@ -152,6 +152,9 @@ class ConeEvaluator(_ExactEvaluator):
 
         return Evaluation(values, pullback, Usage(1, request.rows))
 
+    def shortcut(self, angle_map: AngleMap) -> Shortcut | None:
+        return self._simulator.shortcut(angle_map, self.chunk_rows)
+
 
 class NativeSampler(Sampler):
     """Shots drawn from the exact joint distribution of the terms.

@@ -14,8 +14,11 @@ from scipy.sparse import csr_array
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.native import simulator
 from qiskit_qnn.backends.native.bits import Span
+from qiskit_qnn.backends.native.compiled import kernels
 from qiskit_qnn.backends.native.frame import fuse
 from qiskit_qnn.backends.native.plan import make_plan
+from qiskit_qnn.backends.protocol import Shortcut
+from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.cones import Part, split_by_cones
 from qiskit_qnn.circuits.program import Program
 
@@ -24,6 +27,8 @@ AMPLITUDE_BYTES = 16
 _MERGED_QUBITS = 6
 # Copying an angle to a cone and its derivative back, in the units of ``Plan.cycles``.
 _CYCLES_PER_ANGLE = 3
+# With more products than this in an average angle, a matrix is the faster way to make the angles.
+_SPARSE_TERMS_PER_SLOT = 4
 
 
 @lru_cache(maxsize=256)
@@ -57,16 +62,23 @@ class _AlikeCones:
     def run_into(
         self, values: Floats, angles: Floats, gradient_rows: int
     ) -> Callable[[Floats], Floats]:
-        """Fill in these terms' values. The function returned gives derivatives by ``slots``."""
+        """Fill in these terms' values, from the angles in ``slots``, which must not change later.
+
+        The function that is returned takes derivatives by all terms to those by ``slots``.
+        """
         n_terms, differentiated = len(self._program.terms), gradient_rows * self._count
-        own = angles.take(self.slots, axis=1)
-        own = own.reshape(len(angles) * self._count, self._program.n_slots)
+        own = angles.reshape(len(angles) * self._count, self._program.n_slots)
         results, kept = self._simulator.forward(own, n_terms, min(differentiated, self._most_kept))
         values[:, self.terms] = results.reshape(len(angles), len(self.terms))
 
         def pullback(cotangent: Floats) -> Floats:
             own_cotangent = cotangent.take(self.terms, axis=1).reshape(differentiated, n_terms)
-            d_own = self._simulator.backward(own[:differentiated], own_cotangent, kept)
+            matters = own_cotangent.any(axis=1)
+            if 2 * np.count_nonzero(matters) >= differentiated:
+                d_own = self._simulator.backward(own[:differentiated], own_cotangent, kept)
+            else:  # A Jacobian asks about one output at a time, and most cones don't hold it.
+                d_own, rows = np.zeros((differentiated, own.shape[1])), np.flatnonzero(matters)
+                d_own[rows] = self._simulator.backward(own[rows], own_cotangent[rows], kept[:0])
             return d_own.reshape(gradient_rows, len(self.slots))
 
         return pullback
@@ -89,10 +101,54 @@ class ConeSimulator:
     def run(self, angles: Floats, gradient_rows: int) -> tuple[Floats, Callable[[Floats], Floats]]:
         """The (rows, terms) values, and the pullback of the first ``gradient_rows``."""
         values = np.empty((len(angles), self._n_terms))
-        pullbacks = [cones.run_into(values, angles, gradient_rows) for cones in self._cones]
+        pullbacks = [
+            cones.run_into(values, angles.take(cones.slots, axis=1), gradient_rows)
+            for cones in self._cones
+        ]
 
         def pullback(cotangent: Floats) -> Floats:
             by_cone = np.concatenate([own(cotangent).T for own in pullbacks])
             return np.ascontiguousarray((self._sums @ by_cone).T)
 
         return values, pullback
+
+    def shortcut(self, angle_map: AngleMap, most_rows: int) -> Shortcut | None:
+        """Make each cone's angles straight from the features and weights that they hold.
+
+        ``AngleMap`` multiplies by a matrix of features × slots, which grows with the square of
+        the width even where each angle holds one feature.
+        """
+        if angle_map.affine_terms is None:
+            return None
+        places, coefficients = angle_map.affine_terms
+        if len(places) > _SPARSE_TERMS_PER_SLOT * angle_map.n_slots:
+            return None
+        indices = places[:, 0], np.arange(len(places))
+        terms_of_slot = csr_array((np.ones(len(places)), indices), (angle_map.n_slots, len(places)))
+        maps = []
+        for cones in self._cones:
+            own_slots, terms = terms_of_slot[cones.slots].nonzero()
+            maps.append((np.column_stack([own_slots, places[terms, 1:]]), coefficients[terms]))
+
+        def shortcut(
+            features: Floats, weights: Floats
+        ) -> tuple[Floats, Callable[[Floats], Floats]] | None:
+            if not 0 < len(features) <= most_rows:
+                return None
+            features = features.astype(np.float64, order="C")
+            values, pullbacks = np.empty((len(features), self._n_terms)), []
+            for cones, own_map in zip(self._cones, maps, strict=True):
+                angles = np.zeros((len(features), len(cones.slots)))
+                if not kernels().to_angles(*own_map, features, weights, angles):
+                    return None  # The usual path says what is wrong.
+                pullbacks.append(cones.run_into(values, angles, len(features)))
+
+            def pullback(cotangent: Floats) -> Floats:
+                gradient = np.zeros(angle_map.n_weights)
+                for own, own_map in zip(pullbacks, maps, strict=True):
+                    kernels().to_gradient(*own_map, features, gradient, own(cotangent))
+                return gradient
+
+            return values, pullback
+
+        return shortcut

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from qiskit.quantum_info import Statevector
+from qiskit.circuit import ParameterVector, QuantumCircuit
+from qiskit.quantum_info import SparsePauliOp, Statevector
 from scipy.stats import chisquare
 from sklearn.datasets import load_breast_cancer
 
@@ -19,11 +20,13 @@ from qiskit_qnn.backends.native.window import WindowSimulator
 from qiskit_qnn.backends.native.window_plan import plan_window
 from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.circuits.cones import slots_in_cones
+from qiskit_qnn.circuits.observables import z_on
 from qiskit_qnn.circuits.program import Entangler
 from qiskit_qnn.circuits.pruning import reach
-from qiskit_qnn.errors import TooWideError
+from qiskit_qnn.errors import CircuitError, TooWideError
 from tests.backends.native.programs import build, chain, layered, random_steps, random_terms
 from tests.backends.native.test_backend import compiled
+from tests.support.reference import Case
 
 
 def on(n_qubits, letters):
@@ -62,6 +65,25 @@ def test_alike_cones_keep_their_rows_and_angles_apart(rows, gradient_rows):
     )
     assert_allclose(cones.values, whole.values, atol=1e-12)
     assert_allclose(cones.pullback(cotangent), whole.pullback(cotangent), atol=1e-12)
+
+
+@pytest.mark.parametrize("is_affine", [True, False])
+def test_a_network_on_cones_agrees_with_qiskit(is_affine):
+    x, w = ParameterVector("x", 2), ParameterVector("w", 3)
+    circuit = QuantumCircuit(12)
+    for layer in range(2):
+        for qubit in range(12):
+            angle = x[qubit % 2] * w[qubit % 3] + 0.3 * w[layer] + qubit
+            circuit.ry(angle if is_affine else angle.sin(), qubit)
+        circuit.cz(range(11), range(1, 12))
+    sums = SparsePauliOp.from_sparse_list([("Z", [q], 1 + q) for q in range(12)], 12)
+    case = Case(circuit, list(x), list(w), [sums, z_on(5, 12)])
+    qnn = case.qnn()
+    assert isinstance(qnn._evaluator(), ConeEvaluator)
+    assert (qnn._shortcut is not None) == is_affine
+    case.assert_exact(np.random.default_rng(0))
+    with pytest.raises(CircuitError, match="not finite"):
+        qnn.vjp([[np.nan, 0.0]], np.ones(3))
 
 
 def test_the_cheaper_of_the_whole_and_the_cones_is_chosen():
