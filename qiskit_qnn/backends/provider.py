@@ -1,16 +1,17 @@
-"""Any other ``BackendV2``, through Qiskit's ``BackendSamplerV2``.
+"""The ``provider`` kind of entry: any other ``BackendV2``, free or under a cap in shots."""
 
-qiskit-ibm-runtime's Sampler can't drive one: given a backend that isn't IBM's, it builds an Aer
-simulator from the calibration and never calls the backend's ``run``.
-"""
-
+import math
 from collections.abc import Sequence
 
 import numpy as np
-from qiskit.primitives import BackendSamplerV2
-from qiskit.providers import BackendV2
+from qiskit import QuantumCircuit
+from qiskit.providers.basic_provider import BasicSimulator
+from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit.transpiler import Target
 
-from qiskit_qnn.arrays import Bools
+from qiskit_qnn.backends.bitstrings import (
+    ReadingError,
+)
 from qiskit_qnn.backends.entries import ProviderEntry
 from qiskit_qnn.backends.hardware.backend import DeviceBackend
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
@@ -19,7 +20,7 @@ from qiskit_qnn.backends.paid.backend import PaidBackend
 from qiskit_qnn.backends.paid.device import PaidDevice
 from qiskit_qnn.backends.paid.outcomes import load_outcomes, outcomes_path, save_outcomes
 from qiskit_qnn.backends.protocol import Usage
-from qiskit_qnn.backends.pubs import bits_of, pubs_of
+from qiskit_qnn.backends.provider_device import ProviderDevice
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.notices import notify
@@ -29,7 +30,7 @@ from qiskit_qnn.runs.ledger import Charge, Ledger
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.runs.workers import refuse_remote_worker
 
-_HOW_TO_RAISE = 'pass backend={"kind": "provider", "device": device, "max_shots": N}'
+_HOW_TO_CAP = 'pass backend={{"kind": "provider", "device": device, "max_shots": {}}}'
 
 
 class FreeProviderBackend(DeviceBackend):
@@ -38,7 +39,7 @@ class FreeProviderBackend(DeviceBackend):
     entry: ProviderEntry
 
     def connect(self, program: Program, run: Run) -> Device:
-        return _ProviderDevice(self.entry.device)
+        return ProviderDevice(self.entry.device, checks_reading=False)
 
 
 class PaidProviderBackend(PaidBackend):
@@ -48,61 +49,71 @@ class PaidProviderBackend(PaidBackend):
 
     def connect(self, program: Program, run: Run) -> PaidDevice:
         refuse_remote_worker(self.name)
-        budget = Budget(
-            Ledger(self.name), self.entry.max_shots or 1_000_000, "shots", _HOW_TO_RAISE
-        )
-        return _PaidProviderDevice(_ProviderDevice(self.entry.device), budget, run)
-
-
-class _ProviderDevice(Device):
-    def __init__(self, backend: BackendV2) -> None:
-        self.name, self.target, self._backend = backend.name, backend.target, backend
-        self.rep_delay = getattr(backend, "default_rep_delay", None) or 0.0
-        shot_range = backend.options.validator.get("shots")
-        stated = shot_range[1] if isinstance(shot_range, tuple) else None
-        self.max_shots = stated or getattr(backend, "max_shots", None) or self.max_shots
-        self._is_simulator = hasattr(backend.options, "seed_simulator")
-        if self._is_simulator:
-            self.max_copies = 1
-
-    def run(
-        self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
-    ) -> list[JobResult]:
-        return [JobResult(self.sample(job, self.draw_seed(rng)), job.usage) for job in jobs]
-
-    def draw_seed(self, rng: np.random.Generator) -> int | None:
-        return int(rng.integers(2**31)) if self._is_simulator else None
-
-    def sample(self, job: Job, seed: int | None) -> Bools:
-        sampler = BackendSamplerV2(backend=self._backend, options={"seed_simulator": seed})
-        return bits_of(sampler.run(pubs_of(job), shots=job.shots).result(), job)
+        backend, cap = self.entry.device, self.entry.max_shots
+        # A subclass with a ``run`` of its own may send its jobs anywhere.
+        is_local = type(backend).run in (GenericBackendV2.run, BasicSimulator.run)
+        limit = cap or (math.inf if is_local else 0)
+        budget = Budget(Ledger(self.name), limit, "shots", _HOW_TO_CAP.format("N"))
+        return _PaidProviderDevice(ProviderDevice(backend, not is_local), budget, run)
 
 
 class _PaidProviderDevice(PaidDevice):
     """``BackendV2`` has no way to find a job again, so only a result that arrived is kept."""
 
-    def __init__(self, device: _ProviderDevice, budget: Budget, run: Run) -> None:
+    def __init__(self, device: ProviderDevice, budget: Budget, run: Run) -> None:
         super().__init__(budget, run)
         self._device, self.name, self.target = device, device.name, device.target
-        self.rep_delay = device.rep_delay
-        self.max_shots, self.max_copies = device.max_shots, device.max_copies
+        self.rep_delay, self.max_copies = device.rep_delay, device.max_copies
+        self.min_shots, self.max_shots = device.min_shots, device.max_shots
+        self.max_circuits = device.max_circuits
+        # The work in hand, for the error that asks for a cap.
+        self._asked = Usage()
+        self.follow_calibration(is_pinned=False)
+
+    def price(self, usage: Usage, circuit: QuantumCircuit, is_first: bool) -> Usage:
+        return self._device.price(usage, circuit, is_first)
 
     def cost(self, usage: Usage) -> float:
         return usage.shots
 
-    def draw_seed(self, rng: np.random.Generator) -> int | None:
+    def draw_seed(self, rng: np.random.Generator) -> int:
         return self._device.draw_seed(rng)
 
+    def latest_target(self) -> Target:
+        return self._device.backend.target
+
+    def require(self, cost: float) -> None:
+        if cost > 0 and not self.budget.cap:
+            enough = math.ceil(self.budget.ledger.spent() + cost)
+            raise BudgetError(
+                f"{self.name} may bill for every circuit and shot, so nothing is sent until you "
+                f"state a cap. This work needs {self._asked.circuits:,} circuits and "
+                f"{self._asked.shots:,} shots: check what your provider charges for that. To "
+                f"allow it, {_HOW_TO_CAP.format(f'{enough:_}')}.",
+                affordable=0.0,
+            )
+        super().require(cost)
+
     def admit(self, usage: Usage, paid_elsewhere: float = 0.0) -> None:
+        self._asked = usage
         # The run may not be ours to change yet, as when it is only being priced.
         folder = self.owner.folder
         super().admit(usage, paid_elsewhere + (migrations.released_shots(folder) if folder else 0))
+
+    def run(
+        self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
+    ) -> list[JobResult]:
+        self._asked = sum((job.usage for job in jobs), Usage())
+        return super().run(jobs, rng, key)
+
+    def may_give_result(self, journal: Journal, record: JobRecord) -> bool:
+        return record.state == "done" or outcomes_path(journal.folder, record.tag).exists()
 
     def tidy_up(self, journal: Journal) -> None:
         migrations.journal_released_results(journal, self.name, self.budget.ledger.name)
 
     def recover(self, journal: Journal, record: JobRecord) -> JobRecord | None:
-        if record.state == "done" or outcomes_path(journal.folder, record.tag).exists():
+        if self.may_give_result(journal, record):
             return record.replace(state="done")
         notify(
             f"The job for {record.key} was cut short, and {self.name} offers no way to find it "
@@ -125,7 +136,11 @@ class _PaidProviderDevice(PaidDevice):
             bits = load_outcomes(path, job)
         else:
             self._charge(journal, record)
-            bits = self._device.sample(job, seed)
+            try:
+                bits = self._device.sample(job, seed)
+            except ReadingError:
+                self.abandon(journal, record)
+                raise
             save_outcomes(path, bits)
         journal.write(record.replace(state="done"))
         return JobResult(bits, job.usage)

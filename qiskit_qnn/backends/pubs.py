@@ -1,4 +1,4 @@
-"""From a job to a Qiskit sampler's input, and from its result back to bits."""
+"""From a job to the input of IBM's Sampler, and from its result back to bits."""
 
 from typing import Any
 
@@ -10,10 +10,10 @@ from qiskit_qnn.errors import JobError
 
 
 def pubs_of(job: Job) -> list[tuple[Any, ...]]:
-    """One pub, unless there are no parameters: IBM's Sampler would then run a single row."""
+    """One pub a circuit, unless there are no parameters: IBM's Sampler would then run one row."""
     if job.circuit.num_parameters:
-        return [(job.circuit, job.values)]
-    return [(job.circuit,)] * len(job.values)
+        return [(circuit, job.values) for circuit in job.circuits]
+    return [(circuit,) for circuit in job.circuits for _ in job.values]
 
 
 def bits_of(result: Any, job: Job) -> Bools:
@@ -21,7 +21,6 @@ def bits_of(result: Any, job: Job) -> Bools:
     register = job.circuit.cregs[0].name
     bits = np.array([pub.data[register].to_bool_array(order="little") for pub in result])
     bits = bits.reshape(-1, *bits.shape[-2:])
-    wanted = (len(job.values), job.shots, job.circuit.num_clbits)
-    if bits.shape != wanted:
-        raise JobError(f"The device returned {bits.shape} (rows, shots, bits), not {wanted}.")
+    if bits.shape != job.shape:
+        raise JobError(f"The device returned {bits.shape} (rows, shots, bits), not {job.shape}.")
     return bits

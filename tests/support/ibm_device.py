@@ -40,11 +40,15 @@ class ServedDevice:
         for rank, figure in enumerate(ranked):
             figure["value"] = 0.08 * (1 - rank / len(ranked))
 
-    def kill_coupler(self, a, b):
-        """Report an error of 1 for the coupler, which stays in the device's gates as IBM's do."""
+    def kill_coupler(self, a, b, error=1):
+        """Report this error for the coupler. A dead one stays among the gates, as IBM's do."""
         for gate in self.properties["gates"]:
             if sorted(gate["qubits"]) == sorted((a, b)):
-                _figure(gate["parameters"], "gate_error")["value"] = 1
+                _figure(gate["parameters"], "gate_error")["value"] = error
+
+    def kill_qubit(self, qubit):
+        """Have the qubit's readout tell nothing."""
+        _figure(self.properties["qubits"][qubit], "readout_error")["value"] = 0.5
 
     def accept(self, params):
         """Check a job as the service does. Returns its program and its QPU seconds."""
@@ -52,7 +56,7 @@ class ServedDevice:
         if program.shots > self.configuration["max_shots"]:
             raise RejectedError("Too many shots.")
         seconds, executions = 2.0, 0
-        for circuit, values in _items(program):
+        for circuit, values, _ in _items(program, np.random.default_rng(0)):
             if not np.isfinite(values).all():
                 raise RejectedError("An angle is not finite.")
             executions += (own := int(np.prod(values.shape[:-1])) * program.shots)
@@ -73,6 +77,9 @@ class ServedDevice:
         clock = defaultdict(float)
         for step in circuit.data:
             qubits = _indices(circuit, step.qubits)
+            if step.name == "delay":
+                clock[qubits[0]] += step.operation.duration * self.configuration["dt"]
+                continue
             if step.name != "barrier" and (step.name, qubits) not in lengths:
                 raise RejectedError(f"{step.name} on {qubits} is not in the device's ISA.")
             end = max(clock[qubit] for qubit in qubits) + lengths.get((step.name, qubits), 0)
@@ -83,11 +90,12 @@ class ServedDevice:
 def run_program(program, rng):
     """The result of an accepted job, as it goes over the wire."""
     items = []
-    for circuit, values in _items(program):
+    for circuit, values, flips in _items(program, rng):
         rows = values.reshape(int(np.prod(values.shape[:-1])), values.shape[-1])
         bits = _sample(circuit, rows, program.shots, rng)
         bits = bits.reshape(*values.shape[:-1], *bits.shape[1:])
-        results = {circuit.cregs[0].name: CompressedTensorModel.from_numpy(bits)}
+        arrays = {circuit.cregs[0].name: bits, **flips}
+        results = {name: CompressedTensorModel.from_numpy(bits) for name, bits in arrays.items()}
         items.append({"results": results, "metadata": {}})
     return wire.QuantumProgramResultModel(
         data=items,
@@ -99,7 +107,7 @@ def run_program(program, rng):
 
 def _sample(circuit, values, shots, rng):
     """A packed circuit is too wide to simulate whole, so each independent part runs alone."""
-    steps = [step for step in circuit.data if step.name != "barrier"]
+    steps = [step for step in circuit.data if step.name not in ("barrier", "delay")]
     graph = rustworkx.PyGraph()
     graph.add_nodes_from(range(circuit.num_qubits))
     graph.add_edges_from_no_data([_indices(circuit, s.qubits) for s in steps if len(s.qubits) == 2])
@@ -126,9 +134,22 @@ def _sample(circuit, values, shots, rng):
     return bits
 
 
-def _items(program):
-    circuits = program.circuits.to_python(use_cached=True)
-    return zip(circuits, (item.circuit_arguments.to_numpy() for item in program.items), strict=True)
+def _items(program, rng):
+    """Each circuit with its values, and the flips that undo its measurements' twirling."""
+    for circuit, item in zip(
+        program.circuits.to_python(use_cached=True), program.items, strict=True
+    ):
+        if item.item_type == "circuit":
+            yield circuit, item.circuit_arguments.to_numpy(), {}
+            continue
+        samplex, given = item.samplex.to_samplex(), item.samplex_arguments["parameter_values"]
+        count, *rows = item.shape
+        drawn = [
+            samplex.sample({"parameter_values": row}, count, rng=rng, max_workers=1)
+            for row in given.to_numpy().reshape(int(np.prod(rows)), -1)
+        ]
+        arrays = {name: np.stack([row[name] for row in drawn], axis=1) for name in drawn[0]}
+        yield circuit, arrays.pop("parameter_values").astype(float), arrays
 
 
 def _indices(circuit, qubits):

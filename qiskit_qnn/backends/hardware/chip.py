@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import median
 from typing import NamedTuple, Self, TypeVar
 
-from qiskit.circuit import Gate, Instruction
+from qiskit.circuit import Delay, Gate, Instruction, Parameter
 from qiskit.transpiler import InstructionProperties, Target
 
 #: An operation that errs this often tells nothing. IBM marks dead couplers with an error of 1.
@@ -34,6 +34,8 @@ class Chip:
     n_qubits: int
     figures: tuple[Figure, ...]
     operations: Mapping[str, Instruction] = field(compare=False)
+    #: The seconds in one tick of the device's clock, in which it counts delays.
+    dt: float | None = None
 
     @classmethod
     def read(cls, target: Target, width: int) -> Self:
@@ -44,17 +46,24 @@ class Chip:
             for qubits, known in sorted(target[name].items(), key=lambda item: item[0] or ()):
                 known = known or InstructionProperties()
                 figures.append(Figure(name, qubits, known.error, known.duration))
-        return cls(target.num_qubits or width, tuple(figures), operations)
+        return cls(target.num_qubits or width, tuple(figures), operations, target.dt)
 
     def working_target(self) -> Target:
         """What the transpiler may use: no dead operation and no fractional gate."""
-        working: dict[str, dict[tuple[int, ...] | None, InstructionProperties]] = defaultdict(dict)
-        for name, qubits, error, duration in self.figures:
-            if (error or 0) < DEAD:
-                working[name][qubits] = InstructionProperties(duration, error)
-        target = Target(num_qubits=self.n_qubits)
-        for name, places in working.items():
+        return self._target(figure for figure in self.figures if (figure.error or 0) < DEAD)
+
+    def whole_target(self) -> Target:
+        """A target that reads as this chip again, dead operations included."""
+        return self._target(self.figures)
+
+    def _target(self, figures: Iterable[Figure]) -> Target:
+        known: dict[str, dict[tuple[int, ...] | None, InstructionProperties]] = defaultdict(dict)
+        for name, qubits, error, duration in figures:
+            known[name][qubits] = InstructionProperties(duration, error)
+        target = Target(num_qubits=self.n_qubits, dt=self.dt)
+        for name, places in known.items():
             target.add_instruction(self.operations[name], None if None in places else places, name)
+        target.add_instruction(Delay(Parameter("t")), {(q,): None for q in range(self.n_qubits)})
         return target
 
     @cached_property

@@ -1,14 +1,19 @@
-"""IBM's formula for a job's QPU time."""
+"""How long a circuit takes on a device, and how much of its control electronics' memory."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from qiskit import QuantumCircuit
+from qiskit.circuit import Delay
 from qiskit.transpiler import Target
-
-from qiskit_qnn.backends.protocol import Usage
+from qiskit.utils import apply_prefix
 
 #: Loading a job into the control electronics takes about this long, whatever its size.
 JOB_SECONDS = 2.0
+
+# IBM's count of control instructions: for starting a circuit, and for each operation.
+_STARTING = 50
+_INSTRUCTIONS = {"barrier": 0, "rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10}
+_OTHER_GATE = 5
 
 
 def scheduled_seconds(circuit: QuantumCircuit, target: Target) -> float:
@@ -16,13 +21,26 @@ def scheduled_seconds(circuit: QuantumCircuit, target: Target) -> float:
     busy_until: dict[int, float] = defaultdict(float)
     for instruction in circuit.data:
         qubits = tuple(circuit.find_bit(qubit).index for qubit in instruction.qubits)
-        known = target[instruction.name].get(qubits)
-        end = max(busy_until[qubit] for qubit in qubits) + ((known and known.duration) or 0.0)
+        end = max(busy_until[qubit] for qubit in qubits)
+        if instruction.name == "delay":
+            end += _delay_seconds(instruction.operation, target)
+        elif instruction.name != "barrier":
+            known = target[instruction.name].get(qubits)
+            end += (known and known.duration) or 0.0
         busy_until.update(dict.fromkeys(qubits, end))
     return max(busy_until.values(), default=0.0)
 
 
-def job_usage(rows: int, shots: int, execution_seconds: float) -> Usage:
-    """``execution_seconds`` is the device's ``rep_delay`` plus the circuit's duration."""
-    seconds = JOB_SECONDS + rows * shots * execution_seconds
-    return Usage(1, rows, rows * shots, seconds, JOB_SECONDS)
+def control_instructions(circuit: QuantumCircuit) -> int:
+    """The instructions that one row of a job takes on its busiest qubit, as IBM counts them."""
+    counts: Counter[object] = Counter()
+    for instruction in circuit.data:
+        for qubit in instruction.qubits:
+            counts[qubit] += _INSTRUCTIONS.get(instruction.name, _OTHER_GATE)
+    return _STARTING + max(counts.values(), default=0)
+
+
+def _delay_seconds(delay: Delay, target: Target) -> float:
+    if delay.unit == "dt":
+        return float(delay.duration * (target.dt or 0.0))
+    return float(apply_prefix(delay.duration, delay.unit))

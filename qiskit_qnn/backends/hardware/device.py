@@ -1,8 +1,9 @@
 """What the hardware path asks of a device: its calibration, and a way to run packed jobs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -24,6 +25,21 @@ class Job:
     values: Floats
     shots: int
     usage: Usage
+    #: More circuits to run for the same values, which are ``circuit`` with its noise amplified.
+    folded: tuple[QuantumCircuit, ...] = ()
+    #: Whether no job of this program has been read before.
+    is_first: bool = False
+    #: Options for the service's own sampler.
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def circuits(self) -> tuple[QuantumCircuit, ...]:
+        return (self.circuit, *self.folded)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The (rows, shots, clbits) of its outcomes, with one circuit's rows after another's."""
+        return len(self.circuits) * len(self.values), self.shots, self.circuit.num_clbits
 
 
 @dataclass(frozen=True)
@@ -39,14 +55,16 @@ class Device(ABC):
     """A real or rehearsed device, chosen and ready. It knows nothing of tiles or shifts."""
 
     name: str
-    #: Gates, couplers and calibration. It must be the same whenever a run, or a call that was
-    #: cut short, is taken up again, because the tiles and the jobs are derived from it.
+    #: Gates, couplers and calibration, from which the tiles of the next new job are derived.
     target: Target
     #: Seconds between executions.
     rep_delay: float
     #: The most rows × shots, and the most shots, that one job may hold.
     max_executions: int = 10_000_000
     max_shots: int = 100_000
+    #: The fewest shots, and the most circuits, that one job may hold.
+    min_shots: int = 1
+    max_circuits: int | None = None
     #: The most copies of a circuit to run side by side. Set it to 1 for a simulator that has a
     #: coupling map but holds the whole job in one state, because there width is not free.
     max_copies: int | None = None
@@ -56,6 +74,34 @@ class Device(ABC):
         self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
     ) -> list[JobResult]:
         """Run the jobs of one call: one, unless the call is past the device's limits."""
+
+    def run_folded(
+        self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
+    ) -> list[JobResult]:
+        """Like ``run``, for jobs that may have ``folded`` circuits. Here each is run on its own."""
+        if not jobs[0].folded:
+            return self.run(jobs, rng, key)
+        results = []
+        for job in jobs:
+            parts = self.run([replace(job, circuit=c, folded=()) for c in job.circuits], rng, key)
+            results.append(JobResult(np.concatenate([part.bits for part in parts]), job.usage))
+        return results
+
+    def target_for(self, key: str | None, moves_to: Callable[[Target], bool]) -> Target:
+        """The calibration to build a call's jobs from.
+
+        A call that was sent before gets the one that it had then. For a new call, a device that
+        changes shows its latest to ``moves_to``, and makes that its ``target`` if told to.
+        """
+        return self.target
+
+    def as_sent(self, circuit: QuantumCircuit) -> QuantumCircuit:
+        """The circuit as the device will run it, after the service's client has rewritten it."""
+        return circuit
+
+    def price(self, usage: Usage, circuit: QuantumCircuit, is_first: bool) -> Usage:
+        """What a job of this circuit takes here, given what it takes by IBM's formula."""
+        return usage
 
     def simulation_seconds(self, circuit: QuantumCircuit, usage: Usage) -> float:
         """Roughly how long this machine takes to simulate that work. On a real device, 0."""

@@ -18,11 +18,15 @@ from qiskit_qnn.errors import CircuitError, TooWideError
 
 @dataclass(frozen=True)
 class Layout:
-    """Tile by tile, ``circuit`` takes the template's values and fills the template's clbits."""
+    """Tile by tile, ``circuit`` takes the template's values and fills the template's clbits.
+
+    ``copy`` is what runs on each tile: the template's circuit, routed if it had to be.
+    """
 
     template: Template
     tiles: tuple[Tile, ...]
     circuit: QuantumCircuit
+    copy: QuantumCircuit
 
 
 @lru_cache(maxsize=16)
@@ -41,24 +45,37 @@ def lay_out(program: Program, chip: Chip, most: int | None, device: str) -> Layo
             copy, routed_on = _route(copy, chip, device)
             places = find_places(Shape.of(copy), chip) or {routed_on: 0.0}
         tiles = choose_tiles(places, chip, most)
-        circuit = transpile(
-            _side_by_side(copy, tiles, chip),
-            target=chip.working_target(),
-            initial_layout=list(range(chip.n_qubits)),
-            routing_method="none",
-            optimization_level=1,
-            seed_transpiler=0,
-        )
+        circuit = on_tiles(copy, tiles, chip)
     except TranspilerError as error:
         raise CircuitError(f"The circuit can't be put in {device}'s gates: {error}") from error
-    circuit.global_phase = 0
     assert circuit.num_parameters == len(tiles) * template.n_values
-    return Layout(template, tiles, circuit)
+    return Layout(template, tiles, circuit, copy)
+
+
+def on_tiles(copy: QuantumCircuit, tiles: tuple[Tile, ...], chip: Chip) -> QuantumCircuit:
+    """One circuit in the chip's gates, with the copy on each tile."""
+    return in_device_gates(_side_by_side(copy, tiles, chip), chip)
+
+
+def in_device_gates(circuit: QuantumCircuit, chip: Chip) -> QuantumCircuit:
+    """A circuit as wide as the chip, translated with every qubit left where it is."""
+    circuit = transpile(
+        circuit,
+        target=chip.working_target(),
+        initial_layout=list(range(chip.n_qubits)),
+        routing_method="none",
+        optimization_level=1,
+        seed_transpiler=0,
+    )
+    circuit.global_phase = 0
+    return circuit
 
 
 def require_isa(circuit: QuantumCircuit, target: Target, device: str) -> None:
     """IBM's client would send a circuit that the device can't run, and charge for finding out."""
     for instruction in circuit.data:
+        if instruction.name == "barrier":
+            continue
         qubits = tuple(circuit.find_bit(qubit).index for qubit in instruction.qubits)
         if not target.instruction_supported(instruction.name, qubits):
             raise CircuitError(
@@ -112,7 +129,8 @@ def _along_couplers(circuit: QuantumCircuit, tile: Tile, chip: Chip) -> QuantumC
     turned = circuit.copy_empty_like()
     for instruction in circuit.data:
         backward = tuple(tile[circuit.find_bit(q).index] for q in reversed(instruction.qubits))
-        if backward not in chip.directions or backward[::-1] in chip.directions:
+        is_backward = backward in chip.directions and backward[::-1] not in chip.directions
+        if instruction.name == "barrier" or not is_backward:
             turned.append(instruction)
             continue
         control, target = instruction.qubits

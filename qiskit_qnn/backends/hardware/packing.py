@@ -16,7 +16,7 @@ from qiskit_qnn.backends.sampling import Group
 _ROW_COST = 8
 # A prediction is spread over this many tiles, so long as each gets a few shots.
 _SPREAD, _FEW_SHOTS = 8, 8
-# The most parameter values in one job: 16 MB.
+# The most parameter values in one job of a prediction: 16 MB.
 _MAX_VALUES = 2_000_000
 
 
@@ -28,6 +28,10 @@ class Room:
     n_values: int
     max_shots: int
     max_executions: int
+    min_shots: int = 1
+    max_rows: int | None = None
+    #: The most parameter values in a job that has shifts, where a split would slow every step.
+    max_step_values: int = _MAX_VALUES
 
     @property
     def prediction_rows(self) -> int:
@@ -53,10 +57,18 @@ class Plan:
         return self._rows(paired=True) + self._rows(paired=False) + 2 * self.calibration_rows
 
     @property
+    def first_calibration(self) -> int:
+        """The row from which the grid prepares 0 and 1 in turn."""
+        return self.rows - 2 * self.calibration_rows
+
+    @property
     def job_rows(self) -> list[int]:
         """The grid's rows, job by job. The cuts are even, so no pair is parted."""
         room = self.room
-        most = min(room.max_executions // self.shots, _MAX_VALUES // (room.n_tiles * room.n_values))
+        values = room.max_step_values if any(g.paired for g in self.groups) else _MAX_VALUES
+        most = min(room.max_executions // self.shots, values // (room.n_tiles * room.n_values))
+        if room.max_rows is not None:
+            most = min(most, room.max_rows)
         most = max(2, most - most % 2)
         return [min(most, self.rows - start) for start in range(0, self.rows, most)]
 
@@ -98,7 +110,7 @@ def plan_call(room: Room, groups: tuple[Group, ...], calibration_shots: int) -> 
         most = min(most, *(max(_ceil(group.shots, spread), _FEW_SHOTS) for group in groups))
     # Only an even split of some row's shots can be best, as any other count wastes more.
     counts = {
-        _ceil(wanted, _ceil(wanted, most) + more)
+        max(_ceil(wanted, _ceil(wanted, most) + more), room.min_shots)
         for wanted in [group.shots for group in groups] + [calibration_shots or 1]
         for more in range(max(64, room.n_tiles))
     }

@@ -38,6 +38,10 @@ class Readout:
         contrast = np.ones((n_tiles, len(reads)))
         return cls(reads, np.zeros((n_tiles, reads.shape[1])), contrast, contrast == 0)
 
+    def of_tiles(self, tiles: slice) -> "Readout":
+        """The correction of some of the tiles."""
+        return Readout(self.reads, self.offset[tiles], self.contrast[tiles], self.hopeless[tiles])
+
     def means(self, bits: Bools, cells: Ints, shots: int) -> Floats:
         """Corrected (rows, terms) means of the first ``shots`` shots in each row's cells.
 

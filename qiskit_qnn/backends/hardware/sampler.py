@@ -5,51 +5,64 @@ from functools import cache
 from zlib import crc32
 
 import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.transpiler import Target
 
-from qiskit_qnn.arrays import Bools, Floats
+from qiskit_qnn.arrays import Bools, Floats, Ints
 from qiskit_qnn.backends.entries import DeviceEntry
+from qiskit_qnn.backends.hardware.arrangement import Arrangement
 from qiskit_qnn.backends.hardware.chip import Chip
-from qiskit_qnn.backends.hardware.cost import job_usage, scheduled_seconds
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
-from qiskit_qnn.backends.hardware.layout import lay_out, require_isa
-from qiskit_qnn.backends.hardware.packing import Plan, Room, plan_call
+from qiskit_qnn.backends.hardware.packing import Plan, plan_call
 from qiskit_qnn.backends.hardware.readout import POOLED_SHOTS, TOP_UP_SHOTS, Pool, Readout
+from qiskit_qnn.backends.hardware.tiles import Tile
+from qiskit_qnn.backends.hardware.wear import gone_bad
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.sampling import Group, Sampler, Samples
 from qiskit_qnn.circuits.program import Program
-from qiskit_qnn.errors import CircuitError, JobError
+from qiskit_qnn.errors import CircuitError, JobError, TooWideError
 from qiskit_qnn.notices import notify
+
+# Angles become values a block at a time, which keeps the arrays in between small.
+_ROWS_AT_A_TIME = 4096
 
 
 class PackedSampler(Sampler):
-    """``tiles`` holds the physical qubits of each copy on ``device``, the best copy first.
+    """Packs each call's rows onto the tiles of ``device``, and corrects what is read.
 
-    A call's jobs depend only on its angles, groups and key and on what ``remember`` gives, never
-    on the generator, so a call that was cut short is rebuilt exactly.
+    A call's jobs depend only on its angles, groups and key, on the device's calibration for that
+    key and on what ``remember`` gives, never on the generator. So a call that was cut short is
+    rebuilt exactly.
     """
 
     def __init__(self, program: Program, device: Device, entry: DeviceEntry) -> None:
-        most = min(filter(None, (entry.max_copies, device.max_copies)), default=None)
-        layout = lay_out(program, Chip.read(device.target, program.n_qubits), most, device.name)
-        require_isa(layout.circuit, device.target, device.name)
-        self.device, self.tiles, self.circuit = device, layout.tiles, layout.circuit
-        self._template = template = layout.template
+        self.device, self._program, self._entry = device, program, entry
+        self._current = current = Arrangement(program, device, entry, device.target)
+        self._template = template = current.template
         self._corrects = entry.readout_correction
         self._reads = np.array([[t[q] != "I" for q in template.measured] for t in program.terms])
-        self._execution_seconds = device.rep_delay + scheduled_seconds(self.circuit, device.target)
-        self._room = Room(
-            len(self.tiles), template.n_values, device.max_shots, device.max_executions
-        )
-        self.chunk_rows = min(max(self._room.prediction_rows, 2048), 16_384)
+        self.chunk_rows = min(max(current.room.prediction_rows, 2048), 16_384)
         self._told_of_hopeless = False
-        self.recall({})
+        self._memory: dict[str, Floats] = {}
+
+    @property
+    def tiles(self) -> tuple[Tile, ...]:
+        """The physical qubits of each copy in the next new job, the best copy first."""
+        return self._current.tiles
+
+    @property
+    def circuit(self) -> QuantumCircuit:
+        """The packed circuit of the next new job, at the lowest noise factor."""
+        return self._current.circuits[0]
 
     def estimate(self, calls: Sequence[Sequence[Group]]) -> Usage:
+        current = self._current
+
         @cache
         def usage_of(groups: tuple[Group, ...], is_first: bool) -> Usage:
-            return sum(self._usages(self._plan(groups, is_first)), Usage())
+            return sum(current.usages(self._plan(current, groups, is_first), is_first), Usage())
 
-        numbered = enumerate(calls, self._calls)
+        numbered = enumerate(calls, self._recalled(current)[0])
         return sum((usage_of(tuple(call), number == 0) for number, call in numbered), Usage())
 
     def sample(
@@ -63,30 +76,26 @@ class PackedSampler(Sampler):
             raise CircuitError(
                 f"A gate angle is NaN or infinite, so nothing was sent to {self.device.name}."
             )
-        plan = self._plan(tuple(groups), self._calls == 0)
-        cells = plan.cells(np.random.default_rng(crc32(key.encode()) if key else self._calls))
-        first_calibration = plan.rows - 2 * plan.calibration_rows
+        arrangement = self._arrangement_for(key)
+        calls, pool = self._recalled(arrangement)
+        plan = self._plan(arrangement, tuple(groups), calls == 0)
+        cells = plan.cells(np.random.default_rng(crc32(key.encode()) if key else calls))
+        jobs = arrangement.jobs(plan, self._grid(plan, cells, angles), calls == 0)
+        results = self.device.run_folded(jobs, rng, key)
+        bits = self._bits(jobs, results, len(arrangement.tiles))
 
-        grid = np.empty((plan.rows, len(self.tiles), self._template.n_values))
-        grid[:] = self._template.prepared[0]
-        grid[first_calibration + 1 :: 2] = self._template.prepared[1]
-        values = np.split(self._template.values(angles), np.cumsum([g.rows for g in groups])[:-1])
-        for own_cells, own_values in zip(cells, values, strict=True):
-            grid.reshape(-1, grid.shape[2])[own_cells] = own_values[:, None]
-
-        parts = np.split(grid.reshape(plan.rows, -1), np.cumsum(plan.job_rows)[:-1])
-        jobs = [
-            Job(self.circuit, part, plan.shots, usage)
-            for part, usage in zip(parts, self._usages(plan), strict=True)
-        ]
-        results = self.device.run(jobs, rng, key)
-        bits = self._bits(jobs, results)
-        readout = self._calibrate(bits[first_calibration:])
-        self._calls += 1
+        # Calibration rows pass through the circuit's gates, so each factor has its own figures.
+        # One factor's would divide gate noise out of the others, which are then fitted for it too.
+        readout = Readout.perfect(self._reads, bits.shape[2])
+        if self._corrects:
+            pool = pool.topped_up(bits[plan.first_calibration :])
+            readout = pool.readout()
+            self._tell_of_hopeless(readout, len(arrangement.tiles))
+        self._memory = self._memory_of(arrangement, calls + 1, pool)
 
         means = []
         for group, own_cells in zip(groups, cells, strict=True):
-            mean = readout.means(bits, own_cells, group.shots)
+            mean = _extrapolated(arrangement, readout, bits, own_cells, group.shots)
             # Correction can overshoot ±1. Shifts keep that, or their difference would be biased.
             means.append(mean if group.paired else mean.clip(-1, 1))
         return Samples(
@@ -105,53 +114,111 @@ class PackedSampler(Sampler):
         self.device.close()
 
     def remember(self) -> dict[str, Floats]:
-        return {
-            "tiles": np.array(self.tiles, dtype=float),
-            "reads": self._reads.astype(float),
-            "calls": np.array([self._calls], dtype=float),
-            "calibration_shots": self._pool.shots,
-            "calibration_ones": self._pool.ones,
-        }
+        return self._memory or self._memory_of(self._current, *self._recalled(self._current))
 
     def recall(self, memory: dict[str, Floats]) -> None:
-        self._calls, self._pool = 0, Pool.empty(self._reads, len(self.tiles))
+        self._memory = memory
+
+    def _memory_of(self, arrangement: Arrangement, calls: int, pool: Pool) -> dict[str, Floats]:
+        return {
+            "tiles": np.array(arrangement.tiles, dtype=float),
+            "factors": np.array(arrangement.factors),
+            "reads": self._reads.astype(float),
+            "calls": np.array([calls], dtype=float),
+            "calibration_shots": pool.shots,
+            "calibration_ones": pool.ones,
+        }
+
+    def _recalled(self, arrangement: Arrangement) -> tuple[int, Pool]:
+        """How many calls have run on these tiles, and their calibration."""
+        empty = Pool.empty(self._reads, len(arrangement.tiles) * len(arrangement.factors))
+        own, memory = self._memory_of(arrangement, 0, empty), {"factors": np.ones(1)} | self._memory
         # A pool from other qubits or terms says nothing of these, so we would calibrate afresh.
-        own = self.remember()
-        if all(np.array_equal(memory.get(name, ()), own[name]) for name in ("tiles", "reads")):
+        if all(np.array_equal(memory.get(n, ()), own[n]) for n in ("tiles", "factors", "reads")):
             pool = Pool(self._reads, memory["calibration_shots"], memory["calibration_ones"])
             if not self._corrects or pool.shots.sum() >= POOLED_SHOTS:
-                self._calls, self._pool = int(memory["calls"][0]), pool
+                return int(memory["calls"][0]), pool
+        return 0, empty
 
-    def _plan(self, groups: tuple[Group, ...], is_first: bool) -> Plan:
+    def _arrangement_for(self, key: str | None) -> Arrangement:
+        target = self.device.target_for(key, self._moves_to)
+        if target is self._current.target:
+            return self._current
+        return Arrangement(self._program, self.device, self._entry, target)
+
+    def _moves_to(self, target: Target) -> bool:
+        """Lay the circuit out anew on this calibration, if a tile has gone bad in it."""
+        old, name = self._current, self.device.name
+        bad = gone_bad(self.circuit, old.chip, Chip.read(target, self._program.n_qubits))
+        if not bad:
+            return False
+        news = f"On {name}, {', '.join(bad)} {'has' if len(bad) == 1 else 'have'} gone bad"
+        try:
+            self._current = Arrangement(self._program, self.device, self._entry, target)
+        except (TooWideError, CircuitError):
+            raise JobError(
+                f"{news}, and the circuit fits nowhere else on it. Nothing more was sent. "
+                "Wait until the device has been calibrated again."
+            ) from None
+        if self.tiles == old.tiles:
+            notify(f"{news}, but it has no better place for the circuit, which stays where it is.")
+        else:
+            notify(
+                f"{news}, so the circuit's tiles were chosen again: {len(self.tiles)} now, and "
+                f"{len(old.tiles)} before. The cost may differ a little from the estimate."
+            )
+        return True
+
+    def _plan(self, arrangement: Arrangement, groups: tuple[Group, ...], is_first: bool) -> Plan:
         calibration_shots = POOLED_SHOTS if is_first else TOP_UP_SHOTS
-        return plan_call(self._room, groups, calibration_shots if self._corrects else 0)
+        return plan_call(arrangement.room, groups, calibration_shots if self._corrects else 0)
 
-    def _usages(self, plan: Plan) -> list[Usage]:
-        return [job_usage(rows, plan.shots, self._execution_seconds) for rows in plan.job_rows]
+    def _grid(self, plan: Plan, cells: list[Ints], angles: Floats) -> Floats:
+        """The (rows, parameters) values of a call's jobs."""
+        template = self._template
+        grid = np.empty((plan.rows, plan.room.n_tiles, template.n_values))
+        grid[:] = template.prepared[0]
+        grid[plan.first_calibration + 1 :: 2] = template.prepared[1]
+        by_cell = grid.reshape(-1, template.n_values)
+        by_group = np.split(angles, np.cumsum([group.rows for group in plan.groups])[:-1])
+        for own_cells, own_angles in zip(cells, by_group, strict=True):
+            for start in range(0, len(own_cells), _ROWS_AT_A_TIME):
+                block = slice(start, start + _ROWS_AT_A_TIME)
+                by_cell[own_cells[block]] = template.values(own_angles[block])[:, None]
+        return grid.reshape(plan.rows, -1)
 
-    def _bits(self, jobs: Sequence[Job], results: Sequence[JobResult]) -> Bools:
-        """All the jobs' outcomes as (rows, shots, tiles, bits)."""
+    def _bits(self, jobs: Sequence[Job], results: Sequence[JobResult], n_tiles: int) -> Bools:
+        """The jobs' outcomes as (rows, shots, tiles, bits), with each factor's tiles in turn."""
+        parts = []
         for job, result in zip(jobs, results, strict=True):
-            asked = (len(job.values), job.shots, self.circuit.num_clbits)
-            if result.bits.shape != asked:
+            if result.bits.shape != job.shape:
                 raise JobError(
                     f"Job {result.job_id} on {self.device.name} returned (rows, shots, bits) = "
-                    f"{result.bits.shape}, where {asked} were asked for."
+                    f"{result.bits.shape}, where {job.shape} were asked for."
                 )
-        bits = np.concatenate([result.bits for result in results])
-        return bits.reshape(*bits.shape[:2], len(self.tiles), -1)
+            by_factor = result.bits.reshape(len(job.circuits), -1, *job.shape[1:])
+            parts.append(np.moveaxis(by_factor, 0, 2))
+        bits = np.concatenate(parts)
+        return bits.reshape(*bits.shape[:2], bits.shape[2] * n_tiles, -1)
 
-    def _calibrate(self, bits: Bools) -> Readout:
-        if not self._corrects:
-            return Readout.perfect(self._reads, len(self.tiles))
-        self._pool = self._pool.topped_up(bits)
-        readout = self._pool.readout()
-        hopeless = readout.hopeless.any(axis=1)
+    def _tell_of_hopeless(self, readout: Readout, n_tiles: int) -> None:
+        hopeless = readout.hopeless.any(axis=1).reshape(-1, n_tiles).any(axis=0)
         if hopeless.any() and not self._told_of_hopeless:
             self._told_of_hopeless = True
             notify(
-                f"On {self.device.name}, {hopeless.sum()} of {len(self.tiles)} copies of the "
+                f"On {self.device.name}, {hopeless.sum()} of {n_tiles} copies of the "
                 "circuit have a qubit that can hardly tell 0 from 1, through bad readout or too "
                 "deep a circuit. Its values are mostly noise, and other copies' are preferred."
             )
-        return readout
+
+
+def _extrapolated(
+    arrangement: Arrangement, readout: Readout, bits: Bools, cells: Ints, shots: int
+) -> Floats:
+    """The corrected (rows, terms) means at each noise factor, combined into one."""
+    n_tiles = len(arrangement.tiles)
+    total = np.zeros((len(cells), len(readout.reads)))
+    for index, weight in enumerate(arrangement.weights):
+        tiles = slice(index * n_tiles, (index + 1) * n_tiles)
+        total += weight * readout.of_tiles(tiles).means(bits[:, :, tiles], cells, shots)
+    return total

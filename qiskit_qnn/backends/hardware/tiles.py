@@ -33,6 +33,8 @@ class Shape:
     def of(cls, circuit: QuantumCircuit) -> Self:
         shape = cls(Counter(), Counter(), [Counter() for _ in circuit.qubits])
         for instruction in circuit.data:
+            if instruction.name in ("barrier", "delay"):
+                continue
             wires = [circuit.find_bit(qubit).index for qubit in instruction.qubits]
             if len(wires) == 2:
                 shape.links[wires[0]][wires[1]] += 1

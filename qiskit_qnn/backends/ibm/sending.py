@@ -25,6 +25,7 @@ def send(flight: Flight, job: Job, mode: JobMode) -> None:
         mode.drop_if_expired()
         flight.note(session=mode.session_tag())
         options = {
+            **job.options,
             "max_execution_time": mode.reserve(flight.record),
             "environment": {"job_tags": ["qiskit-qnn", flight.record.tag]},
         }

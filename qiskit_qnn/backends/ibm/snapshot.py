@@ -1,4 +1,4 @@
-"""Choosing a device, and keeping its calibration for as long as a run lasts."""
+"""Choosing a device, keeping the calibration that a run began with, and reading a later one."""
 
 import copy
 from pathlib import Path
@@ -11,6 +11,7 @@ from qiskit_ibm_runtime.utils.backend_decoder import (
     properties_from_server_data,
 )
 
+from qiskit_qnn.backends.ibm.faults import RefusedError
 from qiskit_qnn.backends.ibm.service import Service
 from qiskit_qnn.errors import ConfigError, JobError, StorageError, TooWideError
 from qiskit_qnn.runs.documents import Document
@@ -20,7 +21,7 @@ _FILE = "device.json"
 
 
 class Snapshot(Document):
-    """A device as the service described it. Tiles and jobs are derived from this alone."""
+    """A device as the service described it. A run's first tiles are derived from this alone."""
 
     FORMAT = "qiskit-qnn device"
 
@@ -74,6 +75,19 @@ def take_snapshot(service: Service, device: str, n_qubits: int) -> Snapshot:
         )
 
     return service.caller.patiently("read the device's calibration", take)
+
+
+def recalibrated(service: Service, snapshot: Snapshot) -> Snapshot | None:
+    """The snapshot with the device's latest calibration, or None if the service gives none."""
+    try:
+        properties = service.caller.patiently(
+            "read the device's calibration",
+            lambda: service.client.backend_properties(snapshot.name),
+        )
+    except RefusedError:
+        # Sending the job will meet the same refusal, and name its cause.
+        return None
+    return snapshot.replace(properties=properties) if properties else None
 
 
 def _least_busy(devices: dict[str, dict[str, Any]], n_qubits: int) -> str:

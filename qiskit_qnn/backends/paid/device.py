@@ -2,11 +2,13 @@
 
 import hashlib
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from qiskit.transpiler import Target
 
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
+from qiskit_qnn.backends.paid.calibrations import Calibrations
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.errors import BudgetError, JobError, StorageError
 from qiskit_qnn.notices import notify
@@ -28,6 +30,7 @@ class PaidDevice(Device):
     #: Who pays, as the journal records it. A service with no instances leaves them as they are.
     account: str | None = None
     instance: str = ""
+    _calibrations: Calibrations
 
     def __init__(self, budget: Budget, run: Run) -> None:
         self.budget = budget
@@ -57,6 +60,39 @@ class PaidDevice(Device):
 
         ``blank`` is the record for a new try, which lacks only a tag.
         """
+
+    def may_give_result(self, journal: Journal, record: JobRecord) -> bool:
+        """Whether a try that isn't void may have reached the service, and be found there."""
+        return record.sends > 0
+
+    def latest_target(self) -> Target | None:
+        """The device's calibration as it is now, or None if there is no news of it."""
+        return None
+
+    def follow_calibration(self, is_pinned: bool) -> None:
+        """Take up the calibration that the run last moved to. Call it once ``target`` is set.
+
+        ``is_pinned`` says whether ``pin`` stores the first one, which is otherwise stored here.
+        """
+        self._calibrations = Calibrations(self.target, self.owner.journal, is_pinned)
+        self.target = self._calibrations.current
+
+    def target_for(self, key: str | None, moves_to: Callable[[Target], bool]) -> Target:
+        journal = self.owner.journal
+        assert journal is not None
+        tries = [r for r in journal.records_of(key or ONLY_CALL) if r.state != "void"]
+        # A job that may have reached the service is rebuilt as it was, whatever has happened since.
+        if any(self.may_give_result(journal, record) for record in tries):
+            return self._calibrations.of_job(journal, tries[0])
+        try:
+            if (latest := self.latest_target()) and self._calibrations.offer(latest, moves_to):
+                self.target = self._calibrations.current
+        except JobError as error:
+            raise type(error)(f"{error} {self.how_to_go_on(journal)}") from None
+        if tries and self._calibrations.of_job(journal, tries[0]) is not self.target:
+            for record in tries:
+                self.abandon(journal, record)
+        return self.target
 
     def require(self, cost: float) -> None:
         """Raise ``BudgetError`` unless this much is left."""
@@ -112,6 +148,12 @@ class PaidDevice(Device):
             kept = "What has run so far is kept, and running it again then carries on from there."
             raise BudgetError(f"{error} {kept}", error.affordable) from None
 
+    def run_folded(
+        self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
+    ) -> list[JobResult]:
+        """A job's circuits go to the service together, so that it is queued and billed once."""
+        return self.run(jobs, rng, key)
+
     def _run(
         self, jobs: Sequence[Job], rng: np.random.Generator, journal: Journal, key: str
     ) -> list[JobResult]:
@@ -125,6 +167,8 @@ class PaidDevice(Device):
             self.require(whole - sum(paid))
         if journal.latest() is None:
             self.pin(journal)
+        if not earlier:
+            self._calibrations.store(journal)
         self.owner.note_device(self.name)
         return [
             self.run_job(job, journal, blank, earlier.get(blank.part), self.draw_seed(rng))
@@ -170,9 +214,9 @@ class PaidDevice(Device):
 
 def digest_of(job: Job) -> str:
     """A hash of what decides how a job's bits are read, which is the same in every process."""
-    circuit = job.circuit
     wiring = [
         (step.name, [circuit.find_bit(bit).index for bit in (*step.qubits, *step.clbits)])
+        for circuit in job.circuits
         for step in circuit.data
     ]
     # Sorted, because a transpiler may list gates on separate wires in any order. Single

@@ -32,6 +32,5 @@ def load_outcomes(path: Path, job: Job) -> Bools:
     outcomes = Outcomes.read(path, DAMAGE_ADVICE)
     if outcomes is None:
         raise StorageError(f"{path} is missing. {DAMAGE_ADVICE}")
-    shape = (len(job.values), job.shots, job.circuit.num_clbits)
     packed = np.frombuffer(base64.b64decode(outcomes.bits), np.uint8)
-    return np.unpackbits(packed, count=int(np.prod(shape))).reshape(shape).astype(bool)
+    return np.unpackbits(packed, count=int(np.prod(job.shape))).reshape(job.shape).astype(bool)
