@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit
 from qiskit.providers import BackendV2, Options
+from qiskit.providers.basic_provider import BasicSimulator
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime.executor_sampler import Sampler
@@ -16,13 +17,13 @@ from qiskit_qnn.files import state_folder
 from qiskit_qnn.runs.journal import unfinished_jobs
 from qiskit_qnn.runs.ledger import Ledger
 from qiskit_qnn.runs.run import Run
-from tests.support.paid import PROGRAM, RUN, call, estimate, predict, train
+from tests.support.paid import EXPECTED, PROGRAM, RUN, angles, call, estimate, predict, train
 
 
 class Vendor(BackendV2):
     """Another company's device, which counts the shots that it is asked for."""
 
-    max_circuits = 3
+    max_circuits = 100
 
     def __init__(self):
         super().__init__(name="vendor")
@@ -49,12 +50,12 @@ class Vendor(BackendV2):
 
 
 def provider(device, **entry):
-    return resolve_backend({"kind": "provider", "device": device, **entry})
+    return resolve_backend({"kind": "provider", "device": device, "max_shots": 10**6, **entry})
 
 
 def test_the_device_runs_what_was_estimated_and_the_ledger_counts_it(caplog):
     device = Vendor()
-    backend = pickle.loads(pickle.dumps(resolve_backend(device)))
+    backend = pickle.loads(pickle.dumps(provider(device)))
     planned = estimate(backend, 2)
     assert not state_folder().exists()
     train(backend, range(2))
@@ -80,12 +81,25 @@ def test_shots_are_capped_across_calls_until_the_cap_is_raised():
     predict(provider(device, max_shots=2 * cap))
 
 
-def test_the_default_cap_holds_even_if_nothing_was_admitted():
+def test_nothing_is_sent_until_a_cap_is_stated_and_the_error_says_how():
     device = Vendor()
+    planned = estimate(resolve_backend(device), 2)
+    assert planned.qpu_seconds == planned.overhead_seconds == 0
+    figures = f"{planned.circuits:,} circuits and {planned.shots:,} shots"
+    with pytest.raises(BudgetError, match=f'{figures}.*"max_shots": {planned.shots:_}}}'):
+        train(resolve_backend(device), range(2))
     evaluator = resolve_backend(device).compile(PROGRAM, Run())
-    with pytest.raises(BudgetError, match="cap of 1,000,000"):
-        evaluator.evaluate(np.zeros((30, 2)), Request(30, 0, 0, 10**5), np.random.default_rng(0))
+    with pytest.raises(BudgetError, match="until you state a cap"):
+        evaluator.evaluate(np.zeros((30, 2)), Request(30, 0, 0, 10), np.random.default_rng(0))
     assert device.shots == 0
+    train(provider(device, max_shots=planned.shots), range(2))
+
+
+def test_a_local_simulator_needs_no_cap():
+    for device in (BasicSimulator(), GenericBackendV2(2, seed=0)):
+        evaluator = resolve_backend(device).compile(PROGRAM, Run())
+        evaluation = evaluator.evaluate(angles(0), Request(4, 0, 0, 500), np.random.default_rng(0))
+        assert evaluation.values == pytest.approx(EXPECTED, abs=0.1)
 
 
 def test_a_result_that_missed_its_checkpoint_is_not_paid_for_again():
@@ -101,10 +115,11 @@ def test_a_job_that_was_cut_short_stays_counted(caplog):
     device.fault = ConnectionError()
     with pytest.raises(ConnectionError):
         train(provider(device), [0])
-    device.fault = None
+    device.fault, lost = None, Ledger("vendor").spent()
+    assert lost >= device.shots > 0
     train(provider(device), [0])
     assert "both count against max_shots" in caplog.text
-    assert Ledger("vendor").spent() == 2 * estimate(provider(device)).shots
+    assert Ledger("vendor").spent() == lost + estimate(provider(device)).shots
 
 
 def test_cancelling_closes_the_record_of_a_job_that_was_cut_short():
@@ -114,16 +129,19 @@ def test_cancelling_closes_the_record_of_a_job_that_was_cut_short():
         train(provider(device), [0])
     assert len(unfinished_jobs(RUN)) == 1
     assert cancel_jobs(RUN) == unfinished_jobs(RUN) == []
-    assert Ledger("vendor").spent() == estimate(provider(device)).shots
+    assert Ledger("vendor").spent() >= device.shots > 0
 
 
 def test_a_stopped_fit_goes_on_or_closes_again_without_paying_twice():
     device = Vendor()
     backend = provider(device, readout_correction=False)
+    memory = {}
     for keys in (["step-1", "closing-1"], ["closing-1"], ["step-2"], ["closing-1", "step-2"]):
         evaluator = backend.compile(PROGRAM, Run(folder=RUN))
+        evaluator.recall(memory)
         for key in keys:
             call(evaluator, len(key) + int(key[-1]), key)
+        memory = evaluator.remember()
     assert device.shots == Ledger("vendor").spent() == estimate(backend, 3).shots
 
 

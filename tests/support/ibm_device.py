@@ -53,6 +53,10 @@ class ServedDevice:
     def accept(self, params):
         """Check a job as the service does. Returns its program and its QPU seconds."""
         program = wire.ParamsModel.model_validate(params).quantum_program
+        for item in program.items:
+            # Jobs are told apart by their values, which a twirled item keeps in another place.
+            if item.item_type == "samplex":
+                vars(item)["circuit_arguments"] = item.samplex_arguments["parameter_values"]
         if program.shots > self.configuration["max_shots"]:
             raise RejectedError("Too many shots.")
         seconds, executions = 2.0, 0
@@ -85,6 +89,16 @@ class ServedDevice:
             end = max(clock[qubit] for qubit in qubits) + lengths.get((step.name, qubits), 0)
             clock.update(dict.fromkeys(qubits, end))
         return max(clock.values()) * 1e-9
+
+
+def couplers_used(program):
+    """The pairs of qubits that a job's two-qubit gates act on, each in rising order."""
+    return {
+        tuple(sorted(_indices(circuit, step.qubits)))
+        for circuit in program.circuits.to_python(use_cached=True)
+        for step in circuit.data
+        if len(step.qubits) == 2 and step.name != "barrier"
+    }
 
 
 def run_program(program, rng):
@@ -136,13 +150,12 @@ def _sample(circuit, values, shots, rng):
 
 def _items(program, rng):
     """Each circuit with its values, and the flips that undo its measurements' twirling."""
-    for circuit, item in zip(
-        program.circuits.to_python(use_cached=True), program.items, strict=True
-    ):
+    circuits = program.circuits.to_python(use_cached=True)
+    for circuit, item in zip(circuits, program.items, strict=True):
         if item.item_type == "circuit":
             yield circuit, item.circuit_arguments.to_numpy(), {}
             continue
-        samplex, given = item.samplex.to_samplex(), item.samplex_arguments["parameter_values"]
+        samplex, given = item.samplex.to_samplex().finalize(), item.circuit_arguments
         count, *rows = item.shape
         drawn = [
             samplex.sample({"parameter_values": row}, count, rng=rng, max_workers=1)
