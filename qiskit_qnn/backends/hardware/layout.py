@@ -100,6 +100,7 @@ def _route(circuit: QuantumCircuit, chip: Chip, device: str) -> tuple[QuantumCir
         circuit,
         coupling_map=CouplingMap([(index[a], index[b]) for a in region for b in couplers[a]]),
         basis_gates=["rz", "sx", "x", "cz"],
+        dt=chip.dt,
         optimization_level=2,
         seed_transpiler=0,
     )
