@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import Delay
 from qiskit.transpiler import Target
-from qiskit.utils import apply_prefix
+
+from qiskit_qnn.backends.hardware.noise import delay_seconds
 
 #: Loading a job into the control electronics takes about this long, whatever its size.
 JOB_SECONDS = 2.0
@@ -23,7 +23,7 @@ def scheduled_seconds(circuit: QuantumCircuit, target: Target) -> float:
         qubits = tuple(circuit.find_bit(qubit).index for qubit in instruction.qubits)
         end = max(busy_until[qubit] for qubit in qubits)
         if instruction.name == "delay":
-            end += _delay_seconds(instruction.operation, target)
+            end += delay_seconds(instruction.operation, target.dt)
         elif instruction.name != "barrier":
             known = target[instruction.name].get(qubits)
             end += (known and known.duration) or 0.0
@@ -38,9 +38,3 @@ def control_instructions(circuit: QuantumCircuit) -> int:
         for qubit in instruction.qubits:
             counts[qubit] += _INSTRUCTIONS.get(instruction.name, _OTHER_GATE)
     return _STARTING + max(counts.values(), default=0)
-
-
-def _delay_seconds(delay: Delay, target: Target) -> float:
-    if delay.unit == "dt":
-        return float(delay.duration * (target.dt or 0.0))
-    return float(apply_prefix(delay.duration, delay.unit))

@@ -61,6 +61,4 @@ def test_extrapolation_cuts_the_error_on_the_rehearsal(corrects):
         values = evaluator.evaluate(angles, request, np.random.default_rng(0)).values
         return np.sqrt(np.mean((values - exact(program, angles)) ** 2))
 
-    with_zne, without = error(zne=[1, 3, 5]), error()
-    print(with_zne, without)
-    assert with_zne < without
+    assert error(zne=[1, 3, 5]) < 0.8 * error()

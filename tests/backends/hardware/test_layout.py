@@ -15,7 +15,8 @@ from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import fake_provider as fakes
 
 from qiskit_qnn.backends.hardware.chip import Chip
-from qiskit_qnn.backends.hardware.layout import lay_out, require_isa
+from qiskit_qnn.backends.hardware.cost import scheduled_seconds
+from qiskit_qnn.backends.hardware.layout import lay_out, on_tiles, require_isa
 from qiskit_qnn.errors import CircuitError, TooWideError
 from tests.backends.hardware.support import (
     exact,
@@ -175,3 +176,18 @@ def test_every_process_builds_the_same_circuit_to_the_byte(monkeypatch):
         outputs.append(subprocess.check_output(command, cwd=Path(__file__).parents[3]).split())
     assert outputs[0] == outputs[1]
     assert len(set(outputs[0])) == 3
+
+
+def test_barriers_and_delays_are_kept_and_take_their_time():
+    copy = QuantumCircuit(2, 2)
+    copy.cz(0, 1)
+    copy.barrier()
+    copy.cz(0, 1)
+    copy.delay(5, 0, "us")
+    copy.barrier()
+    copy.delay(500, 1)
+    copy.measure([0, 1], [0, 1])
+    circuit = on_tiles(copy, ((0, 1),), Chip.read(fez(), 2))
+    require_isa(circuit, fez(), "fez")
+    assert circuit.count_ops() == copy.count_ops()
+    assert scheduled_seconds(circuit, fez()) == pytest.approx(circuit.estimate_duration(fez()))

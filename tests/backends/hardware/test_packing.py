@@ -59,3 +59,9 @@ def test_a_slot_that_recurs_with_the_tiles_period_meets_them_all():
     (cells,) = plan.cells(np.random.default_rng(0))
     tiles_of_first_slot = cells[:: 2 * 20, 0] % ROOM.n_tiles
     assert stats.chisquare(np.bincount(tiles_of_first_slot, minlength=20)).pvalue > 1e-4
+
+
+def test_only_a_step_may_pass_two_million_values():
+    room = Room(12, 45, 100_000, 10_000_000, max_step_values=8_000_000)
+    assert len(plan_call(room, (Group(60_000, 8, True),), 1000).job_rows) == 1
+    assert len(plan_call(room, (Group(60_000, 8),), 1000).job_rows) == 2

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -73,6 +75,12 @@ def test_a_default_fit_and_a_large_prediction_are_cheap_on_fez():
     assert (fit.jobs, fit.qpu_seconds < 70) == (30, True)
     assert sampler.chunk_rows >= 12_000
     assert sampler.estimate([[Group(sampler.chunk_rows, 1024)]]).jobs == 1
+
+
+def test_a_large_step_is_one_job_unless_its_run_began_under_the_older_limit():
+    step = [[Group(250_000, 8, True)]]
+    assert packed(PROGRAM, line(19)).estimate(step).jobs == 1
+    assert packed(replace(PROGRAM, groups_shifts=False), line(19)).estimate(step).jobs > 1
 
 
 def test_the_entry_and_the_device_both_limit_copies():

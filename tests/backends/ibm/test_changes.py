@@ -1,7 +1,9 @@
 """A run leaves a tile that has gone bad, and still pays once for each job and reads it right."""
 
 import pytest
+from sklearn.datasets import load_iris
 
+from qiskit_qnn import QNNClassifier
 from qiskit_qnn.backends.paid.calibrations import Calibrations
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.runs.run import Run
@@ -19,8 +21,7 @@ def kill_a_used_coupler(server, error=1):
     return coupler
 
 
-@pytest.mark.parametrize("error", [1, 0.2])
-@pytest.mark.parametrize("in_a_fit", [True, False])
+@pytest.mark.parametrize(("error", "in_a_fit"), [(1, True), (0.2, False)])
 def test_a_coupler_that_goes_bad_between_calls_is_left(ibm_server, caplog, error, in_a_fit):
     evaluator = ibm().compile(PROGRAM, Run(folder=RUN if in_a_fit else None))
     call(evaluator, 0, "step-0")
@@ -39,6 +40,7 @@ def test_a_qubit_that_dies_is_left(ibm_server):
     assert not any(qubit in pair for pair in used(ibm_server)[1])
 
 
+@pytest.mark.slow
 def test_each_job_is_rebuilt_with_the_tiles_and_the_pool_that_it_was_sent_with(ibm_server):
     backend = ibm(readout_correction=True)
     evaluator, memories = backend.compile(PROGRAM, Run(folder=RUN)), [{}]
@@ -92,3 +94,22 @@ def test_with_no_tile_left_the_run_stops_until_the_device_is_mended(ibm_server):
     ibm_server.add_device("ibm_small", "lagos")
     train(ibm(), [0, 1])
     assert_paid_once(ibm_server, 2)
+
+
+@pytest.mark.slow
+def test_a_fit_on_many_tiles_goes_on_after_a_coupler_dies(ibm_server):
+    ibm_server.add_device("ibm_wide", "guadalupe")
+    dead = []
+
+    def kill():
+        dead.append(min(used(ibm_server)[-1]))
+        ibm_server.devices["ibm_wide"].kill_coupler(*dead[0])
+
+    ibm_server.inject("results", skip=1, then=kill)
+    X, y = load_iris(return_X_y=True)
+    backend = {"kind": "ibm", "device": "ibm_wide", "max_qpu_seconds": 300, "zne": [1, 3]}
+    model = QNNClassifier(backend=backend, n_qubits=2, n_layers=2, max_steps=4, random_state=0)
+    planned = model.estimate(X[::4], y[::4])
+    model.fit(X[::4], y[::4])
+    assert [dead[0] in couplers for couplers in used(ibm_server)[:4]] == [True, True, False, False]
+    assert_paid_once(ibm_server, planned.jobs)

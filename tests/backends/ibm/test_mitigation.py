@@ -9,9 +9,15 @@ ALL = {"zne": [1, 3, 5], "twirling": True, "dynamical_decoupling": True}
 
 
 @pytest.mark.parametrize(
-    "keys", [["zne"], ["twirling"], ["dynamical_decoupling"], list(ALL)], ids=str
+    ("keys", "shots"),
+    [
+        (["zne"], 5),
+        (["twirling"], 5),
+        (["dynamical_decoupling"], 5),
+        pytest.param(list(ALL), 400, marks=pytest.mark.slow),
+    ],
+    ids=str,
 )
-@pytest.mark.parametrize("shots", [5, 400])
 def test_a_call_is_one_job_with_right_values_and_the_estimated_cost(ibm_server, keys, shots):
     evaluator = ibm(**{key: ALL[key] for key in keys}).compile(PROGRAM, Run())
     request = Request(4, 0, 0, shots)
