@@ -54,10 +54,15 @@ class CompiledSteps:
         n_steps = min(most_steps, self.runner.steps_per_call, max(1, _MOST_DRAWN // drawn))
         batches = self.batcher.draw(state.positions, np.minimum(state.remaining, n_steps))
         progress = _progress(state)
-        log = self.runner.run(progress, records.Batches(*batches))
+        by_model = self.runner.run(progress, records.Batches(*batches))
 
+        log = by_model.sum(axis=0)
+        if not (is_finite := np.isfinite(log[:, records.LOSS])).all():
+            log = log[: is_finite.argmin() + 1]
         _write_history(state, log)
-        jobs = np.maximum(1, np.ceil(log[:, records.MOST_VALIDATED] / self.rows_per_call))
+        most_validated = by_model[..., records.VALIDATION_ROWS].max(axis=0)
+        jobs = np.maximum(1, np.ceil(most_validated / self.rows_per_call)).sum()
+        rows = log[:, [records.TRAINING_ROWS, records.VALIDATION_ROWS]].sum()
         return state._replace(
             step=state.step + len(log),
             weights=progress.weights,
@@ -67,7 +72,7 @@ class CompiledSteps:
             remaining=progress.remaining,
             unscored=progress.unscored,
             best=Best(*progress[-len(Best._fields) :]),
-            usage=state.usage + Usage(int(jobs.sum()), int(log[:, records.ROWS].sum())),
+            usage=state.usage + Usage(int(jobs), int(rows)),
         )
 
 
@@ -138,7 +143,7 @@ def _write_history(state: State, log: Floats) -> None:
     """Add a record for each step. A step validates the weights of the one before it."""
     history = state.history
     del history[state.step :]
-    for active, loss, square, due, score, validation_loss, _, _ in log.tolist():
+    for active, _, loss, square, due, _, score, validation_loss in log.tolist():
         if due:
             scored = history[-1].copy()  # The record may be part of an earlier model's history.
             scored["validation_score"] = score / due

@@ -115,6 +115,15 @@ def test_threads_change_no_bit(n_qubits):
     assert_alike(ends[0], plain(problem, state))
 
 
+def test_threads_that_divide_the_models_change_no_bit():
+    ends = []
+    for threads in (1, 1, 2, 3):  # A process's first call takes one thread.
+        keywords = {"backend": {"kind": "native", "threads": threads}, "epochs": 60, "patience": 9}
+        ends.append(compiled(*begin(*CASES["offset"], **keywords)))
+    assert_equal(ends[2], ends[0])
+    assert_equal(ends[3], ends[0])
+
+
 def test_a_circuit_with_no_weights_trains_its_head():
     keywords = {"encoding": "angle", "ansatz": QuantumCircuit(2)}
     problem, state = begin(QNNClassifier(**keywords), X[:, :2], LABELS)

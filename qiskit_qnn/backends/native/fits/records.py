@@ -12,10 +12,10 @@ from qiskit_qnn.arrays import Bools, Floats, Ints
 SGD, NESTEROV, ADAM, ADAGRAD = range(4)
 CROSS_ENTROPY, SQUARED_ERROR, SIGNED_SQUARED_ERROR = range(3)
 
-#: The columns of the log, which has a row for each step. Each is a sum over the models, except
-#: that ``MOST_VALIDATED`` is the number of validation rows of the model that had most.
+#: The numbers in a record of the log. Those of a model that was idle, or not due, are 0.
 LOG_COLUMNS = range(8)
-ACTIVE, LOSS, GRADIENT_SQUARE, DUE, SCORE, VALIDATION_LOSS, ROWS, MOST_VALIDATED = LOG_COLUMNS
+ACTIVE, TRAINING_ROWS, LOSS, GRADIENT_SQUARE = LOG_COLUMNS[:4]
+DUE, VALIDATION_ROWS, SCORE, VALIDATION_LOSS = LOG_COLUMNS[4:]
 
 
 class Circuit(NamedTuple):
@@ -106,8 +106,17 @@ class Progress(NamedTuple):
     progress_at: Ints
 
 
+class Log(NamedTuple):
+    """What each model did in each step of a call."""
+
+    #: (models, steps, columns)
+    records: Floats
+    #: The steps that each model has been through.
+    lengths: Ints
+
+
 class Shared(NamedTuple):
-    """What the threads of a call hand each other about the model at work."""
+    """What a leader and its helpers hand each other about the model at work."""
 
     #: The weights to measure at, and then a 1. The gradient has the same length.
     point: Floats

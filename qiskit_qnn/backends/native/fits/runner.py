@@ -10,11 +10,13 @@ import numpy as np
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.native.backend import AdjointEvaluator
 from qiskit_qnn.backends.native.compiled import kernels
-from qiskit_qnn.backends.native.fits import records, steps
+from qiskit_qnn.backends.native.fits import steps
 from qiskit_qnn.backends.native.fits.records import (
+    LOG_COLUMNS,
     Batches,
     Circuit,
     Examples,
+    Log,
     Private,
     Progress,
     Readout,
@@ -35,6 +37,8 @@ from qiskit_qnn.circuits.lowering import Lowered
 
 # A call can't be interrupted, so it should take about a fifth of a second.
 _CYCLES_PER_CALL = 1 << 29
+# Less work than this is done sooner than a sleeping thread wakes and sets up its own memory.
+_CYCLES_PER_LEADER = 1 << 20
 # What a row's head and loss cost, and a weight's update.
 _CYCLES_PER_ROW, _CYCLES_PER_WEIGHT = 200, 20
 # Wider rows are better divided among threads one by one, and Python's part in their step is small.
@@ -54,30 +58,66 @@ class Runner:
     readout: Readout
     examples: Examples
     schedule: Schedule
-    shared: Shared
+    #: The most rows in a batch.
+    width: int
+    #: How many threads divide a model's rows, and how many rows each takes at a time.
     n_threads: int
     rows_per_task: int
-    #: The most steps that a call should take, so that it returns in good time.
-    steps_per_call: int
+    #: Roughly the processor cycles of one step of all models.
+    step_cycles: int
+
+    @property
+    def steps_per_call(self) -> int:
+        """The most steps that a call should take, so that it returns in good time."""
+        return max(1, _CYCLES_PER_CALL // self.step_cycles)
 
     def run(self, progress: Progress, batches: Batches) -> Floats:
-        """Move ``progress`` on by a step for each batch, and return the log of those taken."""
-        log = np.zeros((batches.rows.shape[1], len(records.LOG_COLUMNS)))
-        board, taken = np.zeros(len(steps.BOARD), np.int64), 0
+        """Move ``progress`` on by a step for each batch, or until no model has steps left.
+
+        Returns the log's (models, steps, columns) records.
+        """
+        n_models, n_steps, _ = batches.rows.shape
+        log = Log(np.zeros((n_models, n_steps, len(LOG_COLUMNS))), np.zeros(n_models, np.int64))
+        self._call(progress, batches, log, idle_until=0)
+        n_taken = int(log.lengths.max())
+        if log.lengths.min() < n_taken:  # Those that ended early are validated while others go on.
+            self._call(progress, batches, log, idle_until=n_taken)
+        return log.records[:, :n_taken]
+
+    def _call(self, progress: Progress, batches: Batches, log: Log, idle_until: int) -> None:
+        """Threads divide the rows where that pays, and otherwise the models."""
         fit = self.circuit, self.readout, self.examples, batches, self.schedule, progress
-        own = self._private()
-        take_steps = _loop.compiled_for(*fit, self.shared, own, log, board, False)
+        shared, board = self._shared(), np.zeros(len(steps.BOARD), np.int64)
 
         def work(counters: Counters, is_helper: bool) -> None:
-            nonlocal taken
-            if is_helper:
-                take_steps(*fit, self.shared, self._private(), log, board, True)
-            else:
-                taken = take_steps(*fit, self.shared, own, log, board, False)
-                counters[FINISHED] = self.n_threads  # The leader has waited for every task.
+            leads_too = is_helper and self.n_threads == 1
+            memory = self._shared() if leads_too else shared, self._private()
+            place = np.zeros_like(board) if leads_too else board, is_helper and not leads_too
+            _loop(*fit, *memory, log, idle_until, counters, *place)
+            if self.n_threads > 1 and not is_helper:  # The one leader has waited for its helpers.
+                counters[FINISHED] = n_tasks
 
-        share(work, self.n_threads, self.n_threads, self.simulator.threads)
-        return log[:taken]
+        n_models, n_steps, _ = log.records.shape
+        n_tasks = wanted = self.n_threads
+        if self.n_threads == 1:
+            n_tasks, wanted = n_models, n_steps * self.step_cycles // _CYCLES_PER_LEADER
+        # The first call compiles, which no helper should be left doing after Ctrl-C.
+        share(work, n_tasks, wanted if _loop.is_compiled else 1, self.simulator.threads)
+
+    def _shared(self) -> Shared:
+        n_groups, n_weights = -(-self.width // LANES), self.schedule.penalty.shape[1]
+        most_rows = max(self.width, len(self.examples.validation_rows))
+        return Shared(
+            point=np.ones(n_weights + 1),
+            gradient=np.empty(n_weights + 1),
+            factors=np.empty(len(self.circuit.coefficients)),
+            features=_vectors(n_groups * (self.examples.features.shape[1] + 1)),
+            d_angles=_vectors(n_groups * (len(self.circuit.starts) - 1)),
+            outputs=np.empty((self.width, len(self.circuit.offsets))),
+            d_scores=np.empty((self.width, self.examples.codes.shape[2])),
+            losses=np.empty(most_rows),
+            scores=np.empty(most_rows),
+        )
 
     def _private(self) -> Private:
         n_rows, (n_terms, n_outputs) = self.rows_per_task, self.circuit.observables.shape
@@ -131,27 +171,16 @@ def make_runner(
     )
     if n_threads > 1:
         groups_per_task = min(groups_per_task, CYCLES_PER_BATCH * n_groups // simulated + 1)
-    shared = Shared(
-        point=np.ones(n_weights + 1),
-        gradient=np.empty(n_weights + 1),
-        factors=np.empty(len(circuit.coefficients)),
-        features=_vectors(n_groups * (n_features + 1)),
-        d_angles=_vectors(n_groups * lowered.angles.n_slots),
-        outputs=np.empty((width, len(circuit.offsets))),
-        d_scores=np.empty((width, examples.codes.shape[2])),
-        losses=np.empty(most_rows),
-        scores=np.empty(most_rows),
-    )
     return Runner(
         simulator,
         circuit,
         readout,
         examples,
         schedule,
-        shared,
+        width,
         n_threads=max(1, n_threads),
         rows_per_task=LANES * max(1, min(groups_per_task, -(-most_rows // LANES))),
-        steps_per_call=max(1, _CYCLES_PER_CALL // (n_models * step)),
+        step_cycles=n_models * step,
     )
 
 
@@ -177,15 +206,20 @@ def _vectors(count: int) -> Floats:
 
 
 class _Loop:
-    """The loop is compiled for the types of its first call, which all later calls share."""
+    """``take_steps``, compiled for the types of its first call, which all later calls share."""
 
-    _compiled: Callable[..., int] | None = None
+    def __init__(self) -> None:
+        self._compiled: Callable[..., None] | None = None
 
-    def compiled_for(self, *arguments: Any) -> Callable[..., int]:
+    @property
+    def is_compiled(self) -> bool:
+        return self._compiled is not None
+
+    def __call__(self, *arguments: Any) -> None:
         if self._compiled is None:
             types = map(numba.typeof, arguments)
             self._compiled = entry_point(steps.take_steps, *types, borrows=True)
-        return self._compiled
+        self._compiled(*arguments)
 
 
 _loop = _Loop()

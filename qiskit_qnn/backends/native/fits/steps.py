@@ -1,18 +1,20 @@
-"""The compiled loop over steps and models, and how its threads divide the rows.
+"""The compiled loop over models and steps, and how threads divide its work.
 
-The leading thread posts a model's batch, or its validation rows, as a round of tasks on a board.
-Every thread claims tasks from there. When all are done, the leader alone sums up and updates.
+Models don't depend on each other, so several threads may each lead some. A leader posts a model's
+batch, or its validation rows, as a round of tasks on its board. It claims tasks from there, and so
+do any helpers that it has. When all are done, the leader alone sums up and updates.
 """
 
 import math
 
-from qiskit_qnn.arrays import Floats, Ints
+from qiskit_qnn.arrays import Ints
 from qiskit_qnn.backends.native.fits import records
 from qiskit_qnn.backends.native.fits.mixing import add_circuit_gradient, weigh_products
 from qiskit_qnn.backends.native.fits.records import (
     Batches,
     Circuit,
     Examples,
+    Log,
     Private,
     Progress,
     Readout,
@@ -30,6 +32,7 @@ from qiskit_qnn.backends.native.pointers import (
     pointer_to,
     read_count,
 )
+from qiskit_qnn.backends.native.tables import FINISHED, TAKEN
 
 # The board. Tasks are counted from the call's start, and the rest describes the latest round.
 BOARD = range(8)
@@ -49,55 +52,53 @@ def take_steps(
     progress: Progress,
     shared: Shared,
     own: Private,
-    log: Floats,
+    log: Log,
+    idle_until: int,
+    model_counters: Ints,
     board_array: Ints,
     is_helper: bool,
-) -> int:
-    """Take a step for each row of ``log``, and return how many were taken.
+) -> None:
+    """Claim models until none is left, and take each on to the end of its batches or its steps.
 
-    It ends early when no model has steps left, or after a step whose logged loss isn't finite.
+    A model with no steps left only waits for its validation, up to step ``idle_until`` of the call.
+    A model whose logged loss isn't finite stops there.
     """
-    board = pointer_to(board_array)
+    board, counters = pointer_to(board_array), pointer_to(model_counters)
+    looks = 0
+    while is_helper and looks < _PATIENCE and not read_count(advance(board, _IS_CLOSED)):
+        looks += 1
+        if read_count(advance(board, _CLAIMED)) < read_count(advance(board, _POSTED)):
+            _work(circuit, readout, examples, batches, shared, own, board)
+            looks = 0
     if is_helper:
-        looks = 0
-        while looks < _PATIENCE and not read_count(advance(board, _IS_CLOSED)):
-            looks += 1
-            if read_count(advance(board, _CLAIMED)) < read_count(advance(board, _POSTED)):
-                _work(circuit, readout, examples, batches, shared, own, board)
-                looks = 0
-        return 0
+        return
 
     n_models, n_weights = progress.weights.shape
-    taken, is_over = 0, False
-    while taken < len(log) and not is_over:
-        record, is_over = log[taken], True
-        is_time_to_validate = (progress.step + taken) % schedule.validate_every == 0
-        for model in range(n_models):
-            n_validation = examples.validation_starts[model + 1] - examples.validation_starts[model]
-            if n_validation and progress.unscored[model] and is_time_to_validate:
-                for i in range(n_weights):
-                    shared.point[i] = progress.weights[model, i]
-                weigh_products(circuit, shared)
+    look_ahead = schedule.momentum if schedule.rule == records.NESTEROV else 0.0
+    model = count_up(advance(counters, TAKEN), 1)
+    while model < n_models:
+        n_validation = examples.validation_starts[model + 1] - examples.validation_starts[model]
+        for step in range(log.lengths[model], log.records.shape[1]):
+            if not progress.remaining[model] and step >= idle_until:
+                break
+            record, log.lengths[model] = log.records[model, step], step + 1
+            is_time = (progress.step + step) % schedule.validate_every == 0
+            if n_validation and progress.unscored[model] and is_time:
+                _measure_at(circuit, progress, shared, model, 0.0)
                 _post(board, model, VALIDATION, n_validation, len(own.angles))
                 _work(circuit, readout, examples, batches, shared, own, board)
                 loss, score = _collect(board, shared)
                 keep_if_best(progress, model, score, loss, schedule.least_progress)
-                record[records.DUE] += 1
-                record[records.SCORE] += score
-                record[records.VALIDATION_LOSS] += loss
-                record[records.ROWS] += n_validation
-                record[records.MOST_VALIDATED] = max(record[records.MOST_VALIDATED], n_validation)
+                record[records.DUE], record[records.VALIDATION_ROWS] = 1, n_validation
+                record[records.SCORE], record[records.VALIDATION_LOSS] = score, loss
             if not progress.remaining[model]:
                 continue
 
             n_rows = batches.rows.shape[2]
-            while batches.rows[model, taken, n_rows - 1] < 0:
+            while batches.rows[model, step, n_rows - 1] < 0:
                 n_rows -= 1
-            look_ahead = schedule.momentum if schedule.rule == records.NESTEROV else 0.0
-            for i in range(n_weights):
-                shared.point[i] = progress.weights[model, i] - look_ahead * progress.mean[model, i]
-            weigh_products(circuit, shared)
-            _post(board, model, taken, n_rows, len(own.angles))
+            _measure_at(circuit, progress, shared, model, look_ahead)
+            _post(board, model, step, n_rows, len(own.angles))
             _work(circuit, readout, examples, batches, shared, own, board)
             loss, _ = _collect(board, shared)
             start_gradient(readout, shared, n_rows)
@@ -106,21 +107,29 @@ def take_steps(
             for i in range(n_weights):
                 square += shared.gradient[i] * shared.gradient[i]
             summed_weights = descend(schedule, progress, shared, model)
-            record[records.ACTIVE] += 1
-            record[records.LOSS] += loss if math.isfinite(square + summed_weights) else math.nan
-            record[records.GRADIENT_SQUARE] += square
-            record[records.ROWS] += n_rows
+            record[records.ACTIVE], record[records.TRAINING_ROWS] = 1, n_rows
+            record[records.LOSS], record[records.GRADIENT_SQUARE] = loss, square
 
             waited = progress.updates[model] - progress.progress_at[model]
             gives_up = 0 < schedule.patience[model] <= waited and not progress.unscored[model]
             progress.remaining[model] = 0 if gives_up else progress.remaining[model] - 1
             progress.updates[model] += 1
             progress.unscored[model] = True
-            is_over = is_over and not progress.remaining[model]
-        is_over = is_over or not math.isfinite(record[records.LOSS])
-        taken += 1
+            if not math.isfinite(loss + square + summed_weights):
+                record[records.LOSS], progress.remaining[model] = math.nan, 0
+        count_up(advance(counters, FINISHED), 1)
+        model = count_up(advance(counters, TAKEN), 1)
     count_up(advance(board, _IS_CLOSED), 1)
-    return taken
+
+
+@borrowing
+def _measure_at(
+    circuit: Circuit, progress: Progress, shared: Shared, model: int, look_ahead: float
+) -> None:
+    """Have the next round measured at the model's weights, less that much of its velocity."""
+    for i in range(progress.weights.shape[1]):
+        shared.point[i] = progress.weights[model, i] - look_ahead * progress.mean[model, i]
+    weigh_products(circuit, shared)
 
 
 @borrowing
