@@ -1,11 +1,13 @@
 """Getting trials done: in this process, on joblib's workers, or on a Dask cluster."""
 
+import time
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from itertools import groupby
 from statistics import fmean
+from typing import NamedTuple
 
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import Parallel, cpu_count, delayed, effective_n_jobs
 from sklearn.base import BaseEstimator
 
 from qiskit_qnn.errors import ConfigError
@@ -17,18 +19,26 @@ Done = tuple[Trial, Outcome]
 Bundle = list[Trial]
 
 # What a new process takes to import Qiskit and scikit-learn and to load the kernels.
-WORKER_START_SECONDS = 3.0
-_TIMED_SHARE = 0.2
+WORKER_START_SECONDS = 4.0
+_TIMED_SHARE = 0.15
+
+
+class _Timing(NamedTuple):
+    """What a bundle took here, by the clock and summed over the cores."""
+
+    seconds: float
+    core_seconds: float
 
 
 def run_locally(trials: Sequence[Trial], n_jobs: int | None) -> Generator[Done, None, None]:
     yield from _run_paid([trial for trial in trials if trial.is_paid])
     left = deque(_bundles([trial for trial in trials if not trial.is_paid]))
-    seconds: list[float] = []
-    while left and not _workers_repay(left, seconds, effective_n_jobs(n_jobs)):
-        bundle = left.popleft()
+    timings: list[_Timing] = []
+    while left and not _workers_repay(left, timings, effective_n_jobs(n_jobs)):
+        bundle, started = left.popleft(), time.process_time()
         outcomes = attempt(*_arguments(bundle))
-        seconds.append(sum(outcome.seconds for outcome in outcomes))
+        seconds = sum(outcome.seconds for outcome in outcomes)
+        timings.append(_Timing(seconds, time.process_time() - started))
         yield from zip(bundle, outcomes, strict=True)
     if left:
         # One bundle at a time, so that each is kept as soon as it is done.
@@ -59,7 +69,7 @@ def _run_paid(trials: Sequence[Trial]) -> Iterator[Done]:
         yield trial, outcome
 
 
-def _workers_repay(left: Sequence[Bundle], seconds: Sequence[float], n_jobs: int) -> bool:
+def _workers_repay(left: Sequence[Bundle], timings: Sequence[_Timing], n_jobs: int) -> bool:
     """Going by the trials done here so far. Those on Aer take seconds each, and need no timing."""
     workers, backend = min(n_jobs, len(left)), left[0][0].backend
     if workers < 2:
@@ -67,10 +77,13 @@ def _workers_repay(left: Sequence[Bundle], seconds: Sequence[float], n_jobs: int
     if backend is not None and backend.identity()["kind"] != "native":
         return True
     # The first one also loads the kernels, so it counts only if it is slow even without that.
-    timed = seconds[1:] or [first for first in seconds if first > WORKER_START_SECONDS]
-    if not timed or sum(timed) < _TIMED_SHARE * WORKER_START_SECONDS:
+    timed = timings[1:] or [first for first in timings if first.seconds > WORKER_START_SECONDS]
+    if not timed or sum(each.seconds for each in timed) < _TIMED_SHARE * WORKER_START_SECONDS:
         return False
-    return fmean(timed) * len(left) * (1 - 1 / workers) > WORKER_START_SECONDS
+    here, core_seconds = map(fmean, zip(*timed, strict=True))
+    # Workers gain nothing on fits whose own threads keep every core busy.
+    there = max(here / workers, core_seconds / cpu_count())
+    return (here - there) * len(left) > WORKER_START_SECONDS
 
 
 def _numbered(

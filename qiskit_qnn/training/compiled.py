@@ -14,6 +14,7 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.native.fits import records
 from qiskit_qnn.backends.native.fits.runner import Runner, make_runner
 from qiskit_qnn.backends.protocol import Evaluator, Usage
+from qiskit_qnn.circuits.fixed_columns import as_products
 from qiskit_qnn.circuits.observables import PauliSums
 from qiskit_qnn.training import heads
 from qiskit_qnn.training.batches import Batcher
@@ -89,8 +90,12 @@ def compile_steps(
     has_known_outputs = type(head) is heads.Head and type(model.lowered.observables) is PauliSums
     if rule is None or loss is None or not has_known_outputs:
         return None
+    products = as_products(model.lowered.angles, task.features)
+    # Noise goes on the features, before any function of them.
+    if products is None or (batcher.feature_noise and products.columns is not task.features):
+        return None
     examples = records.Examples(
-        features=_plain(task.features, float),
+        features=_plain(products.columns, float),
         labels=_plain(task.labels, np.int64),
         codes=_plain(task.codes, float),
         row_weights=_plain(task.row_weights, float),
@@ -112,7 +117,9 @@ def compile_steps(
         least_progress=LEAST_PROGRESS,
     )
     readout = records.Readout(float(head.gain), bool(head.bias_only), loss)
-    runner = make_runner(evaluator, model.lowered, readout, examples, schedule, batcher.width)
+    runner = make_runner(
+        evaluator, model.lowered, products, readout, examples, schedule, batcher.width
+    )
     return runner and CompiledSteps(runner, batcher, rows_per_call)
 
 
@@ -143,14 +150,15 @@ def _write_history(state: State, log: Floats) -> None:
     """Add a record for each step. A step validates the weights of the one before it."""
     history = state.history
     del history[state.step :]
-    for active, _, loss, square, due, _, score, validation_loss in log.tolist():
+    for step, numbers in enumerate(log.tolist(), state.step + 1):
+        active, _, loss, square, due, _, score, validation_loss = numbers
         if due:
             scored = history[-1].copy()  # The record may be part of an earlier model's history.
             scored["validation_score"] = score / due
             scored["validation_loss"] = validation_loss / due
             history[-1] = scored
         record: StepRecord = {
-            "step": len(history) + 1,
+            "step": step,
             "loss": loss / active,
             "validation_score": None,
             "validation_loss": None,

@@ -1,6 +1,7 @@
 import socket
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,7 +11,8 @@ from qiskit_qnn.experiments import running
 from qiskit_qnn.experiments.trials import Results
 from tests.experiments.test_crossval import X, quick, y
 
-GRID = {"backend": ["exact", "mine"], "n_qubits": [2, 60]}
+# Angle encoding fails, because there are more features than qubits.
+GRID = {"backend": ["exact", "mine"], "encoding": ["reuploading", "angle"]}
 
 
 def run(**options):
@@ -25,6 +27,13 @@ def test_quick_work_starts_no_workers(monkeypatch):
     monkeypatch.setattr(running, "Parallel", None)
     monkeypatch.setattr(running, "WORKER_START_SECONDS", 1e3)
     run(n_jobs=2)
+
+
+@pytest.mark.parametrize(("busy_cores", "repay"), [(1, True), (4, False)])
+def test_workers_start_only_where_cores_are_idle(monkeypatch, busy_cores, repay):
+    monkeypatch.setattr(running, "cpu_count", lambda: 4)
+    left = [[SimpleNamespace(backend=None)]] * 20
+    assert running._workers_repay(left, [running._Timing(1, busy_cores)] * 3, 4) == repay
 
 
 @pytest.mark.slow

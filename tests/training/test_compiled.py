@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
-from qiskit.circuit import QuantumCircuit
-from qiskit.circuit.library import real_amplitudes, z_feature_map, zz_feature_map
+from qiskit.circuit import Parameter, QuantumCircuit
+from qiskit.circuit.library import real_amplitudes, zz_feature_map
 from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, textbook_classifier
@@ -30,7 +30,7 @@ CASES = {
     "offset": (textbook_classifier(multiclass="ovo"), X[:, :3], LABELS),
     "regression": (QNNRegressor(validation_fraction=0.2, **SMALL), X[:, :4], X[:, 4:]),
     "own circuits": (
-        QNNClassifier(encoding=z_feature_map(2), ansatz=real_amplitudes(2)),
+        QNNClassifier(encoding=zz_feature_map(2), ansatz=real_amplitudes(2)),
         X[:, :2],
         LABELS,
     ),
@@ -124,6 +124,12 @@ def test_threads_that_divide_the_models_change_no_bit():
     assert_equal(ends[3], ends[0])
 
 
+def test_a_state_of_the_wrong_shape_is_refused():
+    problem, state = begin(*CASES["softmax"], optimizer="sgd")
+    with pytest.raises(ValueError, match="shape"):
+        compiled(problem, state._replace(weights=state.weights[:, 1:]))
+
+
 def test_a_circuit_with_no_weights_trains_its_head():
     keywords = {"encoding": "angle", "ansatz": QuantumCircuit(2)}
     problem, state = begin(QNNClassifier(**keywords), X[:, :2], LABELS)
@@ -141,8 +147,14 @@ def test_divergence_is_reported_at_the_same_step():
     assert messages[0] == messages[1]
 
 
+def nonlinear_ansatz():
+    circuit = QuantumCircuit(2)
+    circuit.ry(Parameter("a") * Parameter("b"), 0)
+    return circuit
+
+
 @pytest.mark.parametrize(
-    "keywords", [{"optimizer": "spsa"}, {"encoding": zz_feature_map(2), "ansatz": "linear"}]
+    "keywords", [{"optimizer": "spsa"}, {"encoding": "angle", "ansatz": nonlinear_ansatz()}]
 )
 def test_other_fits_take_the_plain_loop(keywords):
     problem, state = begin(QNNClassifier(**keywords), X[:, :2], LABELS, epochs=1)

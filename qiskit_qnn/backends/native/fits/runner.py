@@ -33,6 +33,7 @@ from qiskit_qnn.backends.native.simulator import (
 from qiskit_qnn.backends.native.tables import FINISHED, LANES
 from qiskit_qnn.backends.native.threads import Counters, default_threads, share
 from qiskit_qnn.backends.protocol import Evaluator
+from qiskit_qnn.circuits.fixed_columns import Products
 from qiskit_qnn.circuits.lowering import Lowered
 
 # A call can't be interrupted, so it should take about a fifth of a second.
@@ -77,6 +78,9 @@ class Runner:
         Returns the log's (models, steps, columns) records.
         """
         n_models, n_steps, _ = batches.rows.shape
+        for array in progress[1:]:  # The loop reads raw memory, so a wrong shape must stop here.
+            if np.shape(array) not in ((n_models,), self.schedule.penalty.shape):
+                raise ValueError(f"The training state has an array of shape {np.shape(array)}.")
         log = Log(np.zeros((n_models, n_steps, len(LOG_COLUMNS))), np.zeros(n_models, np.int64))
         self._call(progress, batches, log, idle_until=0)
         n_taken = int(log.lengths.max())
@@ -139,6 +143,7 @@ class Runner:
 def make_runner(
     evaluator: Evaluator,
     lowered: Lowered,
+    products: Products,
     readout: Readout,
     examples: Examples,
     schedule: Schedule,
@@ -148,11 +153,11 @@ def make_runner(
 
     That never depends on the number of threads, so neither does a fit's result.
     """
-    if type(evaluator) is not AdjointEvaluator or lowered.angles.affine_terms is None:
+    if type(evaluator) is not AdjointEvaluator:
         return None
     simulator = evaluator._simulator
     (n_models, n_weights), n_features = schedule.penalty.shape, examples.features.shape[1]
-    circuit = _circuit(simulator, lowered, n_features, n_weights)
+    circuit = _circuit(simulator, lowered, products, n_weights)
     n_validation = int(np.diff(examples.validation_starts).max())
     mixing = len(circuit.coefficients) // LANES
     forward = simulator.plan.cycles + mixing + n_features + _CYCLES_PER_ROW
@@ -184,18 +189,16 @@ def make_runner(
     )
 
 
-def _circuit(simulator: Simulator, lowered: Lowered, n_features: int, n_weights: int) -> Circuit:
-    assert lowered.angles.affine_terms is not None
-    places, coefficients = lowered.angles.affine_terms
-    slots, features, weights = places.T  # They come in the order of the slots.
+def _circuit(simulator: Simulator, lowered: Lowered, products: Products, n_weights: int) -> Circuit:
+    slots, features, weights = products.places.T
     return Circuit(
         *simulator.tables,
         end_leg=simulator.end_leg,
         kernel_address=address_of(kernels().simulate),
         starts=np.searchsorted(slots, np.arange(lowered.angles.n_slots + 1)),
-        feature_of=np.where(features < 0, n_features, features),
+        feature_of=np.where(features < 0, products.columns.shape[1], features),
         weight_of=np.where(weights < 0, n_weights, weights),
-        coefficients=coefficients,
+        coefficients=products.coefficients,
         observables=np.array(lowered.observables.coefficients, float, order="C"),
         offsets=np.array(lowered.observables.offsets, float),
     )
