@@ -5,7 +5,6 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +13,7 @@ from qiskit_qnn.arrays import Bools
 from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.errors import DivergedError
 from qiskit_qnn.runs.run import Run
-from qiskit_qnn.training.admission import admit
+from qiskit_qnn.training.admission import admit, tell_if_slow
 from qiskit_qnn.training.batches import Batcher
 from qiskit_qnn.training.measuring import Answer, Meter, Validation
 from qiskit_qnn.training.optimizers import optimizer_class
@@ -26,8 +25,6 @@ from qiskit_qnn.training.state import State, StepRecord
 if TYPE_CHECKING:
     from qiskit_qnn.training.compiled import CompiledSteps
 
-# Enough of a simulated fit's calls to tell that it will be slow.
-_CALLS_TO_FORESEE = 10_000
 _UNUSED_RNG = np.random.default_rng(0)
 
 
@@ -48,9 +45,10 @@ def train(
     trainer, backend = Trainer(problems, run), problems[0].backend
     state = state._replace(history=state.records, result=None)
     with closing(trainer.evaluator):
-        if backend.is_costly and not stop():
-            usage = trainer.price(state, None if backend.is_device else _CALLS_TO_FORESEE)
+        if not stop():
+            usage = trainer.price(state) if backend.is_device else trainer.rough_price(state)
             admit(trainer.evaluator, usage, state, trainer.price)
+            tell_if_slow(trainer.evaluator, usage)
         trainer.evaluator.recall(state.memory)
         yield state
         while state.steps_left and not stop():
@@ -87,10 +85,28 @@ class Trainer:
         parts = self._optimizer, self._batcher, self.evaluator
         return compile_steps(*parts, self._validate_every, self._rows_per_call)
 
-    def price(self, state: State, most_calls: int | None = None) -> Usage:
+    def price(self, state: State) -> Usage:
         """What the rest of the fit will spend, unless it ends early."""
         self.evaluator.recall(state.memory)
-        return self.evaluator.estimate(list(islice(self._requests(state), most_calls)))
+        return self.evaluator.estimate(list(self._requests(state)))
+
+    def rough_price(self, state: State) -> Usage:
+        """``price``, from one step. Pricing each step of a quick fit takes longer than the fit."""
+        active = state.remaining > 0
+        if not active.any():
+            return Usage()
+        query, nobody = self._optimizer.query(state), np.zeros_like(active)
+        training, validation = (
+            self.evaluator.estimate(list(self._meter.requests(query, *who)))
+            for who in ((active, nobody), (nobody, active))
+        )
+        steps = float(state.remaining[active].mean())
+        validations = steps / self._validate_every
+        return Usage(
+            jobs=state.steps_left * training.jobs,
+            circuits=round(steps * training.circuits + validations * validation.circuits),
+            shots=round(steps * training.shots + validations * validation.shots),
+        )
 
     def _requests(self, state: State) -> Iterator[Request]:
         while state.steps_left:

@@ -9,7 +9,7 @@ from qiskit_qnn import QNNClassifier, QNNRegressor, textbook_classifier
 from qiskit_qnn.backends.native.backend import AdjointEvaluator
 from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.runs.run import Run
-from qiskit_qnn.training.loop import Trainer
+from qiskit_qnn.training.loop import Trainer, train
 from qiskit_qnn.training.measuring import Meter, Validation
 from qiskit_qnn.training.optimizers.protocol import Query
 from qiskit_qnn.training.scaling import Scaler
@@ -130,3 +130,25 @@ def test_a_jacobian_at_two_points_matches_finite_differences():
         change = (outputs(angles[real] + nudge) - outputs(angles[real] - nudge)) / 2
         np.testing.assert_allclose(measured.outputs[real], outputs(angles[real]), atol=1e-12)
         np.testing.assert_allclose(np.matvec(measured.jacobian[real], nudge), change, atol=1e-12)
+
+
+@pytest.mark.parametrize("backend", ["exact", "sampled"])
+def test_a_rough_price_is_near_the_full_one(backend):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 2)), np.repeat([0, 1, 2], [40, 60, 100])
+    estimator = QNNClassifier(
+        backend=backend, multiclass="ovo", epochs=9, batch_size=8, validation_fraction=0.3
+    )
+    trainer, state = begun(estimator.set_params(n_qubits=2, n_layers=1).plan_fit(X, y))
+    rough, full = trainer.rough_price(state), trainer.price(state)
+    assert rough.circuits == pytest.approx(full.circuits, rel=0.1)
+    assert rough.shots == pytest.approx(full.shots, rel=0.1)
+
+
+@pytest.mark.parametrize(("steps", "is_told"), [(100, False), (10**8, True)])
+def test_a_long_exact_fit_says_so_before_its_first_step(caplog, steps, is_told):
+    rng = np.random.default_rng(0)
+    estimator = QNNClassifier(backend="exact", n_qubits=4, n_layers=3, max_steps=steps)
+    problem, state = estimator.plan_fit(rng.normal(size=(40, 2)), np.arange(40) % 2).begin(seed=0)
+    assert next(train([problem], state, Run())).step == 0
+    assert ("will take roughly" in caplog.text) == is_told
