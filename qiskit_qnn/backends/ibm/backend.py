@@ -12,6 +12,7 @@ from qiskit_qnn.backends.entries import IbmEntry
 from qiskit_qnn.backends.hardware.device import Job, JobResult
 from qiskit_qnn.backends.ibm.bills import SECONDS
 from qiskit_qnn.backends.ibm.device import IbmDevice
+from qiskit_qnn.backends.ibm.flight import Flight
 from qiskit_qnn.backends.ibm.login import Login
 from qiskit_qnn.backends.ibm.modes import MODES, JobMode
 from qiskit_qnn.backends.ibm.snapshot import Snapshot, pinned_snapshot, recalibrated, take_snapshot
@@ -19,6 +20,7 @@ from qiskit_qnn.backends.ibm.suppression import sampler_options, twirled
 from qiskit_qnn.backends.paid.backend import PaidBackend
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.runs.budget import Budget
+from qiskit_qnn.runs.journal import JobRecord, Journal
 from qiskit_qnn.runs.ledger import Ledger
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.runs.workers import refuse_remote_worker
@@ -57,6 +59,11 @@ class _EntryDevice(IbmDevice):
         self._entry = entry
         self._last_seen = snapshot, self.target
         self.follow_calibration(is_pinned=True)
+
+    def may_give_result(self, journal: Journal, record: JobRecord) -> bool:
+        if record.job_id:
+            return True
+        return Flight(self._login.service(record.instance), journal, record).find()
 
     def latest_target(self) -> Target | None:
         latest = recalibrated(self._service, self._snapshot)

@@ -2,7 +2,8 @@
 
 import hashlib
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 from qiskit.transpiler import Target
@@ -61,13 +62,13 @@ class PaidDevice(Device):
         ``blank`` is the record for a new try, which lacks only a tag.
         """
 
+    @abstractmethod
     def may_give_result(self, journal: Journal, record: JobRecord) -> bool:
-        """Whether a try that isn't void may have reached the service, and be found there."""
-        return record.sends > 0
+        """Whether a try that isn't void has a result, or is known to be on its way to one."""
 
+    @abstractmethod
     def latest_target(self) -> Target | None:
-        """The device's calibration as it is now, or None if there is no news of it."""
-        return None
+        """The device's calibration as it is now, or None if it can't be had."""
 
     def follow_calibration(self, is_pinned: bool) -> None:
         """Take up the calibration that the run last moved to. Call it once ``target`` is set.
@@ -80,19 +81,17 @@ class PaidDevice(Device):
     def target_for(self, key: str | None, moves_to: Callable[[Target], bool]) -> Target:
         journal = self.owner.journal
         assert journal is not None
-        tries = [r for r in journal.records_of(key or ONLY_CALL) if r.state != "void"]
-        # A job that may have reached the service is rebuilt as it was, whatever has happened since.
-        if any(self.may_give_result(journal, record) for record in tries):
-            return self._calibrations.of_job(journal, tries[0])
-        try:
+        with self._saying_how_to_go_on(journal):
+            tries = [r for r in journal.records_of(key or ONLY_CALL) if r.state != "void"]
+            if any(self.may_give_result(journal, record) for record in tries):
+                return self._calibrations.of_job(journal, tries[0])
             if (latest := self.latest_target()) and self._calibrations.offer(latest, moves_to):
                 self.target = self._calibrations.current
-        except JobError as error:
-            raise type(error)(f"{error} {self.how_to_go_on(journal)}") from None
-        if tries and self._calibrations.of_job(journal, tries[0]) is not self.target:
-            for record in tries:
-                self.abandon(journal, record)
-        return self.target
+            # These never reached the service, and were built for tiles that have since been left.
+            if tries and self._calibrations.of_job(journal, tries[0]) is not self.target:
+                for record in tries:
+                    self.abandon(journal, record)
+            return self.target
 
     def require(self, cost: float) -> None:
         """Raise ``BudgetError`` unless this much is left."""
@@ -134,8 +133,13 @@ class PaidDevice(Device):
         journal = self.owner.journal
         assert journal is not None
         refuse_remote_worker(self.budget.ledger.name)
-        try:
+        with self._saying_how_to_go_on(journal):
             return self._run(jobs, rng, journal, key or ONLY_CALL)
+
+    @contextmanager
+    def _saying_how_to_go_on(self, journal: Journal) -> Iterator[None]:
+        try:
+            yield
         except KeyboardInterrupt:
             notify(f"Interrupted. {self.how_to_go_on(journal)}")
             raise

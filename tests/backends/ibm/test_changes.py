@@ -1,9 +1,11 @@
 """A run leaves a tile that has gone bad, and still pays once for each job and reads it right."""
 
 import pytest
+from qiskit_ibm_runtime.executor_sampler import Sampler
 from sklearn.datasets import load_iris
 
 from qiskit_qnn import QNNClassifier
+from qiskit_qnn.backends.ibm.flight import Flight
 from qiskit_qnn.backends.paid.calibrations import Calibrations
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.runs.run import Run
@@ -82,6 +84,23 @@ def test_dying_just_after_a_move_is_stored_loses_nothing(ibm_server, monkeypatch
     train(ibm(), [0, 1])
     assert coupler not in used(ibm_server)[1]
     assert_paid_once(ibm_server, 2)
+
+
+@pytest.mark.parametrize("was_accepted", [True, False])
+def test_a_job_in_doubt_keeps_its_tiles_only_if_the_service_has_it(
+    ibm_server, monkeypatch, was_accepted
+):
+    train(ibm(), [0])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        if was_accepted:
+            patch.setattr(Flight, "attach", lambda *_: interrupt(""))
+        else:
+            patch.setattr(Sampler, "run", lambda *_, **__: interrupt(""))
+        train(ibm(), [1])
+    coupler = kill_a_used_coupler(ibm_server)
+    train(ibm(), [1, 2])
+    assert [coupler in couplers for couplers in used(ibm_server)] == [True, was_accepted, False]
+    assert_paid_once(ibm_server, 3)
 
 
 def test_with_no_tile_left_the_run_stops_until_the_device_is_mended(ibm_server):
