@@ -108,7 +108,9 @@ class PackedSampler(Sampler):
         self.device.admit(usage)
 
     def simulation_seconds(self, usage: Usage) -> float:
-        return self.device.simulation_seconds(self.circuit, usage)
+        # The noise factors share the work equally.
+        circuits = self._current.circuits
+        return sum(self.device.simulation_seconds(c, usage) for c in circuits) / len(circuits)
 
     def close(self) -> None:
         self.device.close()
