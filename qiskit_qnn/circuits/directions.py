@@ -19,12 +19,12 @@ from qiskit_qnn.arrays import Bools, Floats, Ints
 from qiskit_qnn.circuits.program import Entangler, Program, Rotation
 
 _SIGNS = np.array([1.0, -1.0])
-# q @ _AFTER[axis] is the product e·q, and q @ _BEFORE[axis] is q·e, for q = (w, x, y, z).
+# _AFTER[axis] @ q is the product e·q, and _BEFORE[axis] @ q is q·e, for q = (w, x, y, z).
 _AFTER = np.array(
     [
-        [[0, 1, 0, 0], [-1, 0, 0, 0], [0, 0, 0, 1], [0, 0, -1, 0]],
-        [[0, 0, 1, 0], [0, 0, 0, -1], [-1, 0, 0, 0], [0, 1, 0, 0]],
-        [[0, 0, 0, 1], [0, 0, 1, 0], [0, -1, 0, 0], [-1, 0, 0, 0]],
+        [[0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 0, -1], [0, 0, 1, 0]],
+        [[0, 0, -1, 0], [0, 0, 0, 1], [1, 0, 0, 0], [0, -1, 0, 0]],
+        [[0, 0, 0, -1], [0, 0, -1, 0], [0, 1, 0, 0], [1, 0, 0, 0]],
     ],
     dtype=float,
 )
@@ -45,17 +45,16 @@ class Directions(ABC):
 
     @abstractmethod
     def shift(self, angles: Floats) -> tuple[Floats, Floats]:
-        """From the (rows, runs, length) angles in ``slots``, the shifted angles and the factors.
+        """From the (length, n) angles of n such runs, the shifted angles and the factors.
 
-        The angles are (rows, 2, runs, directions, length), for the shifts up and down. The factors
-        are (rows, runs, length, directions): how much of each direction a slot's derivative holds.
+        The angles are (length, directions, 2, n), for the shifts up and down. The factors are
+        (length, directions, n): how much of each direction a slot's derivative holds.
         """
 
 
 class _SingleSlots(Directions):
     def shift(self, angles: Floats) -> tuple[Floats, Floats]:
-        shifted = angles[:, None, :, None] + np.pi / 2 * _SIGNS[:, None, None, None]
-        return shifted, np.ones((*angles.shape, 1))
+        return angles[:, None, None] + np.pi / 2 * _SIGNS[:, None], np.ones(angles.shape)[:, None]
 
 
 @dataclass(frozen=True)
@@ -64,18 +63,13 @@ class _WholeRuns(Directions):
     starts_from_zero: bool
 
     def shift(self, angles: Floats) -> tuple[Floats, Floats]:
-        # The run itself, and then each slot's direction: the run with that slot turned by π more.
-        length = len(self.axes)
-        products = _multiply(self.axes, angles[:, :, None] + np.pi * np.eye(length + 1, length, -1))
-        run, by_slot = products[:, :, 0], products[:, :, 1:]
-        turns = _BEFORE[:2] if self.starts_from_zero else _AFTER
-        directions = np.tensordot(run, turns, axes=(2, 1))
-        wanted = run[:, None, :, None] + _SIGNS[:, None, None, None] * directions[:, None]
-
+        run, by_slot = _multiply(self.axes, angles)
+        directions = (_BEFORE[:2] if self.starts_from_zero else _AFTER) @ run
+        wanted = run[:, None, None] + directions.swapaxes(0, 1)[:, :, None] * _SIGNS[:, None]
         places = _euler_places(self.axes)
-        shifted = np.zeros((*wanted.shape[:-1], length))
-        shifted[..., places] = _euler_angles(wanted, *(self.axes[place] for place in places))
-        return shifted, by_slot @ directions.mT
+        shifted = np.zeros((len(self.axes), *wanted.shape[1:]))
+        shifted[places] = _euler_angles(wanted, *(self.axes[place] for place in places))
+        return shifted, np.einsum("sqn,dqn->sdn", by_slot, directions)
 
 
 def choose_directions(program: Program, moves: Bools) -> list[Directions]:
@@ -128,31 +122,34 @@ def _euler_places(axes: tuple[int, ...]) -> list[int]:
     return [place for place, axis in enumerate(axes) if not place or axis != axes[place - 1]][:3]
 
 
-def _multiply(axes: tuple[int, ...], angles: Floats) -> Floats:
-    """The quaternions, (..., 4), of rotations about ``axes`` by (..., len(axes)) angles."""
-    cosines, sines = np.cos(angles / 2).reshape(-1, len(axes)), np.sin(angles / 2)
-    sines = sines.reshape(cosines.shape)
-    product = np.eye(1, 4)
+def _multiply(axes: tuple[int, ...], angles: Floats) -> tuple[Floats, Floats]:
+    """The (4, n) quaternions of n runs, and the (length, 4, n) directions of their slots."""
+    cosines, sines = np.cos(angles / 2), np.sin(angles / 2)
+    products = np.zeros((1 + len(axes), 4, angles.shape[1]))
+    products[0, 0] = 1
     for place, axis in enumerate(axes):
-        turned = np.einsum("ri,ij->rj", product, _AFTER[axis])
-        product = cosines[:, place, None] * product + sines[:, place, None] * turned
-    return product.reshape(*angles.shape[:-1], 4)
+        so_far = products[: 1 + place]
+        so_far[:] = cosines[place] * so_far + sines[place] * (_AFTER[axis] @ so_far)
+        products[1 + place] = _AFTER[axis] @ products[0]
+    return products[0], products[1:]
 
 
-def _euler_angles(quaternions: Floats, first: int, second: int, third: int) -> Floats:
-    """The angles about three axes that make each quaternion, whatever its norm.
+def _euler_angles(
+    quaternions: Floats, first: int, second: int, third: int
+) -> tuple[Floats, Floats, Floats]:
+    """The angles about three axes that make each of (4, ...) quaternions, whatever its norm.
 
     This is Bernardes and Viollet's method (2022). SciPy's rounds off near gimbal lock.
     """
     other = 3 - first - second
     handedness = 1 if (second - first) % 3 == 1 else -1
-    a, b, c, d = (quaternions[..., index] for index in (0, 1 + first, 1 + second, 1 + other))
+    a, b, c, d = (quaternions[index] for index in (0, 1 + first, 1 + second, 1 + other))
     d = handedness * d
     if third != first:
         a, b, c, d = a - c, b + d, c + a, d - b
-    tilt = 2 * np.arctan2(np.hypot(c, d), np.hypot(a, b))
+    tilt = 2 * np.arctan2(np.sqrt(c * c + d * d), np.sqrt(a * a + b * b))
     half_sum, half_difference = np.arctan2(b, a), np.arctan2(d, c)
     last = half_sum + half_difference
     if third != first:
         tilt, last = tilt - np.pi / 2, handedness * last
-    return np.stack([half_sum - half_difference, tilt, last], axis=-1)
+    return half_sum - half_difference, tilt, last

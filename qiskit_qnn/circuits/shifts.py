@@ -49,15 +49,17 @@ class Shifts:
 
         The function that is returned takes those circuits' mean parities, and gives the pullback.
         """
+        if not len(angles):
+            return lambda means: self._pullback_of(np.empty((0, len(self._terms))))
         shape = len(angles), self.n_circuits // 2, 2
-        by_sign = circuits.reshape(*shape, circuits.shape[1]).swapaxes(1, 2)
-        by_sign[..., : self._n_slots] = angles[:, None, None]
-        by_sign[..., self._n_slots :] = self._basis_angles
-        factors = [part.shift(by_sign, angles) for part in self._parts]
+        by_pair = circuits.reshape(*shape, circuits.shape[1])
+        by_pair[..., : self._n_slots] = angles[:, None, None]
+        by_pair[..., self._n_slots :] = self._basis_angles[:, None]
+        factors = [part.shift(by_pair.transpose(3, 1, 2, 0), angles) for part in self._parts]
 
         def read(means: Floats) -> Pullback:
             pairs = means.reshape(*shape, means.shape[1])
-            slopes = (pairs[:, :, 0] - pairs[:, :, 1]) / 2
+            slopes = (pairs[:, :, 0] - pairs[:, :, 1]).T / 2
             entries = [part.read(slopes, f) for part, f in zip(self._parts, factors, strict=True)]
             return self._pullback_of(np.concatenate(entries, axis=1))
 
@@ -83,27 +85,27 @@ class _Part:
         self._directions = directions
         pairs = pairs.reshape(*directions.cones.shape[:2], len(bases.angles))
         run, direction, basis = np.nonzero(pairs >= 0)
-        self._sources = run, direction
-        self._targets = pairs[run, direction, basis, None], directions.slots[run]
+        self._sources = np.arange(directions.slots.shape[1])[:, None], direction, slice(None), run
+        self._targets = directions.slots[run].T, pairs[run, direction, basis]
 
         run, place, self.terms = np.nonzero(wanted[directions.slots])
-        self.slots, self._places = directions.slots[run, place], (run, place)
-        self._is_seen = directions.cones[run, :, self.terms]
+        self.slots, self._places = directions.slots[run, place], (place, slice(None), run)
+        self._is_seen = directions.cones[run, :, self.terms, None]
         self._readings = (
-            pairs[run, :, bases.basis_of_term[self.terms]],
             bases.parity_of_term[self.terms, None],
+            pairs[run, :, bases.basis_of_term[self.terms]],
         )
 
-    def shift(self, by_sign: Floats, angles: Floats) -> Floats:
-        """Shift the (rows, 2, pairs, slots) circuits, and give the factors that ``read`` needs."""
-        shifted, factors = self._directions.shift(angles[:, self._directions.slots])
-        by_sign[:, :, *self._targets] = shifted[:, :, *self._sources]
-        return factors
+    def shift(self, by_slot: Floats, angles: Floats) -> Floats:
+        """Shift the (slots, pairs, 2, rows) circuits, and give the factors that ``read`` needs."""
+        own = angles.T[self._directions.slots.T]
+        shifted, factors = self._directions.shift(own.reshape(len(own), -1))
+        by_slot[self._targets] = shifted.reshape(shifted.shape[:3] + own.shape[1:])[self._sources]
+        return factors.reshape(factors.shape[:2] + own.shape[1:])[self._places] * self._is_seen
 
     def read(self, slopes: Floats, factors: Floats) -> Floats:
-        """From the (rows, pairs, parities) slopes to the (rows, entries) derivatives."""
-        weights = factors[:, *self._places] * self._is_seen
-        entries: Floats = np.einsum("red,red->re", slopes[:, *self._readings], weights)
+        """From the (parities, pairs, rows) slopes to the (rows, entries) derivatives."""
+        entries: Floats = np.einsum("edr,edr->re", slopes[self._readings], factors)
         return entries
 
 

@@ -77,8 +77,8 @@ def test_whole_runs_are_exact_at_and_near_gimbal_lock(axes, blur):
 def test_a_slots_derivative_has_no_more_noise_than_one_shift():
     program, rng = chain(4, 3), np.random.default_rng(0)
     for directions in choose_directions(program, reach(program)):
-        _, factors = directions.shift(rng.uniform(-4, 4, (50, *directions.slots.shape)))
-        assert np.linalg.norm(factors, axis=-1).max(initial=0) < 1 + 1e-12
+        _, factors = directions.shift(rng.uniform(-4, 4, (directions.slots.shape[1], 50)))
+        assert np.linalg.norm(factors, axis=1).max() < 1 + 1e-12
 
 
 @pytest.mark.parametrize(("n_layers", "expected"), [(1, 2), (2, 8), (3, 19)])
