@@ -11,7 +11,7 @@ import numpy as np
 
 from qiskit_qnn.arrays import Bools
 from qiskit_qnn.circuits.lowering import _renumber
-from qiskit_qnn.circuits.program import Entangler, Gate, Program, Rotation
+from qiskit_qnn.circuits.program import Program, Rotation, qubits_of
 from qiskit_qnn.circuits.pruning import _PauliGroup
 
 
@@ -28,10 +28,6 @@ class Part(NamedTuple):
     program: Program
     terms: list[int]
     slots: list[int]
-
-
-def qubits_of(gate: Gate) -> tuple[int, ...]:
-    return (gate.control, gate.target) if isinstance(gate, Entangler) else (gate.qubit,)
 
 
 def letters_of(term: str) -> list[tuple[int, str]]:

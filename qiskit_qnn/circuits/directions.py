@@ -16,7 +16,7 @@ from itertools import groupby
 import numpy as np
 
 from qiskit_qnn.arrays import Bools, Floats, Ints
-from qiskit_qnn.circuits.program import Entangler, Program, Rotation
+from qiskit_qnn.circuits.program import Program, Rotation, qubits_of
 
 _SIGNS = np.array([1.0, -1.0])
 # _AFTER[axis] @ q is the product e·q, and _BEFORE[axis] @ q is q·e, for q = (w, x, y, z).
@@ -107,7 +107,7 @@ def _runs(program: Program) -> list[tuple[list[Rotation], bool, bool]]:
     """Each unbroken run of rotations, and whether it is the first and the last on its qubit."""
     by_qubit = defaultdict(list)
     for gate in program.gates:
-        for qubit in (gate.control, gate.target) if isinstance(gate, Entangler) else (gate.qubit,):
+        for qubit in qubits_of(gate):
             by_qubit[qubit].append(gate)
     runs = []
     for gates in by_qubit.values():

@@ -43,7 +43,11 @@ _NARROW_QUBITS = 8
 _CYCLES_TO_SPLIT = 6000
 # A row's values and gradient, against its values alone.
 _THERE_AND_BACK = 4
-_CYCLES_PER_SECOND, _CYCLES_TO_SHARE, _SECONDS_PER_CALL = 3e9, 1e6, 1e-4
+# The shift rule's work on each angle of each circuit.
+_CYCLES_TO_SHIFT = 25
+# The work that keeps one more thread busy in a call.
+_CYCLES_TO_SHARE = 1_000_000
+_CYCLES_PER_SECOND, _SECONDS_PER_CALL = 3e9, 1e-4
 
 
 class NativeBackend(Backend):
@@ -189,7 +193,8 @@ class NativeSampler(Sampler):
 
     def simulation_seconds(self, usage: Usage) -> float:
         shots = usage.shots // max(1, usage.circuits)
-        return _seconds(usage, self._cheapest(shots).cycles(shots), self._threads)
+        cycles = self._cheapest(shots).cycles(shots) + _CYCLES_TO_SHIFT * self._n_slots
+        return _seconds(usage, cycles, self._threads)
 
     def _cheapest(self, shots: int) -> OutcomeSimulator | WindowSimulator:
         return min(self._simulators, key=lambda simulator: simulator.cycles(shots))
