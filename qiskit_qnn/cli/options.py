@@ -74,6 +74,11 @@ KEYWORDS: dict[str, tuple[click.ParamType[Any], str]] = {
     "validation_fraction": (click.FLOAT, "The share of training rows that picks the best step."),
     "patience": (click.INT, "Stop after this many epochs without progress."),
     "alpha": (click.FLOAT, "The L2 penalty."),
+    "feature_noise": (click.FLOAT, "Noise on the scaled features while training."),
+    "label_smoothing": (click.FLOAT, "The part of each target that goes to all classes alike."),
+    "initial_slopes": (click.FLOAT, "The spread of the features' starting weights."),
+    "budget_seconds": (click.FLOAT, "Plan a fit to spend at most so many QPU seconds."),
+    "budget_shots": (click.INT, "Plan a fit to spend at most so many shots."),
     "class_weight": (_choice("balanced"), "Weigh rare classes as much as common ones."),
 }
 

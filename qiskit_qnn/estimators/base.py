@@ -66,6 +66,8 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         validation_fraction: float | None = None,
         patience: int | None = None,
         alpha: float | None = None,
+        feature_noise: float | None = None,
+        initial_slopes: float | None = None,
         budget_seconds: float | None = None,
         budget_shots: int | None = None,
         warm_start: bool = False,
@@ -92,6 +94,8 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         self.validation_fraction = validation_fraction
         self.patience = patience
         self.alpha = alpha
+        self.feature_noise = feature_noise
+        self.initial_slopes = initial_slopes
         self.budget_seconds = budget_seconds
         self.budget_shots = budget_shots
         self.warm_start = warm_start
@@ -269,9 +273,13 @@ def _attributes(fitted: Fitted) -> dict[str, Any]:
         "shots_": settings.shots or None,
         "validation_fraction_": settings.validation_fraction,
         "alpha_": settings.alpha,
+        "feature_noise_": settings.feature_noise,
+        "initial_slopes_": setup.initial_slopes,
+        "trial_score_": setup.trial.score if setup.trial else None,
     }
     if setup.feature_names is not None:
         attributes["feature_names_in_"] = np.array(setup.feature_names, dtype=object)
     if setup.classes is not None:
         attributes["classes_"] = setup.classes
+        attributes["label_smoothing_"] = architecture.recipe.label_smoothing
     return attributes

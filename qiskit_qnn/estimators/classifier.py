@@ -31,8 +31,9 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
     """A quantum neural network classifier.
 
     Features enter a small parameterized circuit, and a linear head turns its expectation values
-    into class scores. A setting left as None is chosen at ``fit``, from the data's shape and the
-    backend, and can be read afterwards with a trailing underscore, as ``n_qubits_``.
+    into class scores. A setting left as None is chosen at ``fit``, and can be read afterwards
+    with a trailing underscore, as ``n_qubits_``. The size, ``alpha`` and ``initial_slopes`` are
+    chosen by short simulated trials inside the training rows, the same on every backend.
 
     Parameters
     ----------
@@ -49,7 +50,8 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
         One circuit for all classes, or a binary model per class or per pair.
     protocol : "default" or "textbook"
         The head, loss and starting weights. See ``textbook_classifier``.
-    optimizer : "adam", "sgd", "nesterov", "adagrad", "spsa" or "lbfgs"
+    optimizer : "adam", "sgd", "nesterov", "adagrad", "spsa", "lbfgs" or "gauss_newton"
+        By default the last where there are shots, and otherwise Adam.
         ``momentum`` is Nesterov's m or Adam's β₁. A ``learning_rate`` that you give stays
         constant; one that is chosen decays.
     batch_size, epochs, max_steps : int
@@ -61,6 +63,14 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
         them after which to stop.
     alpha : float
         The L2 penalty, divided by the number of rows.
+    feature_noise : float
+        The standard deviation of noise on the scaled features, in training only. By default 0.
+    label_smoothing : float
+        The part of each target that goes to all classes alike. By default 0.
+    initial_slopes : float
+        The standard deviation of the features' starting weights. Larger ones find wavier shapes.
+    budget_seconds, budget_shots : float, int
+        Plan this fit to spend at most so much; the entry's cap still holds above it.
     class_weight, warm_start, verbose, random_state
         As in scikit-learn. One ``random_state`` repeats a run, shots included.
     backend : None, str, dict or BackendV2
@@ -74,6 +84,8 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
         Each model's circuit weights, in the order of ``w`` in ``circuit_``, then its head's.
     history_ : list of dict
         Per step: loss, validation score and loss, gradient norm, shots and job id.
+    trial_score_ : float or None
+        The chosen model's accuracy in its short trials, or None if none was made.
     usage_ : Usage
         The jobs, circuits, shots and QPU seconds of the latest fit.
 
@@ -109,6 +121,9 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
         validation_fraction: float | None = None,
         patience: int | None = None,
         alpha: float | None = None,
+        feature_noise: float | None = None,
+        label_smoothing: float | None = None,
+        initial_slopes: float | None = None,
         budget_seconds: float | None = None,
         budget_shots: int | None = None,
         warm_start: bool = False,
@@ -136,6 +151,8 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
             validation_fraction=validation_fraction,
             patience=patience,
             alpha=alpha,
+            feature_noise=feature_noise,
+            initial_slopes=initial_slopes,
             budget_seconds=budget_seconds,
             budget_shots=budget_shots,
             warm_start=warm_start,
@@ -147,6 +164,7 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
         self.multiclass = multiclass
         self.protocol = protocol
         self.class_weight = class_weight
+        self.label_smoothing = label_smoothing
 
     def partial_fit(
         self,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -16,12 +16,13 @@ from qiskit_qnn.circuits.decomposition import circuit_digest, flatten
 from qiskit_qnn.circuits.expressions import ONE, Terms
 from qiskit_qnn.circuits.layers import angle_encoding, append_layer
 from qiskit_qnn.circuits.lowering import lower
-from qiskit_qnn.circuits.observables import z_on
+from qiskit_qnn.circuits.observables import as_operators, z_on
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import CircuitError, ConfigError
 from qiskit_qnn.runs.identity import describe
+from qiskit_qnn.training.data import Shape
 from qiskit_qnn.training.heads import CrossEntropy, Head, SignedSquaredError, SquaredError
-from qiskit_qnn.training.keywords import Ansatz, Encoding, Multiclass
+from qiskit_qnn.training.keywords import Ansatz, Encoding, Keywords, Multiclass
 from qiskit_qnn.training.model import Model
 from qiskit_qnn.training.recipes import Recipe
 
@@ -43,6 +44,29 @@ class Architecture:
     recipe: Recipe
     #: Classes, or targets.
     n_targets: int
+
+    @classmethod
+    def of(
+        cls, keywords: Keywords, shape: Shape, recipe: Recipe, n_qubits: int, n_layers: int
+    ) -> Self:
+        """The architecture that the keywords describe, at this size."""
+        encoding, ansatz = (
+            part.copy() if isinstance(part, QuantumCircuit) else part
+            for part in (keywords.encoding, keywords.ansatz)
+        )
+        observables = keywords.observables
+        return cls(
+            encoding=encoding,
+            ansatz=ansatz,
+            feature_range=keywords.feature_range,
+            n_features=shape.features,
+            n_qubits=n_qubits,
+            n_layers=n_layers,
+            observables=None if observables is None else as_operators(observables),
+            multiclass=None if shape.is_regression else keywords.multiclass,
+            recipe=recipe,
+            n_targets=shape.targets,
+        )
 
     def __post_init__(self) -> None:
         if self.encoding == "angle" and self.n_qubits != self.n_features:

@@ -1,13 +1,13 @@
 """The rows that a fit is given, and a tally of the distinct rows that a model has seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qiskit_qnn.arrays import Floats, Ints
+from qiskit_qnn.arrays import Bools, Floats, Ints
 from qiskit_qnn.digests import digest
 
 # With this many hashes kept, a count of distinct rows is good to about 4%.
@@ -45,6 +45,15 @@ class Data:
     def shape(self) -> Shape:
         targets = self.y[0].size if self.classes is None else len(self.classes)
         return Shape(len(self.X), self.X.shape[1], targets, self.classes is None)
+
+    @property
+    def effective_rows(self) -> float:
+        """How many rows of equal weight would give a mean as precise as these do (Kish, 1965)."""
+        relative = self.weights / self.weights.max()
+        return float(relative.sum() ** 2 / np.square(relative).sum())
+
+    def take(self, rows: Bools) -> Self:
+        return replace(self, X=self.X[rows], y=self.y[rows], weights=self.weights[rows])
 
     @cached_property
     def digest(self) -> str:

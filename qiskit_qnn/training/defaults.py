@@ -1,4 +1,4 @@
-"""Choosing what the user left out, from the data's shape and from what a step costs.
+"""Choosing what the user left out: the model by trials, and its schedule by what a step costs.
 
 Where circuits are cheap the schedule is long. Where they are costly it is short: few steps of few
 shots, which is enough because the gradient is unbiased. docs/models.md tabulates these rules.
@@ -9,21 +9,24 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from qiskit import QuantumCircuit
-
 from qiskit_qnn.backends.protocol import DEFAULT_SHOTS, Backend
 from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.training.candidates import given_width
 from qiskit_qnn.training.data import Data, Shape
+from qiskit_qnn.training.fitted import Setup, TrialResult
 from qiskit_qnn.training.keywords import Keywords
 from qiskit_qnn.training.optimizers import optimizer_class
 from qiskit_qnn.training.recipes import RECIPES, Recipe
+from qiskit_qnn.training.scaling import Scaler, TargetScale
 from qiskit_qnn.training.settings import Settings
 
 #: A new model, one that ``warm_start`` takes further, or a call of ``partial_fit``.
 Stage = Literal["first", "further", "partial"]
 
-_SOME_ROWS, _MANY_ROWS, _VERY_MANY_ROWS = 300, 1000, 4000
-_MOST_QUBITS = 12
+_MANY_ROWS, _VERY_MANY_ROWS = 1000, 4000
+_STEADY_RATE = 0.03
+# A trial takes this share of the steps of a whole fit on exact.
+_TRIAL_SHARE = 0.4
 _FEWEST_STEPS = 30
 # Below this, shot noise in the outputs would bias the loss's derivative.
 _FEWEST_OUTPUT_SHOTS = 64
@@ -38,44 +41,101 @@ class Choice:
     n_qubits: int
     n_layers: int
     settings: Settings
+    initial_slopes: float
+    scaler: Scaler
+    target_scale: TargetScale | None
+    trial: TrialResult | None = None
 
 
-#: ``choose``, or a function like it. The last argument counts all the rows that a model has seen.
-Chooser = Callable[[Keywords, Data, Backend, Stage, int], Choice]
+#: ``choose``, or a function like it. The last argument is the model that trains on, if any.
+Chooser = Callable[[Keywords, Data, Backend, Stage, Setup | None], Choice]
 
 
 def choose(
-    keywords: Keywords, data: Data, backend: Backend, stage: Stage, rows_seen: int
+    keywords: Keywords, data: Data, backend: Backend, stage: Stage, previous: Setup | None
 ) -> Choice:
     """Fill in every setting that the keywords leave out."""
+    # The trials train problems, and a problem is prepared by this function.
+    from qiskit_qnn.training.selection import select
+
     recipe = RECIPES[keywords.protocol]
-    n_qubits, n_layers = _size(keywords, data.shape, backend.is_costly)
-    settings = _settings(keywords, recipe, data.shape, backend, stage, rows_seen)
-    return Choice(recipe, keywords.n_qubits or n_qubits, keywords.n_layers or n_layers, settings)
+    if previous and previous.architecture.recipe.name == recipe.name:
+        recipe = previous.architecture.recipe
+    if keywords.label_smoothing is not None:
+        recipe = replace(recipe, label_smoothing=keywords.label_smoothing)
+    settings = _settings(keywords, recipe, data.shape, backend, stage)
+    if previous:
+        return _as_before(keywords, data, recipe, settings, previous)
+    candidate, scaling, trial = select(keywords, data, recipe, more_to_come=stage == "partial")
+    settings = replace(settings, alpha=candidate.alpha)
+    size = candidate.n_qubits, candidate.n_layers
+    return Choice(recipe, *size, settings, candidate.initial_slopes, *scaling, trial)
 
 
-def _size(keywords: Keywords, shape: Shape, is_costly: bool) -> tuple[int, int]:
-    """Qubits and layers."""
-    circuits = [c for c in (keywords.encoding, keywords.ansatz) if isinstance(c, QuantumCircuit)]
-    if keywords.encoding == "angle":
-        n_qubits = shape.features
-    else:
-        n_qubits = circuits[0].num_qubits if circuits else _width(shape, is_costly)
-    if keywords.encoding == "reuploading":
-        return n_qubits, _depth(shape, is_costly)
-    return n_qubits, 1 if isinstance(keywords.ansatz, QuantumCircuit) else 3
+def _as_before(
+    keywords: Keywords, data: Data, recipe: Recipe, settings: Settings, previous: Setup
+) -> Choice:
+    """A model that trains on keeps what was chosen, whatever these rows would choose."""
+    noise = _given(keywords.feature_noise, previous.settings.feature_noise)
+    settings = replace(
+        settings,
+        alpha=_given(keywords.alpha, previous.settings.alpha),
+        feature_noise=0.0 if optimizer_class(settings.optimizer).needs_fixed_loss else noise,
+    )
+    return Choice(
+        recipe,
+        given_width(keywords, data) or previous.architecture.n_qubits,
+        keywords.n_layers or previous.architecture.n_layers,
+        settings,
+        previous.initial_slopes,
+        previous.scaler.including(data.X),
+        previous.target_scale and previous.target_scale.including(data.y),
+        previous.trial,
+    )
 
 
-def _width(shape: Shape, is_costly: bool) -> int:
-    """More rows can pin more weights down, and the head needs outputs to tell classes apart."""
-    for_rows = 8 if shape.rows >= _MANY_ROWS else 4 if is_costly or shape.rows < _SOME_ROWS else 6
-    return max(for_rows, min(_MOST_QUBITS, math.ceil(0.75 * shape.targets)))
+def trial_settings(keywords: Keywords, shape: Shape, alpha: float) -> Settings:
+    """A shorter form of Adam's schedule on exact, whatever the fit's own will be."""
+    return Settings(
+        optimizer="adam",
+        learning_rate=_brisk_rate(shape),
+        final_rate_fraction=0.05,
+        momentum=0.9,
+        batch_size=_batch_size(shape, is_costly=False),
+        batch_rule="at most",
+        epochs=None,
+        max_steps=round(_TRIAL_SHARE * _steps(shape, is_costly=False)),
+        shots=0,
+        output_shots=0,
+        validation_fraction=0.0,
+        validates_every_step=False,
+        patience=None,
+        alpha=alpha,
+        feature_noise=keywords.feature_noise or 0.0,
+    )
 
 
-def _depth(shape: Shape, is_costly: bool) -> int:
-    """Few features tend to need a wavier function of them."""
-    deeper = shape.rows >= _MANY_ROWS or shape.features <= 3
-    return 2 + deeper + (not is_costly or shape.rows >= _VERY_MANY_ROWS)
+def _brisk_rate(shape: Shape) -> float:
+    """Adam's rate for a new model on exact. A step moves an angle by up to √features times it."""
+    return min(0.1, max(_STEADY_RATE, 0.3 / math.sqrt(shape.features)))
+
+
+def _batch_size(shape: Shape, is_costly: bool) -> int:
+    """The rows that a last, short batch would hold are spread over the others."""
+    is_large = shape.rows >= (_VERY_MANY_ROWS if is_costly else _MANY_ROWS)
+    return math.ceil(shape.rows / max(1, shape.rows // (64 if is_large else 32)))
+
+
+def _optimizer(keywords: Keywords, recipe: Recipe, backend: Backend, stage: Stage) -> str:
+    """Where there are shots, a few large steps cost least, unless the user expects descent."""
+    expects_descent = (
+        keywords.learning_rate is not None
+        or keywords.momentum is not None
+        or recipe.name == "textbook"
+        or stage == "partial"
+    )
+    wants_few_steps = backend.has_shot_noise and not expects_descent
+    return keywords.optimizer or ("gauss_newton" if wants_few_steps else "adam")
 
 
 def _steps(shape: Shape, is_costly: bool) -> int:
@@ -88,14 +148,16 @@ def _steps(shape: Shape, is_costly: bool) -> int:
 
 
 def _settings(
-    keywords: Keywords, recipe: Recipe, shape: Shape, backend: Backend, stage: Stage, rows_seen: int
+    keywords: Keywords, recipe: Recipe, shape: Shape, backend: Backend, stage: Stage
 ) -> Settings:
     """The schedule. Nothing in it follows from its length, so two short fits equal a long one."""
-    name, is_costly = keywords.optimizer or "adam", backend.is_costly
+    name, is_costly = _optimizer(keywords, recipe, backend, stage), backend.is_costly
     optimizer, steps = optimizer_class(name), _steps(shape, is_costly)
     # A short schedule has to take long strides, and can't wait for momentum to build.
     is_short = is_costly and shape.rows < _MANY_ROWS
-    rate = max(0.04, 0.15 * math.sqrt(_FEWEST_STEPS / steps)) if is_costly else 0.03
+    rate = max(0.04, 0.15 * math.sqrt(_FEWEST_STEPS / steps)) if is_costly else _STEADY_RATE
+    if (name, stage, recipe.name) == ("adam", "first", "default") and not is_costly:
+        rate = _brisk_rate(shape)
     rate, steps = rate * optimizer.rate_factor, math.ceil(steps * optimizer.steps_factor)
     if shape.is_regression or recipe.binary_head == "offset":
         rate = min(rate, optimizer.highest_rate_on_squared_error)
@@ -104,17 +166,10 @@ def _settings(
     is_constant = keywords.learning_rate is not None or stage == "partial"
     epochs = 1 if stage == "partial" else keywords.epochs
     shots, output_shots = _shots(keywords, recipe, shape, backend)
-    is_large = shape.rows >= (_VERY_MANY_ROWS if is_costly else _MANY_ROWS)
-    # The rows that a last, short batch would hold are spread over the others.
-    n_batches = max(1, shape.rows // (64 if is_large else 32))
-    batch_size = keywords.batch_size or math.ceil(shape.rows / n_batches)
+    batch_size = keywords.batch_size or _batch_size(shape, is_costly)
     if optimizer.needs_fixed_loss:
         _require_fixed_loss(name, backend, stage)
         batch_size = shape.rows
-    is_noised = not (is_costly or optimizer.needs_fixed_loss) and keywords.encoding == "reuploading"
-    noise = _feature_noise(replace(shape, rows=rows_seen)) if is_noised else 0.0
-    # Where noise holds the weights back, the penalty has less to do.
-    alpha = _given(keywords.alpha, min(6.0, shape.features / 2) / (1 + (noise / 0.35) ** 2))
     return Settings(
         optimizer=name,
         learning_rate=keywords.learning_rate or rate,
@@ -129,8 +184,8 @@ def _settings(
         validation_fraction=0 if stage == "partial" else _validation(keywords, shape, backend),
         validates_every_step=is_costly or recipe.always_validates_every_step,
         patience=keywords.patience,
-        alpha=alpha,
-        feature_noise=noise if alpha else 0.0,
+        alpha=keywords.alpha or 0.0,
+        feature_noise=0.0 if optimizer.needs_fixed_loss else keywords.feature_noise or 0.0,
     )
 
 
@@ -145,16 +200,6 @@ def _require_fixed_loss(name: str, backend: Backend, stage: Stage) -> None:
             f"optimizer={name!r} needs all the rows in every step, so it can't do partial_fit. "
             "Use fit, or another optimizer."
         )
-
-
-def _feature_noise(shape: Shape) -> float:
-    """Noise on the standardised features, against learning a few wide rows by heart.
-
-    A penalty strong enough for that would leave only a linear model. A short schedule ends too
-    soon to need it, and in regression it would flatten the fitted function.
-    """
-    noise = min(0.6, 1.2 * float((shape.features / shape.rows) ** 0.75))
-    return noise if noise > 0.05 and not shape.is_regression else 0.0
 
 
 def _shots(keywords: Keywords, recipe: Recipe, shape: Shape, backend: Backend) -> tuple[int, int]:

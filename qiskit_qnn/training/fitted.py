@@ -16,11 +16,23 @@ from qiskit_qnn.training.state import Best, State
 
 
 @dataclass(frozen=True)
+class TrialResult:
+    """How the chosen candidate did in its short trials, on rows that it didn't train on."""
+
+    #: The cross-entropy, or the squared error of the standardised targets.
+    loss: float
+    #: The accuracy, or about R².
+    score: float
+
+
+@dataclass(frozen=True)
 class Setup:
     """All that is settled before a fit's first step."""
 
     architecture: Architecture
     settings: Settings
+    #: The standard deviation of the features' slopes before the first step.
+    initial_slopes: float
     feature_names: list[str] | None
     scaler: Scaler
     classes: NDArray[Any] | None
@@ -29,6 +41,8 @@ class Setup:
     #: Digests that tell a warm start whether the backend, or the rows and batches, have changed.
     backend_digest: str
     task_digest: str
+    #: None if nothing was chosen by validation.
+    trial: TrialResult | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +65,7 @@ class Fitted:
         fits = [
             *(w.shape == shape for w in (weights, state.weights, state.best.weights)),
             *(c.shape == shape[:1] for c in (*counters, state.unscored, *state.best[1:])),
-            setup.scaler.origin.shape == setup.scaler.unit.shape == (architecture.n_features,),
+            setup.scaler.takes(architecture.n_features),
             targets is not None and targets.size == architecture.n_targets,
             (setup.classes is None) == (architecture.multiclass is None),
             len(state.history) == state.step,

@@ -47,6 +47,7 @@ _Count = Annotated[int, Field(gt=0, le=10**12, strict=True), BeforeValidator(_pl
 _Number = Annotated[float, Field(ge=0, strict=True), BeforeValidator(_plain_number)]
 _Share = Annotated[_Number, Field(lt=1)]
 Count = Annotated[_Count | None, Field(description="a positive integer up to 10¹², or None")]
+Amount = Annotated[_Number | None, Field(description="a number of 0 or more, or None")]
 Share = Annotated[_Share | None, Field(description="a number in [0, 1), or None")]
 Encoding: TypeAlias = Literal["reuploading", "angle"] | QuantumCircuit
 Ansatz: TypeAlias = Literal["linear", "strongly_entangling", "separable"] | QuantumCircuit
@@ -92,7 +93,10 @@ class Keywords(BaseModel):
     predict_shots: Count
     validation_fraction: Share
     patience: Count
-    alpha: _Number | None = Field(description="a number of 0 or more, or None")
+    alpha: Amount
+    feature_noise: Amount = None
+    label_smoothing: Share = None
+    initial_slopes: Amount = None
     budget_seconds: Annotated[_Number, Field(gt=0)] | None = Field(
         None, description="a positive number, or None"
     )

@@ -16,6 +16,8 @@ def _smoothed(one_hot: Floats, smoothing: float) -> Floats:
 
 def _log_shares(scores: Floats, smoothing: float) -> Floats:
     """Log-probabilities, up to a constant, from scores that were trained on smoothed targets."""
+    if not smoothing:
+        return scores
     floor = smoothing / scores.shape[-1]
     # A softplus, not a cut at the floor, so that classes keep their order and none gets 0.
     shares: Floats = np.log(np.logaddexp(0, 4 * (softmax(scores, axis=-1) / floor - 1)))

@@ -4,23 +4,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from qiskit import QuantumCircuit
 
 from qiskit_qnn.arrays import Floats, Ints
 from qiskit_qnn.backends.protocol import Backend
-from qiskit_qnn.circuits.observables import as_operators
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.training import defaults
 from qiskit_qnn.training.architecture import Architecture
 from qiskit_qnn.training.batches import Batcher, Task, hold_out
 from qiskit_qnn.training.data import Data, RowTally
-from qiskit_qnn.training.defaults import Choice, Chooser, Stage
+from qiskit_qnn.training.defaults import Chooser, Stage
 from qiskit_qnn.training.fitted import Fitted, Setup
 from qiskit_qnn.training.keywords import Keywords
 from qiskit_qnn.training.multiclass import class_codes
 from qiskit_qnn.training.randomness import Stream, generator
-from qiskit_qnn.training.scaling import Scaler, TargetScale, range_scaler, standardiser
 from qiskit_qnn.training.state import State
 
 
@@ -93,77 +90,39 @@ def prepare(
     stage: Stage = "first",
     choose: Chooser = defaults.choose,
 ) -> Problem:
-    """Resolve every setting. A model that trains on keeps the size and scaling of ``previous``."""
+    """Resolve every setting. A model that trains on keeps what was chosen for ``previous``."""
     if previous and stage == "partial":
         rows_seen = previous.rows_seen.including(data)
     else:
         rows_seen = RowTally.of(data)
-    choice = choose(keywords, data, backend, stage, rows_seen.count)
-    settings = choice.settings
+    choice = choose(keywords, data, backend, stage, previous)
+    settings, size = choice.settings, (choice.n_qubits, choice.n_layers)
+    architecture = Architecture.of(keywords, data.shape, choice.recipe, *size)
     if previous:
-        architecture = _same_architecture(keywords, data, choice, previous.architecture)
-        scaler, target_scale = previous.scaler, previous.target_scale
-    else:
-        architecture = _architecture(keywords, data, choice)
-        scaler = _scaler(architecture, data, more_to_come=stage == "partial")
-        target_scale = TargetScale.of(data.y, data.weights) if data.classes is None else None
+        _require_same_meaning(architecture, previous.architecture)
     setup = Setup(
         architecture=architecture,
         settings=settings,
+        initial_slopes=choice.initial_slopes,
         feature_names=previous.feature_names if previous else data.feature_names,
-        scaler=scaler,
+        scaler=choice.scaler,
         classes=data.classes,
-        target_scale=target_scale,
+        target_scale=choice.target_scale,
         rows_seen=rows_seen,
         backend_digest=digest(backend.identity()),
         task_digest=digest(data.digest, settings.batch_size, settings.validation_fraction),
+        trial=choice.trial,
     )
     return Problem(setup, data, backend, seed)
 
 
-def _architecture(keywords: Keywords, data: Data, choice: Choice) -> Architecture:
-    encoding, ansatz = (
-        part.copy() if isinstance(part, QuantumCircuit) else part
-        for part in (keywords.encoding, keywords.ansatz)
-    )
-    return Architecture(
-        encoding=encoding,
-        ansatz=ansatz,
-        feature_range=keywords.feature_range,
-        n_features=data.shape.features,
-        n_qubits=choice.n_qubits,
-        n_layers=choice.n_layers,
-        observables=None if keywords.observables is None else as_operators(keywords.observables),
-        multiclass=None if data.classes is None else keywords.multiclass,
-        recipe=choice.recipe,
-        n_targets=data.shape.targets,
-    )
-
-
-def _same_architecture(
-    keywords: Keywords, data: Data, choice: Choice, before: Architecture
-) -> Architecture:
-    """The architecture of a model that trains on, if the keywords still describe it."""
-    # What we chose stays as it was, whatever this backend or these rows would get.
-    if choice.recipe.name == before.recipe.name:
-        choice = replace(choice, recipe=before.recipe)
-    if keywords.encoding == before.encoding == "reuploading":
-        choice = replace(choice, n_layers=keywords.n_layers or before.n_layers)
-        if not isinstance(keywords.ansatz, QuantumCircuit):
-            choice = replace(choice, n_qubits=keywords.n_qubits or before.n_qubits)
-    now = _architecture(keywords, data, choice)
+def _require_same_meaning(now: Architecture, before: Architecture) -> None:
+    """Refuse to train on if the keywords no longer describe the fitted model."""
+    if now.recipe.name == before.recipe.name:  # Only label_smoothing can differ, and it may.
+        now = replace(now, recipe=before.recipe)
     if changed := now.differences(before):
         named = " and ".join(changed).replace("recipe", "protocol")
         raise ConfigError(
             f"Training can't go on from the fitted model, because {named} changed. "
             "Change it back, or start anew with warm_start=False and fit."
         )
-    return now
-
-
-def _scaler(architecture: Architecture, data: Data, more_to_come: bool) -> Scaler:
-    # Nothing is learnt about a constant column, so it is ignored unless later rows may vary it.
-    constant_unit = 1.0 if more_to_come else np.inf
-    if architecture.encoding == "reuploading":
-        return standardiser(data.X, data.weights, constant_unit)
-    return range_scaler(data.X, architecture.feature_range, data.feature_names, constant_unit)

@@ -15,8 +15,8 @@ class Recipe:
     #: What a binary model's score is. "linear" is a linear map of all outputs, trained on
     #: cross-entropy. "offset" is the one output plus a bias, on the squared error against ±1.
     binary_head: Literal["linear", "offset"]
-    #: The part of a target that goes to all classes alike. A loss that stops rewarding
-    #: confidence generalises better, and ``predict_proba`` takes that part out again.
+    #: The part of a target that goes to all classes alike, so that the loss stops rewarding
+    #: confidence. ``predict_proba`` takes that part out again.
     label_smoothing: float
     #: "normal" is around the equator of the Bloch sphere, and "uniform" is in [0, 1).
     starting_weights: Literal["normal", "uniform"]
@@ -27,18 +27,21 @@ class Recipe:
     always_validates_every_step: bool
     #: How much of ``alpha`` falls on the features' slopes, the other gate angles and the head.
     penalty_factors: tuple[float, float, float]
+    #: Whether a classifier's biases start at the logarithms of the classes' shares, or at 0.
+    starts_at_class_shares: bool = False
 
 
 RECIPES = {
     "default": Recipe(
         name="default",
         binary_head="linear",
-        label_smoothing=0.1,
+        label_smoothing=0.0,
         starting_weights="normal",
         shot_rule="few",
         batch_rule="at most",
         always_validates_every_step=False,
         penalty_factors=(1.0, 0.3, 0.1),
+        starts_at_class_shares=True,
     ),
     "textbook": Recipe(
         name="textbook",

@@ -5,8 +5,8 @@ import numpy as np
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.training.architecture import Architecture
-from qiskit_qnn.training.fitted import Fitted
+from qiskit_qnn.training.fitted import Fitted, Setup
+from qiskit_qnn.training.multiclass import class_codes
 from qiskit_qnn.training.optimizers import optimizer_class
 from qiskit_qnn.training.problem import Problem
 from qiskit_qnn.training.randomness import Stream, generator
@@ -16,7 +16,9 @@ from qiskit_qnn.training.state import Best, State
 def start_anew(problem: Problem, initial_weights: Floats | None = None) -> State:
     """The first state of new models. What ``initial_weights`` leaves out is drawn."""
     architecture = problem.setup.architecture
-    weights = _draw_weights(architecture, generator(problem.seed, Stream.WEIGHTS))
+    weights = _draw_weights(problem.setup, generator(problem.seed, Stream.WEIGHTS))
+    if architecture.recipe.starts_at_class_shares and architecture.multiclass:
+        weights[:, -architecture.head.n_scores :] = _log_class_shares(problem)
     if initial_weights is not None:
         _place(initial_weights, weights, architecture.n_circuit_weights)
     steps = problem.steps
@@ -65,15 +67,29 @@ def _fresh(problem: Problem, weights: Floats) -> State:
     return State.fresh(problem.seed, weights, arrays)
 
 
-def _draw_weights(architecture: Architecture, rng: np.random.Generator) -> Floats:
+def _log_class_shares(problem: Problem) -> Floats:
+    """(models, scores): the biases of models that know only how common each class is.
+
+    From 0, the circuit would be bent to do the biases' work long before they got there.
+    """
+    data = problem.data
+    codes, trains_on = class_codes(problem.setup.architecture)
+    # One more row of each class, since partial_fit may not have met them all yet.
+    counts = 1 + np.bincount(data.y, data.weights / data.weights.mean(), codes.shape[1])
+    logarithms = np.log(np.einsum("mc,mcs->ms", counts * trains_on, codes))
+    centred: Floats = logarithms - logarithms.mean(axis=1, keepdims=True)
+    return centred
+
+
+def _draw_weights(setup: Setup, rng: np.random.Generator) -> Floats:
+    architecture = setup.architecture
     n_models, head = architecture.n_models, architecture.head
     shape = (n_models, architecture.n_circuit_weights)
     if architecture.recipe.starting_weights == "uniform":
         circuit = rng.uniform(0, 1, shape)
     else:
-        # Steep slopes find wavy boundaries in few features, but make noise of many.
         slopes, first_offsets = architecture.upload_weights()
-        spread = np.where(slopes, max(0.15, 1.5 / architecture.n_features**0.75), 0.3)
+        spread = np.where(slopes, setup.initial_slopes, 0.3)
         # On the equator, a qubit's Z responds most to its features.
         circuit = rng.normal(np.pi / 2 * first_offsets, spread, shape)
     matrix = rng.normal(0, 0.1, (n_models, head.n_weights - head.n_scores))

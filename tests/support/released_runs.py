@@ -64,8 +64,8 @@ _EVERY_KEYWORD = {
     "predict_shots": None,
     "validation_fraction": 0.0,
     "patience": None,
-    # A penalty would also bring feature jitter, whose size no keyword sets, to the re-uploading
-    # classifier. So only the other models have one.
+    # In release 0.1 a penalty also brought feature noise to the re-uploading classifier, so only
+    # the other models have one.
     "alpha": 0.0,
     "warm_start": False,
     "verbose": 0,
@@ -73,7 +73,12 @@ _EVERY_KEYWORD = {
     "backend": "exact",
     "checkpoint": None,
 }
-_CLASSIFIER_KEYWORDS = {"multiclass": "softmax", "protocol": "default", "class_weight": None}
+_CLASSIFIER_KEYWORDS = {
+    "multiclass": "softmax",
+    "protocol": "default",
+    "class_weight": None,
+    "label_smoothing": 0.1,  # Release 0.1 had no keyword for it.
+}
 _ANGLES = {"encoding": "angle", "n_qubits": 4}
 
 

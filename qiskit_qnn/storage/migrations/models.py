@@ -50,11 +50,15 @@ def _setup(old: dict[str, Any], backend: Any) -> dict[str, Any]:
         "feature_noise": noise,
         "groups_shifts": False,
     }
-    kept = ("feature_names", "scaler", "classes", "target_scale", "task_digest")
+    n_features = architecture["n_features"]
+    bounds = {end: np.full(n_features, float(old["scaler"][end])) for end in ("low", "high")}
+    kept = ("feature_names", "classes", "target_scale", "task_digest")
     return {
         **{name: old[name] for name in kept},
         "architecture": architecture,
         "settings": settings,
+        "initial_slopes": released_defaults.initial_slopes(n_features),
+        "scaler": old["scaler"] | bounds,
         "rows_seen": {"count": old["rows_seen"], "lowest_hashes": np.zeros(0, np.intp)},
         "backend_digest": _backend_digest(old["backend_digest"], backend),
     }

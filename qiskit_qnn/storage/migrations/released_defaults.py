@@ -7,13 +7,16 @@ fits must be trained as those were, or a row would mix two kinds of model.
 import math
 from typing import Any
 
+import numpy as np
 from qiskit import QuantumCircuit
 
 from qiskit_qnn.backends.protocol import Backend
 from qiskit_qnn.training.data import Data, Shape
 from qiskit_qnn.training.defaults import Choice, Stage
+from qiskit_qnn.training.fitted import Setup
 from qiskit_qnn.training.keywords import Keywords
 from qiskit_qnn.training.recipes import Recipe
+from qiskit_qnn.training.scaling import Scaler, TargetScale, mean_and_deviation, range_scaler
 from qiskit_qnn.training.settings import Settings
 
 _PENALTY = (1.0, 0.3, 0.1)
@@ -26,7 +29,7 @@ _HIGHEST_RATES_ON_SQUARED_ERROR = {"sgd": 0.15, "nesterov": 0.06}
 
 
 def choose(
-    keywords: Keywords, data: Data, backend: Backend, stage: Stage, rows_seen: int
+    keywords: Keywords, data: Data, backend: Backend, stage: Stage, previous: Setup | None
 ) -> Choice:
     """The choice for a first fit, which is all that a grid makes."""
     n_qubits, n_layers = _size(keywords, data.shape, backend.has_shot_noise)
@@ -35,13 +38,29 @@ def choose(
         keywords.n_qubits or n_qubits,
         keywords.n_layers or n_layers,
         _settings(keywords, data.shape, backend),
+        initial_slopes(data.shape.features),
+        _scaler(keywords, data),
+        TargetScale.of(data.y, data.weights) if data.classes is None else None,
     )
+
+
+def initial_slopes(features: int) -> float:
+    """The spread of the starting slopes, which version 1 derived and didn't store."""
+    return max(0.15, 1.5 / float(features**0.75))
 
 
 def feature_noise(rows: int, features: int, encoding: object, is_off: bool) -> float:
     """The noise on the features, which version 1 derived and didn't store."""
     noise = min(0.6, 1.2 * float((features / rows) ** 0.75))
     return noise if noise > 0.05 and encoding == "reuploading" and not is_off else 0.0
+
+
+def _scaler(keywords: Keywords, data: Data) -> Scaler:
+    if keywords.encoding != "reuploading":
+        return range_scaler(data.X, keywords.feature_range, data.feature_names, np.inf)
+    means, deviations = mean_and_deviation(data.X, data.weights)
+    bound = np.full(len(means), 4.0)
+    return Scaler(means, np.where(deviations > 0, deviations, np.inf), 0.0, -bound, bound)
 
 
 def _size(keywords: Keywords, shape: Shape, has_shots: bool) -> tuple[int, int]:

@@ -1,0 +1,170 @@
+"""Letting the data choose a new model's scaling, size, penalty and starting slopes.
+
+The candidates race over a few folds of the training rows, and those that fall behind drop out.
+Nothing here looks at the backend, the seed or the schedule, and the trials' weights are discarded.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from qiskit_qnn.training.architecture import Architecture
+from qiskit_qnn.training.candidates import (
+    Candidate,
+    candidates,
+    mild_candidate,
+    sized_for_weights,
+    widened,
+)
+from qiskit_qnn.training.data import Data
+from qiskit_qnn.training.fitted import TrialResult
+from qiskit_qnn.training.keywords import Keywords
+from qiskit_qnn.training.recipes import Recipe
+from qiskit_qnn.training.scaling import TargetScale, range_scaler, standardiser
+from qiskit_qnn.training.tails import Compression
+from qiskit_qnn.training.trials import RowScores, Scaling, Trials, telling_rows
+
+_FEWEST_ROWS, _FEWEST_TELLING_ROWS = 40, 8
+_MOST_QUBITS = 9
+# A little over the work of a row through 8 qubits and 4 layers. See ``_is_cheap``.
+_MOST_WORK = 40_000
+# In standard errors of the difference from the best: who drops out, and who ties at the end.
+_BEHIND, _TIED = 2.0, 1.0
+
+Entrant = TypeVar("Entrant", bound=Hashable)
+
+
+class Selection(NamedTuple):
+    """What was chosen. ``trial`` is None if nothing was validated."""
+
+    candidate: Candidate
+    scaling: Scaling
+    trial: TrialResult | None
+
+
+@dataclass(frozen=True)
+class _Question:
+    """All that decides a selection. ``estimate`` and ``fit`` ask equal ones, answered only once."""
+
+    key: tuple[object, ...]
+    #: The rows are in a list that is emptied once answered, so the cache doesn't keep them alive.
+    trials: list[Trials] = field(compare=False)
+    more_to_come: bool
+
+
+def select(keywords: Keywords, data: Data, recipe: Recipe, more_to_come: bool) -> Selection:
+    """Choose what the keywords leave open. ``more_to_come`` is true in ``partial_fit``."""
+    mild = mild_candidate(keywords, data)
+    architecture = Architecture.of(keywords, data.shape, recipe, mild.n_qubits, mild.n_layers)
+    key = (data.digest, architecture, keywords.feature_noise, *candidates(keywords, data))
+    selection = _answer(_Question(key, [Trials(keywords, data, recipe)], more_to_come))
+    candidate = widened(selection.candidate, keywords, data)
+    return selection._replace(candidate=sized_for_weights(candidate, keywords, data, recipe))
+
+
+@lru_cache(maxsize=64)
+def _answer(question: _Question) -> Selection:
+    trials = question.trials.pop()
+    keywords, data = trials.keywords, trials.data
+    scalings, listed = _scalings(trials, question.more_to_come), candidates(keywords, data)
+    has_enough_rows = len(data.X) >= _FEWEST_ROWS and telling_rows(data) >= _FEWEST_TELLING_ROWS
+    can_try = has_enough_rows and trials.recipe.name != "textbook"
+    entrants = [candidate for candidate in listed if can_try and _is_cheap(candidate, trials)]
+    if not entrants or (len(listed) == 1 and len(scalings) == 1):
+        return Selection(mild_candidate(keywords, data), scalings[0], None)
+
+    run = lru_cache(None)(lambda candidate, way, fold: trials.run(candidate, scalings[way], fold))
+    way = 0
+    if len(scalings) > 1:
+        probe = min(entrants, key=lambda candidate: (candidate[:2], candidate.alpha))
+        by_way = _race(
+            range(len(scalings)), lambda way, fold: run(probe, way, fold), trials.n_folds
+        )
+        way = _leader(by_way)
+    scores = _race(entrants, lambda candidate, fold: run(candidate, way, fold), trials.n_folds)
+    losses = {candidate: rows.mean(rows.loss) for candidate, rows in scores.items()}
+    winner = min(_close_to_leader(scores, _TIED), key=lambda tied: (tied[:2], losses[tied]))
+    result = TrialResult(losses[winner], 1 - scores[winner].mean(scores[winner].miss))
+    return Selection(winner, scalings[way], result)
+
+
+def _race(
+    entrants: Sequence[Entrant], run: Callable[[Entrant, int], RowScores], n_folds: int
+) -> dict[Entrant, RowScores]:
+    """The scores of those that last to the end. The race ends early if only one is left."""
+    scores = {entrant: run(entrant, 0) for entrant in entrants}
+    for fold in range(1, n_folds):
+        close = _close_to_leader(scores, _BEHIND)
+        if len(close) == 1:
+            break
+        scores = {
+            entrant: RowScores(*np.hstack([scores[entrant], run(entrant, fold)]))
+            for entrant in close
+        }
+    return scores
+
+
+def _leader(scores: dict[Entrant, RowScores]) -> Entrant:
+    return min(scores, key=lambda entrant: scores[entrant].mean(scores[entrant].error))
+
+
+def _close_to_leader(scores: dict[Entrant, RowScores], standard_errors: float) -> list[Entrant]:
+    """Those whose error is within that many standard errors of the least, compared row by row."""
+    best = scores[_leader(scores)]
+    shares = best.weight / best.weight.sum()
+
+    def is_close(rows: RowScores) -> bool:
+        differences = rows.error - best.error
+        gap = rows.mean(differences)
+        return bool(gap <= standard_errors * np.sqrt(np.sum((shares * (differences - gap)) ** 2)))
+
+    return [entrant for entrant, rows in scores.items() if is_close(rows)]
+
+
+def _is_cheap(candidate: Candidate, trials: Trials) -> bool:
+    """Whether the candidate's trials take no more than a few seconds."""
+    if candidate.n_qubits > _MOST_QUBITS:
+        return False
+    shape, size = trials.data.shape, (candidate.n_qubits, candidate.n_layers)
+    architecture = Architecture.of(trials.keywords, shape, trials.recipe, *size)
+    # Every weight takes a multiplication, and every gate one for each amplitude.
+    on_weights = architecture.n_models * architecture.n_weights / 4
+    if on_weights > _MOST_WORK:
+        return False
+    n_gates = len(architecture.model.lowered.program.gates)
+    return bool(on_weights + architecture.n_models * n_gates * 2**candidate.n_qubits <= _MOST_WORK)
+
+
+def _scalings(trials: Trials, more_to_come: bool) -> list[Scaling]:
+    """With and without compression of whatever has heavy tails. The first needs no trial."""
+    keywords, data = trials.keywords, trials.data
+    # Nothing is learnt about a constant column, so it is ignored unless later rows may vary it.
+    constant_unit = 1.0 if more_to_come else np.inf
+    of_features: list[Compression | None] = [None]
+    of_targets: list[Compression | None] = [None]
+    if trials.recipe.name != "textbook" and (found := Compression.of(data.X)):
+        # A class seldom depends on how far out a value lies, but a target may be linear in it.
+        is_safer = data.classes is not None and keywords.encoding == "reuploading"
+        of_features.insert(0 if is_safer else 1, found)
+    if data.classes is None and (found := Compression.of(data.y.reshape(len(data.y), -1))):
+        of_targets.append(found)
+
+    scalings = []
+    for features, targets in product(of_features, of_targets):
+        target_scale = None
+        if data.classes is None:
+            target_scale = TargetScale.of(data.y, data.weights, targets)
+            wanted = target_scale(data.y).reshape(len(data.y), -1)
+        else:
+            wanted = np.eye(len(data.classes))[data.y]
+        if keywords.encoding == "reuploading":
+            scaler = standardiser(data.X, wanted, data.weights, constant_unit, features)
+        else:
+            names = data.feature_names
+            scaler = range_scaler(data.X, keywords.feature_range, names, constant_unit, features)
+        scalings.append(Scaling(scaler, target_scale))
+    return scalings
