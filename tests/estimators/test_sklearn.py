@@ -29,7 +29,13 @@ every_optimizer_and_backend = pytest.mark.parametrize(
 
 
 def quick(**keywords):
-    return QNNClassifier(**{"backend": "exact", "random_state": 0, "max_steps": 100, **keywords})
+    """A short fit of a given model, so that no trials are run."""
+    given = {"backend": "exact", "random_state": 0, "max_steps": 100}
+    given |= {"n_layers": 3, "alpha": 1.0, "initial_slopes": 0.5}
+    parts = keywords.get("encoding", "reuploading"), keywords.get("ansatz", "linear")
+    if parts[0] == "reuploading" and isinstance(parts[1], str):
+        given["n_qubits"] = 4
+    return QNNClassifier(**given | keywords)
 
 
 def checks(**keywords):
