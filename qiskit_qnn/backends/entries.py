@@ -105,9 +105,10 @@ class AerEntry(SimulatorEntry):
         if self.noise_model is not None and "noise_model" in self.options:
             raise ValueError("'noise_model' is given twice: as a key, and among the options")
         if self.options:
-            from qiskit_qnn.backends.aer.options import check_options
+            from qiskit_qnn.backends.aer.options import check_options, refuse_shot_branching
 
             check_options(self.options)
+            refuse_shot_branching(self.options, self.given_noise_model, self.readout_error)
         return self
 
 

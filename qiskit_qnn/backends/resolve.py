@@ -87,8 +87,15 @@ def _from_object(entry: ProviderEntry) -> Backend:
         return RehearsalBackend(device.name, rehearsed, device)
     from qiskit_qnn.backends.provider import FreeProviderBackend, PaidProviderBackend
 
-    kind = FreeProviderBackend if isinstance(device, AerSimulator) else PaidProviderBackend
-    return kind(device.name, entry)
+    if not isinstance(device, AerSimulator):
+        return PaidProviderBackend(device.name, entry)
+    from qiskit_qnn.backends.aer.options import refuse_shot_branching
+
+    try:
+        refuse_shot_branching(dict(device.options.items()), device.options.noise_model)
+    except ValueError as error:
+        raise ConfigError(f"Backend {device.name!r}: {error}.") from None
+    return FreeProviderBackend(device.name, entry)
 
 
 def _ibm_entry() -> IbmEntry:

@@ -53,8 +53,10 @@ def measure_in_z(program: Program) -> Bases:
     ]
     supports = [term.replace("X", "Z").replace("Y", "Z") for term in program.terms]
     parities = {support: index for index, support in enumerate(dict.fromkeys(supports))}
+    gates = program.gates + rotations
+    written = None if program.written is None else program.written + rotations
     return Bases(
-        replace(program, gates=program.gates + rotations, terms=tuple(parities), trainable=()),
+        replace(program, gates=gates, written=written, terms=tuple(parities), trainable=()),
         np.array(angles),
         basis_of_term,
         np.array([parities[support] for support in supports]),

@@ -19,7 +19,7 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Operator, SparseObservable, SparsePauliOp
 from qiskit.synthesis import OneQubitEulerDecomposer
 
-from qiskit_qnn.circuits.program import Axis, Entangler, Fixed, Gate, Rotation
+from qiskit_qnn.circuits.program import Axis, Barrier, Delay, Entangler, Fixed, Gate, Rotation, Step
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import CircuitError
 
@@ -30,17 +30,20 @@ _ROTATIONS: dict[str, list[tuple[Axis, int]]] = {
     **{name: [("z", 0)] for name in ("rz", "p", "u1")},
     **{name: [("z", 2), ("y", 0), ("z", 1)] for name in ("u", "u3")},
 }
-_IDLE = {"barrier", "delay"}
 _MAX_MATRIX_QUBITS = 6
 _EULER = OneQubitEulerDecomposer("U")
 
 
 @dataclass
 class Decomposition:
-    """Gates, and the expression behind each slot. The global phase is dropped."""
+    """Gates, barriers and delays, and each slot's expression. The global phase is dropped."""
 
-    gates: list[Gate] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
     expressions: list[ParameterExpression] = field(default_factory=list)
+
+    @property
+    def gates(self) -> list[Gate]:
+        return [step for step in self.steps if isinstance(step, Gate)]
 
     def add_circuit(self, circuit: QuantumCircuit, wires: Sequence[int]) -> None:
         wire_of = dict(zip(circuit.qubits, wires, strict=True))
@@ -48,33 +51,50 @@ class Decomposition:
             self.add_instruction(instruction, [wire_of[qubit] for qubit in instruction.qubits])
 
     def add_instruction(self, instruction: CircuitInstruction, qubits: Sequence[int]) -> None:
-        # By kind, not by name: a user's own gate may be called "rx" too.
-        if not (instruction.is_standard_gate() and self._add_basic(instruction, qubits)):
-            self.add_circuit(_exact_definition(instruction.operation), qubits)
+        if is_basic(instruction):
+            self._add_basic(instruction, qubits)
+        elif not _is_pause(instruction):
+            if qubits or not instruction.is_standard_gate():
+                self.add_circuit(exact_definition(instruction.operation), qubits)
+        elif instruction.name == "barrier":
+            self.steps.append(Barrier(tuple(qubits)))
+        else:
+            self.steps.append(Delay(qubits[0], instruction.params[0], instruction.operation.unit))
 
-    def _add_basic(self, instruction: CircuitInstruction, qubits: Sequence[int]) -> bool:
+    def _add_basic(self, instruction: CircuitInstruction, qubits: Sequence[int]) -> None:
         name = instruction.name
         if name in ("cx", "cz"):
-            self.gates.append(Entangler(name, *qubits))
+            self.steps.append(Entangler(name, *qubits))
         elif name in _ROTATIONS:
             for axis, index in _ROTATIONS[name]:
-                self._add_rotation(axis, qubits[0], instruction.params[index])
-        elif len(qubits) == 1 and not instruction.is_parameterized():
-            self.gates.append(Fixed(qubits[0], *_EULER.angles(instruction.operation.to_matrix())))
+                self.add_rotation(axis, qubits[0], instruction.params[index])
         else:
-            return not qubits
-        return True
+            self.steps.append(Fixed(qubits[0], *_EULER.angles(instruction.operation.to_matrix())))
 
-    def _add_rotation(self, axis: Axis, qubit: int, angle: ParameterExpression | float) -> None:
+    def add_rotation(self, axis: Axis, qubit: int, angle: ParameterExpression | float) -> None:
         if isinstance(angle, ParameterExpression) and angle.parameters:
-            self.gates.append(Rotation(axis, qubit, len(self.expressions)))
+            self.steps.append(Rotation(axis, qubit, len(self.expressions)))
             self.expressions.append(angle)
             return
         t = float(angle)
         if not np.isfinite(t):
             raise CircuitError(f"A rotation on qubit {qubit} has the angle {t}.")
         euler = {"x": (t, -np.pi / 2, np.pi / 2), "y": (t, 0.0, 0.0), "z": (0.0, 0.0, t)}
-        self.gates.append(Fixed(qubit, *euler[axis]))
+        self.steps.append(Fixed(qubit, *euler[axis]))
+
+
+def is_basic(instruction: CircuitInstruction) -> bool:
+    """Whether a gate is lowered as it is, not by its definition."""
+    # By kind, not by name: a user's own gate may be called "rx" too.
+    if not instruction.is_standard_gate():
+        return False
+    is_fixed = len(instruction.qubits) == 1 and not instruction.is_parameterized()
+    return is_fixed or instruction.name in ("cx", "cz") or instruction.name in _ROTATIONS
+
+
+def _is_pause(instruction: CircuitInstruction) -> bool:
+    is_named_so = instruction.name in ("barrier", "delay")
+    return is_named_so and getattr(instruction.operation, "definition", None) is None
 
 
 def decompose(circuit: QuantumCircuit) -> Decomposition:
@@ -90,16 +110,16 @@ def circuit_digest(circuit: QuantumCircuit) -> str:
 
 
 def flatten(circuit: QuantumCircuit) -> QuantumCircuit:
-    """The same function of the same parameters, in Qiskit's standard gates alone."""
+    """The same function of the same parameters, in Qiskit's standard gates and pauses alone."""
     flat = QuantumCircuit(circuit.num_qubits, name=circuit.name)
 
     def add(part: QuantumCircuit, wires: Sequence[int]) -> None:
         for instruction in part.data:
             qubits = [wires[part.find_bit(qubit).index] for qubit in instruction.qubits]
-            if instruction.is_standard_gate():
+            if instruction.is_standard_gate() or _is_pause(instruction):
                 flat.append(instruction.operation, qubits)
             else:
-                add(_exact_definition(instruction.operation), qubits)
+                add(exact_definition(instruction.operation), qubits)
 
     add(circuit, range(circuit.num_qubits))
     # A parameter that was only in a phase still has its place among the weights.
@@ -107,10 +127,9 @@ def flatten(circuit: QuantumCircuit) -> QuantumCircuit:
     return flat
 
 
-def _exact_definition(operation: Operation) -> QuantumCircuit:
+def exact_definition(operation: Operation) -> QuantumCircuit:
+    """A circuit that does just what the operation does, or else a ``CircuitError``."""
     name = operation.name
-    if name in _IDLE and getattr(operation, "definition", None) is None:
-        return QuantumCircuit(operation.num_qubits)
     if name in ("measure", "reset", "initialize") or hasattr(operation, "blocks"):
         remedy = {
             "measure": " Remove it: the observables say what is measured.",

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import count
 
 import numpy as np
@@ -15,8 +16,8 @@ from qiskit_qnn.circuits.angles import AngleMap, Trace
 from qiskit_qnn.circuits.decomposition import decompose
 from qiskit_qnn.circuits.expressions import Terms
 from qiskit_qnn.circuits.observables import PauliSums, pauli_sums
-from qiskit_qnn.circuits.program import Entangler, Gate, Program, Rotation, qubits_of
-from qiskit_qnn.circuits.pruning import live_gates
+from qiskit_qnn.circuits.program import Entangler, Gate, Program, Rotation, Source, qubits_of
+from qiskit_qnn.circuits.pruning import in_light_cone, live_gates
 from qiskit_qnn.errors import CircuitError
 
 
@@ -27,6 +28,12 @@ class Lowered:
     angles: AngleMap
     program: Program
     observables: PauliSums
+    _lower_again: Callable[..., "Lowered"] = field(compare=False, repr=False)
+
+    @cached_property
+    def unpruned(self) -> "Lowered":
+        """The same, but keeping every gate in the outputs' light cone."""
+        return self._lower_again(prunes=False)
 
     def with_feature_gradients(self) -> Program:
         """The program, differentiated also where only features reach."""
@@ -59,6 +66,8 @@ def lower(
     weights: Sequence[Parameter],
     observables: Sequence[SparsePauliOp],
     shorthands: Mapping[Parameter, Terms] | None = None,
+    *,
+    prunes: bool = True,
 ) -> Lowered:
     """Lower a unitary circuit exactly, leaving out gates and qubits that no output can see."""
     if not circuit.num_qubits:
@@ -66,20 +75,32 @@ def lower(
     _check_declared(circuit, [*inputs, *weights, *(shorthands or ())])
     sums = pauli_sums(observables, circuit.num_qubits)
     decomposition = decompose(circuit)
-    gates = live_gates(circuit.num_qubits, decomposition.gates, sums.terms)
-
+    all_gates = decomposition.gates
     read = {qubit for term in sums.terms for qubit, letter in enumerate(term) if letter != "I"}
+    if prunes:
+        gates = live_gates(circuit.num_qubits, all_gates, sums.terms)
+    else:
+        gates = in_light_cone(all_gates, read)
+
     wires = tuple(sorted(read.union(*map(qubits_of, gates))))
-    expressions = [decomposition.expressions[g.slot] for g in gates if isinstance(g, Rotation)]
-    angles = AngleMap(expressions, inputs, weights, shorthands)
+    kept = [gate.slot for gate in gates if isinstance(gate, Rotation)]
+    angles = AngleMap([decomposition.expressions[s] for s in kept], inputs, weights, shorthands)
+    slot_of = {old: new for new, old in enumerate(kept)}
+    source = Source(
+        circuit.copy(),
+        slots=tuple(map(slot_of.get, range(len(decomposition.expressions)))),
+        has_pauses=len(decomposition.steps) > len(all_gates),
+    )
     program = Program(
         n_qubits=len(wires),
         gates=tuple(_renumber(gates, wires)),
         terms=tuple("".join(term[wire] for wire in wires) for term in sums.terms),
         trainable=tuple(sorted(angles.weight_slots)),
         wires=wires,
+        source=source,
     )
-    return Lowered(angles, program, sums)
+    again = partial(lower, source.circuit, inputs, weights, observables, shorthands)
+    return Lowered(angles, program, sums, again)
 
 
 def _check_declared(circuit: QuantumCircuit, declared: list[Parameter]) -> None:

@@ -1,9 +1,11 @@
 """The small language that every circuit is lowered to, and that every backend runs."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
+from numpy.typing import NDArray
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 
@@ -41,8 +43,63 @@ class Entangler:
 Gate = Rotation | Fixed | Entangler
 
 
-def qubits_of(gate: Gate) -> tuple[int, ...]:
-    return (gate.control, gate.target) if isinstance(gate, Entangler) else (gate.qubit,)
+@dataclass(frozen=True)
+class Barrier:
+    """Nothing is cancelled or fused across it."""
+
+    qubits: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Delay:
+    """A wait, in one of Qiskit's units of time."""
+
+    qubit: int
+    duration: float
+    unit: str
+
+
+@dataclass(frozen=True, eq=False)
+class Channel:
+    """Noise. ``superop`` is a Qiskit ``SuperOp``'s matrix, with the first of ``qubits`` lowest."""
+
+    qubits: tuple[int, ...]
+    superop: NDArray[Any]
+    #: The same noise as one of Aer's errors, if that is where it came from.
+    error: Any = None
+
+
+#: Only a noisy backend meets steps other than gates.
+Step = Gate | Barrier | Delay | Channel
+_Step = TypeVar("_Step", bound=Step)
+
+
+def qubits_of(step: Step) -> tuple[int, ...]:
+    if isinstance(step, Entangler):
+        return step.control, step.target
+    return step.qubits if isinstance(step, Barrier | Channel) else (step.qubit,)
+
+
+def moved(step: _Step, number: Mapping[int, int]) -> _Step:
+    """The step with each qubit renumbered."""
+    if isinstance(step, Entangler):
+        return replace(step, control=number[step.control], target=number[step.target])
+    if isinstance(step, Barrier | Channel):
+        return replace(step, qubits=tuple(number[qubit] for qubit in step.qubits))
+    return replace(step, qubit=number[qubits_of(step)[0]])
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The circuit that a program was lowered from.
+
+    ``slots`` has the program's slot for each rotation of the circuit's decomposition, or None if
+    it was dropped. ``has_pauses`` says whether the circuit holds a barrier or a delay.
+    """
+
+    circuit: QuantumCircuit
+    slots: tuple[int | None, ...]
+    has_pauses: bool
 
 
 @dataclass(frozen=True)
@@ -62,6 +119,9 @@ class Program:
     wires: tuple[int, ...] = ()
     #: Whether parameter shift may move several gates in one circuit, where that is exact.
     groups_shifts: bool = True
+    source: Source | None = field(default=None, compare=False, repr=False)
+    #: What a noisy backend runs in place of ``gates``, once it has set this: see written.py.
+    written: tuple[Step, ...] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         slots = [gate.slot for gate in self.gates if isinstance(gate, Rotation)]
@@ -69,6 +129,11 @@ class Program:
             raise ValueError("Rotations must take the slots 0, 1, 2, … in order.")
         if not self.terms or any(len(term) != self.n_qubits for term in self.terms):
             raise ValueError("A program needs terms, each with one letter per qubit.")
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """What is to be run."""
+        return self.gates if self.written is None else self.written
 
     @cached_property
     def n_slots(self) -> int:

@@ -6,13 +6,25 @@ Pauli strings from some group. A gate that commutes with the whole group does no
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 from qiskit.circuit.library import UGate
 
 from qiskit_qnn.arrays import Bools
-from qiskit_qnn.circuits.program import Entangler, Fixed, Gate, Program, Rotation
+from qiskit_qnn.circuits.program import (
+    Barrier,
+    Delay,
+    Entangler,
+    Fixed,
+    Gate,
+    Program,
+    Rotation,
+    Step,
+    qubits_of,
+)
 
+_Step = TypeVar("_Step", bound=Step)
 _PAULIS = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 _ROUNDING = 1e-14
 
@@ -95,6 +107,21 @@ def live_gates(n_qubits: int, gates: Sequence[Gate], terms: Sequence[str]) -> li
         state.add([(qubit, "Z")])
     acting = [gate for gate in gates if state.pass_through(gate, backward=False)]
     return _seen_by(terms, n_qubits, acting)
+
+
+def in_light_cone(steps: Sequence[_Step], read: Iterable[int]) -> list[_Step]:
+    """The steps that a chain of steps links to these qubits' ends, and every barrier and delay.
+
+    No other step can change their outcomes, whatever the noise.
+    """
+    cone, kept = set(read), []
+    for step in reversed(steps):
+        if isinstance(step, Barrier | Delay):
+            kept.append(step)
+        elif not cone.isdisjoint(qubits := qubits_of(step)):
+            cone.update(qubits)
+            kept.append(step)
+    return kept[::-1]
 
 
 def reach(program: Program) -> Bools:

@@ -5,18 +5,22 @@ from qiskit.quantum_info import Pauli, Statevector
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
 
-from qiskit_qnn.backends.aer.templates import fused, in_noisy_gates
+from qiskit_qnn.backends.aer.templates import fused
+from qiskit_qnn.backends.noise_models import ModelNoise
 from qiskit_qnn.circuits.lowering import lower
 from qiskit_qnn.errors import ConfigError
 from tests.backends.test_contract import assert_drawn_from
 from tests.support.reference import Case, random_case, textbook_case
 
 
-@pytest.mark.parametrize("template", [fused, lambda p: in_noisy_gates(p, NoiseModel())])
+@pytest.mark.parametrize(
+    "template", [fused, lambda p: fused(ModelNoise(NoiseModel()).written_into(p))]
+)
 @pytest.mark.parametrize("seed", range(4))
 def test_templates_are_the_program(template, seed):
     rng = np.random.default_rng(seed)
-    program = lower(*random_case(rng, 3, ["rx", "cu", "h", "rzz", "ry", "cz", "t", "r"])).program
+    case = random_case(rng, 3, ["rx", "cu", "h", "rzz", "ry", "cz", "t", "r"])
+    program = lower(*case).unpruned.program
     built, (circuit, slots) = template(program), program.to_circuit()
     angles = rng.uniform(-7, 7, (1, program.n_slots))
     values = dict(zip(built.parameters, built.values(angles)[:, 0], strict=True))
@@ -39,14 +43,16 @@ def own_noise():
     return noise
 
 
-@pytest.mark.parametrize("method", ["automatic", "statevector", "density_matrix"])
+@pytest.mark.parametrize("method", ["automatic", "statevector", "density_matrix", "native"])
 @pytest.mark.parametrize("source", ["rates", "noise model"])
 def test_statistics_stay_right_under_noise(method, source):
     entry = {"kind": "aer", "options": {"method": method}}
+    if method == "native":
+        entry = {"kind": "native", "sampling": True}
     if source == "rates":
         entry.update(depolarizing_error=0.3, readout_error=0.1)
     else:
-        entry["options"]["noise_model"] = own_noise()
+        entry["noise_model"] = own_noise()
     qnn = entangled_pair().qnn(entry, shots=30, seed=0)
     calls = np.hstack([qnn.forward(np.zeros((200, 0)), [0.5]) for _ in range(2)])
     mean = np.cos(0.5) * 0.7 * 0.8 * (0.97 if source == "rates" else 1)
@@ -74,8 +80,9 @@ def test_a_constant_gate_meets_its_own_noise_once(name, angles):
 def test_a_noise_model_that_cannot_apply_says_so(caplog):
     with pytest.raises(ConfigError, match="basis gates"):
         with_noise(entangled_pair(), NoiseModel(basis_gates=["h"]))
-    with_noise(entangled_pair(), noise := own_noise())
+    with_noise(entangled_pair(), own_noise())
     assert "don't apply" not in caplog.text
+    noise = NoiseModel()
     noise.add_all_qubit_quantum_error(depolarizing_error(0.3, 2), "rzz")
     with_noise(entangled_pair(), noise)
     assert "errors on rzz don't apply" in caplog.text
@@ -106,5 +113,5 @@ def test_a_step_is_one_call_of_one_circuit(monkeypatch):
         pullback(outputs)
     assert len(calls) == 2
     assert calls[0] is calls[1]
-    assert qnn.usage.circuits == 2 * 5 * (1 + 2 * 28)
+    assert qnn.usage.circuits == 2 * 5 * (1 + 2 * 24)
     assert qnn.usage.shots == 1024 * qnn.usage.circuits

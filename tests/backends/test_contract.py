@@ -7,6 +7,7 @@ import pytest
 from qiskit.circuit import ParameterVector, QuantumCircuit
 from qiskit.quantum_info import SparsePauliOp
 from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel
 from scipy import stats
 
 from qiskit_qnn.backends.protocol import Request
@@ -16,14 +17,21 @@ from qiskit_qnn.errors import TooWideError
 from qiskit_qnn.runs.run import Run
 from tests.support.reference import Case, textbook_case
 
+NATIVE = {"kind": "native", "sampling": True}
 IDEAL_SHOTS = {
     "aer": "aer",
     "sampled": "sampled",
+    "native, empty noise model": {**NATIVE, "noise_model": NoiseModel()},
     "aer, density matrix": {"kind": "aer", "options": {"method": "density_matrix"}},
     "aer, real shots": {"kind": "aer", "options": {"method": "matrix_product_state"}},
     "another provider": {"kind": "provider", "device": AerSimulator(), "readout_correction": False},
 }
-SHOTS = {**IDEAL_SHOTS, "fake_fez": "fake_fez"}
+SHOTS = {
+    **IDEAL_SHOTS,
+    "fake_fez": "fake_fez",
+    "fake_fez on aer": {"kind": "aer", "device": "fake_fez", "max_copies": 2},
+    "native, faint rates": {**NATIVE, "depolarizing_error": 1e-3, "readout_error": 1e-3},
+}
 ALL = {"exact": "exact", **SHOTS}
 FALSE_ALARM = 1e-5
 
@@ -126,7 +134,7 @@ def test_terms_of_one_basis_share_their_shots(backend):
     np.testing.assert_allclose(outputs[:, 2:], [[1, -1]] * 20)
 
 
-@pytest.mark.parametrize("backend", ["exact", "sampled", "aer"])
+@pytest.mark.parametrize("backend", ["exact", "sampled", "aer", {**NATIVE, "readout_error": 0.1}])
 def test_too_wide_a_circuit_is_refused_with_its_size_and_a_remedy(backend):
     with pytest.raises(TooWideError, match=r"40 qubits.*needs \d+.* TiB.*reuploading"):
         textbook_case(40, 5).qnn(backend)

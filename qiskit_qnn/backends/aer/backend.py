@@ -1,16 +1,18 @@
 """Choosing the fastest way to run a program on Aer that keeps its statistics right."""
 
+from functools import partial
+
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
 
+from qiskit_qnn.backends.aer.methods import Size
 from qiskit_qnn.backends.aer.samplers import ProbabilitySampler, ShotSampler
-from qiskit_qnn.backends.aer.templates import fused, in_noisy_gates
+from qiskit_qnn.backends.aer.templates import fused
 from qiskit_qnn.backends.entries import AerEntry
-from qiskit_qnn.backends.memory import require_memory
 from qiskit_qnn.backends.protocol import Backend, Evaluator
 from qiskit_qnn.backends.sampling import Sampler
-from qiskit_qnn.backends.shift import ShiftEvaluator
-from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.backends.simulated_noise import Misreads, compile_with_noise
+from qiskit_qnn.circuits.program import Channel, Program
 from qiskit_qnn.runs.run import Run
 
 # Past these, real shots cost less than all the probabilities, or than a density matrix.
@@ -25,51 +27,38 @@ class AerBackend(Backend):
         self.name, self.entry, self.shots = name, entry, entry.shots
 
     def compile(self, program: Program, run: Run) -> Evaluator:
-        return ShiftEvaluator(program, self.sampler)
+        return compile_with_noise(program, self.entry, self.sampler)
 
-    def sampler(self, program: Program) -> Sampler:
-        entry, options = self.entry, dict(self.entry.options)
-        method = options.pop("method", "automatic")
-        own_noise = options.pop("noise_model", entry.noise_model)
-        if method == "automatic" and own_noise is None:
-            mixed = entry.depolarizing_error and program.n_qubits <= _MAX_DENSITY_QUBITS
-            method = "density_matrix" if mixed else "statevector"
+    def sampler(self, program: Program, misreads: Misreads) -> Sampler:
+        """For a program in Z, into which any noise model has been written."""
+        rate, options = self.entry.depolarizing_error, dict(self.entry.options)
+        asked, template = options.pop("method", "automatic"), fused(program)
+        options.pop("noise_model", None)
+        size = Size.of(template.circuit)
+        has_channels = any(isinstance(step, Channel) for step in program.steps)
+        method = asked
+        if asked == "automatic":
+            is_small = size.n_qubits <= _MAX_DENSITY_QUBITS
+            method = "density_matrix" if (rate or has_channels) and is_small else size.pure_method()
+        size.require_fit(method, self.name, is_chosen=method == asked)
+        seconds = partial(size.seconds, method, has_gate_noise=bool(rate or has_channels))
 
-        amplitudes = 2**program.n_qubits
-        if method == "density_matrix":
-            amplitudes *= amplitudes
-        if method in ("matrix_product_state", "tensor_network"):
-            amplitudes = min(amplitudes, 2**12)  # Their size follows entanglement, not width.
-        require_memory(16 * amplitudes, program.n_qubits, self.name)
-
-        def simulator(noise: NoiseModel | None, *, bind_at_runtime: bool) -> AerSimulator:
-            chosen = {**options, "runtime_parameter_bind_enable": bind_at_runtime}
-            return AerSimulator(method=method, noise_model=noise, **chosen)
-
-        if own_noise is not None:
-            template = in_noisy_gates(program, own_noise)
-            return ShotSampler(
-                program, template, simulator(own_noise, bind_at_runtime=False), amplitudes
-            )
-        exact_methods = ["density_matrix"] + ["statevector"] * (not entry.depolarizing_error)
-        if method in exact_methods and len(program.measured) <= _MAX_SAVED_BITS:
-            saving = simulator(_simple_noise(entry.depolarizing_error, 0), bind_at_runtime=True)
-            return ProbabilitySampler(
-                program, fused(program), saving, amplitudes, entry.readout_error
-            )
-        noise = _simple_noise(entry.depolarizing_error, entry.readout_error)
-        return ShotSampler(
-            program, fused(program), simulator(noise, bind_at_runtime=False), amplitudes
-        )
+        exact_methods = ["density_matrix"] + ["statevector"] * (not (rate or has_channels))
+        saves = method in exact_methods and len(program.measured) <= _MAX_SAVED_BITS
+        noise = _noise(rate, {} if saves else dict(zip(program.measured, misreads, strict=True)))
+        options["runtime_parameter_bind_enable"] = saves
+        simulator = AerSimulator(method=method, noise_model=noise, **options)
+        if saves:
+            return ProbabilitySampler(program, template, simulator, seconds, misreads)
+        return ShotSampler(program, template, simulator, seconds)
 
 
-def _simple_noise(depolarizing: float, readout: float) -> NoiseModel | None:
+def _noise(depolarizing: float, misreads: dict[int, tuple[float, float]]) -> NoiseModel | None:
     """Depolarising after each entangler, and a tenth of it after each run of one-qubit gates."""
     noise = NoiseModel(basis_gates=["u", "cx", "cz"])
     if depolarizing:
         noise.add_all_qubit_quantum_error(depolarizing_error(depolarizing, 2), ["cx", "cz"])
         noise.add_all_qubit_quantum_error(depolarizing_error(depolarizing / 10, 1), ["u"])
-    if readout:
-        flips = [[1 - readout, readout], [readout, 1 - readout]]
-        noise.add_all_qubit_readout_error(ReadoutError(flips))
+    for qubit, (up, down) in misreads.items():
+        noise.add_readout_error(ReadoutError([[1 - up, up], [down, 1 - down]]), [qubit])
     return None if noise.is_ideal() else noise

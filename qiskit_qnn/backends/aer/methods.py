@@ -33,12 +33,12 @@ class Size:
         # The logarithm of each bond, with a bond of 1 beyond either end.
         bits = [0] * (len(used) + 1)
         for step in steps:
-            if len(step.qubits) > 1 and step.name not in ("kraus", "superop"):
+            if len(step.qubits) > 1 and step.name not in ("kraus", "quantum_channel"):
                 places = [place[qubit] for qubit in step.qubits]
                 for cut in range(min(places) + 1, max(places) + 1):
                     bits[cut] += 1 if step.name in _CONTROLLED else 2
         most = max(min(count, cut, len(used) - cut) for cut, count in enumerate(bits))
-        return cls(len(used), 2**most, len(steps))
+        return cls(max(1, len(used)), 2**most, len(steps))
 
     def pure_method(self) -> str:
         """The cheaper of a state vector and a matrix product state, among those that fit."""

@@ -36,3 +36,15 @@ def check_options(options: Mapping[str, Any]) -> None:
         raise ValueError(f"Aer refuses the options {plain}: {reason}") from error
     if not result.success:
         raise ValueError(f"Aer refuses the options {plain}: {result.status}")
+
+
+def refuse_shot_branching(
+    options: Mapping[str, Any], noise_model: NoiseModel | None, readout_error: float = 0.0
+) -> None:
+    """Raise a ``ValueError`` for a mix of options and noise that Aer gets wrong."""
+    misreads = readout_error or (noise_model and "measure" in noise_model.noise_instructions)
+    if misreads and options.get("shot_branching_enable"):
+        raise ValueError(
+            "the option 'shot_branching_enable' is refused with readout error, because Aer then "
+            "gives wrong counts"
+        )

@@ -1,7 +1,7 @@
 """Two ways to get shots from Aer, with the same statistics."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,39 +12,33 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.aer.templates import Template
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.sampling import Group, Sampler, Samples
+from qiskit_qnn.backends.simulated_noise import Misreads
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import JobError
-from qiskit_qnn.notices import notify
 
 # Aer seeds row k with seed + 2113k, and its trajectory j with that + j. Rows with more shots
 # than the gap would share trajectories.
 _MAX_SHOTS_PER_ROW = 2048
-_SLOW_SECONDS = 90
+
+#: From a number of shots to the seconds that one circuit takes.
+Timing = Callable[[float], float]
 
 
 class _AerSampler(Sampler):
     chunk_rows = 512
 
     def __init__(
-        self, program: Program, template: Template, simulator: AerSimulator, amplitudes: int
+        self, program: Program, template: Template, simulator: AerSimulator, seconds: Timing
     ) -> None:
-        self._template, self._simulator = template, simulator
+        self._template, self._simulator, self._seconds = template, simulator, seconds
         self._circuit = template.circuit.copy()
         self._masks = [
             sum(1 << bit for bit, qubit in enumerate(program.measured) if term[qubit] != "I")
             for term in program.terms
         ]
-        # Good to a small factor, which is enough to tell seconds from minutes.
-        self._seconds_per_circuit = 6e-5 + len(self._circuit) * (2e-6 + 2e-9 * amplitudes)
 
-    def admit(self, usage: Usage) -> None:
-        seconds = usage.circuits * self._seconds_per_circuit
-        if seconds > _SLOW_SECONDS:
-            notify(
-                f"These {usage.circuits:,} circuits will take Aer roughly {seconds / 60:,.0f} "
-                "minutes. The backend 'sampled' has the same shot statistics without noise and "
-                "is far faster; 'exact' takes no shots at all."
-            )
+    def simulation_seconds(self, usage: Usage) -> float:
+        return usage.circuits * self._seconds(usage.shots / max(1, usage.circuits))
 
     def _run(self, angles: Floats, shots: int, rng: np.random.Generator) -> list[Any]:
         """Each row's result data, from one call."""
@@ -73,13 +67,13 @@ class ProbabilitySampler(_AerSampler):
         program: Program,
         template: Template,
         simulator: AerSimulator,
-        amplitudes: int,
-        readout_error: float,
+        seconds: Timing,
+        misreads: Misreads,
     ) -> None:
-        super().__init__(program, template, simulator, amplitudes)
-        self._circuit.save_probabilities(template.measured)
-        self._readout_error, self._n_bits = readout_error, len(template.measured)
-        outcomes = np.arange(2**self._n_bits)[:, None]
+        super().__init__(program, template, simulator, seconds)
+        self._circuit.save_probabilities(program.measured)
+        self._misreads = misreads
+        outcomes = np.arange(2 ** len(misreads))[:, None]
         self._signs = 1.0 - 2.0 * (np.bitwise_count(outcomes & np.array(self._masks)) % 2)
 
     def sample(
@@ -90,9 +84,12 @@ class ProbabilitySampler(_AerSampler):
         key: str | None = None,
     ) -> Samples:
         probabilities = np.array([data.probabilities for data in self._run(angles, 1, rng)])
-        for bit in range(self._n_bits if self._readout_error else 0):
+        for bit, (up, down) in enumerate(self._misreads):
             halves = probabilities.reshape(len(angles), -1, 2, 2**bit)
-            halves += self._readout_error * (halves[:, :, ::-1] - halves)
+            if up or down:
+                raised = up * halves[:, :, 0] - down * halves[:, :, 1]
+                halves[:, :, 0] -= raised
+                halves[:, :, 1] += raised
         probabilities = probabilities.clip(0)
         probabilities /= probabilities.sum(axis=1, keepdims=True)
         shots = _shots_by_row(groups)
@@ -104,12 +101,11 @@ class ShotSampler(_AerSampler):
     """Measures, so it is right under any noise model and any method."""
 
     def __init__(
-        self, program: Program, template: Template, simulator: AerSimulator, amplitudes: int
+        self, program: Program, template: Template, simulator: AerSimulator, seconds: Timing
     ) -> None:
-        super().__init__(program, template, simulator, amplitudes)
-        self._circuit.add_register(ClassicalRegister(len(template.measured)))
-        self._circuit.measure(template.measured, self._circuit.clbits)
-        self._seconds_per_circuit *= 5
+        super().__init__(program, template, simulator, seconds)
+        self._circuit.add_register(ClassicalRegister(len(program.measured)))
+        self._circuit.measure(program.measured, self._circuit.clbits)
 
     def sample(
         self,

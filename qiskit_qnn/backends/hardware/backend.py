@@ -7,6 +7,7 @@ from qiskit_qnn.backends.hardware.device import Device
 from qiskit_qnn.backends.protocol import Backend, Evaluator
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.circuits.written import with_pauses
 from qiskit_qnn.runs.run import Run
 
 _DeviceEntry = AerEntry | IbmEntry | NativeEntry | ProviderEntry
@@ -28,5 +29,6 @@ class DeviceBackend(Backend):
     def compile(self, program: Program, run: Run) -> Evaluator:
         from qiskit_qnn.backends.hardware.sampler import PackedSampler
 
+        program = with_pauses(program)
         device = self.connect(program, run)
         return ShiftEvaluator(program, lambda in_z: PackedSampler(in_z, device, self.entry))

@@ -12,15 +12,27 @@ from qiskit.circuit import ParameterVector
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.circuits.folding import fold_run
-from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
+from qiskit_qnn.circuits.program import (
+    Barrier,
+    Channel,
+    Delay,
+    Entangler,
+    Fixed,
+    Program,
+    Rotation,
+    qubits_of,
+)
+
+#: What ends a run of one-qubit gates.
+_Break = Entangler | Barrier | Delay
 
 
 @dataclass(frozen=True)
 class _Run:
     """One-qubit gates, sent as up to three parameters: ``leads``, ``tilts`` and ``trails``.
 
-    The leading rz does nothing to |0⟩. The trailing one commutes with a CZ, a control and a
-    measurement, so it is usually carried into the qubit's next run.
+    The leading rz does nothing to |0⟩. The trailing one commutes with a CZ, a control, a
+    wait and a measurement, so it is usually carried into the qubit's next run.
     """
 
     qubit: int
@@ -43,7 +55,7 @@ class Template:
         self._runs = [step for step in steps if isinstance(step, _Run)]
         self.n_values = sum(run.leads + run.tilts + run.trails for run in self._runs)
         used = {run.qubit for run in self._runs}
-        used |= {q for s in steps if isinstance(s, Entangler) for q in (s.control, s.target)}
+        used |= {q for s in steps if isinstance(s, Entangler | Delay) for q in qubits_of(s)}
         wire = {qubit: index for index, qubit in enumerate(sorted(used))}
 
         self.circuit = circuit = QuantumCircuit(len(wire), len(self.measured))
@@ -51,8 +63,8 @@ class Template:
         parameters = iter(ParameterVector("v", self.n_values))
         last_tilt = {}
         for step in steps:
-            if isinstance(step, Entangler):
-                getattr(circuit, step.name)(wire[step.control], wire[step.target])
+            if not isinstance(step, _Run):
+                _append(circuit, step, [wire[qubit] for qubit in qubits_of(step) if qubit in wire])
                 continue
             if step.leads:
                 circuit.rz(next(parameters), wire[step.qubit])
@@ -88,8 +100,17 @@ class Template:
         return (values + np.pi) % (2 * np.pi) - np.pi
 
 
-def _fold(program: Program, measured: tuple[int, ...]) -> list[_Run | Entangler]:
-    steps: list[_Run | Entangler] = []
+def _append(circuit: QuantumCircuit, step: _Break, wires: list[int]) -> None:
+    if isinstance(step, Entangler):
+        getattr(circuit, step.name)(*wires)
+    elif isinstance(step, Delay):
+        circuit.delay(step.duration, wires, step.unit)
+    elif wires:
+        circuit.barrier(wires)
+
+
+def _fold(program: Program, measured: tuple[int, ...]) -> list[_Run | _Break]:
+    steps: list[_Run | _Break] = []
     waiting: list[list[Rotation | Fixed]] = [[] for _ in range(program.n_qubits)]
     touched: set[int] = set()
     carrying: set[int] = set()
@@ -99,15 +120,18 @@ def _fold(program: Program, measured: tuple[int, ...]) -> list[_Run | Entangler]
         waiting[qubit].clear()
         (carrying.discard if trails else carrying.add)(qubit)
 
-    for gate in program.gates:
-        if not isinstance(gate, Entangler):
+    for gate in program.steps:
+        assert not isinstance(gate, Channel), "A device brings its own noise."
+        if isinstance(gate, Rotation | Fixed):
             waiting[gate.qubit].append(gate)
             continue
-        for qubit, flips in ((gate.control, False), (gate.target, gate.name == "cx")):
+        for qubit in qubits_of(gate):
+            flips = isinstance(gate, Entangler) and gate.name == "cx" and qubit == gate.target
             tilts = not all(map(_is_diagonal, waiting[qubit]))
             if tilts or (flips and (waiting[qubit] or qubit in carrying)):
                 send(qubit, tilts, trails=flips)
-            touched.add(qubit)
+            if tilts or isinstance(gate, Entangler):
+                touched.add(qubit)
         steps.append(gate)
     # Every measured qubit ends in a tilt, with which a calibration row prepares its 1.
     for qubit in measured:

@@ -1,19 +1,26 @@
 """The ``native`` kind with error rates or a noise model."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, lru_cache
 
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.entries import AerEntry, NativeEntry
-from qiskit_qnn.backends.native.noisy.channels import Channel
-from qiskit_qnn.backends.native.noisy.circuit import NoisyCircuit, Readout, Step
+from qiskit_qnn.backends.native.noisy.circuit import Action, NoisyCircuit, Readout
 from qiskit_qnn.backends.native.noisy.simulator import NoisySimulator
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Usage
 from qiskit_qnn.backends.sampling import Group, Sampler, Samples
-from qiskit_qnn.backends.shift import ShiftEvaluator
-from qiskit_qnn.circuits.program import Entangler, Program, qubits_of
+from qiskit_qnn.backends.simulated_noise import Misreads, compile_with_noise
+from qiskit_qnn.circuits.program import (
+    Channel,
+    Entangler,
+    Fixed,
+    Program,
+    Rotation,
+    Step,
+    qubits_of,
+)
 from qiskit_qnn.runs.run import Run
 
 # The most outcome bits held at once.
@@ -29,28 +36,25 @@ class NoisyBackend(Backend):
         self.name, self.entry, self.shots = name, entry, entry.shots
 
     def compile(self, program: Program, run: Run) -> Evaluator:
-        return ShiftEvaluator(program, self._sampler)
+        return compile_with_noise(program, self.entry, self._sampler)
 
-    def _sampler(self, program: Program) -> Sampler:
-        entry = self.entry
-        if entry.noise_model is not None:
-            return self._on_aer(program)
-        circuit = _with_rates(program, entry.depolarizing_error, entry.readout_error)
-        simulator = NoisySimulator(circuit, len(program.measured), entry.threads)
+    def _sampler(self, program: Program, misreads: Misreads) -> Sampler:
+        steps = _with_depolarizing(program.steps, self.entry.depolarizing_error)
+        readouts = {q: Readout(bit, misreads[bit]) for bit, q in enumerate(program.measured)}
+        circuit = NoisyCircuit(tuple(steps), readouts)
+        simulator = NoisySimulator(circuit, len(readouts), self.entry.threads)
 
-        def aers_seconds(shots: int) -> float:
-            return self._on_aer(program).simulation_seconds(Usage(1, 1, shots))
+        @cache
+        def on_aer() -> Sampler:
+            from qiskit_qnn.backends.aer import AerBackend
 
-        if simulator.loses_to(aers_seconds):
-            return self._on_aer(program)
+            options = {"max_parallel_threads": self.entry.threads or 0}
+            entry = AerEntry(depolarizing_error=self.entry.depolarizing_error, options=options)
+            return AerBackend(self.name, entry).sampler(program, misreads)
+
+        if simulator.loses_to(lambda shots: on_aer().simulation_seconds(Usage(1, 1, shots))):
+            return on_aer()
         return NoisySampler(program, simulator)
-
-    def _on_aer(self, program: Program) -> Sampler:
-        from qiskit_qnn.backends.aer import AerBackend
-
-        keys = ("depolarizing_error", "readout_error", "noise_model")
-        noise = {key: value for key, value in self.entry if key in keys and value}
-        return AerBackend(self.name, AerEntry(**noise)).sampler(program)
 
 
 class NoisySampler(Sampler):
@@ -102,26 +106,25 @@ class NoisySampler(Sampler):
         return counts
 
 
-def _with_rates(program: Program, depolarizing: float, readout: float) -> NoisyCircuit:
+def _with_depolarizing(steps: Sequence[Step], rate: float) -> Iterator[Action]:
     """Depolarising after each entangler, and a tenth of it after each run of one-qubit gates."""
-    steps: list[Step] = []
     in_a_run: set[int] = set()
 
-    def end_runs(qubits: Sequence[int]) -> None:
+    def end_runs(qubits: Iterable[int]) -> Iterator[Channel]:
         for qubit in sorted(in_a_run.intersection(qubits)):
-            steps.append(Channel((qubit,), _depolarizing(depolarizing / 10, 1)))
             in_a_run.remove(qubit)
+            yield Channel((qubit,), _depolarizing(rate / 10, 1))
 
-    for gate in program.gates:
-        if isinstance(gate, Entangler):
-            end_runs(qubits_of(gate))
-            steps += [gate, Channel(qubits_of(gate), _depolarizing(depolarizing, 2))]
+    for step in steps:
+        if rate and isinstance(step, Rotation | Fixed):
+            in_a_run.add(step.qubit)
         else:
-            steps.append(gate)
-            in_a_run.add(gate.qubit)
-    end_runs(list(in_a_run))
-    readouts = {q: Readout(bit, (readout, readout)) for bit, q in enumerate(program.measured)}
-    return NoisyCircuit(tuple(steps), readouts)
+            yield from end_runs(qubits_of(step))
+        if isinstance(step, Action):
+            yield step
+        if rate and isinstance(step, Entangler):
+            yield Channel(qubits_of(step), _depolarizing(rate, 2))
+    yield from end_runs(in_a_run)
 
 
 @lru_cache(maxsize=16)

@@ -5,13 +5,15 @@ That chance doesn't depend on the state, even for relaxation. So where a shot's 
 drawn before anything is simulated, and all the shots without one share a single evolution.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import polar
+from scipy.sparse.csgraph import connected_components
+
+from qiskit_qnn.circuits.program import Channel
 
 Matrix = NDArray[np.complex128]
 
@@ -26,15 +28,8 @@ class Unravelled(NamedTuple):
     jumps: Matrix
 
 
-@dataclass(frozen=True, eq=False)
-class Channel:
-    """``superop`` is a Qiskit ``SuperOp``'s matrix, with the first of ``qubits`` lowest."""
-
-    qubits: tuple[int, ...]
-    superop: Matrix
-
-    def unravelled(self) -> Unravelled:
-        return _unravel(np.asarray(self.superop, complex).tobytes(), 2 ** len(self.qubits))
+def unravel(channel: Channel) -> Unravelled:
+    return _unravel(np.asarray(channel.superop, complex).tobytes(), 2 ** len(channel.qubits))
 
 
 @lru_cache(maxsize=4096)
@@ -63,6 +58,11 @@ def _unravel(superop: bytes, size: int) -> Unravelled:
 
 def _spectrum(choi: Matrix) -> tuple[NDArray[np.float64], Matrix]:
     """The eigenvalues that aren't zero, the largest first, and their vectors as rows."""
-    weights, vectors = np.linalg.eigh(choi)
-    kept = np.flatnonzero(weights > _ROUNDING)[::-1]
+    # Block by block, so that the operators of common noise stay sparse where eigenvalues repeat.
+    n_blocks, block_of = connected_components(np.abs(choi) > _ROUNDING / 100)
+    weights, vectors = np.zeros(len(choi)), np.zeros(choi.shape, complex)
+    for block in range(n_blocks):
+        own = np.flatnonzero(block_of == block)
+        weights[own], vectors[np.ix_(own, own)] = np.linalg.eigh(choi[np.ix_(own, own)])
+    kept = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights > _ROUNDING)]
     return weights[kept], vectors.T[kept]

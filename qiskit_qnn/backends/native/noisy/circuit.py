@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import rustworkx as rx
 
-from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.native.noisy.channels import Channel
-from qiskit_qnn.circuits.program import Gate, qubits_of
+from qiskit_qnn.circuits.program import Channel, Gate, qubits_of
 
-Step = Gate | Channel
+#: What acts on the state. A barrier does nothing here, and a delay has become its noise.
+Action = Gate | Channel
 
 
 @dataclass(frozen=True)
@@ -17,24 +16,24 @@ class Readout:
     """Where a qubit's outcome goes, and the chances that a 0 and a 1 are misread."""
 
     bit: int
-    misreads: tuple[float, float] | Floats
+    misreads: tuple[float, float]
 
 
 @dataclass(frozen=True)
 class NoisyCircuit:
     """Steps applied to |0…0⟩. Qubits may have any numbers, and rotations may share a slot."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[Action, ...]
     readouts: Mapping[int, Readout]
 
     def parts(self) -> list["NoisyCircuit"]:
         """Circuits that no step links, and so have independent outcomes. Each reads something."""
-        touched = [touched_by(step) for step in self.steps]
+        touched = [qubits_of(step) for step in self.steps]
         graph = rx.PyGraph(multigraph=False)
         graph.add_nodes_from(range(1 + max([0, *self.readouts, *map(max, touched)])))
         graph.add_edges_from_no_data([(first, q) for first, *rest in touched for q in rest])
         groups = [group for group in rx.connected_components(graph) if group & self.readouts.keys()]
-        steps: list[list[Step]] = [[] for _ in groups]
+        steps: list[list[Action]] = [[] for _ in groups]
         steps_of = {qubit: own for group, own in zip(groups, steps, strict=True) for qubit in group}
         for step, qubits in zip(self.steps, touched, strict=True):
             steps_of.get(qubits[0], []).append(step)
@@ -43,13 +42,13 @@ class NoisyCircuit:
             for group, own in zip(groups, steps, strict=True)
         ]
 
-    def cone_by_cone(self) -> Iterator[Step | int]:
+    def cone_by_cone(self) -> Iterator[Action | int]:
         """The steps that can reach a readout, with each qubit's number after its last step.
 
         Steps on one qubit keep their order. The next qubit to be finished is always the one that
         brings in the fewest others, so a shallow circuit has few qubits begun and unfinished.
         """
-        touched = [touched_by(step) for step in self.steps]
+        touched = [qubits_of(step) for step in self.steps]
         cones = {qubit: 1 << qubit for qubit in set(self.readouts).union(*touched)}
         for qubits in touched:
             joined = 0
@@ -66,7 +65,7 @@ class NoisyCircuit:
             begun |= cones[qubit]
 
         # Walking backward, a step takes the turn of the first readout that needs it.
-        backward: list[tuple[int, Step | int]] = [(turn, q) for q, turn in turn_of.items()]
+        backward: list[tuple[int, Action | int]] = [(turn, q) for q, turn in turn_of.items()]
         for step, qubits in zip(self.steps[::-1], touched[::-1], strict=True):
             if turns := [turn_of[qubit] for qubit in qubits if qubit in turn_of]:
                 backward += [(min(turns), qubit) for qubit in qubits if qubit not in turn_of]
@@ -74,7 +73,3 @@ class NoisyCircuit:
                 turn_of.update(dict.fromkeys(qubits, min(turns)))
         backward.sort(key=lambda pair: -pair[0])
         return (item for _, item in reversed(backward))
-
-
-def touched_by(step: Step) -> tuple[int, ...]:
-    return step.qubits if isinstance(step, Channel) else qubits_of(step)

@@ -96,12 +96,12 @@ def _turn_lane(lane: Pointer, site: Record, turn: tuple[float, float, float, flo
 
 @inner
 def _reduce(lane: Pointer, site: Record, offsets: Pointer, density: Pointer) -> None:
-    """The density matrix of the site's wires."""
+    """The density matrix of the site's wires. Only its diagonal is filled in, if that will do."""
     n = site.dimension
     for row in range(n):
         for column in range(row + 1):
             total, index = 0j, 0
-            while index < site.size:
+            while index < site.size and (row == column or site.sees_phases):
                 bra = _amplitude(lane, index + offsets[column]).conjugate()
                 total += _amplitude(lane, index + offsets[row]) * bra
                 index = skipping(index, site.wires)
@@ -112,14 +112,10 @@ def _reduce(lane: Pointer, site: Record, offsets: Pointer, density: Pointer) -> 
 def _choose(site: Record, operators: Pointer, density: Pointer, chance: float) -> tuple[int, float]:
     """Draw a Kraus operator by its weight in this state. Give its place, and that weight."""
     n, chosen, chosen_weight = site.dimension, 0, 0.0
-    for start in range(0, site.count * n * n, n * n):
-        weight = 0.0
-        for row in range(start, start + n * n, n):
-            for i in range(n):
-                if operators[row + i] != 0:
-                    for j in range(n):
-                        product = operators[row + i] * density[i * n + j]
-                        weight += (product * operators[row + j].conjugate()).real
+    for start in range(0, 2 * site.count * n * n, 2 * n * n):
+        weight, effect = 0.0, advance(operators, start + n * n)
+        for k in range(n * n):
+            weight += effect[k].real * density[k].real + effect[k].imag * density[k].imag
         if weight > 0:
             chosen, chosen_weight = start, weight
         chance -= weight
@@ -139,7 +135,8 @@ def _multiply(
         for row in range(n):
             total = 0j
             for column in range(n):
-                total += matrix[row * n + column] * old[column]
+                if matrix[row * n + column] != 0:
+                    total += matrix[row * n + column] * old[column]
             x = advance(lane, 2 * LANES * (index + offsets[row]))
             x[0], x[LANES] = scale * total.real, scale * total.imag
         index = skipping(index, site.wires)

@@ -10,18 +10,17 @@ from qiskit.circuit import Instruction, Parameter
 from qiskit.quantum_info import SuperOp
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.native.noisy.channels import Channel
-from qiskit_qnn.backends.native.noisy.circuit import NoisyCircuit, Readout, Step
+from qiskit_qnn.backends.native.noisy.circuit import Action, NoisyCircuit, Readout
 from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.decomposition import Decomposition
-from qiskit_qnn.circuits.program import Rotation
+from qiskit_qnn.circuits.program import Channel, Gate, Rotation
 
 
 class Noise(Protocol):
-    """What a calibration or a noise model says of each operation."""
+    """What a calibration says of each operation."""
 
     def after(self, operation: Instruction, qubits: tuple[int, ...]) -> SuperOp | None:
-        """The channel that follows a gate, or a delay, or comes before a measurement."""
+        """The channel that follows a gate, or a delay."""
 
     def misreads(self, qubit: int) -> tuple[float, float]:
         """The chances that a 0 and a 1 are misread."""
@@ -44,7 +43,7 @@ def read_circuit(
     """
     number = {qubit: index for index, qubit in enumerate(circuit.qubits)}
     parts = Decomposition()
-    steps: list[Step] = []
+    steps: list[Action] = []
     readouts = {}
     for instruction in circuit.data:
         qubits = tuple(number[qubit] for qubit in instruction.qubits)
@@ -52,9 +51,9 @@ def read_circuit(
             bit = circuit.find_bit(instruction.clbits[0]).index
             readouts[qubits[0]] = Readout(bit, noise.misreads(qubits[0]))
         else:
-            known = len(parts.gates)
+            known = len(parts.steps)
             parts.add_instruction(instruction, qubits)
-            steps += parts.gates[known:]
+            steps += [step for step in parts.steps[known:] if isinstance(step, Gate)]
         if (channel := noise.after(instruction.operation, qubits)) is not None:
             steps.append(Channel(qubits, channel.data))
 

@@ -28,7 +28,8 @@ SPAN = _record("start end")
 ENTRY = _record("row column", "real imag")
 #: A place where a jump may fall, just before ``operation``. The jump belongs after the factors
 #: from ``start`` to ``end``, which a later turn applies. ``offsets`` and ``operators`` say where
-#: its ``dimension`` offsets and its ``count`` Kraus operators begin.
-SITE = _record("operation size wires offsets dimension operators count start end")
+#: its ``dimension`` offsets and its ``count`` Kraus operators K begin, each followed by K†K.
+#: ``sees_phases`` is 0 if every K†K is diagonal.
+SITE = _record("operation size wires offsets dimension operators count sees_phases start end")
 #: A qubit's wire when it is read, its bit among the outcomes, and its chances of being misread.
 READ = _record("wire bit", "misread_0 misread_1")

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qiskit_qnn.backends.native.noisy import tables
-from qiskit_qnn.backends.native.noisy.channels import Channel, Matrix
-from qiskit_qnn.backends.native.noisy.circuit import NoisyCircuit, Step, touched_by
+from qiskit_qnn.backends.native.noisy.channels import Matrix, unravel
+from qiskit_qnn.backends.native.noisy.circuit import Action, NoisyCircuit
 from qiskit_qnn.circuits.folding import first_column
-from qiskit_qnn.circuits.program import Entangler, Fixed, Rotation
+from qiskit_qnn.circuits.program import Channel, Entangler, Fixed, Rotation, qubits_of
 
 _AXES = {"x": (0, 0, 0, -1), "y": (0, 0, 1, 0), "z": (0, -1, 0, 0)}
 # A jump that is certain has an infinite hazard. This one misses once in 10^21 shots.
@@ -23,7 +23,7 @@ _CERTAIN = 50.0
 _CYCLES_TO_START = 6
 _CYCLES_BY_KIND = {tables.TURN: 1.2, tables.MIRRORED_TURN: 1.2, tables.MEASURE: 1.2}
 _CYCLES_OF_OTHERS, _CYCLES_PER_ENTRY, _CYCLES_PER_FACTOR = 0.25, 1.0, 15
-_CYCLES_PER_READ, _CYCLES_PER_JUMP = 8, 30
+_CYCLES_PER_READ, _CYCLES_PER_JUMP = 12, 20
 
 
 class Method(Enum):
@@ -58,7 +58,7 @@ class Tape:
         return self.row_cycles + evolutions * self.evolution_cycles + shots * self.shot_cycles
 
 
-def widths(order: Sequence[Step | int]) -> dict[Method, int]:
+def widths(order: Sequence[Action | int]) -> dict[Method, int]:
     """How many wires each method holds at once, for the items of ``cone_by_cone``."""
     held: set[int] = set()
     most = 1
@@ -66,13 +66,13 @@ def widths(order: Sequence[Step | int]) -> dict[Method, int]:
         if isinstance(item, int):
             most = max(most, len(held | {item}))
             held.discard(item)
-        elif len(qubits := touched_by(item)) > 1:
+        elif len(qubits := qubits_of(item)) > 1:
             held.update(qubits)
     n_qubits = sum(isinstance(item, int) for item in order)
     return {Method.SHARED: n_qubits, Method.STREAMED: most, Method.DENSITY: 2 * n_qubits}
 
 
-def write_tape(circuit: NoisyCircuit, order: Sequence[Step | int], method: Method) -> Tape:
+def write_tape(circuit: NoisyCircuit, order: Sequence[Action | int], method: Method) -> Tape:
     writer = _Writer(circuit, method)
     for item in order:
         if isinstance(item, int):
@@ -89,7 +89,7 @@ class _Writer:
         self._circuit, self._method = circuit, method
         self._sides = (0, 1) if method is Method.DENSITY else (0,)
         self._held: list[int] = []
-        self._waiting: dict[int, list[Step]] = defaultdict(list)
+        self._waiting: dict[int, list[Action]] = defaultdict(list)
         self._operations: list[tuple[int, ...]] = []
         self._factors: list[tuple[float, ...]] = []
         self._turns: list[tuple[int, int]] = []
@@ -103,8 +103,8 @@ class _Writer:
         self._chances: list[float] = []
         self._dimension, self._cycles, self._jump_cycles = 2, 0.0, 0.0
 
-    def add(self, step: Step) -> None:
-        qubits = touched_by(step)
+    def add(self, step: Action) -> None:
+        qubits = qubits_of(step)
         if len(qubits) == 1:
             self._waiting[qubits[0]].append(step)
             return
@@ -117,7 +117,7 @@ class _Writer:
         elif isinstance(step, Channel) and self._method is Method.DENSITY:
             self._multiply(step.superop, self._wires(qubits) + self._wires(qubits, 1))
         elif isinstance(step, Channel):
-            if (usual := step.unravelled().usual) is not None:
+            if (usual := unravel(step).usual) is not None:
                 self._multiply(usual, self._wires(qubits))
             self._add_site(step, len(self._factors))
 
@@ -184,7 +184,7 @@ class _Writer:
                 start = self._turn(qubit, start)
                 self._multiply(step.superop, self._wires([qubit]) + self._wires([qubit], 1))
             elif isinstance(step, Channel):
-                if (usual := step.unravelled().usual) is not None:
+                if (usual := unravel(step).usual) is not None:
                     self._add_constant(*usual[:, 0] / np.sqrt(np.linalg.det(usual)))
                 self._add_site(step, start)
         self._turn(qubit, start)
@@ -213,16 +213,19 @@ class _Writer:
         self._cycles += _CYCLES_PER_ENTRY * (len(self._entries) - start) * self._size / len(matrix)
 
     def _add_site(self, channel: Channel, start: int) -> None:
-        _, chance, jumps = channel.unravelled()
+        _, chance, jumps = unravel(channel)
         if not chance:
             return
         wires = self._wires(channel.qubits)
         offsets = _offsets(wires)
+        effects = jumps.conj().mT @ jumps
+        sees_phases = int(np.abs(np.triu(effects, 1)).max() > 1e-15)
         if (key := jumps.tobytes()) not in self._operators_at:
             self._operators_at[key] = sum(map(len, self._operators))
-            self._operators.append(jumps.ravel())
+            self._operators.append(np.stack([jumps, effects], axis=1).ravel())
         where = len(self._operations), self._size, sum(wires), len(self._offsets), len(offsets)
-        self._sites.append((*where, self._operators_at[key], len(jumps), start, len(self._factors)))
+        operators = self._operators_at[key], len(jumps), sees_phases
+        self._sites.append((*where, *operators, start, len(self._factors)))
         self._offsets += offsets
         self._chances.append(chance)
         self._dimension = max(self._dimension, len(offsets))

@@ -1,0 +1,185 @@
+"""Writing an Aer ``NoiseModel`` into a program, for Aer and for our own simulator alike.
+
+A gate that is one of the model's basis gates, or that has an error under its name or label, stays
+as it was written. Any other is first translated to the basis gates, as ``transpile`` would at
+optimization level 0.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from qiskit import QuantumCircuit
+from qiskit.circuit import CircuitInstruction, Instruction
+from qiskit.quantum_info import SuperOp
+from qiskit_aer.noise import NoiseModel
+from qiskit_aer.noise.noiseerror import NoiseError
+
+from qiskit_qnn.circuits.bases import measure_in_z
+from qiskit_qnn.circuits.decomposition import exact_definition, is_basic
+from qiskit_qnn.circuits.program import Channel, Program, Rotation, Source, Step, moved
+from qiskit_qnn.circuits.translation import STANDARD_GATES, in_basis, translate, untranslatable
+from qiskit_qnn.circuits.written import SourceReader, with_steps
+from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.notices import notify
+
+
+class ModelNoise:
+    """Aer gives no public way to ask a model for one gate's error, so its tables are read."""
+
+    def __init__(self, model: NoiseModel) -> None:
+        if joint := [qubits for qubits in model._local_readout_errors if len(qubits) > 1]:
+            raise ConfigError(
+                f"The noise model has a joint readout error on qubits {joint[0]}, which Aer never "
+                "applies, since it reads qubits one by one. Give each qubit an error of its own."
+            )
+        self._model = model
+        self._basis = tuple(name for name in model.basis_gates if name in STANDARD_GATES)
+        self._superops: dict[str, Any] = {}
+        self._missed: dict[tuple[int, ...], str] = {}
+
+    def written_into(self, program: Program) -> Program:
+        """The program as its circuit was written, with each gate's error after it."""
+        source = program.source or _source_of(program)
+        circuit = source.circuit
+        steps = list(self._steps(circuit, range(circuit.num_qubits), SourceReader(source)))
+        self._tell_of_missed_errors()
+        slots = [step.slot for step in steps if isinstance(step, Rotation)]
+        if slots != list(range(program.n_slots)):
+            raise untranslatable()
+
+        wires, ending = program.wires or range(program.n_qubits), self._ending(program)
+        noisy_ends = {step.qubits[0] for step in ending if isinstance(step, Channel)}
+        # A lopsided readout error mixes a parity with those of fewer qubits.
+        misreads = zip(program.measured, self.misreads(program), strict=True)
+        noisy_ends |= {wires[qubit] for qubit, (up, down) in misreads if up != down}
+        return with_steps(program, steps, sorted(noisy_ends))
+
+    def with_readout(self, written: Program, in_z: Program) -> Program:
+        """``in_z`` is ``written`` turned to its bases. Add the noise of turning and measuring."""
+        number = {wire: qubit for qubit, wire in enumerate(written.wires)}
+        ending = (moved(step, number) for step in self._ending(written))
+        return replace(in_z, written=(*written.steps, *ending))
+
+    def misreads(self, program: Program) -> list[tuple[float, float]]:
+        """For each qubit that is measured, the chances that a 0 and a 1 are misread."""
+        model, wires = self._model, program.wires or range(program.n_qubits)
+        errors = (
+            model._local_readout_errors.get((wires[qubit],), model._default_readout_error)
+            for qubit in program.measured
+        )
+        return [(e.probabilities[0, 1], e.probabilities[1, 0]) if e else (0.0, 0.0) for e in errors]
+
+    def _ending(self, program: Program) -> list[Step]:
+        """The turns to the terms' bases with their errors, and the errors before a measurement."""
+        wires, steps = program.wires or range(program.n_qubits), list[Step]()
+        for turn in measure_in_z(program).program.gates[len(program.gates) :]:
+            assert isinstance(turn, Rotation)
+            gate, wire = STANDARD_GATES[f"r{turn.axis}"], wires[turn.qubit]
+            steps += self._basic_steps(gate, (wire,), [replace(turn, qubit=wire)])
+        for qubit in program.measured:
+            steps += self._channels("measure", (wires[qubit],))
+        return steps
+
+    def _steps(
+        self, circuit: QuantumCircuit, wires: Sequence[int], reader: SourceReader
+    ) -> Iterator[Step]:
+        for instruction in circuit.data:
+            qubits = tuple(wires[circuit.find_bit(qubit).index] for qubit in instruction.qubits)
+            operation = instruction.operation
+            if not qubits:
+                continue
+            if is_basic(instruction):
+                yield from self._basic_steps(operation, qubits, reader.steps(instruction, qubits))
+            elif self._stays(instruction):
+                yield from reader.steps(instruction, qubits)
+                yield from self._errors_after(operation, qubits)
+            else:
+                yield from self._steps(exact_definition(operation), qubits, reader)
+
+    def _stays(self, instruction: CircuitInstruction) -> bool:
+        name, noisy = instruction.name, self._model.noise_instructions
+        is_in_basis = instruction.is_standard_gate() and name in self._basis
+        return is_in_basis or name in ("barrier", "delay") or _key(instruction.operation) in noisy
+
+    def _basic_steps(
+        self, gate: Instruction, qubits: tuple[int, ...], lowered: list[Step]
+    ) -> list[Step]:
+        """A CX, a CZ or a one-qubit gate with its noise. ``lowered`` is the gate alone."""
+        if self._stays(CircuitInstruction(gate)):
+            return [*lowered, *self._errors_after(gate, qubits)]
+        translated = in_basis(gate.name, self._basis, backward=False)
+        pairs = [step.name for step in translated.data if len(step.qubits) == 2]
+        if any(self._error(n, qubits[::-1]) and not self._error(n, qubits) for n in pairs):
+            translated = in_basis(gate.name, self._basis, backward=True)
+
+        steps: list[Step] = []
+        for operation, own_qubits, own_steps in translate(gate, qubits, lowered, translated):
+            steps += [*own_steps, *self._errors_after(operation, own_qubits)]
+        return steps
+
+    def _error(self, key: str, qubits: tuple[int, ...]) -> Any:
+        local = self._model._local_quantum_errors.get(key, {})
+        return local.get(qubits, self._model._default_quantum_errors.get(key))
+
+    def _errors_after(self, operation: Instruction, qubits: tuple[int, ...]) -> list[Channel]:
+        if operation.name == "barrier":
+            return []
+        channels = self._channels(_key(operation), qubits)
+        if len(qubits) > 1 and not channels:
+            self._missed.setdefault(qubits, _key(operation))
+        if operation.name == "delay":
+            channels += [self._channel(e, qubits) for e in self._relaxations(operation, *qubits)]
+        return channels
+
+    def _channels(self, key: str, qubits: tuple[int, ...]) -> list[Channel]:
+        if (error := self._error(key, qubits)) is None:
+            return []
+        if error.num_qubits != len(qubits):
+            raise ConfigError(
+                f"The noise model's error on {key!r} is for {error.num_qubits} qubits, and the "
+                f"circuit's {key!r} is on {len(qubits)}."
+            )
+        return [self._channel(error, qubits)]
+
+    def _channel(self, error: Any, qubits: tuple[int, ...]) -> Channel:
+        if error.id not in self._superops:
+            self._superops[error.id] = SuperOp(error.to_quantumchannel()).data
+        return Channel(qubits, self._superops[error.id], error)
+
+    def _relaxations(self, delay: Instruction, qubit: int) -> list[Any]:
+        """A model made from a device holds passes that work out a delay's error."""
+        if (passes := self._model._pass_manager()) is None:
+            return []
+        waiting = QuantumCircuit(qubit + 1)
+        waiting.append(delay, [qubit])
+        try:
+            added = [step.operation for step in passes.run(waiting).data]
+        except (NoiseError, IndexError) as error:
+            raise ConfigError(f"The noise model can't time a delay on {qubit}: {error}") from error
+        return [step._quantum_error for step in added if step.name == "quantum_channel"]
+
+    def _tell_of_missed_errors(self) -> None:
+        """A gate that has no error where another has one is more often a slip than a wish."""
+        local, everywhere = self._model._local_quantum_errors, self._model._default_quantum_errors
+        for qubits, key in self._missed.items():
+            others = {n for n, error in everywhere.items() if error.num_qubits == len(qubits)}
+            others |= {f"{n} {q}" for n in local for q in local[n] if set(q) == set(qubits)}
+            if others:
+                notify(
+                    f"The noise model's errors on {', '.join(sorted(others))} don't apply to the "
+                    f"circuit's {key} {qubits}, which has none, as it has none on Aer."
+                )
+                return
+
+
+def _key(operation: Instruction) -> str:
+    """Aer looks up a gate's error by its label, or by its name if it has none."""
+    return str(getattr(operation, "label", None) or operation.name)
+
+
+def _source_of(program: Program) -> Source:
+    """For a program that wasn't lowered from a circuit."""
+    wires = program.wires or range(program.n_qubits)
+    circuit = QuantumCircuit(max(wires) + 1).compose(program.to_circuit()[0], list(wires))
+    return Source(circuit, tuple(range(program.n_slots)), has_pauses=False)

@@ -1,0 +1,42 @@
+"""What an entry's error rates or noise model mean, on either simulator."""
+
+from collections.abc import Callable, Sequence
+
+from qiskit_qnn.backends.entries import SimulatorEntry
+from qiskit_qnn.backends.protocol import Backend
+from qiskit_qnn.backends.sampling import Sampler
+from qiskit_qnn.backends.shift import ShiftEvaluator
+from qiskit_qnn.circuits.lowering import Lowered
+from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.circuits.written import with_pauses
+
+#: For each qubit that is measured, the chances that a 0 and a 1 are misread.
+Misreads = Sequence[tuple[float, float]]
+
+
+def lowered_for(backend: Backend, lowered: Lowered) -> Lowered:
+    """The lowering to run on a backend.
+
+    A noise model's errors may make any rotation count, even one that no ideal output can see.
+    """
+    entry = backend.entry
+    has_model = isinstance(entry, SimulatorEntry) and entry.given_noise_model is not None
+    return lowered.unpruned if has_model else lowered
+
+
+def compile_with_noise(
+    program: Program, entry: SimulatorEntry, sampler: Callable[[Program, Misreads], Sampler]
+) -> ShiftEvaluator:
+    """``sampler`` gets a program in Z with any noise model written in, and adds depolarising."""
+    if entry.given_noise_model is None:
+        misreads = [(entry.readout_error, entry.readout_error)] * len(program.measured)
+        program = with_pauses(program) if entry.depolarizing_error else program
+        return ShiftEvaluator(program, lambda in_z: sampler(in_z, misreads))
+
+    from qiskit_qnn.backends.noise_models import ModelNoise
+
+    noise = ModelNoise(entry.given_noise_model)
+    written = noise.written_into(program)
+    return ShiftEvaluator(
+        written, lambda in_z: sampler(noise.with_readout(written, in_z), noise.misreads(in_z))
+    )

@@ -1,0 +1,73 @@
+"""Wide, shallow circuits run under noise, qubit by qubit or as matrix product states."""
+
+import numpy as np
+import pytest
+from qiskit import QuantumCircuit
+from qiskit_aer.noise import NoiseModel, depolarizing_error
+
+from qiskit_qnn.backends.aer.samplers import ShotSampler
+from qiskit_qnn.backends.native.noisy.backend import NoisySampler
+from qiskit_qnn.backends.protocol import Request, Usage
+from qiskit_qnn.backends.resolve import resolve_backend
+from qiskit_qnn.circuits.lowering import lower
+from qiskit_qnn.circuits.observables import as_operators
+from qiskit_qnn.runs.run import Run
+
+NATIVE = {"kind": "native", "sampling": True}
+WIDTH = 40
+
+
+def flips(there_and_back):
+    """A 1 copied along the qubits. Going back leaves it on every other one, and none finished."""
+    circuit = QuantumCircuit(WIDTH)
+    circuit.x(0)
+    for qubit in range(WIDTH - 1):
+        circuit.cx(qubit, qubit + 1)
+    for qubit in reversed(range(WIDTH - 1) if there_and_back else ()):
+        circuit.cx(qubit + 1, qubit)
+    terms = ["I" * (WIDTH - 1 - qubit) + "Z" + "I" * qubit for qubit in range(WIDTH)]
+    signs = [1 if there_and_back and qubit % 2 == 0 else -1 for qubit in range(WIDTH)]
+    return lower(circuit, [], [], as_operators(terms)).program, np.array(signs)
+
+
+def faint_model():
+    noise = NoiseModel()
+    noise.add_all_qubit_quantum_error(depolarizing_error(1e-4, 2), "cx")
+    return noise
+
+
+def run(backend, program, shots):
+    evaluator = resolve_backend(backend).compile(program, Run())
+    request = Request(1, output_shots=shots)
+    return evaluator, evaluator.evaluate(np.zeros((1, 0)), request, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize(
+    ("backend", "there_and_back", "sampler"),
+    [
+        ("aer", False, ShotSampler),
+        ({"kind": "aer", "depolarizing_error": 1e-4}, False, ShotSampler),
+        ({**NATIVE, "depolarizing_error": 1e-4}, False, NoisySampler),
+        ({**NATIVE, "noise_model": faint_model()}, False, NoisySampler),
+        ({**NATIVE, "depolarizing_error": 1e-4}, True, ShotSampler),
+        ({**NATIVE, "noise_model": faint_model()}, True, ShotSampler),
+    ],
+)
+def test_a_wide_circuit_runs_where_it_fits(backend, there_and_back, sampler):
+    program, signs = flips(there_and_back)
+    evaluator, evaluation = run(backend, program, 32)
+    assert isinstance(evaluator.sampler, sampler)
+    np.testing.assert_allclose(evaluation.values[0], signs, atol=0.2)
+    assert 0 < evaluator.simulation_seconds(evaluation.usage) < 60
+    assert evaluator.simulation_seconds(Usage(1, 10**8, 10**10)) > 60
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("there_and_back", [False, True])
+@pytest.mark.parametrize("simulator", [NATIVE, {"kind": "aer"}], ids=["native", "aer"])
+def test_a_wide_circuit_runs_on_a_rehearsal(simulator, there_and_back):
+    program, signs = flips(there_and_back)
+    backend = {**simulator, "device": "fake_fez", "readout_correction": False}
+    evaluator, evaluation = run(backend, program, 64)
+    assert (evaluation.values[0] * signs).mean() > 0.4
+    assert 0 < evaluator.simulation_seconds(evaluation.usage) < 60
