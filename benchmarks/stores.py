@@ -43,7 +43,9 @@ def ledger_job(budget: Budget) -> None:
     """What one job asks of the ledger."""
     tag = new_tag()
     budget.ledger.unbilled()
-    budget.admit(2.0 * budget.correction("ibm_fez"))
+    budget.ledger.latest_overruns("ibm_fez", 20)
+    budget.admit(2.0)
+    budget.room(tag)
     budget.reserve(tag, 2.0, lambda _: OPEN)
     budget.ledger.enter(tag, OPEN.replace(remote_id="id"), SECONDS)
     budget.ledger.enter(tag, BILLED, SECONDS)

@@ -1,12 +1,15 @@
 """``qiskit-qnn backends``"""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from qiskit_qnn.cli.options import json_option
 from qiskit_qnn.cli.output import Output, table_lines
 from qiskit_qnn.errors import StorageError
+
+if TYPE_CHECKING:
+    from qiskit_qnn.runs.ledger import Charge
 
 
 @click.command()
@@ -34,13 +37,12 @@ def backends(reset: str | None, as_json: bool) -> None:
         budget = "free"
         if (cap := listed[name].get("max_qpu_seconds")) is not None:
             try:
-                spent = Ledger(name).spent()
+                charges = list(Ledger(name).charges().values())
             except StorageError as error:
                 damage, budget = error, "unknown"
             else:
-                left = max(0.0, cap - spent)
-                listed[name].update(spent_qpu_seconds=spent, left_qpu_seconds=left)
-                budget = f"{spent:,.1f} of {cap:,g} QPU seconds spent, {left:,.1f} left"
+                budget, figures = _spending(charges, cap)
+                listed[name].update(figures)
         title = f"{name} (default)" if name == config.default else name
         rows.append([title, entry.kind, ", ".join(f"{k}={v}" for k, v in settings.items()), budget])
     output.add(*table_lines(rows, text_columns=4), "", f"From {config.source}.")
@@ -48,3 +50,22 @@ def backends(reset: str | None, as_json: bool) -> None:
     output.finish()
     if damage:
         raise damage
+
+
+def _spending(charges: list["Charge"], cap: float) -> tuple[str, dict[str, float]]:
+    """What an entry has spent, in words and as figures. Unbilled work counts at its limit."""
+    spent = sum(charge.held for charge in charges)
+    unbilled = sum(charge.held for charge in charges if charge.stage != "billed")
+    units = sum(charge.resource_units or 0.0 for charge in charges)
+    left = max(0.0, cap - spent)
+    words = f"{spent:,.1f} of {cap:g} QPU seconds spent, {left:,.1f} left"
+    if unbilled:
+        words += f"; {unbilled:,.1f} of those spent are time limits, until the bills are final"
+    if units:
+        words += f"; {units:,.3f} resource units billed"
+    return words, {
+        "spent_qpu_seconds": spent,
+        "left_qpu_seconds": left,
+        "unbilled_qpu_seconds": unbilled,
+        "billed_resource_units": units,
+    }

@@ -2,11 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from qiskit_qnn.errors import BudgetError
-from qiskit_qnn.runs.ledger import Charge, Ledger, Unit, held_beyond_amounts
+from qiskit_qnn.runs.ledger import Charge, Ledger, Unit, unbilled_of
 
-_RECENT_JOBS = 5
+
+class Room(NamedTuple):
+    """What is left of a cap."""
+
+    #: With every charge at its limit until its bill is final.
+    free: float
+    #: If the bills come as expected. An open session may yet use all its time, so it is no help.
+    after_bills: float
+    #: Whether something has ended and still has no final bill.
+    has_late_bills: bool
 
 
 @dataclass(frozen=True)
@@ -18,11 +28,11 @@ class Budget:
     unit: Unit
     how_to_raise: str
 
-    def correction(self, device: str) -> float:
-        """What to multiply an estimate by, going by the latest bills. It is never below 1."""
-        charges = self.ledger.latest_overruns(device, _RECENT_JOBS)
-        recent = [charge.overrun for charge in charges if charge.overrun is not None] or [1.0]
-        return max(1.0, recent[-1], sum(recent) / len(recent))
+    def room(self, besides: str) -> Room:
+        """What is left for the charge with the tag ``besides``, which may be there already."""
+        spent, unbilled = self.ledger.totals()
+        own = unbilled.pop(besides, None)
+        return self._room(spent - (own.amount if own else 0.0), unbilled)
 
     def admit(self, needed: float, margin: float = 0.0, note: str = "") -> None:
         """Refuse work unless ``needed`` and ``margin`` are both left. Nothing is reserved."""
@@ -33,19 +43,20 @@ class Budget:
     def reserve(self, tag: str, needed: float, charge_for: Callable[[float], Charge]) -> Charge:
         """Set money aside for a job or a session, before it is sent.
 
-        ``charge_for`` is told what is free, counting everything in flight at its limit. So the
-        limits of all processes together stay within the cap.
+        ``charge_for`` is told what is free, counting everything without a final bill at its limit.
+        So the limits of all processes together stay within the cap.
         """
         with self.ledger.editing(self.unit) as charges:
             charges.pop(tag, None)
-            held = held_beyond_amounts(charges)
-            free = self.cap - (charges.total + held)
+            free = self._room(charges.total, unbilled_of(charges)).free
             if needed > free:
+                held = self.cap - charges.total - free
                 note = (
-                    f" Jobs or sessions in flight hold another {self._figure(held)} until they "
-                    "end; `qiskit-qnn runs` lists them."
+                    f" Jobs or sessions whose bills aren't final count at their time limits, which "
+                    f"hold another {self._figure(held)}. Try again later; `qiskit-qnn runs` lists "
+                    "those in flight."
                 )
-                raise self.refusal("The next job", needed, free, note=note if held else "")
+                raise self.refusal("The next job", needed, free, note=note if held > 0 else "")
             charges[tag] = charge_for(free)
             return charges[tag]
 
@@ -59,6 +70,15 @@ class Budget:
             f"{self._figure(self.cap)}.{note} To spend more, {self.how_to_raise}, or reset the "
             f"ledger with `{self.ledger.reset_command}`.",
             affordable=min(max(left - margin, 0) / needed, 1.0),
+        )
+
+    def _room(self, spent: float, unbilled: dict[str, Charge]) -> Room:
+        charges = unbilled.values()
+        sessions = [c for c in charges if c.is_session and c.stage == "open"]
+        return Room(
+            free=self.cap - spent - sum(c.held - c.amount for c in charges),
+            after_bills=self.cap - spent - sum(c.held - c.amount for c in sessions),
+            has_late_bills=any(c.stage == "pending" for c in charges),
         )
 
     def _figure(self, amount: float) -> str:

@@ -32,6 +32,8 @@ class JobRecord(Record):
     device: str
     #: In the unit of its ledger.
     estimate: float
+    #: What ``estimate`` would be by the service's formula, had nothing been learnt from bills.
+    by_formula: float | None = None
     #: A void job failed, was cancelled or was never taken: it will give no result.
     state: Literal["open", "done", "void"] = "open"
     #: How often sending began. The service may have taken it any of those times.
@@ -42,6 +44,11 @@ class JobRecord(Record):
     ledger: str
     account: str | None = None
     instance: str
+
+    @property
+    def formula(self) -> float:
+        """The job's cost by the service's formula."""
+        return self.estimate if self.by_formula is None else self.by_formula
 
     @property
     def name(self) -> str:
@@ -108,11 +115,15 @@ class Journal:
         with self._store.editing() as table:
             table.update({record.tag: record for record in records})
 
-    def latest_call_cost(self) -> float:
-        """The estimate for those of the latest call's jobs that may yet give a result."""
+    def latest_call(self) -> list[JobRecord]:
+        """Those of the latest call's jobs that may yet give a result."""
         latest = self.latest()
         records = self.records_of(latest.key) if latest else []
-        return sum(record.estimate for record in records if record.state != "void")
+        return [record for record in records if record.state != "void"]
+
+    def latest_call_cost(self) -> float:
+        """The estimate for the jobs of ``latest_call``."""
+        return sum(record.estimate for record in self.latest_call())
 
     @property
     def cancel_command(self) -> str:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Literal
 from urllib.parse import quote
 
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, NonNegativeInt
 
 from qiskit_qnn.errors import StorageError
 from qiskit_qnn.files import state_folder
@@ -40,11 +40,23 @@ class Charge(Record):
     is_session: bool = False
     instance: str | None = None
     remote_id: str | None = None
+    #: The bill in the service's own units, where it gives one.
+    resource_units: NonNegativeFloat | None = None
+    #: Whether the bill couldn't be read, so that ``amount`` is the limit.
+    is_at_limit: bool = False
+    #: The limit of an earlier copy of this job, which wasn't found but may have been accepted.
+    copy_limit: NonNegativeFloat = 0.0
+    #: For a session: the jobs that ``estimate`` covers, and the part of ``limit`` that is kept
+    #: back from its clock for a last job that runs past its end.
+    jobs: NonNegativeInt = 0
+    kept_back: NonNegativeFloat = 0.0
 
     @property
     def held(self) -> float:
-        """What other work must leave free for it."""
-        return max(self.amount, self.limit) if self.stage == "open" else self.amount
+        """What other work must leave free for it: its limit, until its bill is final."""
+        if self.stage == "billed":
+            return self.amount
+        return max(self.amount, self.limit) + (self.copy_limit if self.stage == "open" else 0.0)
 
 
 class _Header(Document):
@@ -53,14 +65,12 @@ class _Header(Document):
 
 
 _IS_UNBILLED = f"{field('stage')} != 'billed'"
-_MAY_GROW = f"{_IS_UNBILLED} AND {field('limit')} > {field('amount')}"
 _HAS_OVERRUN = f"{field('overrun')} IS NOT NULL"
 _LAYOUT = Layout(
     Charge,
     indexes=(
         f"(position) WHERE {_IS_UNBILLED}",
-        f"(position) WHERE {_MAY_GROW}",
-        f"({field('device')}) WHERE {_HAS_OVERRUN}",
+        f"({field('device')}, {field('is_session')}) WHERE {_HAS_OVERRUN}",
     ),
     amount_of=lambda charge: charge.amount,
 )
@@ -104,14 +114,21 @@ class Ledger:
     def unbilled(self) -> dict[str, Charge]:
         """The open and the pending charges by their tags, oldest first."""
         with self._store.reading() as charges:
-            return charges.select(_IS_UNBILLED)
+            return unbilled_of(charges)
 
-    def latest_overruns(self, device: str, count: int) -> list[Charge]:
-        """The last ``count`` of a device's charges that have an ``overrun``, oldest first."""
-        condition = f"{field('device')} = ? AND {_HAS_OVERRUN}"
+    def latest_overruns(self, device: str, count: int, of_sessions: bool = False) -> list[Charge]:
+        """The last ``count`` of a device's jobs or sessions with an ``overrun``, oldest first."""
+        condition = f"{field('device')} = ? AND {field('is_session')} = ? AND {_HAS_OVERRUN}"
         with self._store.reading() as charges:
-            latest = charges.select(condition, device, order="position DESC", limit=count)
+            latest = charges.select(
+                condition, device, of_sessions, order="position DESC", limit=count
+            )
         return list(latest.values())[::-1]
+
+    def totals(self) -> tuple[float, dict[str, Charge]]:
+        """What ``spent`` and ``unbilled`` give, at one instant."""
+        with self._store.reading() as charges:
+            return charges.total, unbilled_of(charges)
 
     def spent(self) -> float:
         """What has been billed, plus the estimates of all that hasn't been yet."""
@@ -153,6 +170,6 @@ class Ledger:
                 charges.pop(tag, None)
 
 
-def held_beyond_amounts(charges: RecordTable[Charge]) -> float:
-    """What the charges hold on top of their amounts, because they may yet grow."""
-    return sum(charge.held - charge.amount for charge in charges.select(_MAY_GROW).values())
+def unbilled_of(charges: RecordTable[Charge]) -> dict[str, Charge]:
+    """The open and the pending ones among these charges."""
+    return charges.select(_IS_UNBILLED)

@@ -79,7 +79,9 @@ def test_a_job_touches_as_many_rows_in_a_long_ledger_as_in_a_short_one():
     billed = Charge(amount=1, limit=3, device="a", stage="billed", overrun=1.5)
 
     def one_job(tag):
-        budget(1e9).admit(budget(1e9).correction("a") + budget(1e9).correction("b"))
+        budget(1e9).admit(budget(1e9).room(tag).free / 2)
+        assert len(ledger.latest_overruns("a", 5)) == 5
+        assert ledger.latest_overruns("b", 5) == ledger.latest_overruns("a", 5, True) == []
         budget(1e9).reserve(tag, 1, lambda _: Charge(amount=1, limit=3, device="a"))
         assert list(ledger.unbilled()) == list(ledger.starting_with(tag)) == [tag]
         assert ledger.enter(tag, billed, SECONDS) == ledger.charge(tag)
@@ -129,11 +131,10 @@ def test_reservations_made_at_once_never_pass_the_cap():
     assert len(Ledger("ibm").charges()) == 6
 
 
-def test_the_correction_rises_at_once_and_falls_slowly_but_not_below_one():
-    corrections = []
-    for tag, overrun in enumerate([0.5, 3.5, 1, 1, 1, 1, 1]):
-        enter(str(tag), 1, overrun=overrun)
-        corrections.append(budget(1).correction("a"))
-    assert corrections == pytest.approx([1, 3.5, 5 / 3, 1.5, 1.4, 1.5, 1])
-    enter("other", 1, overrun=9, device="b")
-    assert budget(1).correction("a") == 1
+def test_a_charge_counts_at_its_limit_until_its_bill_is_final():
+    enter("running", 1, limit=4, copy_limit=5)
+    enter("late", 2, limit=10, stage="pending")
+    enter("billed", 3, limit=20, stage="billed")
+    enter("session", 4, limit=30, is_session=True)
+    assert budget(100).room("new") == (100 - 9 - 10 - 3 - 30, 100 - 1 - 2 - 3 - 30, True)
+    assert budget(100).room("late") == (100 - 9 - 3 - 30, 100 - 1 - 3 - 30, False)

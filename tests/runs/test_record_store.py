@@ -156,6 +156,21 @@ def test_a_version_1_ledger_is_read_as_it_is_and_migrated_by_the_first_write(led
         OldLedger.read(ledger.path, "")
 
 
+def test_a_version_1_ledgers_pending_jobs_count_at_their_limits_but_not_its_sessions(ledger):
+    class OldLedger(Document):
+        FORMAT = "qiskit-qnn ledger"
+        unit: str
+        charges: dict
+
+    pending = {"device": "a", "stage": "pending"}
+    charges = {
+        "job": pending | {"amount": 2.0, "limit": 13.0},
+        "session": pending | {"amount": 20.0, "limit": 287.0, "is_session": True},
+    }
+    OldLedger(unit=SECONDS, charges=charges).write(ledger.path)
+    assert Budget(ledger, 300, SECONDS, "").room("new") == (267, 278, True)
+
+
 def test_a_version_1_journal_keeps_every_record(tmp_path):
     journal = Journal(tmp_path)
     old = list(restore_version_1(journal.path)["jobs"].values())

@@ -6,7 +6,9 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from itertools import count
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,10 +70,16 @@ class Child:
         end.close()
 
     def kill(self):
-        self._process.kill()
+        self._send(signal.SIGKILL)
 
     def interrupt(self):
-        os.kill(self._process.pid, signal.SIGINT)
+        self._send(signal.SIGINT)
+
+    def _send(self, signal_number):
+        # Once the child has ended, its id may be another process's.
+        if not wait([self._process.sentinel], 0):
+            with suppress(ProcessLookupError):
+                os.kill(self._process.pid, signal_number)
 
     def outcome(self):
         """What ``work`` returned, or an ``Outcome`` with the error, which may be "SIGKILL"."""

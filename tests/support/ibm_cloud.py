@@ -3,11 +3,13 @@
 import math
 import time
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from zlib import crc32
 
 import jwt
 import numpy as np
 
+from tests.support.ibm_bills import Billing
 from tests.support.ibm_device import RejectedError, ServedDevice, run_program
 
 API_KEY = "key-for-the-local-stand-in-0123456789"
@@ -37,6 +39,8 @@ class ServedJob:
     reason: dict = field(default_factory=dict)
     billed: float = 0.0
     result: str = ""
+    #: How often its bill has been asked for since it ended.
+    bill_polls: int = 0
 
     @property
     def content(self):
@@ -63,14 +67,16 @@ class Cloud:
         self.devices, self.jobs, self.sessions = {}, {}, {}
         self.add_device("ibm_small", "lagos", queue_length=5)
         self.queue_polls = 0
-        #: Bills are IBM's formula times this.
-        self.bill_factor = 1.0
+        self.billing = Billing()
         #: Seconds on a session's clock before each job, over and above its QPU time.
         self.session_gap = 1.0
-        self.accounting_is_pending = False
         self.quota_is_spent = False
-        #: How the next jobs end, instead of completing: "Failed" or "Cancelled".
+        #: How the next jobs end, instead of completing: "Failed", "Cancelled" or any other status.
         self.endings = []
+        #: What becomes of a queued job when its group expires. IBM's guides also say "Cancelled".
+        self.expired_status = "Failed"
+        #: The status of a job that is cut off. IBM's client also knows "Cancelled - Ran too long".
+        self.cut_off_status = "Cancelled"
 
     def add_device(self, name, snapshot, queue_length=0):
         self.devices[name] = ServedDevice(name, snapshot, queue_length)
@@ -81,9 +87,8 @@ class Cloud:
 
     @property
     def billed(self):
-        dedicated = {s.id: s.elapsed for s in self.sessions.values() if s.mode == "dedicated"}
-        alone = [job.billed for job in self.jobs.values() if job.session not in dedicated]
-        return sum(alone) + sum(dedicated.values())
+        clocks = [s.elapsed for s in self.sessions.values() if s.mode == "dedicated"]
+        return sum(job.billed for job in self._billed_alone()) + sum(clocks)
 
     def drain(self):
         """Run all that is still queued, as the real service would in the end."""
@@ -93,10 +98,7 @@ class Cloud:
 
     def expire_sessions(self):
         for session in self.sessions.values():
-            session.accepting = False
-        for job in self.jobs.values():
-            if job.session and job.status == "Queued":
-                job.status, job.reason = "Failed", {"reason": "The session has expired."}
+            self._expire(session)
 
     # One method for each route in ibm_server.ROUTES.
 
@@ -138,7 +140,10 @@ class Cloud:
         return {"state": True, "status": "active"} if part == "status" else getattr(device, part)
 
     def usage(self, request):
-        return {"usage_limit_reached": self.quota_is_spent}
+        # A bill counts against the quota only once it is final.
+        pending = sum(job.billed for job in self._billed_alone() if not self._is_final(job))
+        consumed = self.billing.of_instance(self.billed - pending)
+        return consumed | {"usage_limit_reached": self._has_no_quota()}
 
     def submit(self, request):
         body = request.json
@@ -163,7 +168,8 @@ class Cloud:
         jobs = [j for j in self.jobs.values() if j.instance == request.crn and tags <= set(j.tags)]
         page = jobs[::-1][int(request.query.get("offset", [0])[0]) :]
         page = page[: int(request.query["limit"][0])]
-        return {"jobs": [_describe(job) for job in page], "count": len(jobs)}
+        listed = [_describe(job) | {"usage": self._usage_of(job)} for job in page]
+        return {"jobs": listed, "count": len(jobs)}
 
     def job(self, request, name):
         job = self._own_job(request, name)
@@ -175,9 +181,9 @@ class Cloud:
 
     def metrics(self, request, name):
         job = self._own_job(request, name)
-        if self.accounting_is_pending or job.status == "Queued":
-            return {"usage": {"status": "pending", "qpu_charge_time_seconds": 0}}
-        return {"usage": {"status": "complete", "qpu_charge_time_seconds": job.billed}}
+        usage = self._usage_of(job)
+        job.bill_polls += job.status != "Queued"
+        return {"usage": usage}
 
     def cancel(self, request, name):
         job = self._own_job(request, name)
@@ -198,13 +204,16 @@ class Cloud:
     def session(self, request, name):
         session = _find(self.sessions, name)
         is_busy = any(job.session == name and job.status == "Queued" for job in self.jobs.values())
-        return {
+        is_closed, now = not (session.accepting or is_busy), datetime.now(UTC)
+        started = now - timedelta(seconds=session.elapsed)
+        return self.billing.of_session(session.elapsed) | {
             "id": name,
             "mode": session.mode,
             "backend_name": session.device,
-            "state": "active" if session.accepting or is_busy else "closed",
+            "state": "closed" if is_closed else "active",
             "accepting_jobs": session.accepting,
-            "elapsed_time": session.elapsed,
+            "started_at": started.isoformat() if session.elapsed else None,
+            "closed_at": now.isoformat() if is_closed else None,
         }
 
     def close_session(self, request, name):
@@ -214,21 +223,45 @@ class Cloud:
     def _own_job(self, request, name):
         return _find({k: job for k, job in self.jobs.items() if job.instance == request.crn}, name)
 
+    def _billed_alone(self):
+        dedicated = {s.id for s in self.sessions.values() if s.mode == "dedicated"}
+        return [job for job in self.jobs.values() if job.session not in dedicated]
+
+    def _is_final(self, job):
+        return job.status != "Queued" and job.bill_polls >= self.billing.pending_polls
+
+    def _usage_of(self, job):
+        return self.billing.of_job(job.billed, self._is_final(job))
+
+    def _has_no_quota(self):
+        return self.quota_is_spent or self.billed >= (self.billing.quota or math.inf)
+
+    def _expire(self, session):
+        session.accepting = False
+        for job in self.jobs.values():
+            if job.session == session.id and job.status == "Queued":
+                job.status, job.reason = self.expired_status, {"reason": "The session has ended."}
+
     def _advance(self, job):
         job.polls_left -= 1
-        if job.status != "Queued" or job.polls_left >= 0 or self.quota_is_spent:
+        if job.status != "Queued" or job.polls_left >= 0 or self._has_no_quota():
             return
-        job.status = self.endings.pop(0) if self.endings else "Completed"
-        cost, limit = job.seconds * self.bill_factor, job.limit or math.inf
         session = self.sessions.get(job.session)
-        if session and session.mode == "dedicated":
+        on_the_clock = session and session.mode == "dedicated"
+        if on_the_clock:
             session.elapsed = min(session.elapsed + self.session_gap, session.max_time)
-            limit = min(limit, session.max_time - session.elapsed)
+            if session.elapsed == session.max_time:
+                self._expire(session)
+                return
+        # A job that has begun runs to its own limit, even past the end of its session.
+        job.status = self.endings.pop(0) if self.endings else "Completed"
+        cost, limit = self.billing.price(job.seconds), job.limit or math.inf
         if job.status == "Failed":
             job.billed, job.reason = 1.0, {"reason": "Internal error.", "reason_code": 9999}
         elif job.status == "Completed" and cost > limit:
-            job.status, job.billed = "Cancelled", limit
-            job.reason = {"reason": "Ran too long.", "reason_code": 1305}
+            job.status, job.billed = self.cut_off_status, limit
+            if job.status == "Cancelled":
+                job.reason = {"reason": "Ran too long.", "reason_code": 1305}
         elif job.status == "Completed":
             # Seeded by the job, so that an interrupted fit can be compared with a calm one.
             repeats = sum(other.content == job.content for other in self.completed)
@@ -236,6 +269,8 @@ class Cloud:
             job.billed, job.result = cost, run_program(job.program, rng)
         if session:
             session.elapsed += job.billed
+        if on_the_clock and session.elapsed >= session.max_time:
+            self._expire(session)
 
 
 def _describe(job):

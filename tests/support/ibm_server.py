@@ -41,6 +41,9 @@ QUICK_PACE = {
     "LOOKS": (0.0, 0.02, 0.06),
     "FIRST_POLL": 0.001,
     "LONGEST_POLL": 0.01,
+    "SUBMISSION_FACTOR": 1,
+    "POLLS_FOR_BILLS": 3,
+    "POLLS_OF_UNKNOWN_STATUS": 5,
 }
 
 
@@ -64,6 +67,7 @@ class Fault:
 
     ``answer`` is an HTTP status, "drop", "stall", "garble", or None for the right answer. With
     ``after_acting`` the service does what was asked first. ``then`` is called before answering.
+    The service does nothing for the first ``delay`` seconds.
     """
 
     route: str
@@ -73,6 +77,7 @@ class Fault:
     after_acting: bool = False
     retry_after: int | None = None
     then: Callable[[], object] | None = None
+    delay: float = 0.0
 
 
 class IbmServer(Cloud):
@@ -134,6 +139,8 @@ class _Handler(BaseHTTPRequestHandler):
         route, match = next((r, m) for r, p in ROUTES.items() if (m := re.fullmatch(p, line)))
         with cloud.lock:
             fault = cloud.fault_for(route)
+        cloud.stopped.wait(fault.delay)
+        with cloud.lock:
             if fault.answer is None or fault.after_acting:
                 status, content = self._act(cloud, route, request, match.groups())
             if fault.then:

@@ -1,14 +1,20 @@
 """Bringing the ledger into line with what IBM reports."""
 
-from contextlib import suppress
+import math
+import time
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 from qiskit_ibm_runtime import RuntimeJobV2
 
-from qiskit_qnn.backends.ibm.faults import NotFoundError
+from qiskit_qnn.backends.ibm import pace
+from qiskit_qnn.backends.ibm.faults import NotFoundError, PassingError
 from qiskit_qnn.backends.ibm.service import Service
+from qiskit_qnn.backends.ibm.statuses import has_ended
 from qiskit_qnn.errors import JobError
+from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.ledger import Charge, Ledger, Unit
 
 SECONDS: Unit = "QPU seconds"
@@ -16,57 +22,128 @@ SECONDS: Unit = "QPU seconds"
 _PENDING_BEFORE_GIVING_UP = 4
 
 
+class Bill(NamedTuple):
+    """What IBM reports for a job or a session. A figure that it leaves out is None."""
+
+    seconds: float | None
+    resource_units: float | None
+    is_final: bool
+
+
+def read_bill(usage: Any) -> Bill:
+    """The bill in a ``usage`` object, with or without the time field that IBM will remove."""
+    seconds = figure(usage, "qpu_charge_time_seconds")
+    details = _field(usage, "details")
+    if seconds is None and details and isinstance(details, list):
+        # A job or a session has only QPU metrics, and those are in seconds.
+        parts = [figure(_field(detail, "metric"), "value") for detail in details]
+        seconds = None if None in parts else sum(filter(None, parts))
+    return Bill(seconds, figure(usage, "value"), _field(usage, "status") not in (None, "pending"))
+
+
+def figure(answer: Any, name: str) -> float | None:
+    """An amount in one of IBM's answers, or None if it is missing or makes no sense."""
+    value = _field(answer, name)
+    return float(value) if isinstance(value, int | float) and 0 <= value < math.inf else None
+
+
 def billed_job(service: Service, job: RuntimeJobV2, charge: Charge) -> Charge:
-    """The charge for a job that has ended. Until its bill can be had, the estimate stands."""
-    usage: dict[str, Any] = {}
-    with suppress(JobError):
-        usage = service.caller.once(job.metrics).get("usage") or {}
-    seconds = usage.get("qpu_charge_time_seconds")
-    charge = charge.replace(remote_id=job.job_id())
-    if seconds is None or usage.get("status", "pending") == "pending":
-        return charge.replace(stage="pending", amount=max(charge.amount, seconds or 0.0))
-    overrun = charge.overrun
+    """The charge for a job that has ended. It is pending until its bill is final."""
+    usage, trouble = None, "IBM's answer holds none."
+    try:
+        usage = _field(service.caller.once(job.metrics), "usage")
+    except JobError as error:
+        trouble = str(error)
+    if not usage and charge.stage == "open":
+        notify(
+            f"Couldn't get the bill for the job {job.job_id()}: {trouble} "
+            "Until it comes, the job counts at its time limit."
+        )
+    bill, charge = read_bill(usage), charge.replace(remote_id=job.job_id())
+    if not bill.is_final:
+        return charge.replace(stage="pending", amount=max(charge.amount, bill.seconds or 0.0))
+    charge = charge.replace(resource_units=bill.resource_units)
+    if bill.seconds is None:
+        return billed_at_limit(charge, "gives no seconds")
     if job.done() and charge.estimate:
-        overrun = seconds / charge.estimate
-    return charge.replace(stage="billed", amount=float(seconds), overrun=overrun)
+        charge = charge.replace(overrun=bill.seconds / charge.estimate)
+    return charge.replace(stage="billed", amount=bill.seconds)
 
 
 def billed_session(details: dict[str, Any], charge: Charge) -> Charge:
     """The charge for a session, which is its time on the clock since its first job began."""
-    seconds, closed = details.get("elapsed_time"), details.get("state") == "closed"
-    if seconds is not None:
-        return charge.replace(amount=float(seconds), stage="billed" if closed else charge.stage)
-    if not details.get("started_at"):
-        return charge.replace(stage="billed" if closed else charge.stage)
-    end = details.get("closed_at") or datetime.now(UTC).isoformat()
-    clock = datetime.fromisoformat(end) - datetime.fromisoformat(details["started_at"])
-    amount = min(max(clock.total_seconds(), charge.amount), charge.limit)
-    return charge.replace(amount=amount, stage="pending" if closed else charge.stage)
+    bill, is_closed = read_bill(details.get("usage")), details.get("state") == "closed"
+    readings = (figure(details, "elapsed_time"), bill.seconds, _clock(details))
+    seconds = next((reading for reading in readings if reading is not None), None)
+    charge = charge.replace(resource_units=bill.resource_units)
+    if seconds is None and is_closed and (bill.resource_units or charge.jobs):
+        return billed_at_limit(charge, "gives no seconds")
+    return charge.replace(
+        amount=charge.amount if seconds is None else seconds,
+        stage="billed" if is_closed else charge.stage,
+    )
 
 
-def catch_up(service: Service, ledger: Ledger) -> None:
+def billed_at_limit(charge: Charge, problem: str) -> Charge:
+    """Close a charge whose bill will never be known at the most that it can have cost."""
+    if charge.stage == "billed":
+        return charge
+    most = max(charge.amount, charge.limit)
+    notify(
+        f"IBM's bill for {charge.remote_id} {problem}, so it counts at its time limit, "
+        f"{most:.0f} s. It may have cost less."
+    )
+    return charge.replace(stage="billed", amount=most, is_at_limit=True)
+
+
+def catch_up(service: Service, ledger: Ledger, thoroughly: bool = False) -> None:
     """Enter the bills that have come in since, whichever run they belong to.
 
-    It is done in passing: a charge that can't be looked up now stands as it is.
+    A charge that can't be looked up now stands as it is. Done ``thoroughly``, every charge is
+    asked after, on any instance that the account can reach.
     """
     unbilled = [
         (tag, charge)
         for tag, charge in ledger.unbilled().items()
-        if charge.instance == service.crn and charge.remote_id
+        if charge.remote_id and (thoroughly or charge.instance == service.crn)
     ]
     in_vain = 0
     for tag, charge in sorted(unbilled, key=lambda item: not item[1].is_session):
         try:
-            news = _look_up(service, charge)
+            news = _look_up(service.of_instance(charge.instance or service.crn), charge)
         except NotFoundError:
-            news = charge.replace(stage="billed")
-        except JobError:
+            news = billed_at_limit(charge, "is no longer there")
+        except PassingError:
             return
+        except JobError:
+            news = charge
         if news != charge:
             ledger.enter(tag, news, SECONDS)
         in_vain += news.stage == "pending"
-        if in_vain == _PENDING_BEFORE_GIVING_UP:
+        if in_vain == _PENDING_BEFORE_GIVING_UP and not thoroughly:
             return
+
+
+def wait_for_bills(
+    service: Service, ledger: Ledger, show_status: Callable[[str], object]
+) -> Iterator[None]:
+    """Yield at once, and then each time that bills have been asked for, for a bounded time.
+
+    The caller leaves the loop when it has the room that it needs.
+    """
+    yield
+    catch_up(service, ledger, thoroughly=True)
+    yield
+    pauses = list(islice(pace.polls(), pace.POLLS_FOR_BILLS))
+    notify(
+        "Too little is left while earlier jobs' bills aren't final. "
+        f"Waiting up to {sum(pauses):.0f} s for them."
+    )
+    for pause in pauses:
+        show_status(f"waiting for IBM's bills: {len(ledger.unbilled())} to come")
+        time.sleep(pause)
+        catch_up(service, ledger, thoroughly=True)
+        yield
 
 
 def _look_up(service: Service, charge: Charge) -> Charge:
@@ -75,4 +152,20 @@ def _look_up(service: Service, charge: Charge) -> Charge:
         details = once(lambda: service.client.session_details(charge.remote_id))
         return billed_session(details, charge)
     job = once(lambda: service.job(charge.remote_id))
-    return billed_job(service, job, charge) if once(job.in_final_state) else charge
+    return billed_job(service, job, charge) if has_ended(once(job.status)) else charge
+
+
+def _clock(details: dict[str, Any]) -> float | None:
+    """A session's seconds by its timestamps. Its last job may end after it has closed."""
+    if not details.get("started_at"):
+        return None
+    ends = (
+        details.get("closed_at") or datetime.now(UTC).isoformat(),
+        details.get("last_job_completed"),
+    )
+    end = max(datetime.fromisoformat(stamp) for stamp in ends if stamp)
+    return max((end - datetime.fromisoformat(details["started_at"])).total_seconds(), 0.0)
+
+
+def _field(answer: Any, name: str) -> Any:
+    return answer.get(name) if isinstance(answer, dict) else None

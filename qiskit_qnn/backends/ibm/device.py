@@ -6,14 +6,16 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+from qiskit import QuantumCircuit
 
 from qiskit_qnn.backends.hardware.device import Job, JobResult
-from qiskit_qnn.backends.ibm import pace
+from qiskit_qnn.backends.ibm import admission, pace
 from qiskit_qnn.backends.ibm.bills import SECONDS, catch_up
 from qiskit_qnn.backends.ibm.faults import pause_after
-from qiskit_qnn.backends.ibm.flight import FailedError, Flight
+from qiskit_qnn.backends.ibm.flight import ExpiredError, FailedError, Flight
 from qiskit_qnn.backends.ibm.login import Login
-from qiskit_qnn.backends.ibm.modes import JobMode
+from qiskit_qnn.backends.ibm.modes import JobMode, Outlook
+from qiskit_qnn.backends.ibm.prices import Prices
 from qiskit_qnn.backends.ibm.recovery import close_old_sessions, how_to_go_on
 from qiskit_qnn.backends.ibm.sending import send
 from qiskit_qnn.backends.ibm.snapshot import Snapshot
@@ -25,10 +27,10 @@ from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.journal import JobRecord, Journal, new_tag
 from qiskit_qnn.runs.run import Run
 
-# Time limits are whole seconds, so the last job may need up to one more than its estimate.
-_ROUNDING = 1.0
 _NOTABLE_CORRECTION = 1.1
 _USUAL_REP_DELAY_US = 250.0
+# After this many jobs, a session's pace is known well enough to stop work that it can't finish.
+_JOBS_TO_JUDGE_A_SESSION = 2
 
 
 class IbmDevice(PaidDevice):
@@ -45,19 +47,39 @@ class IbmDevice(PaidDevice):
         self._found: dict[str, Flight] = {}
         self._announced_correction = 1.0
         self._is_idle = True
+        # The prices that estimates are made with. They change only between calls.
+        self._quoted: Prices | None = None
+        # By the formula: the work that was admitted and hasn't run yet.
+        self._plan = Usage()
+        self._is_quota_known, self._jobs_run = True, 0
+
+    def price(self, usage: Usage, circuit: QuantumCircuit, is_first: bool) -> Usage:
+        return self._prices().applied_to(usage)
 
     def cost(self, usage: Usage) -> float:
         return usage.qpu_seconds
 
+    def admit(self, usage: Usage, paid_elsewhere: float = 0.0) -> None:
+        prices, journal = self._prices(), self.owner.journal
+        self._plan, self._jobs_run = prices.taken_from(usage), 0
+        # ``usage`` holds the call that is paid for at today's prices, not at those of its day.
+        for record in journal.latest_call() if journal else ():
+            paid_elsewhere += prices.job_seconds(record.formula) + prices.gap - record.estimate
+        super().admit(usage, paid_elsewhere)
+
+    def count_as_paid(self, usage: Usage) -> None:
+        super().count_as_paid(usage)
+        self._strike_from_plan(self._prices().taken_from(usage))
+
     def require(self, cost: float) -> None:
-        catch_up(self._service, self.budget.ledger)
-        correction = self.budget.correction(self.name)
-        news = f"Jobs on {self.name} have lately cost {correction:.1f} times their estimates."
-        if correction > _NOTABLE_CORRECTION * self._announced_correction:
-            notify(f"{news} The budget now expects that of the rest.")
-            self._announced_correction = correction
-        note = f" {news}" if correction > _NOTABLE_CORRECTION else ""
-        self.budget.admit(round(cost * correction, 6), _ROUNDING, note)
+        prices = self._prices()
+        # What the work was admitted on may have become known only since.
+        is_pace_news = self._mode.is_on_the_clock and self._jobs_run == _JOBS_TO_JUDGE_A_SESSION
+        if self._jobs_run and (is_pace_news or not self._is_quota_known):
+            cost = max(cost, prices.applied_to(self._plan).qpu_seconds)
+        if round(cost, 6) > 0:
+            note, show_status = self._explain(prices), self.owner.show_status
+            self._is_quota_known = admission.admit(self._mode, round(cost, 6), note, show_status)
 
     def run(
         self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
@@ -67,6 +89,7 @@ class IbmDevice(PaidDevice):
             return super().run(jobs, rng, key)
         finally:
             with suppress(StorageError):
+                self._quoted = self._mode.prices()
                 journal = self.owner.journal
                 self._is_idle = not (journal and journal.open_records())
 
@@ -99,29 +122,79 @@ class IbmDevice(PaidDevice):
         seed: int | None,
     ) -> JobResult:
         flight = self._found.pop(earlier.tag, None) if earlier else None
-        seconds, tries = 0.0, 0
+        formula = self._prices().taken_from(job.usage)
+        blank = blank.replace(by_formula=formula.qpu_seconds)
+        seconds, failures, expiries = 0.0, 0, 0
         while True:
-            tries += 1
             if flight is None:
                 # A try that was never found keeps its tag, so that it is seen if it turns up.
                 tag, sends = (earlier.tag, earlier.sends) if earlier else (new_tag(), 0)
                 flight = Flight(self._service, journal, blank.replace(tag=tag, sends=sends))
+                self.tidy_up(journal)
+                planned = self._prices().applied_to(self._plan).qpu_seconds
+                self._mode.prepare(flight.record, Outlook(planned, self.owner.show_status))
                 send(flight, job, self._mode)
             try:
                 result = flight.wait(self.owner.show_status)
+            except ExpiredError as error:
+                # A job that never ran costs nothing, so it gets as many tries as a request.
+                expiries += 1
+                _announce_retry(error, expiries, pace.TRIES)
             except FailedError as error:
-                if tries == pace.JOB_TRIES:
-                    raise JobError(f"{error} That makes {tries} failures in a row.") from None
-                notify(f"{error} Sending it again (try {tries + 1} of {pace.JOB_TRIES}).")
-                time.sleep(pause_after(tries))
-                seconds += self._mode.cost_of(flight.record)
-                flight = earlier = None
+                failures += 1
+                _announce_retry(error, failures, pace.JOB_TRIES)
+                time.sleep(pause_after(failures))
             else:
+                self._jobs_run += 1
+                self._strike_from_plan(formula)
                 usage = replace(job.usage, qpu_seconds=seconds + self._mode.cost_of(flight.record))
                 return JobResult(bits_of(result, job), usage, flight.record.job_id)
+            seconds += self._mode.cost_of(flight.record)
+            flight = earlier = None
 
     def how_to_go_on(self, journal: Journal) -> str:
         return how_to_go_on(journal)
 
     def close(self) -> None:
         self._mode.close(self._is_idle)
+
+    def _prices(self) -> Prices:
+        if self._quoted is None:
+            catch_up(self._service, self.budget.ledger)
+            self._quoted = self._mode.prices()
+        return self._quoted
+
+    def _strike_from_plan(self, formula: Usage) -> None:
+        plan = self._plan
+        self._plan = Usage(
+            max(plan.jobs - formula.jobs, 0),
+            qpu_seconds=max(plan.qpu_seconds - formula.qpu_seconds, 0.0),
+            overhead_seconds=max(plan.overhead_seconds - formula.overhead_seconds, 0.0),
+        )
+
+    def _explain(self, prices: Prices) -> str:
+        """Why the work costs more than the formula says, for a refusal. News is also announced."""
+        note, plan = "", self._plan
+        by_bills = replace(prices, gap=0.0).applied_to(plan).qpu_seconds
+        correction = by_bills / plan.qpu_seconds if plan.jobs and plan.qpu_seconds else 1.0
+        if correction > _NOTABLE_CORRECTION:
+            note = (
+                f" Jobs like these on {self.name} have lately cost {correction:.1f} times their "
+                "estimates by IBM's formula."
+            )
+        if correction > _NOTABLE_CORRECTION * self._announced_correction:
+            notify(f"{note.strip()} Estimates now allow for that.")
+            self._announced_correction = correction
+        if prices.gap:
+            note += (
+                f" A session is billed by the clock, reckoned at {prices.gap:.3g} s between jobs, "
+                'which mode = "job" or "batch" would not pay for.'
+            )
+        return note
+
+
+def _announce_retry(error: FailedError, count: int, most: int) -> None:
+    """Say that a job is sent again, or raise ``JobError`` if it has had all its tries."""
+    if count == most:
+        raise JobError(f"{error} That makes {count} failures in a row.") from None
+    notify(f"{error} Sending it again (try {count + 1} of {most}).")

@@ -1,6 +1,5 @@
 """One journalled job at the service: finding it, waiting for it, and paying for it once."""
 
-import itertools
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,9 +10,10 @@ from qiskit_ibm_runtime import RuntimeJobV2
 from qiskit_ibm_runtime.exceptions import RuntimeInvalidStateError, RuntimeJobMaxTimeoutError
 
 from qiskit_qnn.backends.ibm import pace
-from qiskit_qnn.backends.ibm.bills import SECONDS, billed_job
+from qiskit_qnn.backends.ibm.bills import SECONDS, billed_at_limit, billed_job
 from qiskit_qnn.backends.ibm.faults import NotFoundError, PassingError, RefusedError
 from qiskit_qnn.backends.ibm.service import Service
+from qiskit_qnn.backends.ibm.statuses import PROGRESS, has_ended, ran_too_long, was_cancelled
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.journal import CancelledError, JobRecord, Journal
@@ -21,13 +21,16 @@ from qiskit_qnn.runs.ledger import Charge, Ledger
 
 T = TypeVar("T")
 
-_PROGRESS = {"DONE": 3, "RUNNING": 2, "QUEUED": 1, "INITIALIZING": 1}
 # A job that was cut off shows only that it needed more. This is the guess at how much.
 _CUT_OFF_FACTOR = 2.0
 
 
 class FailedError(JobError):
     """The job ended with no result, and another try may give one."""
+
+
+class ExpiredError(FailedError):
+    """The job's batch or session ended before the job's turn came."""
 
 
 class Flight:
@@ -52,7 +55,7 @@ class Flight:
         for pause in pace.LOOKS if self.record.sends else ():
             time.sleep(pause)
             if copies := self._copies():
-                self.attach(max(copies, key=lambda job: _PROGRESS.get(self._status(job), 0)))
+                self.attach(max(copies, key=lambda job: PROGRESS.get(self._status(job), 0)))
                 return True
         return False
 
@@ -64,29 +67,25 @@ class Flight:
 
     def wait(self, show_status: Callable[[str], object]) -> Any:
         """The job's result. However it ends, the ledger and then the journal say so."""
-        job, pause = self._attached(), pace.FIRST_POLL
+        job = self._attached()
         self._cancel_copies()
-        for polls in itertools.count(1):
-            status = self._status(job)
-            show_status(f"job {job.job_id()} {status.lower()} on {self.record.device}")
-            if status in job.JOB_FINAL_STATES:
-                break
-            if status == "QUEUED" and polls % pace.POLLS_PER_QUOTA_CHECK == 0:
-                self._ask("check the quota for", self.service.check_quota)
-            time.sleep(pause)
-            pause = min(1.5 * pause, pace.LONGEST_POLL)
-            if self.record.sends > 1:
-                self._cancel_copies()
+        status = self._wait_for_end(job, show_status)
         if status == "DONE":
             self._end(job, "done")
             return self._fetch("fetch the result of", lambda: _result(job))
-        if status == "CANCELLED":
-            self._end(job, "void")
-            raise CancelledError(f"The job {job.job_id()} on {self.record.device} was cancelled.")
-        reason, was_cut_off = self._ask("ask after", lambda: _failure(job))
+        name = f"The job {job.job_id()} on {self.record.device}"
+        reason, was_cut_off = "it was cancelled", False
+        if not was_cancelled(status):
+            reason, was_cut_off = self._ask("ask after", lambda: _failure(job))
+        has_expired = not was_cut_off and self._ask("ask after", lambda: self._has_expired(job))
         self._end(job, "void", was_cut_off)
         reason = self.service.caller.redact(reason).rstrip(".")
-        raise FailedError(f"The job {job.job_id()} on {self.record.device} failed: {reason}.")
+        if has_expired:
+            raise ExpiredError(f"{name} ended with its batch or session: {reason}.")
+        if was_cancelled(status):
+            detail = "" if status == "CANCELLED" else f" ({status!r})"
+            raise CancelledError(f"{name} was cancelled{detail}.")
+        raise FailedError(f"{name} failed: {reason}.")
 
     def cancel(self) -> list[str]:
         """Cancel what can be, and return those ids. A result that is ready is kept."""
@@ -103,18 +102,52 @@ class Flight:
         self.ledger.release(self.record.tag, SECONDS)
         self.note(state="void")
 
+    def _wait_for_end(self, job: RuntimeJobV2, show_status: Callable[[str], object]) -> str:
+        polls, polls_unknown, pauses = 0, 0, pace.polls()
+        while True:
+            status = self._status(job)
+            show_status(f"job {job.job_id()} {status.lower()} on {self.record.device}")
+            if has_ended(status):
+                return status
+            polls, polls_unknown = polls + 1, 0 if status in PROGRESS else polls_unknown + 1
+            if polls_unknown == pace.POLLS_OF_UNKNOWN_STATUS:
+                raise JobError(
+                    f"IBM keeps giving the job {job.job_id()} the status {status!r}, which is "
+                    "unknown to its client."
+                )
+            if status == "QUEUED" and polls % pace.POLLS_PER_QUOTA_CHECK == 0:
+                self._ask("check the quota for", self.service.check_quota)
+            is_on_the_clock = self.record.session and not polls_unknown
+            time.sleep(pace.FIRST_POLL if is_on_the_clock else next(pauses))
+            if self.record.sends > 1:
+                self._cancel_copies()
+
+    def _has_expired(self, job: RuntimeJobV2) -> bool:
+        """Whether the job is in a batch or a session that takes no more jobs."""
+        group = job.session_id
+        return bool(group) and not self.service.accepts_jobs(group)
+
     def _end(self, job: RuntimeJobV2, state: str, was_cut_off: bool = False) -> None:
         if self.record.sends > 1:
             self._cancel_copies()
         if self.record.session is None:
-            charge = billed_job(self.service, job, self._charge())
+            charge = self._charge()
+            if charge.stage != "billed":
+                charge = billed_job(self.service, job, charge)
             if was_cut_off:
                 cost = max(charge.amount, charge.limit)
-                charge = charge.replace(overrun=_CUT_OFF_FACTOR * cost / self.record.estimate)
+                charge = self._with_guess(charge, cost)
                 if charge.stage == "pending":
                     charge = charge.replace(amount=cost)
             self._enter(self.record.tag, charge)
+        elif was_cut_off and (session := self.ledger.charge(self.record.session)):
+            # The session pays for the job, so this charge only teaches the price.
+            lesson = self._new_charge().replace(amount=0.0, stage="billed")
+            self._enter(self.record.tag, self._with_guess(lesson, session.kept_back))
         self.note(state=state)
+
+    def _with_guess(self, charge: Charge, cut_off_at: float) -> Charge:
+        return charge.replace(overrun=_CUT_OFF_FACTOR * cut_off_at / self.record.formula)
 
     def _cancel_copies(self) -> list[str]:
         """Stop every other job with this tag, and enter whatever of it has run."""
@@ -127,12 +160,14 @@ class Flight:
                 cancelled.append(copy.job_id())
                 notify(f"Cancelled {copy.job_id()}, a duplicate of the job {self.record.job_id}.")
             if self.record.session is None and self.ledger.charge(tag) is None:
-                self._enter(tag, billed_job(self.service, copy, self._new_charge()))
+                own = self._charge()
+                charge = self._new_charge().replace(limit=max(own.limit, own.copy_limit))
+                self._enter(tag, billed_job(self.service, copy, charge))
         return cancelled
 
     def _cancel(self, job: RuntimeJobV2) -> bool:
         def cancel() -> bool:
-            if job.in_final_state():
+            if has_ended(job.status()):
                 return False
             # It may have ended in the meantime.
             with suppress(RuntimeInvalidStateError):
@@ -163,7 +198,8 @@ class Flight:
             return self._ask(doing, call)
         except NotFoundError:
             if self.record.session is None:
-                self._enter(self.record.tag, self._charge().replace(stage="billed"))
+                charge = self._charge().replace(remote_id=self.record.job_id)
+                self._enter(self.record.tag, billed_at_limit(charge, "is no longer there"))
             self.note(state="void")
             raise JobError(f"IBM no longer has the job {self.record.name} or its result.") from None
 
@@ -176,8 +212,12 @@ class Flight:
         return self.ledger.charge(self.record.tag) or self._new_charge()
 
     def _new_charge(self) -> Charge:
-        estimate, device = self.record.estimate, self.record.device
-        return Charge(amount=estimate, estimate=estimate, device=device, instance=self.service.crn)
+        return Charge(
+            amount=self.record.estimate,
+            estimate=self.record.formula,
+            device=self.record.device,
+            instance=self.service.crn,
+        )
 
     def _enter(self, tag: str, charge: Charge) -> None:
         self.ledger.enter(tag, charge, SECONDS)
@@ -195,6 +235,13 @@ def _result(job: RuntimeJobV2) -> Any:
 
 def _failure(job: RuntimeJobV2) -> tuple[str, bool]:
     """Why a job failed, and whether it was cut off at its time limit."""
+    status = job.status()
+    if status != "ERROR":
+        # The client would wait for ever for the result of a job with this status.
+        is_cut_off = ran_too_long(status)
+        return (
+            "it ran past its time limit" if is_cut_off else f"its status is {status!r}"
+        ), is_cut_off
     try:
         job.result()
     except RuntimeJobMaxTimeoutError:

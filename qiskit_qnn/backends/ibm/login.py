@@ -64,7 +64,8 @@ class Login:
                     "job. Use the account that sent it."
                 )
             self._services[crn] = self._caller.patiently(
-                "connect to IBM", lambda: Service(self._caller, crn, **self._credentials())
+                "connect to IBM",
+                lambda: Service(self._caller, crn, self.service, **self._credentials()),
             )
         return self._services[crn]
 

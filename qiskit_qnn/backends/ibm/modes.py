@@ -1,16 +1,20 @@
 """The three ways to queue jobs, and how each is reserved in the ledger."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from qiskit_ibm_runtime import Batch, IBMBackend, Session
 
-from qiskit_qnn.backends.ibm.bills import SECONDS, billed_session, catch_up
+from qiskit_qnn.backends.ibm.bills import SECONDS, billed_session, catch_up, wait_for_bills
 from qiskit_qnn.backends.ibm.faults import RefusedError
+from qiskit_qnn.backends.ibm.limits import safe_limit, shared_limit, time_limit
+from qiskit_qnn.backends.ibm.prices import Prices, learn_prices
 from qiskit_qnn.backends.ibm.service import Service
-from qiskit_qnn.errors import JobError
+from qiskit_qnn.errors import BudgetError, JobError
 from qiskit_qnn.notices import notify
-from qiskit_qnn.runs.budget import Budget
+from qiskit_qnn.runs.budget import Budget, Room
 from qiskit_qnn.runs.journal import JobRecord, new_tag
 from qiskit_qnn.runs.ledger import Charge, Ledger
 
@@ -18,14 +22,12 @@ from qiskit_qnn.runs.ledger import Charge, Ledger
 _TRIES_TO_CLOSE = 3
 
 
-def time_limit(expected: float, free: float) -> int:
-    """A job's ``max_execution_time``, in whole seconds.
+class Outlook(NamedTuple):
+    """What a mode needs to know of the work that the next job is part of."""
 
-    A job that is cut off is paid for and gives nothing, so there is room for the estimate to be
-    well out. It takes at most half of the rest, which other processes may need meanwhile.
-    """
-    least = math.ceil(expected)
-    return least + math.floor(min(max(2 * expected, 10), (free - least) / 2))
+    #: The expected seconds of this job and of those that were admitted with it and are to come.
+    planned: float = 0.0
+    show_status: Callable[[str], object] = len
 
 
 class JobMode:
@@ -33,9 +35,21 @@ class JobMode:
 
     #: The tag of the session that this process holds, or is about to.
     open_session: str | None = None
+    #: Time limits are whole seconds, so the last job may need this much more than its estimate.
+    margin = 1.0
+    is_on_the_clock = False
 
     def __init__(self, service: Service, device: str, budget: Budget) -> None:
         self.service, self.device, self.budget = service, device, budget
+        self._outlook, self._was_bill_unreadable = Outlook(), False
+
+    def prices(self) -> Prices:
+        """What jobs cost in this mode, going by the ledger as it is now."""
+        return learn_prices(self.budget.ledger, self.device, self.is_on_the_clock)
+
+    def prepare(self, record: JobRecord, outlook: Outlook) -> None:
+        """Get ready for a job that is about to be sent."""
+        self._outlook = outlook
 
     def session_tag(self) -> str | None:
         """The tag of the session that will pay for the next job, to be journalled with it."""
@@ -43,18 +57,30 @@ class JobMode:
 
     def reserve(self, record: JobRecord) -> int:
         """Set money aside for a job, and return its time limit."""
-        expected = self._expected(record)
+        earlier = self.budget.ledger.charge(record.tag)
 
-        def charge_for(free: float) -> Charge:
+        def charge_for(room: Room, prices: Prices) -> Charge:
+            expected, free = prices.job_seconds(record.formula), room.free
+            copy_limit = 0.0
+            if record.sends:
+                # An earlier try wasn't found, but may yet turn up and run beside this one.
+                sent_with = max(earlier.limit, earlier.copy_limit) if earlier else free / 2
+                copy_limit = max(min(sent_with, free - math.ceil(expected)), 0.0)
+                free -= copy_limit
             limit = time_limit(expected, free)
-            return self._charge(expected).replace(limit=float(limit), estimate=record.estimate)
+            if room.has_late_bills or self._was_bill_unreadable:
+                limit = min(limit, shared_limit(expected, free, self._outlook.planned))
+            limit = max(limit, safe_limit(expected, room.after_bills - copy_limit))
+            charge = self._charge(expected).replace(estimate=record.formula, copy_limit=copy_limit)
+            return charge.replace(limit=float(min(limit, math.floor(free))))
 
-        return int(self.budget.reserve(record.tag, math.ceil(expected), charge_for).limit)
+        return int(self._set_aside(record.tag, record, charge_for).limit)
 
     def cost_of(self, record: JobRecord) -> float:
         """The seconds that a job which has ended has cost, with any duplicates of it."""
-        own = [c.amount for c in Ledger(record.ledger).starting_with(record.tag).values()]
-        return sum(own) if own else record.estimate
+        own = Ledger(record.ledger).starting_with(record.tag).values()
+        self._was_bill_unreadable = any(charge.is_at_limit for charge in own)
+        return sum(charge.amount for charge in own) if own else record.estimate
 
     def destination(self) -> IBMBackend | Session:
         return self.service.device(self.device)
@@ -66,8 +92,31 @@ class JobMode:
     def close(self, is_idle: bool) -> None:
         """``is_idle`` says that no job is in flight."""
 
-    def _expected(self, record: JobRecord) -> float:
-        return record.estimate * self.budget.correction(self.device)
+    def _set_aside(
+        self, tag: str, record: JobRecord, charge_for: Callable[[Room, Prices], Charge]
+    ) -> Charge:
+        """Reserve what lets the job run, waiting for bills if they would leave it more room."""
+
+        def reserve(needed: float) -> Charge:
+            return self.budget.reserve(
+                tag, needed, lambda free: charge_for(room._replace(free=free), prices)
+            )
+
+        for _ in wait_for_bills(self.service, self.budget.ledger, self._outlook.show_status):
+            room, prices = self.budget.room(tag), self.prices()
+            expected, lead = prices.job_seconds(record.formula), self._lead(prices)
+            if room.after_bills < lead + math.ceil(expected):
+                catch_up(self.service, self.budget.ledger, thoroughly=True)
+                room = self.budget.room(tag)
+                if room.after_bills < lead + math.ceil(expected):
+                    break
+            with suppress(BudgetError):
+                return reserve(lead + safe_limit(expected, room.after_bills - lead))
+        return reserve(lead + math.ceil(expected))
+
+    def _lead(self, prices: Prices) -> int:
+        """The whole seconds that are billed before a job begins."""
+        return 0
 
     def _charge(self, amount: float) -> Charge:
         return Charge(amount=amount, device=self.device, instance=self.service.crn)
@@ -85,10 +134,7 @@ class BatchMode(JobMode):
         return self._group
 
     def drop_if_expired(self) -> bool:
-        if self._group is None:
-            return False
-        details = self._group.details()
-        if details["accepting_jobs"] and details["state"] not in ("closed", "pending_closed"):
+        if self._group is None or self.service.accepts_jobs(self._group.session_id):
             return False
         notify(f"The {self._word} {self._group.session_id} has expired. Opening another.")
         self.close(is_idle=True)
@@ -103,35 +149,54 @@ class BatchMode(JobMode):
 
 
 class SessionMode(BatchMode):
-    """The device is ours alone, and billed by the clock. The session is the one charge."""
+    """The device is ours alone, and billed by the clock. The session is the one charge.
 
+    A job that has begun runs on past the session's ``max_time``. So part of the charge is kept
+    back from that, and is every job's time limit.
+    """
+
+    # The clock before a job is rounded up too, and must not have run out when the job begins.
+    margin = 3.0
+    is_on_the_clock = True
     _word = "session"
     _clock = 0.0
+
+    def prepare(self, record: JobRecord, outlook: Outlook) -> None:
+        """Close the session if this job needs more of its clock, or a higher limit, than it has."""
+        super().prepare(record, outlook)
+        charge = self.budget.ledger.charge(self.open_session) if self.open_session else None
+        if charge is None:
+            return
+        prices, left = self.prices(), charge.limit - charge.amount
+        expected, lead = prices.job_seconds(record.formula), self._lead(prices)
+        if charge.kept_back < safe_limit(expected, left - lead) or left - charge.kept_back < lead:
+            self.close(is_idle=True)
 
     def session_tag(self) -> str:
         self.open_session = self.open_session or new_tag()
         return self.open_session
 
     def cost_of(self, record: JobRecord) -> float:
-        """The time on the clock since the job before."""
-        catch_up(self.service, self.budget.ledger)
-        charge = self.budget.ledger.charge(record.session or "")
+        """The time on the clock since the job before, from which later sessions are priced."""
+        ledger = self.budget.ledger
+        catch_up(self.service, ledger)
+        charge = ledger.charge(record.session or "")
         if charge is None or record.session != self.open_session:
             return super().cost_of(record)
         before, self._clock = self._clock, charge.amount
+        if record.state == "done" and not charge.is_at_limit:
+            charge = charge.replace(jobs=charge.jobs + 1, estimate=charge.estimate + record.formula)
+            overrun = charge.amount / charge.estimate if self._clock > before else None
+            ledger.enter(self.session_tag(), charge.replace(overrun=overrun), SECONDS)
         return self._clock - before
 
     def reserve(self, record: JobRecord) -> int:
-        expected = self._expected(record)
         if self._group is None:
-            self._open(expected)
+            self._open(record)
         charge = self.budget.ledger.charge(self.session_tag())
         if charge is None:
             raise JobError("The ledger was reset while this run's session was open.")
-        left = charge.limit - charge.amount
-        if math.ceil(expected) > left:
-            raise self.budget.refusal("The next job", math.ceil(expected), left)
-        return time_limit(expected, left)
+        return int(charge.kept_back)
 
     def close(self, is_idle: bool) -> None:
         tag = self.open_session
@@ -139,14 +204,27 @@ class SessionMode(BatchMode):
         if tag is not None:
             close_session(self.service, self.budget.ledger, tag, is_idle)
 
-    def _open(self, expected: float) -> None:
-        def charge_for(free: float) -> Charge:
-            return self._charge(0.0).replace(limit=float(math.floor(free)), is_session=True)
+    def _lead(self, prices: Prices) -> int:
+        return math.floor(round(prices.gap, 6)) + 1
+
+    def _open(self, record: JobRecord) -> None:
+        def charge_for(room: Room, prices: Prices) -> Charge:
+            limit, lead = math.floor(room.free), self._lead(prices)
+            expected = prices.job_seconds(record.formula)
+            wanted = (
+                time_limit(expected, limit - lead),
+                safe_limit(expected, room.after_bills - lead),
+            )
+            kept_back = float(min(max(wanted), limit - lead))
+            return self._charge(0.0).replace(
+                limit=float(limit), kept_back=kept_back, is_session=True
+            )
 
         device, tag = self.service.device(self.device), self.session_tag()
-        charge = self.budget.reserve(tag, math.ceil(expected), charge_for)
+        charge = self._set_aside(tag, record, charge_for)
+        max_time = int(charge.limit - charge.kept_back)
         try:
-            group = self.service.caller.once(lambda: Session(device, max_time=int(charge.limit)))
+            group = self.service.caller.once(lambda: Session(device, max_time=max_time))
         except RefusedError as error:
             raise RefusedError(
                 f'{error} The free plan allows no sessions: there, set mode = "job" or "batch".'

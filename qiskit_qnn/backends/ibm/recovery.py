@@ -41,7 +41,7 @@ def cancel_jobs(folder: Path) -> list[str]:
 
 
 def how_to_go_on(journal: Journal) -> str:
-    jobs = unfinished_jobs(journal.folder)
+    jobs = [job for job in unfinished_jobs(journal.folder) if job.sends]
     if not jobs:
         return "No job is in flight. Run the same fit or call again to resume."
     job = jobs[-1]

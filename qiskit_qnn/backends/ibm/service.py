@@ -5,6 +5,7 @@ for ever on a silent connection; and it reports an outage as an account with no 
 no setting for any of these, so this module reaches for its transport.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from qiskit_ibm_runtime import IBMBackend, QiskitRuntimeService
@@ -13,21 +14,28 @@ from requests import PreparedRequest, Response
 from requests.adapters import HTTPAdapter
 
 from qiskit_qnn.backends.ibm import pace
-from qiskit_qnn.backends.ibm.faults import Caller, RefusedError
+from qiskit_qnn.backends.ibm.faults import Caller, NotFoundError, RefusedError
 
 
 class _OneTry(HTTPAdapter):
     """Sends each request once, and gives up on one that has stalled."""
 
     def send(self, request: PreparedRequest, *args: Any, **options: Any) -> Response:
-        return super().send(request, *args, **{**options, "timeout": pace.STALL})
+        is_submission = request.method == "POST" and request.path_url.endswith("/jobs")
+        timeout = pace.STALL * (pace.SUBMISSION_FACTOR if is_submission else 1)
+        return super().send(request, *args, **{**options, "timeout": timeout})
 
 
 class Service(QiskitRuntimeService):
-    """The service of one instance. Make every request through ``caller``."""
+    """The service of one instance. Make every request through ``caller``.
 
-    def __init__(self, caller: Caller, crn: str, **credentials: Any) -> None:
-        self.caller, self.crn = caller, crn
+    ``of_instance`` gives the service of any of the account's instances, by its CRN.
+    """
+
+    def __init__(
+        self, caller: Caller, crn: str, of_instance: Callable[[str], "Service"], **credentials: Any
+    ) -> None:
+        self.caller, self.crn, self.of_instance = caller, crn, of_instance
         self._devices: dict[str, IBMBackend] = {}
         super().__init__(instance=crn, **credentials)
 
@@ -54,6 +62,15 @@ class Service(QiskitRuntimeService):
                 "stays on the device that it began on; `qiskit-qnn runs --export` saves a fit's "
                 "best model so far."
             )
+
+    def accepts_jobs(self, group_id: str) -> bool:
+        """Whether a batch or a session is still open to new jobs."""
+        try:
+            details = self.caller.once(lambda: self.client.session_details(group_id))
+        except NotFoundError:
+            return False
+        is_closed = details.get("state") in ("closed", "pending_closed")
+        return bool(details.get("accepting_jobs")) and not is_closed
 
     def check_quota(self) -> None:
         """The client only warns of this, and the job would then sit in the queue."""

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from qiskit_qnn.backends.ibm.modes import time_limit
+from qiskit_qnn.backends.ibm.limits import safe_limit, time_limit
 from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.files import runs_folder
 from qiskit_qnn.runs.ledger import Ledger
+from tests.support.ibm_bills import Billing
 from tests.support.ibm_cloud import PAID
 from tests.support.paid import RUN, assert_paid_once, estimate, ibm, interrupt, predict, train
 
@@ -43,11 +44,11 @@ def test_a_time_limit_covers_the_estimate_and_stays_within_what_is_free():
     rng = np.random.default_rng(0)
     for expected, spare in rng.exponential(10, (1000, 2)):
         free = math.ceil(expected) + spare
-        assert expected <= time_limit(expected, free) <= free
+        assert expected <= safe_limit(expected, free) <= time_limit(expected, free) <= free
 
 
 def test_bills_above_the_estimate_correct_it_and_stop_the_run_in_time(ibm_server, caplog):
-    ibm_server.bill_factor = 3.0
+    ibm_server.billing.factor = 3.0
     with pytest.raises(BudgetError, match=r"3\.0 times their estimates.*so far is kept"):
         train(ibm(max_qpu_seconds=22), range(10))
     assert "3.0 times" in caplog.text
@@ -63,7 +64,7 @@ def test_bills_above_the_estimate_correct_it_and_stop_the_run_in_time(ibm_server
 
 @pytest.mark.parametrize("is_pending", [False, True])
 def test_a_job_far_past_its_estimate_is_cut_off_within_the_cap(ibm_server, is_pending):
-    ibm_server.bill_factor, ibm_server.accounting_is_pending = 100.0, is_pending
+    ibm_server.billing = Billing(factor=100, pending_polls=3 * is_pending)
     with pytest.raises(BudgetError):
         train(ibm(max_qpu_seconds=30), [0])
     assert 0 < ibm_server.billed <= 30
@@ -71,28 +72,11 @@ def test_a_job_far_past_its_estimate_is_cut_off_within_the_cap(ibm_server, is_pe
 
 
 def test_a_job_that_was_cut_off_is_sent_again_with_more_time(ibm_server, caplog):
-    ibm_server.bill_factor = 10.0
+    ibm_server.billing.factor = 10.0
     (evaluation,) = train(ibm(), [0])
     assert "ran past its time limit" in caplog.text
     assert evaluation.usage.qpu_seconds == approx(ibm_server.billed)
     assert_paid_once(ibm_server, 1)
-
-
-def test_a_pending_bill_counts_at_its_estimate_until_it_arrives(ibm_server):
-    ibm_server.accounting_is_pending, ibm_server.bill_factor = True, 1.5
-    evaluations = train(ibm(), range(2))
-    planned = estimate(ibm(), 2).qpu_seconds
-    assert Ledger("ibm").spent() == approx(planned)
-    assert sum(e.usage.qpu_seconds for e in evaluations) == approx(planned)
-    ibm_server.accounting_is_pending = False
-    predict(ibm(), step=2)
-    assert_paid_once(ibm_server, 3)
-
-
-def test_a_bill_that_cannot_be_fetched_loses_no_result(ibm_server):
-    ibm_server.inject("metrics", 500, times=math.inf)
-    predict(ibm())
-    assert Ledger("ibm").spent() == approx(estimate(ibm()).qpu_seconds)
 
 
 @pytest.mark.parametrize("folder", [RUN, None])
@@ -111,6 +95,13 @@ def test_a_result_that_is_paid_for_is_fetched_with_no_budget_left(ibm_server):
     assert_paid_once(ibm_server, 1)
 
 
+def test_a_result_that_is_paid_for_is_fetched_though_prices_have_risen(ibm_server):
+    ibm_server.billing.factor = 3
+    train(ibm(), [0])
+    train(ibm(max_qpu_seconds=0), [0])
+    assert_paid_once(ibm_server, 1)
+
+
 def test_a_finished_step_earns_the_rest_no_credit(ibm_server):
     train(ibm(), [0])
     with pytest.raises(BudgetError):
@@ -120,7 +111,7 @@ def test_a_finished_step_earns_the_rest_no_credit(ibm_server):
 
 def test_an_open_session_holds_its_time_against_other_work(ibm_server):
     def meanwhile(status):
-        with ThreadPoolExecutor() as pool, pytest.raises(BudgetError, match="in flight hold"):
+        with ThreadPoolExecutor() as pool, pytest.raises(BudgetError, match="hold another"):
             pool.submit(predict, ibm(), 5).result()
 
     train(ibm(mode="session", instance=PAID), [0], show_status=meanwhile)

@@ -6,7 +6,7 @@ from qiskit_ibm_runtime import Batch, QiskitRuntimeService
 from qiskit_qnn.backends.ibm.device import IbmDevice
 from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
-from qiskit_qnn.errors import BudgetError, ConfigError, JobError, TooWideError
+from qiskit_qnn.errors import ConfigError, JobError, TooWideError
 from qiskit_qnn.files import runs_folder, state_folder
 from qiskit_qnn.runs.ledger import Ledger
 from qiskit_qnn.runs.program import ended_cleanly
@@ -107,17 +107,6 @@ def test_a_fits_jobs_share_one_group_that_is_closed_after(ibm_server, mode, kind
     assert (group.mode, group.accepting) == (kind, False)
     assert {job.session for job in ibm_server.jobs.values()} == {group.id}
     assert sum(e.usage.qpu_seconds for e in evaluations) == approx(ibm_server.billed)
-    assert_paid_once(ibm_server, 3)
-
-
-def test_a_session_is_given_what_is_left_and_stops_by_its_clock(ibm_server):
-    predict(ibm(max_qpu_seconds=30))
-    ibm_server.session_gap = 10.0
-    with pytest.raises(BudgetError):
-        train(ibm(mode="session", instance=PAID, max_qpu_seconds=30), range(1, 6))
-    (session,) = ibm_server.sessions.values()
-    assert (session.max_time, session.accepting) == (27, False)
-    assert 24 < session.elapsed < 27
     assert_paid_once(ibm_server, 3)
 
 

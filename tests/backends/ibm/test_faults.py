@@ -142,7 +142,7 @@ def test_a_job_that_ends_for_good_stops_a_run_that_then_resumes(ibm_server, endi
         {"route": "results"},
         {"route": "submit", "skip": 1},
         # The client's own look at the device, between our check of the group and the job.
-        {"route": "usage", "skip": 3},
+        {"route": "usage", "skip": 6},
     ],
     ids=["between jobs", "in the queue", "while sending"],
 )
@@ -202,7 +202,8 @@ def test_a_job_deleted_at_ibm_stops_the_run_once_and_stays_counted(ibm_server):
     with pytest.raises(JobError, match="no longer has the job job0"):
         train(ibm(), [0])
     train(ibm(), [0])
-    assert Ledger("ibm").spent() == pytest.approx(ibm_server.billed)
+    deleted, second = ibm_server.jobs.values()
+    assert Ledger("ibm").spent() == pytest.approx(deleted.limit + second.billed)
 
 
 @pytest.mark.parametrize(("answer", "jobs"), [(403, 1), (404, 2)])

@@ -150,7 +150,7 @@ def test_four_processes_never_pass_their_cap_together(ibm_server, bill_factor):
     # Any one of them fits within the cap, and the four together don't.
     cap = 2 * classifier().estimate(X, y).qpu_seconds * bill_factor
     set_entry(cap)
-    ibm_server.bill_factor, ibm_server.queue_polls = bill_factor, 10
+    ibm_server.billing.factor, ibm_server.queue_polls = bill_factor, 10
     children = [Child(random_state=seed) for seed in range(4)]
     errors = {child.outcome().error for child in children}
     assert errors - {None} == {"BudgetError"}

@@ -1,0 +1,117 @@
+"""What jobs on a device really cost, learnt from the ledger's latest bills."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import nnls
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.hardware.cost import JOB_SECONDS
+from qiskit_qnn.backends.protocol import Usage
+from qiskit_qnn.runs.ledger import Charge, Ledger
+
+#: Until a session has been billed, this much time is expected on its clock between two jobs.
+#: Users report 5 to 26 s on the clock for jobs of 3 to 4 s.
+USUAL_SESSION_GAP = 10.0
+
+_RECENT_BILLS = 20
+# Each bill counts this much less than the one after it.
+_FADING = 0.7
+# Bills are rounded to whole seconds, which scatters them by about 0.3 s.
+_ROUNDING, _SCATTER = 1.0, 0.3
+# How far the overhead and the rate are likely to be from the formula's. So one bill's excess is
+# put down to the overhead if the job ran for much less than 10 s, and to the rate if much more.
+_LIKELY_ERRORS = np.array([3.0, 0.3])
+
+
+@dataclass(frozen=True)
+class Prices:
+    """A correction to IBM's formula. The defaults leave it as it is."""
+
+    #: Seconds that each job costs beyond the formula's overhead.
+    extra_overhead: float = 0.0
+    #: What a second of execution by the formula is billed as.
+    rate: float = 1.0
+    #: Seconds on a session's clock for each job, beyond the job's own.
+    gap: float = 0.0
+
+    def applied_to(self, formula: Usage) -> Usage:
+        """The usage that is expected of work with this usage by the formula."""
+        overhead = formula.jobs * (self.extra_overhead + self.gap)
+        return replace(
+            formula,
+            qpu_seconds=formula.qpu_seconds
+            + overhead
+            + formula.execution_seconds * (self.rate - 1),
+            overhead_seconds=formula.overhead_seconds + overhead,
+        )
+
+    def taken_from(self, expected: Usage) -> Usage:
+        """The inverse of ``applied_to``."""
+        return Prices(-self.extra_overhead, 1 / self.rate, -self.gap).applied_to(expected)
+
+    def job_seconds(self, formula_seconds: float, jobs: int = 1) -> float:
+        """The expected QPU time of jobs that take this long by the formula, without any gap."""
+        usage = Usage(jobs, qpu_seconds=formula_seconds, overhead_seconds=jobs * JOB_SECONDS)
+        return replace(self, gap=0.0).applied_to(usage).qpu_seconds
+
+
+def learn_prices(ledger: Ledger, device: str, in_session: bool) -> Prices:
+    """The prices that explain a device's latest bills. They are never below the formula's."""
+    prices = _job_prices(_telling(ledger.latest_overruns(device, _RECENT_BILLS)))
+    if not in_session:
+        return prices
+    sessions = ledger.latest_overruns(device, _RECENT_BILLS, of_sessions=True)
+    if not sessions:
+        return replace(prices, gap=USUAL_SESSION_GAP)
+    gaps = [(_cost(s) - prices.job_seconds(s.estimate, s.jobs)) / s.jobs for s in sessions]
+    weights = _weights(len(sessions)) * [session.jobs for session in sessions]
+    return replace(prices, gap=max(float(np.average(gaps, weights=weights)), 0.0))
+
+
+def _job_prices(charges: list[Charge]) -> Prices:
+    if not charges:
+        return Prices()
+    execution = np.array([max(charge.estimate - JOB_SECONDS, 0.0) for charge in charges])
+    excess = np.array([_cost(charge) - charge.estimate for charge in charges])
+    errors = _explain(execution, excess)
+    # Prices fall slowly, but rise at once: a job whose time limit is too short is lost.
+    surprise = excess[-1] - errors @ (1, execution[-1])
+    if surprise > _ROUNDING:
+        errors += _explain(execution[-1:], np.array([surprise]))
+    return Prices(round(float(errors[0]), 6), 1 + round(float(errors[1]), 6))
+
+
+def _explain(execution: Floats, excess: Floats) -> Floats:
+    """The extra overhead and extra rate, neither negative, that best give each bill's excess."""
+    weights = _weights(len(excess))
+    scale = np.sqrt(weights) / _SCATTER
+    rows = np.column_stack([scale, scale * execution])
+    # Ridge regression, since bills of one size can't tell the two apart.
+    ridge = np.vstack([rows, np.diag(1 / _LIKELY_ERRORS)])
+    extra_rate = nnls(ridge, np.append(scale * excess, [0, 0]))[0][1]
+    # A rate that explains no more than rounding does would be wrong for much longer jobs.
+    if extra_rate * execution.max() < _ROUNDING:
+        extra_rate = 0.0
+    overhead = np.average(excess - extra_rate * execution, weights=weights)
+    return np.array([max(overhead, 0.0), extra_rate])
+
+
+def _telling(charges: list[Charge]) -> list[Charge]:
+    """Leave out the guess for a job that was cut off, once one as long has been billed."""
+    kept, longest_billed = [], 0.0
+    for charge in reversed(charges):
+        is_guess = _cost(charge) > charge.amount + _ROUNDING
+        if not is_guess:
+            longest_billed = max(longest_billed, charge.estimate)
+        if not is_guess or charge.estimate > longest_billed:
+            kept.append(charge)
+    return kept[::-1]
+
+
+def _cost(charge: Charge) -> float:
+    return charge.estimate * (charge.overrun or 0.0)
+
+
+def _weights(count: int) -> Floats:
+    return _FADING ** np.arange(count, dtype=float)[::-1]
