@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -11,30 +12,24 @@ import pandas as pd
 MISSING_WORDS = frozenset(
     ["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"]
 )
-_MISSING_NUMBERS = frozenset(
-    [*(word.casefold() for word in MISSING_WORDS), "none", "n.a.", "-nan", ".", "-", "--", "–", "—"]
+MISSING_NUMBERS = frozenset(
+    spelling
+    for word in [*MISSING_WORDS, "none", "n.a.", "-NaN", ".", "-", "--", "–", "—"]
+    for spelling in (word, word.lower(), word.upper(), word.capitalize())
 )
-_PADDING = re.compile(r"^[\s\0\u200b\ufeff]+|(?<![\s\0\u200b\ufeff])[\s\0\u200b\ufeff]+$")
-
-
-def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
-    whole = rf"[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands} '’][0-9]{{3}})+"
-    digits = rf"(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+"
-    return re.compile(rf"[+-]?(?:(?:{digits})(?:e[+-]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
-
-
-_NUMBER_STYLES = {
-    ".": (_number_pattern(".", ","), str.maketrans("", "", ", '’")),
-    ",": (_number_pattern(",", "."), str.maketrans(",", ".", ". '’")),
+PADDING = "\0\u200b\ufeff" + "".join(filter(str.isspace, map(chr, range(0x3001))))
+THOUSANDS_MARKS = {".": ", '’", ",": ". '’"}  # by decimal mark
+NUMBER_PATTERNS = {
+    mark: rf"(?i)^[+-]?((([0-9]+|[1-9][0-9]{{0,2}}([{thousands}][0-9]{{3}})+)([{mark}][0-9]*)?"
+    rf"|[{mark}][0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$"
+    for mark, thousands in THOUSANDS_MARKS.items()
 }
 
 
 def as_text(value: object) -> str:
     """A cell of any type as a clean CSV file would spell it. A missing value is empty."""
     if isinstance(value, str):
-        if value.isascii():
-            return value.strip(" \t\r\n\f\v\0")
-        return unicodedata.normalize("NFC", _PADDING.sub("", value))
+        return unicodedata.normalize("NFC", value.strip(PADDING))
     if pd.isna(value) is True:
         return ""
     if isinstance(value, float | np.floating):
@@ -46,23 +41,20 @@ def as_number(cell: str, decimal: str = ".") -> float | None:
     """The cell's value with ``decimal`` as the decimal mark, or None if it isn't a number."""
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", cell).replace("−", "-").replace("∞", "inf")
-    pattern, to_python = _NUMBER_STYLES[decimal]
-    return float(cell.translate(to_python)) if pattern.fullmatch(cell) else None
+    if not re.fullmatch(NUMBER_PATTERNS[decimal], cell):
+        return None
+    return float(cell.translate(str.maketrans(decimal, ".", THOUSANDS_MARKS[decimal])))
 
 
+@lru_cache(maxsize=1 << 14)  # The first rows are looked over several times.
 def is_number(cell: str) -> bool:
     """Whether the cell is a number, with either decimal mark."""
     return as_number(cell, ".") is not None or as_number(cell, ",") is not None
 
 
-def is_missing_number(cell: str) -> bool:
-    """Whether the cell, standing among numbers, says that there is no value."""
-    return cell.casefold() in _MISSING_NUMBERS
-
-
 def is_word(cell: str) -> bool:
     """Whether the cell could not stand in a column of numbers."""
-    return not is_missing_number(cell) and not is_number(cell)
+    return cell not in MISSING_NUMBERS and not is_number(cell)
 
 
 def name_key(name: str) -> str:
@@ -77,19 +69,6 @@ def category_key(cell: str) -> str:
     if number is not None and abs(number) < 2**53:
         return repr(number)
     return name_key(cell).removesuffix(".") or cell
-
-
-def respell(cells: Iterable[str], known: Iterable[str]) -> Mapping[str, str | None]:
-    """For each cell: the known category that it names, None if it is missing, or else itself."""
-    exact = set(known)
-    by_key = {category_key(category): category for category in sorted(exact)}
-
-    def spelling(cell: str) -> str | None:
-        if cell in exact:
-            return cell
-        return None if cell in MISSING_WORDS else by_key.get(category_key(cell), cell)
-
-    return {cell: spelling(cell) for cell in cells}
 
 
 def quoted(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -10,20 +10,14 @@ import pandas as pd
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.cells import counted, is_word, listed, name_key, quoted
 from qiskit_qnn.tables.columns import Column
-from qiskit_qnn.tables.features import holds_dates, reason_to_leave_out, refuse_units
+from qiskit_qnn.tables.features import read_feature, reason_to_leave_out
+from qiskit_qnn.tables.grid import Grid
 from qiskit_qnn.tables.labels import read_classes, read_measurements
-from qiskit_qnn.tables.layout import (
-    filled_places,
-    first_row,
-    split_columns,
-    squared,
-    starts_with_header,
-    with_header,
-)
+from qiskit_qnn.tables.layout import settle_header, starts_with_header
 from qiskit_qnn.tables.limits import MAX_CELLS, check_limit
 from qiskit_qnn.tables.matching import match_by_name
 from qiskit_qnn.tables.preprocessing import TablePreprocessor
-from qiskit_qnn.tables.sources import Grid, read_grid
+from qiskit_qnn.tables.sources import read_grid
 
 TASKS = ("classification", "regression")
 
@@ -79,7 +73,7 @@ def read_dataset(
     drop: Sequence[ColumnChoice] | None = None,
     task: str = "classification",
 ) -> Dataset:
-    """Read a CSV, TSV, Excel or Parquet file, or a bundled data set such as ``"iris"``.
+    """Read a file of text, Excel, Parquet, ARFF or NumPy, or a bundled set such as ``"iris"``.
 
     Columns are chosen by name, in any case, or by position from 1. The label is the last column
     unless ``target`` says otherwise. Identifiers are left out unless ``features`` names them.
@@ -87,10 +81,9 @@ def read_dataset(
     """
     if task not in TASKS:
         raise DataError(f"There is no task {task!r}. Choose from {listed(TASKS)}.")
-    grid = squared(read_grid(source))
-    if grid.header is None and (starts_with_header(grid) or _names_target(grid, target)):
-        grid = with_header(grid)
-    grid = replace(grid, rows={number: row for number, row in grid.rows.items() if any(row)})
+    grid = read_grid(source)
+    grid = settle_header(grid, grid.header is None and _has_header(grid, target))
+    grid = grid.keep(grid.filled_rows)
     columns, index = _name_columns(grid)
     layout = tuple(column.name for column in columns)
 
@@ -113,10 +106,12 @@ def read_dataset(
             continue
         if column.name in dropped:
             left_out[column.name] = "as asked"
-        elif not chosen and (reason := reason_to_leave_out(column, column.name in index)):
+        elif not chosen and (
+            reason := reason_to_leave_out(column, bool(grid.header), column.name in index)
+        ):
             left_out[column.name] = reason
         else:
-            data[column.name] = _read_feature(column, columns, grid.separator)
+            data[column.name] = read_feature(column, columns, grid.separator)
     if not data:
         reasons = "".join(f", {quoted(n)} is left out ({why})" for n, why in left_out.items())
         raise DataError(
@@ -130,9 +125,10 @@ def read_dataset(
     check_limit(grid.source, len(y) * width, MAX_CELLS, "cells once one-hot encoded", fix)
 
     notes = grid.notes
-    if grid.header is None:
-        notes += (f"No header found, so the columns are named {layout[0]} to {layout[-1]}.",)
-    X = pd.DataFrame(data)
+    if not grid.header:
+        last = layout[-2 if grid.label else -1]
+        notes += (f"No header found, so the columns are named {layout[0]} to {last}.",)
+    X = pd.DataFrame(data, copy=False)
     return Dataset(grid.source, task, X, y, numeric, categorical, layout, left_out, notes)
 
 
@@ -142,36 +138,36 @@ def preprocessor(dataset: Dataset) -> TablePreprocessor:
     return TablePreprocessor(dataset.numeric, dataset.categorical, dataset.layout, label)
 
 
-def _names_target(grid: Grid, target: ColumnChoice | None) -> bool:
-    """Whether the user calls the label by a word of the first row, which makes that a header."""
-    words = [cell for cell in first_row(grid) if is_word(cell)]
-    named = [word for word in words if name_key(word) == name_key(str(target))]
-    if target is None or not named:
-        return False
-    return sum(named[0] in row for row in grid.rows.values()) == 1
+def _has_header(grid: Grid, target: ColumnChoice | None) -> bool:
+    """Whether the first row looks like names, or the user calls the label by a word in it."""
+    first, *body = grid.top.values()
+    named = [cell for cell in first if is_word(cell) and name_key(cell) == name_key(str(target))]
+    if target is not None and named and not any(named[0] in row for row in body):
+        return True
+    return starts_with_header(grid.top.values())
 
 
 def _name_columns(grid: Grid) -> tuple[list[Column], set[str]]:
     """The columns that have a name or a value, and the unnamed ones that come first: an index."""
-    filled = filled_places(grid)
-    header = grid.header or [""] * len(filled)
+    filled = grid.filled_columns
+    header = grid.header or [""] * (len(filled) - 1) + [grid.label or ""]
     # pandas puts these in a header's gaps, and they stay when the table is saved again.
     header = ["" if re.fullmatch(r"Unnamed: \d+(\.\d+)?", name) else name for name in header]
     places = [place for place, name in enumerate(header) if name or filled[place]]
     names = [header[place] or f"column_{number}" for number, place in enumerate(places, 1)]
-    columns = split_columns(grid, names, places)
+    columns = grid.named_columns(names, places)
     match_by_name(grid.source, names, names)
     if len(columns) < 2:
         raise DataError(
-            f"{grid.source} has only one column, {quoted(columns[0].cells[0])} and so on. "
-            "Separate the features and the label with commas, semicolons or tabs."
+            f"{grid.source} has only one column, {quoted(str(columns[0].cells[0]))} and so on. "
+            "Separate the features and the label with commas, semicolons, tabs or spaces."
         )
-    if grid.header is None:
+    if not grid.header:
         return columns, set()
     last_named = max((place for place in places if header[place]), default=-1)
     if places[-1] > last_named:
         raise columns[-1].error(
-            next(filter(None, columns[-1].cells)),
+            next(filter(None, columns[-1].counts)),
             ", past the last name in the header. Name the column, or delete its cells.",
         )
     return columns, set(names[: next(i for i, place in enumerate(places) if header[place])])
@@ -188,21 +184,11 @@ def _find(grid: Grid, layout: Sequence[str], choice: ColumnChoice) -> int:
         return keys.index(key)
     if key.isdecimal() and 1 <= int(key) <= len(layout):
         return int(key) - 1
-    headerless = "no header, and so " if grid.header is None else ""
+    headerless = "no header, and so " if not grid.header else ""
     raise DataError(
         f"{grid.source} has {headerless}no column {quoted(str(choice))}. "
         f"Choose from {listed(layout)}, or give a position from 1 to {len(layout)}."
     )
-
-
-def _read_feature(column: Column, neighbours: Sequence[Column], separator: str) -> pd.Series:
-    if holds_dates(column):
-        fix = "Turn the column into numbers, such as the year, or leave it out"
-        raise column.error(column.words[0], f", a date or a time. {fix}.")
-    if column.holds_numbers():
-        return pd.Series(column.numbers(neighbours, separator))
-    refuse_units(column)
-    return column.categories(column.category_names())
 
 
 def _with_counts(counts: pd.Series) -> str:

@@ -1,13 +1,20 @@
-"""Columns that would mislead a model if they were taken as they stand."""
+"""Whether a column is a feature, and whether it holds numbers or categories."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from qiskit_qnn.tables.cells import name_key
-from qiskit_qnn.tables.columns import Column
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from qiskit_qnn.tables.cells import is_number, name_key
+from qiskit_qnn.tables.columns import Column, read_numbers
+from qiskit_qnn.tables.limits import MAX_CATEGORIES, MAX_CELLS
 
 # With fewer rows, a column's values are all different by chance.
 _ENOUGH_ROWS = 10
+# Text is no feature if it has more than so many values, with fewer than so many rows for each.
+_TOO_VARIED = ((20, 2), (30, 4), (100, 20), (MAX_CATEGORIES, np.inf))
 _IDENTIFIER_NAME = re.compile(
     r"(.* )?(id|uuid|guid)|id .*|index|idx|key|#|no|nr|row|rownames?"
     r"|(row|record|serial|sample|subject|patient|case|sl|s)( code)? (number|num|no|nr|index)"
@@ -22,58 +29,112 @@ _DATE = re.compile(
 _AMOUNT = r"[+-]?\d[\d.,' ]{0,30}"
 _MONEY_OR_SHARE = re.compile(rf"-?[$€£¥₹] ?{_AMOUNT}|{_AMOUNT}\s?[$€£¥₹%]")
 _WITH_UNIT = re.compile(rf"{_AMOUNT}\s?(?:[^\W\d]|[°/]){{1,8}}[23]?")
+_CODE = re.compile(r"[A-Z].*\d.*|[a-z]+[-_]?\d.*|\d[\d/-]*[A-Z]\w*")
 
 
-def holds_dates(column: Column) -> bool:
-    """Whether the column holds dates or times, which are neither numbers nor categories."""
-    return _mostly(column, filter(_DATE.fullmatch, column.words))
+def read_feature(column: Column, neighbours: Sequence[Column], separator: str) -> pd.Series:
+    """The column as floats or as categories."""
+    if date := _usual_match(column, _DATE):
+        fix = "Turn the column into numbers, such as the year, or leave it out"
+        raise column.error(date, f", a date or a time. {fix}.")
+    if holds_numbers(column) and not _mixes_codes(column):
+        return pd.Series(column.numbers(neighbours, separator), copy=False)
+    _refuse_units(column)
+    return column.categories(column.category_names())
 
 
-def refuse_units(column: Column) -> None:
-    """Refuse numbers that a unit or a currency sign would turn into categories."""
-    amounts = [word for word in column.words if _MONEY_OR_SHARE.fullmatch(word)]
-    measures = [word for word in column.words if _WITH_UNIT.fullmatch(word)]
-    # A few whole numbers with a suffix are categories: 1st, 2nd, 3rd, or 36 and 60 months.
-    if len(measures) > _ENOUGH_ROWS or any(re.search(r"\d[.,]\d", word) for word in measures):
-        units = {word.lstrip("+-0123456789.,' ") for word in measures}
-        amounts += measures if len(units) <= 3 else []
-    if _mostly(column, amounts):
-        fix = "Keep the number alone, or leave the column out with --drop"
-        raise column.error(amounts[0], f", a number with a unit. {fix}.")
-
-
-def reason_to_leave_out(column: Column, is_index: bool) -> str | None:
+def reason_to_leave_out(column: Column, has_name: bool, is_index: bool) -> str | None:
     """Why the column is no feature, if it isn't. ``is_index`` marks where pandas writes one."""
-    values, present = column.values, column.count(column.values)
-    if not values:
+    present, rows = len(column.values), len(column.cells)
+    if not present:
         return "no values"
-    if holds_dates(column):
+    if _usual_match(column, _DATE):
         return "dates or times; add a column of numbers, such as the year, to use them"
-    whole = all(re.fullmatch(r"[0-9]{1,30}(\.0*)?", cell) for cell in values)
-    if whole and (is_index or (len(values) == len(column.cells) and _numbers_rows(values))):
-        return "row numbers"
     spaced_name = name_key(re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", " ", column.name))
-    named = _IDENTIFIER_NAME.fullmatch(spaced_name)
-    if named and (whole or column.words) and len(values) > present / 2:
+    named = bool(_IDENTIFIER_NAME.fullmatch(spaced_name))
+    numbers = column.readings.get(".")
+    whole = numbers is not None and _are_whole(numbers)
+    if whole and (is_index or _counts_rows(column.readings["."], rows, named or not has_name)):
+        return "row numbers"
+    if named and (whole or len(column.words)) and len(column.values.unique()) > present / 2:
         return "an identifier"
-    if column.holds_numbers():
-        return None
-    refuse_units(column)
-    if len(values) == present and (is_index or present >= _ENOUGH_ROWS):
+    if holds_numbers(column):
+        return "codes, of which only some are numbers" if _mixes_codes(column) else None
+    _refuse_units(column)
+    distinct = len(column.values.unique())
+    phrases = present >= 5 and all(" " in cell for cell in _sample(column.values))
+    if distinct == present and (is_index or phrases or (rows >= _ENOUGH_ROWS and present > 2)):
         return "an identifier or free text, different in every row"
-    if len(values) > max(2 * _ENOUGH_ROWS, present / 2):
-        return "an identifier or free text, different in most rows"
+    too_varied = any(distinct > many and present < distinct * each for many, each in _TOO_VARIED)
+    if too_varied or distinct * rows > MAX_CELLS:
+        return "an identifier or free text, with too many different values"
     return None
 
 
-def _numbers_rows(cells: list[str]) -> bool:
-    """Whether distinct whole numbers count the rows, unlike a run of years or ages."""
-    numbers = [int(cell.partition(".")[0]) for cell in cells]
-    low = min(numbers)
-    if len(numbers) < _ENOUGH_ROWS or max(numbers) - low + 1 != len(numbers):
+def holds_numbers(column: Column) -> bool:
+    """Whether these are numbers, counting those that a few stray words would hide."""
+    if column.is_declared_categorical or len(column.words) == len(column.values) > 0:
         return False
-    return low <= 1 or (low >= 1000 and not 1500 <= low <= 2200 and numbers == sorted(numbers))
+    if not len(column.words):
+        return True
+    distinct, (words, uses) = len(column.values.unique()), column.words.value_counts().flatten()
+    # A few whole numbers and a common word are categories: 2, 4 and "more", or 1, 2 and "3+".
+    common = np.min(uses) >= max(5, 0.05 * len(column.values))
+    if distinct <= _ENOUGH_ROWS and common and _are_whole(read_numbers(column.values, ".")):
+        return False
+    return len(column.words) <= 0.2 * len(column.values) or distinct > 2 * len(words)
 
 
-def _mostly(column: Column, cells: Iterable[str]) -> bool:
-    return 2 * column.count(cells) > column.count(column.values)
+def _mixes_codes(column: Column) -> bool:
+    """Whether the words among whole numbers are codes, such as PC 17599, and no slips."""
+    if not len(column.words) or not _are_whole(read_numbers(column.values, ".")):
+        return False
+    words = _sample(column.words.unique())
+    units = {word.lstrip("0123456789 ") for word in words}
+    # 1O5 is a mistyped number, and 12K beside 15K is a number with a unit.
+    codes = [w for w in words if _CODE.fullmatch(w) and not is_number(re.sub("[OoIl]", "0", w))]
+    common = len(column.words) >= 0.1 * len(column.values)
+    if len(codes) >= (2 if common else 3) and 2 * len(codes) > len(words):
+        return len(units) > 1
+    return common and sum(word[0].isalpha() for word in words) >= 5
+
+
+def _counts_rows(numbers: np.ndarray, rows: int, in_any_order: bool) -> bool:
+    """Whether whole numbers count the rows, unlike a rank, or a run of years or ages."""
+    low = numbers.min()
+    if not _ENOUGH_ROWS <= rows == len(numbers) == numbers.max() - low + 1:
+        return False
+    in_order = set(np.diff(numbers)) in ({1}, {-1})
+    if low > 1:
+        return in_order and low >= 1000 and not 1500 <= low <= 2200
+    return in_order or (in_any_order and len(np.unique(numbers)) == rows)
+
+
+def _refuse_units(column: Column) -> None:
+    """Refuse numbers that a unit or a currency sign would turn into categories."""
+    amount = _usual_match(column, _MONEY_OR_SHARE)
+    measures = set(filter(_WITH_UNIT.fullmatch, _sample(column.words)))
+    # A few whole numbers with a suffix are categories: 1st, 2nd, 3rd, or 36 and 60 months.
+    varied = len(measures) > _ENOUGH_ROWS or any(re.search(r"\d[.,]\d", word) for word in measures)
+    if varied and len({word.lstrip("+-0123456789.,' ") for word in measures}) <= 3:
+        amount = amount or _usual_match(column, _WITH_UNIT)
+    if amount and not column.is_declared_categorical:
+        fix = "Keep the number alone, or leave the column out with --drop"
+        raise column.error(amount, f", a number with a unit. {fix}.")
+
+
+def _usual_match(column: Column, pattern: re.Pattern[str]) -> str | None:
+    """A word that fits the pattern, if most of the column's values are such words."""
+    words = _sample(column.words)
+    matches = list(filter(pattern.fullmatch, words))
+    usual = 2 * len(matches) * len(column.words) > len(words) * len(column.values)
+    return matches[0] if usual else None
+
+
+def _sample(cells: pa.Array) -> list[str]:
+    """About a thousand cells, evenly spread."""
+    return list(cells[:: 1 + len(cells) // 1000].to_pylist())
+
+
+def _are_whole(numbers: np.ndarray) -> bool:
+    return not ((numbers < 0) | (numbers > np.floor(numbers))).any()

@@ -1,14 +1,15 @@
 """The label column, as classes or as numbers to predict."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from qiskit_qnn.errors import DataError
-from qiskit_qnn.tables.cells import as_number, counted, listed
+from qiskit_qnn.tables.cells import MISSING_NUMBERS, as_number, counted, listed
 from qiskit_qnn.tables.columns import Column
+from qiskit_qnn.tables.features import holds_numbers
 from qiskit_qnn.tables.limits import MAX_CATEGORIES, check_limit
 
 _OTHER_LABEL = "or name another label with --target"
@@ -18,19 +19,19 @@ _MANY_CLASSES = 20
 
 def read_measurements(column: Column, neighbours: Sequence[Column], separator: str) -> pd.Series:
     """The label of a regression, as floats."""
-    if column.words:
-        fix = "Correct it" if column.holds_numbers() else "Use --task classification"
+    if len(column.words):
+        fix = "Correct it" if holds_numbers(column) else "Use --task classification"
         raise column.error(
             column.words[0], f", but regression needs numbers. {fix}, {_OTHER_LABEL}."
         )
-    _refuse_missing(column, column.values)
+    if len(column.values) < len(column.cells):
+        _refuse_missing(column, column.counts.keys() - MISSING_NUMBERS)
     return pd.Series(column.numbers(neighbours, separator), name=column.name)
 
 
 def read_classes(column: Column) -> pd.Series:
     """The label of a classification: integers, or else text as the user spelt it."""
-    numeric = bool(column.values) and column.count(column.words) <= 0.1 * len(column.cells)
-    if numeric and len(column.words) < len(column.values):
+    if len(column.values) > len(column.words) <= 0.1 * len(column.cells):
         labels = _numbered_classes(column)
     else:
         _refuse_missing(column, column.category_names())
@@ -49,14 +50,15 @@ def read_classes(column: Column) -> pd.Series:
 
 
 def _numbered_classes(column: Column) -> pd.Series:
-    if column.words:
+    if len(column.words):
         fix = "Correct it, or give every class a name"
         raise column.error(column.words[0], f", but the other labels are numbers. {fix}.")
     regress = f"Use --task regression, {_OTHER_LABEL}."
-    for cell in column.values:
+    values = [cell for cell in column.counts if cell not in MISSING_NUMBERS]
+    for cell in values:
         if not re.fullmatch(r"[+-]?[0-9]+([.,]0*)?", cell) and not _is_whole(cell):
             raise column.error(cell, f", so the label holds measurements, not classes. {regress}")
-    sizes = [column.counts[cell] for cell in column.values]
+    sizes = [column.counts[cell] for cell in values]
     sparse = len(sizes) > _MANY_CLASSES and min(sizes) < 5
     if sparse or len(sizes) > max(_MANY_CLASSES / 2, len(column.cells) / 2):
         raise DataError(
@@ -64,8 +66,8 @@ def _numbered_classes(column: Column) -> pd.Series:
             f"so the label holds measurements, not classes. {regress}"
         )
     check_limit(column.place, len(sizes), MAX_CATEGORIES, "classes", regress.removesuffix("."))
-    _refuse_missing(column, column.values)
-    if any(re.fullmatch(r"\+[0-9]+|0[0-9]+|[0-9]{16,}", cell) for cell in column.values):
+    _refuse_missing(column, values)
+    if any(re.fullmatch(r"\+[0-9]+|0[0-9]+|[0-9]{16,}", cell) for cell in values):
         # +1, 007 and long codes wouldn't come back from a number as they were written.
         column.category_names()  # refuses +1 beside 1
         return pd.Series(column.cells, dtype="str", name=column.name)
@@ -77,12 +79,13 @@ def _is_whole(cell: str) -> bool:
     return number is not None and number.is_integer() and abs(number) < 2**53
 
 
-def _refuse_missing(column: Column, present: Sequence[str]) -> None:
+def _refuse_missing(column: Column, present: Iterable[str]) -> None:
     known = set(present)
     if missing := [cell for cell in column.counts if cell not in known]:
         rename = " If that is a class, give it another name." if missing[0] else ""
+        rows = counted(sum(column.counts[cell] for cell in missing), "row")
         raise column.error(
             missing[0],
-            f", so the label is missing ({counted(column.count(missing), 'row')} in all). "
+            f", so the label is missing ({rows} in all). "
             f"Fill it in or delete the row, {_OTHER_LABEL}.{rename}",
         )

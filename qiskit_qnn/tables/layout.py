@@ -1,76 +1,51 @@
 """Where a grid's header and data are, and what stands in the way of telling."""
 
-import math
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import product
 
 import numpy as np
 
 from qiskit_qnn.errors import DataError
-from qiskit_qnn.tables.cells import (
-    MISSING_WORDS,
-    as_number,
-    counted,
-    is_number,
-    is_word,
-    quoted,
-)
-from qiskit_qnn.tables.columns import Column, mostly_numbers
-from qiskit_qnn.tables.sources import Grid
+from qiskit_qnn.tables.cells import MISSING_WORDS, as_number, counted, is_number, is_word, quoted
+from qiskit_qnn.tables.columns import read_numbers
+from qiskit_qnn.tables.grid import Grid, extent, joined
 
-_SAMPLED_ROWS = 200
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
-_ONE_HEADER = "Delete any title, notes or units, so that one row of names stands above the data."
 
 
-def squared(grid: Grid) -> Grid:
-    """The grid with rows of one length, refusing ragged rows, titles and totals."""
-    filled = {number: row for number, row in grid.rows.items() if any(row)}
-    if not filled and grid.header is None:
-        raise DataError(f"{grid.source} is empty.")
+def find_table(grid: Grid) -> Grid:
+    """The grid without the titles above it, refusing a second header and a row of totals."""
     if grid.header is not None:
         return grid
-    lengths = Counter(len(row) for row in filled.values())
-    usual = lengths.most_common(1)[0][0]
-    # Separators at the end of some rows, but not of others, are only padding.
-    needed = max(_extent(row) for row in filled.values() if len(row) == usual)
-    first = min(filled)
-    for number, row in filled.items():
-        if len(row) < needed or _extent(row) > usual:
-            fix = "Give each row one field per column, and quote any that holds the separator."
-            raise DataError(
-                f"{grid.source}: row {number} ({_shown(row)}) has {counted(len(row), 'field')} "
-                f"where other rows have {usual}. {fix}"
-                + (f" {_ONE_HEADER}" if number == first else "")
-            )
-    rows = {
-        n: row if len(row) == usual else (row + [""] * usual)[:usual]
-        for n, row in grid.rows.items()
-    }
-    grid = replace(grid, rows=rows)
-    _refuse_title(grid)
+    if not grid.top:
+        raise DataError(f"{grid.source} is empty.")
+    if titles := _count_titles(grid):
+        skipped = tuple(joined(row) for row in list(grid.top.values())[:titles])
+        grid = grid.keep(grid.rows >= list(grid.top)[titles])
+        grid = replace(grid, skipped=grid.skipped + skipped, commented_names=None)
     _refuse_totals(grid)
     return grid
 
 
-def first_row(grid: Grid) -> list[str]:
-    """The first row that holds anything."""
-    return next(row for row in grid.rows.values() if any(row))
+def settle_header(grid: Grid, in_first_row: bool, in_comment: bool = True) -> Grid:
+    """The grid with its header taken from the first row, or else from a comment, or with none."""
+    header, skipped, notes = grid.header or [], grid.skipped, grid.notes
+    if grid.header is None and in_first_row:
+        number, header = next(iter(grid.top.items()))
+        grid = grid.keep(grid.rows > number)
+    elif grid.commented_names and in_comment:
+        header, skipped = grid.commented_names, skipped[:-1]
+    if skipped:
+        lines = counted(len(skipped), "line")
+        notes += (f"Skipped {lines} of titles or comments, starting with {quoted(skipped[0])}.",)
+    return replace(grid, header=header, notes=notes)
 
 
-def with_header(grid: Grid) -> Grid:
-    """The grid with its first row as the header."""
-    top = next(iter(_top(grid)))
-    rows = {number: row for number, row in grid.rows.items() if number > top}
-    return replace(grid, header=grid.rows[top], rows=rows)
-
-
-def starts_with_header(grid: Grid) -> bool:
+def starts_with_header(rows: Iterable[list[str]]) -> bool:
     """Whether the first row differs from the rows below as names differ from values."""
-    first, *body = _top(grid).values()
+    first, *body = rows
     if not body:
         return not mostly_numbers(first)
     numeric = _numeric_places(body)
@@ -97,79 +72,64 @@ def starts_with_header(grid: Grid) -> bool:
     )
 
 
-def split_columns(grid: Grid, names: Sequence[str], places: Sequence[int]) -> list[Column]:
-    """The columns at ``places``, under ``names``."""
-    if not grid.rows:
-        raise DataError(f"{grid.source} has a header but no rows of data.")
-    numbers = list(grid.rows)
-    return [
-        Column(grid.source, name, [row[place] for row in grid.rows.values()], numbers)
-        for name, place in zip(names, places, strict=True)
-    ]
+def mostly_numbers(cells: Iterable[str]) -> bool:
+    """Whether numbers outnumber words among the cells."""
+    return sum(1 if is_number(cell) else -is_word(cell) for cell in cells) > 0
 
 
-def filled_places(grid: Grid) -> list[bool]:
-    """Whether each column holds anything below the header."""
-    width = len(grid.header or first_row(grid))
-    return [any(row[place] for row in grid.rows.values()) for place in range(width)]
-
-
-def _refuse_title(grid: Grid) -> None:
-    """Refuse rows above the data that can't all be the header."""
-    top = _top(grid)
-    (number, first), rows = next(iter(top.items())), list(top.values())
+def _count_titles(grid: Grid) -> int:
+    """How many of the top rows stand above the table."""
+    numbers, rows = list(grid.top), list(grid.top.values())
     if len(rows) < 3:
-        return
-    numeric = _numeric_places(rows[1:])
-    for other, row in top.items():
-        if any(is_number(row[place]) for place in numeric) and other > number:
+        return 0
+    numeric = _numeric_places([row for row in rows[1:] if extent(row) > 1])
+    words = [sum(is_word(row[place]) for place in numeric) for row in rows]
+    named = [count > 1 and 2 * count >= len(numeric) for count in words]
+    # A row is a title if it is shorter than the header below, or a blank line parts the two.
+    extents = [extent(row) for row in rows[:30]]
+    top = extents.index(max(extents))
+    top += named[top : top + 2] == [True, True] and numbers[top + 1] > numbers[top] + 1
+    if not named[top]:
+        top = 0
+        while top < len(rows) - 2 and _is_lone_title(rows[top], rows[top + 1 :]):
+            top += 1
+    for other in range(top + 1, len(rows)):
+        if any(is_number(rows[other][place]) for place in numeric):
             break
-        words = sum(is_word(row[place]) for place in numeric)
-        if other > number and words > 1 and 2 * words >= len(numeric):
+        if named[other]:
+            first, second = (f"row {numbers[i]} ({quoted(joined(rows[i]))})" for i in (top, other))
             raise DataError(
-                f"{grid.source}: row {number} ({_shown(first)}) and row {other} ({_shown(row)}) "
-                f"both stand above the data, as a title and a header would. {_ONE_HEADER}"
+                f"{grid.source}: {first} and {second} both stand above the data, and either "
+                "could be the header. Keep one row of names, and delete the other."
             )
-    used = sum(any(cells) for cells in zip(*rows, strict=True))
-    names = [cell for cell in first if cell]
-    alone = _extent(first) < _extent(rows[1]) and len(names) <= max(1, used / 3)
-    recurs = not set(names).isdisjoint(chain.from_iterable(rows[1:]))
-    if alone and all(map(is_word, names)) and not recurs:
-        raise DataError(
-            f"{grid.source}: row {number} ({_shown(first)}) looks like a title above the table. "
-            f"{_ONE_HEADER}"
-        )
+    return top
+
+
+def _is_lone_title(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a row holds just a few words, which occur nowhere below."""
+    texts = [cell for cell in row if cell]
+    width = max(map(extent, below))
+    is_short = extent(row) < width and len(texts) <= max(1, width / 3)
+    return is_short and all(map(is_word, texts)) and all(map(set(texts).isdisjoint, below))
 
 
 def _refuse_totals(grid: Grid) -> None:
     """Refuse a last row that says it sums up the others, and does."""
-    *above, (number, last) = ((n, row) for n, row in grid.rows.items() if any(row))
+    end = np.flatnonzero(grid.filled_rows)[-1]
+    last = [str(cells[end]) for cells in grid.columns]
     if not any(_SUMMARY.fullmatch(cell) for cell in last):
         return
-    for place, cell in enumerate(last):
-        for mark in ".,":
-            values = [v for _, row in above if (v := as_number(row[place], mark)) is not None]
-            stated = as_number(cell, mark)
-            if not stated or stated in values or len(values) < 3:
-                continue
-            if any(math.isclose(stated, sum(values) / n, rel_tol=1e-4) for n in (1, len(values))):
-                raise DataError(
-                    f"{grid.source}: row {number} ({_shown(last)}) sums up the rows above it. "
-                    "Delete it."
-                )
-
-
-def _top(grid: Grid) -> dict[int, list[str]]:
-    return dict(islice(((n, row) for n, row in grid.rows.items() if any(row)), _SAMPLED_ROWS))
+    for cells, mark in product(grid.columns, ".,"):
+        values, stated = read_numbers(cells[:end], mark), as_number(str(cells[end]), mark)
+        values = values[~np.isnan(values)]
+        if not stated or stated in values or len(values) < 3:
+            continue
+        if np.isclose(stated, [values.sum(), values.mean()], rtol=1e-4, atol=0).any():
+            raise DataError(
+                f"{grid.source}: row {grid.rows[end]} ({quoted(joined(last))}) sums up the rows "
+                "above it. Delete it."
+            )
 
 
 def _numeric_places(rows: Sequence[list[str]]) -> set[int]:
     return {place for place, cells in enumerate(zip(*rows, strict=True)) if mostly_numbers(cells)}
-
-
-def _extent(row: list[str]) -> int:
-    return next((length for length in range(len(row), 0, -1) if row[length - 1]), 0)
-
-
-def _shown(row: list[str]) -> str:
-    return quoted(", ".join(filter(None, row)))

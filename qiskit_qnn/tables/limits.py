@@ -3,10 +3,11 @@
 from qiskit_qnn.errors import DataError
 
 MAX_FILE_BYTES = 100_000_000
-MAX_UNPACKED_BYTES = 500_000_000  # Excel and Parquet files are compressed
+MAX_UNPACKED_BYTES = 500_000_000  # Excel, Parquet and .npz files are compressed
 MAX_COLUMNS = 5_000
 MAX_CELLS = 25_000_000  # as read, and again once categories are one-hot encoded
 MAX_CATEGORIES = 1_000  # in one column, the label included
+SMALLER = "Save a sample of its rows, or fewer columns"
 
 
 def check_limit(source: str, count: int, limit: int, what: str, fix: str) -> None:

@@ -8,9 +8,14 @@ from qiskit_qnn.tables.cells import counted, listed, name_key, quoted
 
 def match_by_name(source: str, names: Sequence[str], wanted: Sequence[str]) -> list[int]:
     """Where each wanted column stands among ``names``, whatever its case or spacing."""
+    keys = [name_key(name) for name in names]
     places: dict[str, list[int]] = {}
-    for place, name in enumerate(names):
-        places.setdefault(name_key(name), []).append(place)
+    for place, key in enumerate(keys):
+        places.setdefault(key, []).append(place)
+    # ``np.savetxt`` puts a # before the first name, which some readers keep and others don't.
+    for key in set(map(name_key, wanted)) - places.keys():
+        if keys and key.lstrip("# ") == keys[0].lstrip("# "):
+            places[key] = [0]
     if absent := [quoted(name) for name in wanted if name_key(name) not in places]:
         raise DataError(
             f"{source} has no column {listed(absent)}. Add or rename one: "

@@ -4,22 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from qiskit_qnn.arrays import Ints
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.cells import category_key, counted, is_number, listed, name_key
-from qiskit_qnn.tables.layout import (
-    filled_places,
-    first_row,
-    split_columns,
-    squared,
-    starts_with_header,
-    with_header,
-)
+from qiskit_qnn.tables.grid import Grid
+from qiskit_qnn.tables.layout import settle_header, starts_with_header
 from qiskit_qnn.tables.matching import match_by_name, match_by_position
 from qiskit_qnn.tables.preprocessing import TablePreprocessor
-from qiskit_qnn.tables.sources import Grid, read_grid
+from qiskit_qnn.tables.sources import read_grid
 
 
 def read_for_prediction(
@@ -32,26 +28,31 @@ def read_for_prediction(
     """
     fitted = fitted_preprocessor
     check_is_fitted(fitted)
-    wanted, layout = list(fitted.feature_names_in_), fitted.learnt_.layout
-    grid = squared(read_grid(path))
-    notes = list(grid.notes)
-    if grid.header is None:
-        grid = _trimmed(grid, notes)
-        if _starts_with_names(grid, fitted):
-            grid = with_header(grid)
+    wanted = list(fitted.feature_names_in_)
+    lone_cells = [*wanted, *fitted.categories_.get(wanted[0], [])] if len(wanted) == 1 else []
+    grid = _trimmed(read_grid(path, lone_cells))
+    # A comment is the header only if it names the model's features.
+    commented = {name_key(name).lstrip("# ") for name in grid.commented_names or []}
+    in_comment = 2 * sum(name_key(name).lstrip("# ") in commented for name in wanted) > len(wanted)
+    in_first_row = grid.header is None and _starts_with_names(grid, fitted, in_comment)
+    return _read_features(settle_header(grid, in_first_row, in_comment), fitted)
 
-    if grid.header is None:
-        places = match_by_position(grid.source, filled_places(grid), wanted, layout, fitted.label)
-        notes.append("No header found, so the columns are taken in the order they had in training.")
-    else:
+
+def _read_features(grid: Grid, fitted: TablePreprocessor) -> tuple[pd.DataFrame, list[str]]:
+    wanted, layout, notes = list(fitted.feature_names_in_), fitted.learnt_.layout, list(grid.notes)
+    if grid.header:
         places = match_by_name(grid.source, grid.header, wanted)
-    columns = split_columns(grid, wanted, places)
+    else:
+        filled = grid.filled_columns[:-1] if grid.label else grid.filled_columns
+        places = match_by_position(grid.source, filled, wanted, layout, fitted.label)
+        notes.append("No header found, so the columns are taken in the order they had in training.")
+    columns = grid.named_columns(wanted, places)
 
     data = {}
     for column in columns:
         known = fitted.categories_.get(column.name)
         if known is None:
-            data[column.name] = pd.Series(column.numbers(columns, grid.separator))
+            data[column.name] = pd.Series(column.numbers(columns, grid.separator), copy=False)
             continue
         values = data[column.name] = column.categories(known)
         if len(unseen := values[values.notna() & ~values.isin(known)]):
@@ -60,21 +61,20 @@ def read_for_prediction(
                 f"{counted(len(unseen), 'row')}: {listed(unseen.unique())}. "
                 "They count as none of the known ones."
             )
-    frame = pd.DataFrame(data)
-    return frame, notes + _missing_notes(frame, list(grid.rows))
+    frame = pd.DataFrame(data, copy=False)
+    return frame, notes + _missing_notes(frame, grid.rows)
 
 
 def read_for_bare_model(
     path: str | Path, names: Sequence[str] | None, n_features: int
 ) -> tuple[pd.DataFrame, list[str]]:
     """For a model that was fitted on numbers alone: by name if it knows any, else by position."""
-    notes = []
+    notes, grid = [], None
     if names is None:
-        grid = squared(read_grid(path))
-        if grid.header is None and starts_with_header(_trimmed(grid, [])):
-            grid = with_header(_trimmed(grid, []))
+        grid = _trimmed(read_grid(path, ["column_1"] if n_features == 1 else []))
+        grid = settle_header(grid, grid.header is None and starts_with_header(grid.top.values()))
         names = [f"column_{place + 1}" for place in range(n_features)]
-        if grid.header is not None:
+        if grid.header:
             names = [name for name in grid.header if name]
             if len(names) not in (n_features, n_features + 1):
                 raise DataError(
@@ -86,7 +86,7 @@ def read_for_bare_model(
     zeros = pd.DataFrame(0.0, index=[0], columns=list(names))
     label = "_".join(["label", *names[:1]])
     picker = TablePreprocessor(names, layout=[*names, label], label=label).fit(zeros)
-    frame, more_notes = read_for_prediction(path, picker)
+    frame, more_notes = _read_features(grid, picker) if grid else read_for_prediction(path, picker)
     if (gaps := frame.isna().any()).any():
         raise DataError(
             f"{path} has missing values in {listed(frame.columns[gaps])}, and this model was "
@@ -95,37 +95,38 @@ def read_for_bare_model(
     return frame, notes + more_notes
 
 
-def _trimmed(grid: Grid, notes: list[str]) -> Grid:
+def _trimmed(grid: Grid) -> Grid:
     """The grid without its empty rows above and below the table."""
-    filled = [number for number, row in grid.rows.items() if any(row)]
-    rows = {number: row for number, row in grid.rows.items() if filled[0] <= number <= filled[-1]}
-    if skipped := len(grid.rows) - len(rows):
-        notes.append(f"Skipped {counted(skipped, 'empty row')} above or below the table.")
-    return replace(grid, rows=rows)
+    filled = grid.rows[grid.filled_rows]
+    if grid.header is not None:
+        return grid
+    inside = (filled[0] <= grid.rows) & (grid.rows <= filled[-1])
+    note = f"Skipped {counted(int(np.sum(~inside)), 'empty row')} above or below the table."
+    return grid if inside.all() else replace(grid.keep(inside), notes=(*grid.notes, note))
 
 
-def _starts_with_names(grid: Grid, fitted: TablePreprocessor) -> bool:
+def _starts_with_names(grid: Grid, fitted: TablePreprocessor, in_comment: bool) -> bool:
     """Whether the first row is a header. What training saw tells, even in a file of one row."""
-    first = first_row(grid)
+    first = next(iter(grid.top.values()))
     keys = {name_key(cell) for cell in first}
     if all(name_key(name) in keys for name in fitted.feature_names_in_):
         return True
     categories = {category_key(name) for names in fitted.categories_.values() for name in names}
-    if any(category_key(cell) in categories for cell in first if not is_number(cell)):
+    if in_comment or any(category_key(c) in categories for c in first if not is_number(c)):
         return False
     if any(name_key(name) in keys for name in fitted.learnt_.layout if not is_number(name)):
         return True
     if len(grid.rows) == 1 and any(map(is_number, first)):
         return False
-    return starts_with_header(grid)
+    return starts_with_header(grid.top.values())
 
 
-def _missing_notes(frame: pd.DataFrame, numbers: Sequence[int]) -> list[str]:
+def _missing_notes(frame: pd.DataFrame, numbers: Ints) -> list[str]:
     missing = frame.isna()
     notes = []
     if count := int(missing.to_numpy().sum()):
         names = listed(frame.columns[missing.any()])
         notes.append(f"Filled in {counted(count, 'missing value')} as in training, in {names}.")
-    if blank := [n for n, gap in zip(numbers, missing.all(axis="columns"), strict=True) if gap]:
+    if blank := numbers[missing.all(axis="columns")].tolist():
         notes.append(f"Every feature is missing in {counted(len(blank), 'row')}: {listed(blank)}.")
     return notes

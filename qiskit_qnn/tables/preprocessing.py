@@ -8,15 +8,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.errors import DataError, StorageError
 from qiskit_qnn.tables.cells import MISSING_WORDS, as_text, name_key
-from qiskit_qnn.tables.columns import Column
+from qiskit_qnn.tables.columns import Column, text_cells
 from qiskit_qnn.tables.limits import MAX_CATEGORIES, MAX_COLUMNS
 from qiskit_qnn.tables.matching import match_by_name, match_by_position
 
@@ -87,16 +85,12 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: object = None) -> Self:
         """Learn the fill values and the categories from these rows."""
         frame = self._select(X)
-        numeric = []
-        if self.numeric:
-            imputer = SimpleImputer(strategy="median", keep_empty_features=True)
-            medians = imputer.fit(_numbers(frame, self.numeric)).statistics_.tolist()
-            numeric = [_Numeric(name=n, fill=m) for n, m in zip(self.numeric, medians, strict=True)]
+        medians = _numbers(frame, self.numeric).median().fillna(0)
         learnt = _Learnt(
             format_version=1,
             layout=self._layout,
             label=self.label,
-            numeric=numeric,
+            numeric=[_Numeric(name=name, fill=float(medians[name])) for name in self.numeric],
             categorical=[_learn_categories(_column(frame, name)) for name in self.categorical],
         )
         return self._adopt(learnt)
@@ -105,22 +99,24 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):
         """The numeric columns, then one column for each category."""
         check_is_fitted(self)
         frame = self._select(X)
-        blocks = []
-        if self.numeric:
-            blocks.append(self.imputer_.transform(_numbers(frame, self.numeric)))
-        if self.categorical:
-            filled = {
-                c.name: _column(frame, c.name).categories(c.categories).fillna(c.fill)
-                for c in self.learnt_.categorical
-            }
-            blocks.append(self.encoder_.transform(pd.DataFrame(filled, dtype=object)))
+        numbers = _numbers(frame, self.numeric).to_numpy(float)
+        blocks = [np.where(np.isnan(numbers), [c.fill for c in self.learnt_.numeric], numbers)]
+        for column in self.learnt_.categorical:
+            values = _column(frame, column.name).categories(column.categories).fillna(column.fill)
+            codes = pd.Index(column.categories).get_indexer(values)
+            blocks.append(codes[:, None] == np.arange(len(column.categories)))
         return np.hstack(blocks, dtype=float)
 
     def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
         """The names of the columns that ``transform`` gives."""
         check_is_fitted(self)
-        encoded = self.encoder_.get_feature_names_out() if self.categorical else []
-        return np.array([*self.numeric, *encoded], dtype=object)
+        names = dict.fromkeys(self.numeric)
+        for column, categories in self.categories_.items():
+            for name in (f"{column}_{category}" for category in categories):
+                while name in names:  # red in the column color, beside a column color_red
+                    name += "_"
+                names[name] = None
+        return np.array(list(names), dtype=object)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -132,21 +128,11 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):
         return list(self.layout) or [*self.numeric, *self.categorical]
 
     def _adopt(self, learnt: _Learnt) -> Self:
-        """Fit scikit-learn's transformers on one row of fill values, which restores them."""
         self.learnt_ = learnt
         self.categories_ = {column.name: column.categories for column in learnt.categorical}
         features = {*self.numeric, *self.categorical}
         self.feature_names_in_ = np.array([n for n in learnt.layout if n in features], dtype=object)
         self.n_features_in_ = len(features)
-        if learnt.numeric:
-            fills = [column.fill for column in learnt.numeric]
-            self.imputer_ = SimpleImputer().fit(np.array([fills]))
-        if learnt.categorical:
-            self.encoder_ = OneHotEncoder(
-                categories=list(self.categories_.values()),
-                handle_unknown="ignore",
-                sparse_output=False,
-            ).fit(pd.DataFrame({c.name: [c.fill] for c in learnt.categorical}, dtype=object))
         return self
 
     def _select(self, X: Any) -> pd.DataFrame:
@@ -170,10 +156,10 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):
 
 
 def _column(frame: pd.DataFrame, name: str) -> Column:
-    return Column(_SOURCE, name, [as_text(cell) for cell in frame[name].tolist()], frame.index)
+    return Column(_SOURCE, name, text_cells(frame[name]), frame.index)
 
 
-def _numbers(frame: pd.DataFrame, names: Sequence[str]) -> Floats:
+def _numbers(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     numbers = {}
     for name in names:
         series = frame[name].dropna().infer_objects()
@@ -181,14 +167,14 @@ def _numbers(frame: pd.DataFrame, names: Sequence[str]) -> Floats:
             numbers[name] = frame[name].astype("Float64").to_numpy(float, na_value=np.nan)
     spelt = [_column(frame, name) for name in names if name not in numbers]
     numbers |= {column.name: column.numbers(spelt) for column in spelt}
-    return np.column_stack([numbers[name] for name in names])
+    return pd.DataFrame({name: numbers[name] for name in names}, index=range(len(frame)))
 
 
 def _learn_categories(column: Column) -> _Categorical:
     names = sorted(column.category_names()) or ["missing"]
     # pandas reads the categories None and NA as missing, so that is where missing values go.
     hidden = [name for name in names if name == "None" or name in MISSING_WORDS]
-    fill = max(hidden or names, key=column.counts.__getitem__)
+    fill = max(hidden or names, key=lambda name: column.counts.get(name, 0))
     return _Categorical(name=column.name, fill=fill, categories=names)
 
 

@@ -15,9 +15,9 @@ from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.files import write_atomically
+from qiskit_qnn.tables.binary import PARQUET_SUFFIXES
 from qiskit_qnn.tables.cells import as_number
 from qiskit_qnn.tables.limits import check_limit
-from qiskit_qnn.tables.sources import PARQUET_SUFFIXES
 
 _EXCEL_ROWS = 1_048_576
 

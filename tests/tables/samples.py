@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from pandas.testing import assert_frame_equal
 
 from qiskit_qnn.errors import DataError
-from qiskit_qnn.tables import preprocessor, read_dataset
+from qiskit_qnn.tables import preprocessor, read_dataset, read_for_prediction
 
 BIRDS = """\
 site,wing_mm,mass_g,kind
@@ -48,6 +49,14 @@ def with_labels(cells):
 def fitted_on(path, **choices):
     dataset = read_dataset(path, **choices)
     return preprocessor(dataset).fit(dataset.X)
+
+
+def assert_is_birds(path):
+    dataset = read_dataset(path)
+    assert_frame_equal(dataset.X, FEATURES)
+    assert dataset.y.tolist() == KINDS
+    frame, _ = read_for_prediction(path, fitted_on(saved(BIRDS, "clean.csv")))
+    assert_frame_equal(frame, FEATURES)
 
 
 def refusal(read, *args, **choices):

@@ -91,7 +91,10 @@ def test_naming_the_label_settles_a_header_of_numbers():
         ([f"{n / 10} mm" for n in SCATTERED], "a number with a unit"),
         (["Crow", "crow", "Crow"], "'crow' in row 3 beside 'Crow' in row 2"),
         (["Crow", "Crow.", "Crow"], "'Crow.' in row 3 beside"),
-        ([f"c{n}" for n in range(limits.MAX_CATEGORIES + 1)] * 3, "than the limit of 1,000"),
+        ([*SCATTERED, "1O5", "2O7", "3O9"], "'1O5' in row 32"),
+        ([*SCATTERED, "12 kg", "about 30", "<5", "17g"], "'12 kg' in row 32"),
+        ([1, 2, 3] * 10 + ["two"], "'two' in row 32"),
+        ([n / 10 for n in SCATTERED] + ["A1", "B2", "C3"], "'A1' in row 32"),
     ],
 )
 def test_ambiguous_columns_are_refused_until_dropped(cells, expected):
@@ -114,6 +117,7 @@ def test_a_mark_that_could_be_either_is_refused(text):
         (["EU", "NA", "AS", ""], ["EU", "NA", "AS", None]),
         (["Na", "K", "-", "+"], ["Na", "K", "-", "+"]),
         (["1st", "2nd", "3rd", "1st"], ["1st", "2nd", "3rd", "1st"]),
+        (["2", "4", "more"] * 5, ["2", "4", "more"] * 5),
         (["A", "B", "01", "A"], ["A", "B", "01", "A"]),
         (["\u00e9", "e\u0301"], ["é", "é"]),
     ],
@@ -133,6 +137,14 @@ def test_categories_are_kept_as_spelt(cells, expected):
         ("Sample code number", [*SCATTERED, SCATTERED[0]], "an identifier"),
         ("ring", [f"N{n}" for n in SCATTERED], "different in every row"),
         ("remark", [f"seen at pond {n % 25}" for n in range(30)], "free text"),
+        ("ticket", [*SCATTERED, "PC 17599", "A/5 21171", "W./C. 6608"], "codes"),
+        ("ticket", ["PC 17599", "113803", "A/5 21171", "373450", "330877"], "codes"),
+        ("boat", [*range(1, 17)] * 2 + ["A", "B", "C", "D", "C D", "13 15"], "codes"),
+        ("cabin", ["C85", "E46", "G6"] + [""] * 12, "different in every row"),
+        ("who", [f"Braund, Mr. {name}" for name in "ABCDE"], "free text"),
+        ("surname", [f"S{n}" for n in range(40)] * 3, "too many different values"),
+        ("surname", [f"S{n}" for n in range(200)] * 10, "too many different values"),
+        ("id", np.random.default_rng(0).permutation(30), "row numbers"),
         ("v", [""] * 30, "no values"),
     ],
 )
@@ -144,11 +156,18 @@ def test_identifiers_are_left_out_unless_asked_for(name, cells, reason):
     assert read_dataset(path, features=[1, "x"]).X.shape[1] == 2
 
 
+def test_more_categories_than_the_limit_are_left_out_and_cannot_be_asked_for():
+    path = with_column("v", [f"c{n}" for n in range(limits.MAX_CATEGORIES + 1)] * 3)
+    assert "too many different values" in read_dataset(path).left_out["v"]
+    assert "than the limit of 1,000" in refusal(read_dataset, path, features=["v"])
+
+
 @pytest.mark.parametrize(
     ("name", "cells"),
     [
         ("year", range(1990, 2020)),
         ("age", range(18, 48)),
+        ("rank", np.random.default_rng(0).permutation(30) + 1),
         ("price", SCATTERED),
         ("acid", SCATTERED),
         ("body mass index", SCATTERED),

@@ -53,6 +53,12 @@ def test_names_follow_the_output(fitted):
     assert list(fitted.set_output(transform="pandas").transform(FEATURES)) == names
 
 
+def test_a_category_may_spell_another_columns_name():
+    fitted = fitted_on(saved("color,color_red,y\nred,0.5,a\nblue,1.5,b\n"))
+    prepared = fitted.set_output(transform="pandas").transform(pd.read_csv("table.csv"))
+    assert prepared.iloc[0].to_dict() == {"color_red": 0.5, "color_blue": 0, "color_red_": 1}
+
+
 def test_frames_with_no_header_are_read_by_position():
     fitted = fitted_on(
         saved("".join(f"{'ab'[n % 2]},{n * 1.5},{n + 5}\n" for n in range(4))), target=1

@@ -9,11 +9,18 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from pandas.testing import assert_frame_equal
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 
-from qiskit_qnn.tables import limits, read_dataset, read_for_prediction, sources
-from tests.tables.samples import BIRDS, FEATURES, HEADERLESS, KINDS, fitted_on, refusal, saved
+from qiskit_qnn.tables import limits, read_dataset, sources
+from tests.tables.samples import (
+    BIRDS,
+    FEATURES,
+    HEADERLESS,
+    KINDS,
+    assert_is_birds,
+    refusal,
+    saved,
+)
 
 SEMICOLONS = BIRDS.replace(",", ";")
 SAME = {
@@ -43,14 +50,6 @@ SAME = {
     "empty first column": "".join(f",{line}\n" for line in BIRDS.splitlines()),
     "some rows padded": BIRDS.replace("Crow", "Crow,"),
 }
-
-
-def assert_is_birds(path):
-    dataset = read_dataset(path)
-    assert_frame_equal(dataset.X, FEATURES)
-    assert dataset.y.tolist() == KINDS
-    frame, _ = read_for_prediction(path, fitted_on(saved(BIRDS, "clean.csv")))
-    assert_frame_equal(frame, FEATURES)
 
 
 def workbook(*sheets):
@@ -126,7 +125,7 @@ def test_bundled_sets_equal_scikit_learns(load):
     [
         ("", "t.csv", "t.csv is empty"),
         ("a,b\n", "t.csv", "no rows of data"),
-        ("a b\n1 2\n3 4\n", "t.csv", "only one column"),
+        ("a\n1\n3\n", "t.csv", "only one column"),
         (bytes(range(256)) * 9, "t.csv", "isn't text"),
         (BIRDS, "t.xlsx", "not an Excel file"),
         (BIRDS, "t.parquet", "not a Parquet file"),
@@ -134,10 +133,6 @@ def test_bundled_sets_equal_scikit_learns(load):
         (BIRDS.replace("3800,", '3800,"'), "t.csv", "row 3 can't be read"),
         (BIRDS.replace("40.25,", ""), "t.csv", "row 3 ('south, 3800, Rook') has 3 fields"),
         (BIRDS.replace("40.25", "40,25"), "t.csv", "has 5 fields where other rows have 4"),
-        ("Birds of 2024\n\n" + BIRDS, "t.csv", "Delete any title"),
-        ("Birds of 2024,,,\n" + BIRDS, "t.csv", "row 1 ('Birds of 2024') and row 2"),
-        ("Birds of 2024,,,\n" + HEADERLESS, "t.csv", "looks like a title"),
-        ("Votes,,\na,b,c\ny,n,y\nn,y,n\n", "t.csv", "looks like a title"),
         (BIRDS.replace("kind\n", "kind\n,mm,g,\n"), "t.csv", "row 2 ('mm, g') both stand above"),
         (BIRDS + "Total,195.55,17900,\n", "t.csv", "row 8 ('Total, 195.55, 17900') sums up"),
         (BIRDS.replace("mass_g", "Wing mm"), "t.csv", "columns 2 and 3 are both named"),

@@ -1,0 +1,196 @@
+"""Text files: their encoding, their separator, and the lines above their table."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from statistics import mode
+
+import chardet
+import clevercsv
+
+from qiskit_qnn.errors import DataError
+from qiskit_qnn.tables.cells import as_text, category_key, is_number, is_word, quoted
+from qiskit_qnn.tables.grid import Grid, Rows, extent, joined
+from qiskit_qnn.tables.layout import mostly_numbers, starts_with_header
+from qiskit_qnn.tables.splitting import refuse_misfits, split_rows
+
+_SEPARATORS = ",;\t|"
+# Unicode shows itself. A table has too few words to tell older encodings apart, so there is just
+# one: that of Excel's plain CSV in Western languages.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# Excel's sep= line, then any comments, blank lines and Markdown fences.
+_PREAMBLE = re.compile(rb'(?i:"?sep=([!#-~\t ])"?\s*\n)?((?: *(?:#+(?: .*)?|```.*)?\n)*+)')
+_ARFF = re.compile(rb"(?:\s*%.*\n)*+\s*@relation\b(?s:(.*?)\n[ \t]*@data\b).*\n", re.IGNORECASE)
+_ATTRIBUTE = re.compile(r"""(?im)^[ \t]*@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))\s*(\{?)""")
+
+
+def read_text(source: str, content: bytes, lone_cells: Collection[str]) -> Grid:
+    """Read ARFF, or columns that commas, semicolons, tabs, bars or spaces separate."""
+    text, notes = _decode(source, content)
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    text = text if text.endswith(b"\n") else text + b"\n"
+    arff = _ARFF.match(text)
+    grid = _read_arff(source, text, arff) if arff else _read_delimited(source, text, lone_cells)
+    return replace(grid, notes=notes)
+
+
+def _decode(source: str, content: bytes) -> tuple[bytes, tuple[str, ...]]:
+    """The text in UTF-8, and a note if its encoding is a guess."""
+    # An accent can come anywhere, but a file with none shows what it is in its first lines.
+    evidence = content[:100_000] if (is_ascii := content.isascii()) else content
+    found = chardet.detect(evidence, max_bytes=len(evidence) + 1, include_encodings=_ENCODINGS)
+    encoding = found["encoding"] or "unknown"
+    if is_ascii and encoding.lower() in ("utf-8", "windows-1252"):
+        return content, ()
+    try:
+        text = unicodedata.normalize("NFC", content.decode(encoding))
+    except (UnicodeError, LookupError) as error:
+        raise DataError(
+            f"{source} isn't text in a known encoding. Save it as CSV in UTF-8, or end its name "
+            "in its format's suffix, such as .xlsx, .parquet, .npy or .gz."
+        ) from error
+    if encoding.lower().startswith("utf") or text.isascii():
+        return text.encode(), ()
+    words = (match[0] for match in re.finditer(r"[^ \t\r\n,;|]+", text))
+    sample = quoted(next(word for word in words if not word.isascii()))
+    fix = f"If {sample} looks wrong, save it as UTF-8"
+    return text.encode(), (f"The file isn't UTF-8, so it is read as {encoding}. {fix}.",)
+
+
+def _read_delimited(source: str, text: bytes, lone_cells: Collection[str]) -> Grid:
+    preamble = _PREAMBLE.match(text)
+    assert preamble  # It matches an empty text too.
+    hint, above = preamble.groups()
+    first_line, text = preamble[0].count(b"\n") + 1, text[preamble.end() :]
+    head = _first_lines(text)
+    if not head:
+        raise DataError(f"{source} is empty.")
+    known = set(map(category_key, lone_cells))
+    is_one_column = any(category_key(line.strip('" ')) in known for line in head if known)
+    separator = hint.decode() if hint else _sniff_separator(head)
+    # For a model of one feature, 1 234 is one number.
+    if not (hint or is_one_column or (known and all(map(is_number, head)))) and _is_spaced(
+        head, separator
+    ):
+        separator = " "
+        text = _squeezed(re.sub(rb"\n# .*", b"\n", text).replace(b"\t", b" "), b" ")
+
+    def read(text: bytes) -> Grid:
+        width = 1 if is_one_column else _usual_width(text, separator)
+        return _skip_titles(*split_rows(source, text, first_line, width, separator))
+
+    try:
+        grid = read(text)
+    except DataError as error:
+        if separator != "\t":
+            raise
+        try:  # The rows may have been lined up with extra tabs.
+            grid = read(_squeezed(text, b"\t"))
+        except DataError:
+            raise error from None
+    comments = [line for line in above.decode().split("\n") if line.strip("# ")]
+    names = _names_in(comments[-1], grid) if comments and not grid.skipped else None
+    return replace(grid, skipped=(*comments, *grid.skipped), commented_names=names)
+
+
+def _first_lines(text: bytes) -> list[str]:
+    lines = (line.decode().rstrip("\n") for line in io.BytesIO(text) if line.strip())
+    return list(islice(lines, 60))
+
+
+def _squeezed(text: bytes, mark: bytes) -> bytes:
+    """The text with each run of the mark cut to one, and with none at either end of a line."""
+    while mark * 2 in text:
+        text = text.replace(mark * 2, mark)
+    return text.replace(b"\n" + mark, b"\n").replace(mark + b"\n", b"\n").removeprefix(mark)
+
+
+def _sniff_separator(head: list[str]) -> str:
+    # The sniffer's time grows with the square of a word's length.
+    sample = re.sub(r"[\w.-]{30,}", "x", "\n".join(head)[:30_000])
+    # Apostrophes, tildes and backslashes are text here, not the quoting that the sniffer allows.
+    sample = sample.translate(str.maketrans("", "", "'~\\\0"))
+    dialect = clevercsv.Detector().detect(sample, delimiters=_SEPARATORS)
+    if dialect and dialect.delimiter:
+        return dialect.delimiter
+    return max(_SEPARATORS, key=lambda mark: sum(mark in line for line in sample.splitlines()))
+
+
+def _is_spaced(head: list[str], separator: str) -> bool:
+    """Whether runs of spaces split the lines into columns better than the separator does."""
+    # Quoted text could hold anything, and the first half of the lines could be titles.
+    lines = re.sub(r'"[^"]*"', "text", "\n".join(head)).split("\n")
+    lines = [line[:2000] for line in lines[len(lines) // 2 :]]
+    if not any(separator in line for line in lines):
+        return mode(len(line.split()) for line in lines) > 1
+    words = [cell for line in lines for cell in line.split() if is_word(cell)]
+    others = [cell for line in lines for cell in line.split(separator) if is_word(cell.strip())]
+    if separator == "\t" or any(separator in word for word in words):
+        return separator == "\t" and len(words) < len(others)
+    # Every comma stands inside a number, as a decimal mark does.
+    return bool(others) and all(len(line.split()) > 2 and ", " not in line for line in lines)
+
+
+def _usual_width(text: bytes, separator: str) -> int:
+    """How many cells most rows have. Titles, which have one, count only if the last row does."""
+    lengths = []
+    with suppress(csv.Error):  # `split_rows` reports it, with the row's number.
+        for row in csv.reader(_first_lines(text), delimiter=separator, skipinitialspace=True):
+            lengths += [len(row)] if any(map(as_text, row)) and row[0][:3] != "```" else []
+    return mode([length for length in lengths if length > 1 or lengths[-1] == 1] or [1])
+
+
+def _skip_titles(grid: Grid, misfits: Rows) -> Grid:
+    """Skip the rows of the wrong length that are titles or comments, and refuse any others."""
+    above = [number for number in misfits if number < min(grid.top, default=0)]
+    has_header = bool(above) and starts_with_header(grid.top.values())
+    header = None
+    if above and not has_header and _lacks_row_names(misfits[above[-1]], grid):
+        header = ["", *misfits.pop(above.pop())]
+    titles = [n for n in above if has_header or header or _is_prose(misfits[n], grid.separator)]
+    refuse_misfits(grid, {number: row for number, row in misfits.items() if number not in titles})
+    skipped = tuple(joined(misfits[n], " " if grid.separator == " " else ", ") for n in titles)
+    return replace(grid, header=header, skipped=skipped) if header or skipped else grid
+
+
+def _lacks_row_names(names: list[str], grid: Grid) -> bool:
+    """Whether this is a header as R's write.table gives it, with no name over the rows' names."""
+    cells = [row[0] for row in grid.top.values()]
+    fits = len(names) == len(grid.columns) - 1 > 1 and all(map(is_word, names))
+    return fits and len(set(cells)) == len(cells) and all(c.isdigit() or is_word(c) for c in cells)
+
+
+def _is_prose(row: list[str], separator: str) -> bool:
+    """Whether a row of the wrong length can't be a damaged header or a damaged row of data."""
+    is_text = 2 * sum(map(is_number, row)) < len(row)
+    return is_text and (separator == " " or extent(row) == 1 or row[0].startswith("#"))
+
+
+def _names_in(comment: str, grid: Grid) -> list[str] | None:
+    """The comment's words, if there is one for each column, however they are separated."""
+    line, width = comment.lstrip("# "), len(grid.columns)
+    mark = next((m for m in grid.separator.strip(" ") + _SEPARATORS if m in line), " ")
+    [names] = csv.reader([line.strip(" ")[:100_000]], delimiter=mark, skipinitialspace=True)
+    names = [as_text(name) for name in names]
+    fits = extent(names) == extent(grid.filled_columns) and not mostly_numbers(names)
+    return (names + [""] * width)[:width] if fits and grid.header is None else None
+
+
+def _read_arff(source: str, text: bytes, preamble: re.Match[bytes]) -> Grid:
+    """Weka's, OpenML's and KEEL's form: ``@attribute`` lines, and then rows with commas."""
+    attributes = _ATTRIBUTE.findall(preamble[1].decode())
+    names = [as_text("".join(parts[:3])) for parts in attributes]
+    data = re.sub(rb"\n%.*", b"\n", text[preamble.end() - 1 :]).replace(b"<null>", b"?")
+    if not names or re.match(rb"\s*\{", data):
+        raise DataError(f"{source} is sparse ARFF, or has no @attribute lines. Save it in full.")
+    quote = '"' if b'"' in data and not re.search(rb"[\n,] *'", data) else "'"
+    grid, misfits = split_rows(source, data, preamble[0].count(b"\n"), len(names), ",", quote)
+    refuse_misfits(grid, misfits)
+    categorical = [name for name, parts in zip(names, attributes, strict=True) if parts[3]]
+    return replace(grid, header=names, categorical=categorical)
