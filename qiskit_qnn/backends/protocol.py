@@ -66,12 +66,17 @@ class Evaluation(NamedTuple):
     (gradient_rows, terms), to derivatives by their angles, (gradient_rows, slots), of which
     only the trainable columns mean anything and the rest are finite. It spends nothing, may be
     called again, and stays valid after later evaluations.
+
+    For a program with bins, their probabilities take the place of the terms. Such a program may
+    have very many values, so it also has ``jacobian``, which gives all their derivatives at once,
+    as (gradient_rows, bins, slots).
     """
 
     values: Floats
     pullback: Callable[[Floats], Floats]
     usage: Usage
     job_ids: tuple[str, ...] = ()
+    jacobian: Callable[[], Floats] | None = None
 
 
 #: From (rows, features) and weights, both of the right size, to the terms' values and a pullback

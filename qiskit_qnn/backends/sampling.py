@@ -23,7 +23,10 @@ class Group(NamedTuple):
 
 
 class Samples(NamedTuple):
-    """``means`` is (rows, terms): each term's ±1 outcome, averaged over the row's shots."""
+    """``means`` is (rows, terms): each term's ±1 outcome, averaged over the row's shots.
+
+    For a program with bins it is (rows, bins): each bin's share of the row's shots.
+    """
 
     means: Floats
     usage: Usage

@@ -9,9 +9,10 @@ from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Request, Usage
 from qiskit_qnn.backends.sampling import Group, Sampler, Samples
 from qiskit_qnn.circuits.bases import measure_in_z
 from qiskit_qnn.circuits.program import Program
-from qiskit_qnn.circuits.shifts import Shifts
+from qiskit_qnn.circuits.shifts import BinSlopes, Shifts
 
-_ANGLES_PER_CALL = 2**21
+#: The most angles, or probabilities of bins, that a call should hold.
+NUMBERS_PER_CALL = 2**21
 
 
 class ShiftEvaluator(Evaluator):
@@ -23,13 +24,14 @@ class ShiftEvaluator(Evaluator):
     def __init__(self, program: Program, compile_sampler: Callable[[Program], Sampler]) -> None:
         self._program, self._bases = program, measure_in_z(program)
         self.sampler = compile_sampler(self._bases.program)
-        self.chunk_rows = self.sampler.chunk_rows
+        self._n_bins = program.bins.count if program.bins else 1
+        self.chunk_rows = max(1, min(self.sampler.chunk_rows, NUMBERS_PER_CALL // self._n_bins))
         self.shifts = Shifts(program, self._bases)
 
     @property
     def gradient_chunk_rows(self) -> int:
-        angles_per_row = self.shifts.n_circuits * self._bases.program.n_slots
-        return max(1, min(self.chunk_rows, _ANGLES_PER_CALL // max(1, angles_per_row)))
+        per_row = self.shifts.n_circuits * max(self._bases.program.n_slots, self._n_bins)
+        return max(1, min(self.chunk_rows, NUMBERS_PER_CALL // max(1, per_row)))
 
     def estimate(self, requests: Sequence[Request]) -> Usage:
         calls = [[group for group in self._groups(r, self.shifts) if group.rows] for r in requests]
@@ -68,10 +70,17 @@ class ShiftEvaluator(Evaluator):
             by_basis[..., :n_slots], by_basis[..., n_slots:] = angles[:, None], bases.angles
         read_shifts = shifts.write(circuits[outputs.rows :], angles[: request.gradient_rows])
 
-        samples = Samples(np.empty((0, len(bases.program.terms))), Usage())
+        samples = Samples(np.empty((0, bases.program.n_values)), Usage())
         if groups := [group for group in (outputs, shifted) if group.rows]:
             samples = sample(circuits, groups)
-        values = np.zeros((request.rows, len(self._program.terms)))
+        values = np.zeros((request.rows, self._program.n_values))
+        if self._program.bins:
+            values[: outputs.rows] = samples.means[: outputs.rows]
+            shape = request.gradient_rows, shifts.n_circuits, self._n_bins
+            slopes = BinSlopes(read_shifts, samples.means[outputs.rows :].reshape(shape), n_slots)
+            return Evaluation(
+                values, slopes.pullback, samples.usage, samples.job_ids, slopes.jacobian
+            )
         if outputs.rows:
             by_basis = samples.means[: outputs.rows].reshape(request.rows, len(bases.angles), -1)
             values = by_basis[:, bases.basis_of_term, bases.parity_of_term]

@@ -90,6 +90,8 @@ def split_by_cones(program: Program, merged_qubits: int) -> list[Part]:
 
     Cones that overlap are merged while that makes neither wider, or keeps to ``merged_qubits``.
     """
+    if program.bins:
+        raise ValueError("A bin reads all the terms together, so their cones can't be split.")
     cones = light_cones(program)
     clusters: list[_Cluster] = []
     clusters_on: dict[int, set[int]] = defaultdict(set)

@@ -13,6 +13,7 @@ from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.circuits.angles import AngleMap, Trace
+from qiskit_qnn.circuits.bins import Probabilities
 from qiskit_qnn.circuits.decomposition import decompose
 from qiskit_qnn.circuits.expressions import Terms
 from qiskit_qnn.circuits.observables import PauliSums, pauli_sums
@@ -27,7 +28,7 @@ class Lowered:
 
     angles: AngleMap
     program: Program
-    observables: PauliSums
+    observables: PauliSums | Probabilities
     _lower_again: Callable[..., "Lowered"] = field(compare=False, repr=False)
 
     @cached_property
@@ -64,21 +65,29 @@ def lower(
     circuit: QuantumCircuit,
     inputs: Sequence[Parameter],
     weights: Sequence[Parameter],
-    observables: Sequence[SparsePauliOp],
+    observables: Sequence[SparsePauliOp] | Probabilities,
     shorthands: Mapping[Parameter, Terms] | None = None,
     *,
     prunes: bool = True,
 ) -> Lowered:
-    """Lower a unitary circuit exactly, leaving out gates and qubits that no output can see."""
+    """Lower a unitary circuit exactly, leaving out gates and qubits that no output can see.
+
+    The outputs are the observables' expectation values, or the probabilities of bins of outcomes.
+    """
     if not circuit.num_qubits:
         raise CircuitError("The circuit has no qubits.")
     _check_declared(circuit, [*inputs, *weights, *(shorthands or ())])
-    sums = pauli_sums(observables, circuit.num_qubits)
+    reading: PauliSums | Probabilities
+    if isinstance(observables, Probabilities):
+        reading, terms, bins = observables, observables.terms(circuit.num_qubits), observables.bins
+    else:
+        reading = pauli_sums(observables, circuit.num_qubits)
+        terms, bins = reading.terms, None
     decomposition = decompose(circuit)
     all_gates = decomposition.gates
-    read = {qubit for term in sums.terms for qubit, letter in enumerate(term) if letter != "I"}
+    read = {qubit for term in terms for qubit, letter in enumerate(term) if letter != "I"}
     if prunes:
-        gates = live_gates(circuit.num_qubits, all_gates, sums.terms)
+        gates = live_gates(circuit.num_qubits, all_gates, terms)
     else:
         gates = in_light_cone(all_gates, read)
 
@@ -94,13 +103,14 @@ def lower(
     program = Program(
         n_qubits=len(wires),
         gates=tuple(_renumber(gates, wires)),
-        terms=tuple("".join(term[wire] for wire in wires) for term in sums.terms),
+        terms=tuple("".join(term[wire] for wire in wires) for term in terms),
         trainable=tuple(sorted(angles.weight_slots)),
         wires=wires,
         source=source,
+        bins=bins,
     )
     again = partial(lower, source.circuit, inputs, weights, observables, shorthands)
-    return Lowered(angles, program, sums, again)
+    return Lowered(angles, program, reading, again)
 
 
 def _check_declared(circuit: QuantumCircuit, declared: list[Parameter]) -> None:

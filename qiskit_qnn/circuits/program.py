@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 
+from qiskit_qnn.circuits.bins import Bins
+
 Axis = Literal["x", "y", "z"]
 
 
@@ -110,6 +112,9 @@ class Program:
     exact for each. A term has one letter per qubit, with qubit 0 *first*. ``trainable`` lists
     the slots whose derivatives are needed. ``wires`` gives each qubit's index in the user's
     circuit, where idle qubits were left out.
+
+    With ``bins``, the values wanted are the bins' probabilities instead. Term k is then a Z on the
+    qubit that gives bit k of an outcome's number.
     """
 
     n_qubits: int
@@ -122,6 +127,7 @@ class Program:
     source: Source | None = field(default=None, compare=False, repr=False)
     #: What a noisy backend runs in place of ``gates``, once it has set this: see written.py.
     written: tuple[Step, ...] | None = field(default=None, repr=False)
+    bins: Bins | None = None
 
     def __post_init__(self) -> None:
         slots = [gate.slot for gate in self.gates if isinstance(gate, Rotation)]
@@ -139,10 +145,20 @@ class Program:
     def n_slots(self) -> int:
         return sum(isinstance(gate, Rotation) for gate in self.gates)
 
+    @property
+    def n_values(self) -> int:
+        """How many values a row gives: one for each bin, or else for each term."""
+        return self.bins.count if self.bins else len(self.terms)
+
     @cached_property
     def measured(self) -> tuple[int, ...]:
         """The qubits that some term reads."""
         return tuple(q for q in range(self.n_qubits) if any(t[q] != "I" for t in self.terms))
+
+    @cached_property
+    def bit_order(self) -> list[int]:
+        """With ``bins``: for each bit of an outcome's number, its qubit's place in ``measured``."""
+        return [self.measured.index(term.index("Z")) for term in self.terms]
 
     def to_circuit(self) -> tuple[QuantumCircuit, ParameterVector]:
         """The gates as a Qiskit circuit, and its parameters in slot order."""

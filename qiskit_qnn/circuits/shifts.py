@@ -1,11 +1,12 @@
 """The shifted circuits that measure a program's Jacobian, and how it is read from them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from qiskit_qnn.arrays import Bools, Floats, Ints
-from qiskit_qnn.circuits.bases import Bases
+from qiskit_qnn.circuits.bases import Bases, measure_in_z
 from qiskit_qnn.circuits.colouring import colour_cones
 from qiskit_qnn.circuits.cones import slots_in_cones
 from qiskit_qnn.circuits.directions import Directions, choose_directions
@@ -21,10 +22,17 @@ class Shifts:
     Shifts share a pair where no term can see two of them, so each term's difference is the exact
     derivative along the one that it sees. Without ``program.groups_shifts``, there is a pair for
     each slot and basis, in that order.
+
+    A program with bins is shifted as if it had one term, which sees all that any bit does. That
+    term is the sum of the bins, each times its cotangent.
     """
 
     def __init__(self, program: Program, bases: Bases) -> None:
         moves = slots_in_cones(program)
+        if program.bins:
+            joint = "".join("IZ"[qubit in program.measured] for qubit in range(program.n_qubits))
+            program = replace(program, terms=(joint,), bins=None)
+            moves, bases = moves.any(axis=1, keepdims=True), measure_in_z(program)
         directions = choose_directions(program, moves)
         cones = np.concatenate([d.cones.reshape(-1, len(program.terms)) for d in directions])
         pairs, basis_of_pair = _number_pairs(program, bases, cones)
@@ -73,6 +81,30 @@ class Shifts:
             return d_angles
 
         return pullback
+
+
+class BinSlopes:
+    """The derivatives of bins, from their shares of the shots in each shifted circuit.
+
+    ``read`` is what ``Shifts.write`` returned, and ``shares`` is (rows, circuits, bins).
+    """
+
+    def __init__(self, read: Callable[[Floats], Pullback], shares: Floats, n_slots: int) -> None:
+        self._read, self._shares, self._n_slots = read, shares, n_slots
+
+    def pullback(self, cotangent: Floats) -> Floats:
+        return self._by_angles((self._shares @ cotangent[..., None])[..., 0])
+
+    def jacobian(self) -> Floats:
+        """(rows, bins, slots). The rule is linear, so each circuit's part in it is found once."""
+        rows, n_circuits, _ = self._shares.shape
+        parts = np.empty((rows, n_circuits, self._n_slots))
+        for circuit, unit in enumerate(np.eye(n_circuits)):
+            parts[:, circuit] = self._by_angles(np.tile(unit, (rows, 1)))
+        return self._shares.swapaxes(1, 2) @ parts
+
+    def _by_angles(self, means: Floats) -> Floats:
+        return self._read(means.reshape(-1, 1))(np.ones((len(means), 1)))
 
 
 class _Part:

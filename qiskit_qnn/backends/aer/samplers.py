@@ -5,14 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from qiskit import ClassicalRegister
 from qiskit_aer import AerSimulator
 
-from qiskit_qnn.arrays import Floats
+from qiskit_qnn.arrays import Floats, Ints
 from qiskit_qnn.backends.aer.templates import Template
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.sampling import Group, Sampler, Samples
 from qiskit_qnn.backends.simulated_noise import Misreads
+from qiskit_qnn.circuits.bins import Bins, powers_of_two
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import JobError
 
@@ -31,7 +33,7 @@ class _AerSampler(Sampler):
         self, program: Program, template: Template, simulator: AerSimulator, seconds: Timing
     ) -> None:
         self._template, self._simulator, self._seconds = template, simulator, seconds
-        self._circuit = template.circuit.copy()
+        self._program, self._circuit = program, template.circuit.copy()
         self._masks = [
             sum(1 << bit for bit, qubit in enumerate(program.measured) if term[qubit] != "I")
             for term in program.terms
@@ -39,6 +41,12 @@ class _AerSampler(Sampler):
 
     def simulation_seconds(self, usage: Usage) -> float:
         return usage.circuits * self._seconds(usage.shots / max(1, usage.circuits))
+
+    def _bins_of(self, bins: Bins, outcomes: Sequence[int]) -> Ints:
+        """The bins of Aer's outcomes, whose bits are in the order of the measured qubits."""
+        powers = powers_of_two(len(self._masks))
+        numbers = np.array(outcomes, powers.dtype)[:, None]
+        return bins.of_bits(numbers & powers[self._program.bit_order] != 0)
 
     def _run(self, angles: Floats, shots: int, rng: np.random.Generator) -> list[Any]:
         """Each row's result data, from one call."""
@@ -74,7 +82,10 @@ class ProbabilitySampler(_AerSampler):
         self._circuit.save_probabilities(program.measured)
         self._misreads = misreads
         outcomes = np.arange(2 ** len(misreads))[:, None]
-        self._signs = 1.0 - 2.0 * (np.bitwise_count(outcomes & np.array(self._masks)) % 2)
+        if bins := program.bins:
+            self._values = bins.totals(self._bins_of(bins, range(len(outcomes)))[:, None])
+        else:
+            self._values = 1.0 - 2.0 * (np.bitwise_count(outcomes & np.array(self._masks)) % 2)
 
     def sample(
         self,
@@ -94,7 +105,7 @@ class ProbabilitySampler(_AerSampler):
         probabilities /= probabilities.sum(axis=1, keepdims=True)
         shots = _shots_by_row(groups)
         counts = rng.multinomial(shots, probabilities)
-        return Samples(counts @ self._signs / shots[:, None], self.estimate([groups]))
+        return Samples(counts @ self._values / shots[:, None], self.estimate([groups]))
 
 
 class ShotSampler(_AerSampler):
@@ -119,17 +130,19 @@ class ShotSampler(_AerSampler):
         shots = math.ceil(fewest / math.ceil(fewest / _MAX_SHOTS_PER_ROW))
         repeats = -(-_shots_by_row(groups) // shots)
         owners = np.arange(len(angles)).repeat(repeats)
-        sums = np.zeros((len(angles), len(self._masks)))
+        sums = np.zeros((len(angles), self._program.n_values))
         for owner, data in zip(owners, self._run(angles[owners], shots, rng), strict=True):
-            counts = [(int(outcome, 16), count) for outcome, count in data.counts.items()]
-            sums[owner] += [
-                sum(
-                    -count if (outcome & mask).bit_count() % 2 else count
-                    for outcome, count in counts
-                )
-                for mask in self._masks
-            ]
+            sums[owner] += self._sums({int(word, 16): n for word, n in data.counts.items()})
         return Samples(sums / (repeats * shots)[:, None], self.estimate([groups]))
+
+    def _sums(self, counts: dict[int, int]) -> ArrayLike:
+        """The shots in each bin, or else each term's ±1 summed over the shots."""
+        if bins := self._program.bins:
+            return np.bincount(self._bins_of(bins, list(counts)), [*counts.values()], bins.count)
+        return [
+            sum(-n if (outcome & mask).bit_count() % 2 else n for outcome, n in counts.items())
+            for mask in self._masks
+        ]
 
 
 def _shots_by_row(groups: Sequence[Group]) -> np.ndarray:

@@ -1,12 +1,13 @@
 """The ``native`` kind: exact values with adjoint gradients, or shots with parameter shift."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.entries import AerEntry, NativeEntry
+from qiskit_qnn.backends.native.bins import BinSimulator, plan_bins
 from qiskit_qnn.backends.native.cones import ConeSimulator, state_bits
 from qiskit_qnn.backends.native.outcomes import CALL_CYCLES, OutcomeSimulator
 from qiskit_qnn.backends.native.plan import make_plan
@@ -18,6 +19,8 @@ from qiskit_qnn.backends.native.width import (
     fits,
     needs_matrix_products,
     require_cones_fit,
+    require_state_fits,
+    suits_whole_state,
 )
 from qiskit_qnn.backends.native.window import WindowSimulator
 from qiskit_qnn.backends.native.window_plan import plan_window
@@ -30,7 +33,7 @@ from qiskit_qnn.backends.protocol import (
     Usage,
 )
 from qiskit_qnn.backends.sampling import Group, Sampler, Samples
-from qiskit_qnn.backends.shift import ShiftEvaluator
+from qiskit_qnn.backends.shift import NUMBERS_PER_CALL, ShiftEvaluator
 from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.runs.run import Run
@@ -49,6 +52,8 @@ _CYCLES_TO_SHIFT = 25
 _CYCLES_TO_SHARE = 1_000_000
 _CYCLES_PER_SECOND, _SECONDS_PER_CALL = 3e9, 1e-4
 
+_ShotSimulator = OutcomeSimulator | WindowSimulator | BinSimulator
+
 
 class NativeBackend(Backend):
     entry: NativeEntry
@@ -61,13 +66,18 @@ class NativeBackend(Backend):
 
     def compile(self, program: Program, run: Run) -> Evaluator:
         if not self.has_shot_noise:
-            require_cones_fit(program, self.name)
+            (require_state_fits if program.bins else require_cones_fit)(program, self.name)
             return _compile_exact(program, self._threads)
         if needs_matrix_products(program, self.name):
             from qiskit_qnn.backends.aer import AerBackend
 
             options = {"method": "matrix_product_state", "max_parallel_threads": self._threads or 0}
             return AerBackend(self.name, AerEntry(options=options)).compile(program, run)
+        if program.bins and not suits_whole_state(program):
+            from qiskit_qnn.backends.native.noisy.backend import NoisyBackend
+
+            # Its sliding window keeps each shot's bits, where ours counts only parities.
+            return NoisyBackend(self.name, self.entry).compile(program, run)
         return _compile_sampled(program, self._threads)
 
 
@@ -80,7 +90,8 @@ def _compile_sampled(program: Program, threads: int | None) -> Evaluator:
 @lru_cache(maxsize=128)
 def _compile_exact(program: Program, threads: int | None) -> Evaluator:
     """The whole circuit or its light cones, whichever takes less work."""
-    if program.n_qubits <= _NARROW_QUBITS:
+    # A bin depends on all of an outcome's bits together, so their cones can't be taken apart.
+    if program.n_qubits <= _NARROW_QUBITS or program.bins:
         return AdjointEvaluator(program, threads)
     cones, bits = ConeEvaluator(program, threads), state_bits(program)
     most_cycles = cones.cycles + _CYCLES_TO_SPLIT
@@ -95,8 +106,10 @@ class _ExactEvaluator(Evaluator):
 
     def __init__(self, program: Program, cycles: int, threads: int | None) -> None:
         self.cycles, self._threads = cycles, threads
-        self._n_slots, self._n_terms = program.n_slots, len(program.terms)
+        self._n_slots, self._n_terms = program.n_slots, program.n_values
         self.chunk_rows = _rows_per_call(cycles, _CHUNK_NUMBERS // (self._n_slots + self._n_terms))
+        if program.bins:
+            self.chunk_rows = max(1, min(self.chunk_rows, NUMBERS_PER_CALL // self._n_terms))
 
     def estimate(self, requests: Sequence[Request]) -> Usage:
         return Usage(jobs=len(requests), circuits=sum(request.rows for request in requests))
@@ -109,9 +122,9 @@ class AdjointEvaluator(_ExactEvaluator):
     """Exact values. The pullback undoes the gates on the state and on its adjoint."""
 
     def __init__(self, program: Program, threads: int | None = None) -> None:
-        plan = make_plan(program)
+        plan = plan_bins(program) if program.bins else make_plan(program)
         super().__init__(program, plan.cycles, threads)
-        self._simulator = Simulator(plan, threads)
+        self._simulator, self._trainable = Simulator(plan, threads), program.trainable
 
     def evaluate(
         self,
@@ -128,7 +141,18 @@ class AdjointEvaluator(_ExactEvaluator):
             cotangent = _checked(cotangent, len(differentiated), self._n_terms)
             return self._simulator.backward(differentiated, cotangent, kept)
 
-        return Evaluation(values, pullback, Usage(1, request.rows))
+        jacobian = partial(self._jacobian, differentiated)
+        return Evaluation(values, pullback, Usage(1, request.rows), jacobian=jacobian)
+
+    def _jacobian(self, angles: Floats) -> Floats:
+        """By the shift rule, whose work doesn't grow with the values as the pullback's would."""
+        jacobian = np.zeros((len(angles), self._n_terms, self._n_slots))
+        for slot in self._trainable:
+            shift = np.pi / 2 * (np.arange(self._n_slots) == slot)
+            both = np.concatenate([angles + shift, angles - shift])
+            up, down = np.split(self._simulator.forward(both, self._n_terms)[0], 2)
+            jacobian[..., slot] = (up - down) / 2
+        return jacobian
 
     def shortcut(self, angle_map: AngleMap) -> Shortcut | None:
         return make_shortcut(self._simulator, angle_map, self._n_terms)
@@ -168,8 +192,11 @@ class NativeSampler(Sampler):
     """
 
     def __init__(self, program: Program, threads: int | None = None) -> None:
-        self._n_slots, self._n_terms, self._threads = program.n_slots, len(program.terms), threads
-        self._simulators: list[OutcomeSimulator | WindowSimulator] = []
+        self._n_slots, self._n_terms, self._threads = program.n_slots, program.n_values, threads
+        self._simulators: list[_ShotSimulator] = []
+        if program.bins:
+            self._simulators.append(BinSimulator(program, threads))
+            return
         if program.n_qubits > _NARROW_QUBITS and fits(plan_window(program).n_qubits, 1):
             self._simulators.append(WindowSimulator(program, threads))
         if not self._simulators or fits(state_bits(program), 2):
@@ -196,7 +223,7 @@ class NativeSampler(Sampler):
         cycles = self._cheapest(shots).cycles(shots) + _CYCLES_TO_SHIFT * self._n_slots
         return _seconds(usage, cycles, self._threads)
 
-    def _cheapest(self, shots: int) -> OutcomeSimulator | WindowSimulator:
+    def _cheapest(self, shots: int) -> _ShotSimulator:
         return min(self._simulators, key=lambda simulator: simulator.cycles(shots))
 
 

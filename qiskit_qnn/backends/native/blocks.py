@@ -16,7 +16,7 @@ from qiskit_qnn.backends.native.pointers import (
     record_at,
     stride,
 )
-from qiskit_qnn.backends.native.tables import CELL, GATE, OUTCOMES, PHASE
+from qiskit_qnn.backends.native.tables import BINS, CELL, GATE, PHASE, TERM
 from qiskit_qnn.backends.native.vectors import (
     Places,
     Vector,
@@ -105,7 +105,7 @@ def run(bench: Bench, trip: Record, origins: Places, measuring: bool) -> None:
             sweeps.sweep_phase_run(phases, cell, origins, state, bench.adjoint, table, 1.0)
         elif operation.kind == PHASE:
             sweeps.apply_phase(operation, cell, origins, state)
-        elif measuring and operation.kind != OUTCOMES:
+        elif measuring and operation.kind == TERM:
             sweeps.measure_term(operation, cell, origins, state)
         k += operation.run
 
@@ -124,9 +124,32 @@ def undo(bench: Bench, trip: Record, origins: Places, cotangents: Pointer, rows:
             sweeps.sweep_phase_run(phases, cell, origins, state, adjoint, table, -1.0)
         elif operation.kind == PHASE:
             sweeps.undo_phase(operation, cell, origins, state, adjoint)
-        else:
+        elif operation.kind == TERM:
             weight = gather(advance(cotangents, operation.column), rows)
             sweeps.add_term(operation, weight, origins, state, adjoint)
+
+
+@inner
+def _outcomes_at(origins: Places, readout: Record, masks: Pointer) -> Places:
+    """The outcome of each lane's first amplitude."""
+    a = b = c = d = 0
+    for bit in range(readout.count):
+        a |= (bit_count(origins[0] & masks[bit]) & 1) << bit
+        b |= (bit_count(origins[1] & masks[bit]) & 1) << bit
+        c |= (bit_count(origins[2] & masks[bit]) & 1) << bit
+        d |= (bit_count(origins[3] & masks[bit]) & 1) << bit
+    return a, b, c, d
+
+
+@inner
+def _places_of_bins(bins: Pointer, first: Places, offset: int, rows: Places) -> Places:
+    a, b, c, d = first
+    return (
+        rows[0] + bins[a ^ offset],
+        rows[1] + bins[b ^ offset],
+        rows[2] + bins[c ^ offset],
+        rows[3] + bins[d ^ offset],
+    )
 
 
 @inner
@@ -139,15 +162,33 @@ def add_probabilities(
     rows: Places,
     live: Vector,
 ) -> None:
-    """Add each amplitude's probability to its outcome's column."""
-    a, b, c, d = rows
-    for bit in range(readout.count):
-        a |= (bit_count(origins[0] & masks[bit]) & 1) << bit
-        b |= (bit_count(origins[1] & masks[bit]) & 1) << bit
-        c |= (bit_count(origins[2] & masks[bit]) & 1) << bit
-        d |= (bit_count(origins[3] & masks[bit]) & 1) << bit
-    outcome = 0
+    """Add each amplitude's probability to its outcome's column, or to its bin's."""
+    first, bins = _outcomes_at(origins, readout, masks), advance(masks, readout.count)
+    places = rows[0] | first[0], rows[1] | first[1], rows[2] | first[2], rows[3] | first[3]
+    is_binned, outcome = readout.kind == BINS, 0
     for i in range(readout.size // 2):
         real, imaginary = state[2 * i], state[2 * i + 1]
-        scatter_add(out, (a, b, c, d), outcome, live * (real * real + imaginary * imaginary))
+        probability = live * (real * real + imaginary * imaginary)
+        if is_binned:
+            scatter_add(out, _places_of_bins(bins, first, outcome, rows), 0, probability)
+        else:
+            scatter_add(out, places, outcome, probability)
+        outcome ^= stride(readout, i + 1)
+
+
+@inner
+def weigh_by_bins(
+    bench: Bench,
+    readout: Record,
+    masks: Pointer,
+    origins: Places,
+    cotangents: Pointer,
+    rows: Places,
+) -> None:
+    """Start the adjoint: the bins' cotangents are a diagonal observable, applied to the state."""
+    first, bins = _outcomes_at(origins, readout, masks), advance(masks, readout.count)
+    state, adjoint, outcome = bench.state, bench.adjoint, 0
+    for i in range(readout.size // 2):
+        weight = gather(cotangents, _places_of_bins(bins, first, outcome, rows))
+        adjoint[2 * i], adjoint[2 * i + 1] = weight * state[2 * i], weight * state[2 * i + 1]
         outcome ^= stride(readout, i + 1)

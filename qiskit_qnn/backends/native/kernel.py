@@ -22,6 +22,7 @@ from qiskit_qnn.backends.native.pointers import (
     record_at,
 )
 from qiskit_qnn.backends.native.tables import (
+    BINS,
     BLOCK_BITS,
     CELL,
     FINISHED,
@@ -92,6 +93,7 @@ def simulate(
     trig = advance(cells, CELL * len(operation_table))
     forget(trig, len(turn_table))
     own_state, results = pointer_to(stored), pointer_to(out)
+    masks, wanted = pointer_to(outcome_masks), pointer_to(cotangents)
     own_adjoint = advance(own_state, len(stored) // 2)
     n_passes, forward = len(passes), len(cotangents) == 0
     by_rows = n_passes == 1
@@ -140,19 +142,23 @@ def simulate(
 
                 final = record_at(operations, trip.end - 1)
                 if undoing:
-                    if is_last:
+                    if is_last and final.kind == BINS:
+                        blocks.weigh_by_bins(bench, final, masks, origins, wanted, cotangent_rows)
+                    elif is_last:
                         blocks.clear(adjoint, trip.size)
-                    blocks.undo(bench, trip, origins, pointer_to(cotangents), cotangent_rows)
+                    blocks.undo(bench, trip, origins, wanted, cotangent_rows)
                     if number > 0:
                         blocks.store(trip, own_state, origins, state, trip.old_size)
                         blocks.store(trip, own_adjoint, origins, adjoint, trip.old_size)
                 elif not is_last:
                     blocks.store(trip, forward_state, origins, state, trip.size)
-                elif final.kind == OUTCOMES:
-                    masks = pointer_to(outcome_masks)
-                    blocks.add_probabilities(final, masks, origins, state, results, out_rows, live)
-                elif by_rows and is_kept:
-                    blocks.copy(state, as_vectors(forward_state), trip.size)
+                else:
+                    if final.kind == OUTCOMES or final.kind == BINS:
+                        blocks.add_probabilities(
+                            final, masks, origins, state, results, out_rows, live
+                        )
+                    if by_rows and is_kept:
+                        blocks.copy(state, as_vectors(forward_state), trip.size)
 
             for k in range(trip.first_undone if undoing else trip.first, trip.end):
                 operation, cell = record_at(operations, k), advance(cells, CELL * k)

@@ -30,7 +30,8 @@ class Plan:
     passes: NDArray[np.void]
     operations: NDArray[np.void]
     turns: NDArray[np.void]
-    #: Bit k of an outcome is the parity of a state index under mask k.
+    #: Bit k of an outcome is the parity of a state index under mask k. In a plan that ends in
+    #: ``BINS``, the masks are followed by each outcome's bin.
     outcome_masks: NDArray[np.int64]
     #: Term k is the parity of an outcome under mask k.
     term_masks: NDArray[np.int64]
@@ -38,6 +39,8 @@ class Plan:
     stored: int
     #: Roughly the processor cycles of one row, forward.
     cycles: int
+    #: Whether threads may share a row. Each needs its own copy of the row's results.
+    is_divisible: bool
 
 
 @lru_cache(maxsize=256)
@@ -69,6 +72,7 @@ def make_plan(program: Program, *, outcomes: bool = False, block_bits: int = BLO
         np.array([readout.coordinates(mask) for mask in parities], dtype=np.int64),
         stored=1 << builder.old_bits,
         cycles=builder.cycles + 10 * len(builder.turns),
+        is_divisible=not outcomes,
     )
 
 

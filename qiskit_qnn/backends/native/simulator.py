@@ -60,8 +60,7 @@ class Simulator:
         self.end_leg = n_passes + int(undone.sum())
         blocks: list[int] = plan.passes["blocks"].tolist()
         self._blocks_by_leg = blocks + blocks[::-1]
-        # Threads can't add to one row's probabilities, and a copy for each share is too large.
-        self._divisible_blocks = 0 if len(plan.term_masks) else max(blocks)
+        self._divisible_blocks = max(blocks) if plan.is_divisible else 0
         self._rows_per_task = LANES if n_passes == 1 else 1
         self._batch = 1 + CYCLES_PER_BATCH // (self._rows_per_task * (plan.cycles + 1))
         self._state_size = 2 * plan.stored if n_passes > 1 else 0

@@ -7,7 +7,7 @@ LANES = 4
 #: A block holds at most 2**BLOCK_BITS amplitudes per lane: 256 KiB with its adjoint.
 BLOCK_BITS = 11
 
-GATE, PHASE, TERM, OUTCOMES = range(4)
+GATE, PHASE, TERM, OUTCOMES, BINS = range(5)
 CONSTANT = -1
 
 #: The axes X, Y and Z are 0, 1 and 2. The other two follow the turn's own in cyclic order.

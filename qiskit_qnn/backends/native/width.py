@@ -11,6 +11,8 @@ from qiskit_qnn.circuits.program import Entangler, Program
 
 # A smaller state is simulated sooner than Aer has read a circuit.
 _LEAST_BITS_FOR_AER = 20
+# A state with this many more bits than a window takes about as long as a row's shots from it.
+_BITS_FOR_WINDOWS = 14
 # A gate on a bond of dimension χ costs as much as one on this many times χ³ amplitudes.
 _DECOMPOSITION_COST = 100
 
@@ -33,6 +35,22 @@ def require_cones_fit(program: Program, backend: str) -> None:
             for cone in cone_programs(program)
         }
         require_memory(*max(needs.items()), backend, _widest_cone(program))
+
+
+def require_state_fits(program: Program, backend: str) -> None:
+    """Raise ``TooWideError`` unless the whole state fits in memory, with a bin for each outcome."""
+    needed = (exact_vectors(program) + 1) * AMPLITUDE_BYTES << state_bits(program)
+    cause = (
+        "Exact probabilities need the joint state of all the qubits that are read. "
+        "backend='sampled' takes shots of far wider circuits, if they are shallow."
+    )
+    require_memory(needed, program.n_qubits, backend, cause)
+
+
+def suits_whole_state(program: Program) -> bool:
+    """Whether the whole state gives a row's shots sooner than a sliding window for each would."""
+    bits = state_bits(program)
+    return fits(bits, 2) and bits <= plan_window(program).n_qubits + _BITS_FOR_WINDOWS
 
 
 def needs_matrix_products(program: Program, backend: str) -> bool:

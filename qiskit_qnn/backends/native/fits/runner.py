@@ -35,6 +35,7 @@ from qiskit_qnn.backends.native.threads import Counters, default_threads, share
 from qiskit_qnn.backends.protocol import Evaluator
 from qiskit_qnn.circuits.fixed_columns import Products
 from qiskit_qnn.circuits.lowering import Lowered
+from qiskit_qnn.circuits.observables import PauliSums
 
 # A call can't be interrupted, so it should take about a fifth of a second.
 _CYCLES_PER_CALL = 1 << 29
@@ -191,6 +192,7 @@ def make_runner(
 
 def _circuit(simulator: Simulator, lowered: Lowered, products: Products, n_weights: int) -> Circuit:
     slots, features, weights = products.places.T
+    assert isinstance(lowered.observables, PauliSums), "The compiled loop declines probabilities."
     return Circuit(
         *simulator.tables,
         end_leg=simulator.end_leg,

@@ -61,7 +61,7 @@ class NoisySampler(Sampler):
     """Each term's mean over shots that the simulator draws a batch at a time."""
 
     def __init__(self, program: Program, simulator: NoisySimulator) -> None:
-        self._simulator, self._n_slots = simulator, program.n_slots
+        self._simulator, self._program = simulator, program
         self._n_bits = max(1, len(program.measured))
         self._bits_of_terms = [
             [bit for bit, qubit in enumerate(program.measured) if term[qubit] != "I"]
@@ -78,26 +78,32 @@ class NoisySampler(Sampler):
         rng: np.random.Generator,
         key: str | None = None,
     ) -> Samples:
-        shape = sum(group.rows for group in groups), self._n_slots
+        shape = sum(group.rows for group in groups), self._program.n_slots
         if angles.shape != shape:  # The kernel reads raw memory.
             raise ValueError(f"Expected angles of shape {shape}, not {angles.shape}.")
-        means = np.empty((len(angles), len(self._bits_of_terms)))
+        means = np.empty((len(angles), self._program.n_values))
         end = 0
         for group in groups:
             start, end = end, end + group.rows
             size = max(1, _BITS_AT_ONCE // (self._n_bits * group.shots))
             for first in range(start, end, size):
                 rows = slice(first, min(first + size, end))
-                means[rows] = 1 - 2 * self._count_odd(angles[rows], group.shots, rng) / group.shots
+                counts = self._count(angles[rows], group.shots, rng)
+                means[rows] = counts / group.shots
+        if not self._program.bins:
+            means = 1 - 2 * means
         means[~np.isfinite(angles).all(axis=1)] = np.nan
         return Samples(means, self.estimate([groups]))
 
-    def _count_odd(self, angles: Floats, shots: int, rng: np.random.Generator) -> Floats:
-        """(rows, terms): how many of the shots give the term -1."""
-        counts = np.zeros((len(angles), len(self._bits_of_terms)))
+    def _count(self, angles: Floats, shots: int, rng: np.random.Generator) -> Floats:
+        """(rows, values): how many of the shots fall in the bin, or give the term -1."""
+        counts = np.zeros((len(angles), self._program.n_values))
         most = _BITS_AT_ONCE // self._n_bits
         for done in range(0, shots, most):
             bits = self._simulator.sample(angles, min(most, shots - done), rng)
+            if bins := self._program.bins:
+                counts += bins.totals(bins.of_bits(bits[..., self._program.bit_order]))
+                continue
             for term, own_bits in enumerate(self._bits_of_terms):
                 is_odd = np.zeros(bits.shape[:2], dtype=bool)
                 for bit in own_bits:
