@@ -11,7 +11,7 @@ from sklearn.datasets import make_classification
 
 from qiskit_qnn import QNNClassifier
 
-QUBITS, LAYERS, SHOTS, BATCH_ROWS = 8, 3, 8, 16
+QUBITS, LAYERS, SHOTS, BATCH_ROWS = 8, 3, 8, 8
 TARGET = 100
 NOISE: dict[str, dict[str, Any]] = {
     "Depolarising, 1%": {"depolarizing_error": 0.01},

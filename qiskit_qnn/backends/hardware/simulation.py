@@ -22,8 +22,6 @@ from qiskit_qnn.backends.memory import usable_bytes
 from qiskit_qnn.errors import ConfigError
 
 _CIRCUITS_KEPT = 16
-# A channel takes Aer about this many times as long as a gate.
-_NOISE_FACTOR = 3
 # For each row of a run we hold its shots, its outcomes' chances and Aer's own few kilobytes.
 _NUMBERS_PER_RUN, _NUMBERS_PER_RESULT = 1 << 21, 1024
 
@@ -83,7 +81,7 @@ class TileSimulator:
     def seconds(self, packed: QuantumCircuit, rows: int, shots: float) -> float:
         sizes = [tile.size for tile in self._tiles_of(packed)]
         each = [s.seconds(self._method_for(s, shots), shots, has_gate_noise=True) for s in sizes]
-        return rows * _NOISE_FACTOR * sum(each)
+        return rows * sum(each)
 
     def _tiles_of(self, packed: QuantumCircuit) -> list[_Tile]:
         if not (tiles := self._tiles.get(id(packed))):
