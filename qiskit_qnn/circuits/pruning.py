@@ -114,7 +114,7 @@ def in_light_cone(steps: Sequence[_Step], read: Iterable[int]) -> list[_Step]:
 
     No other step can change their outcomes, whatever the noise.
     """
-    cone, kept = set(read), []
+    cone, kept = set(read), list[_Step]()
     for step in reversed(steps):
         if isinstance(step, Barrier | Delay):
             kept.append(step)

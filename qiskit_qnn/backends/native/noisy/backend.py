@@ -134,6 +134,7 @@ def _with_depolarizing(steps: Sequence[Step], rate: float) -> Iterator[Action]:
 
 
 @lru_cache(maxsize=16)
-def _depolarizing(rate: float, n_qubits: int) -> np.ndarray:
+def _depolarizing(rate: float, n_qubits: int) -> Floats:
     identity = np.eye(2**n_qubits).ravel()
-    return (1 - rate) * np.eye(4**n_qubits) + rate * np.outer(identity, identity) / 2**n_qubits
+    mixing: Floats = np.outer(identity, identity) / 2**n_qubits
+    return (1 - rate) * np.eye(len(identity)) + rate * mixing

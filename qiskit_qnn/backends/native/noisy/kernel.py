@@ -75,7 +75,8 @@ def _measure(state: Pointer, operation: Record, streams: Pointer) -> int:
         1 / math.sqrt(lane(kept, 3)),
     )
     passes.collapse(state, operation.size, operation.first, scale * (1.0 - is_one), scale * is_one)
-    return i + 2 * j + 4 * k + 8 * m
+    ones: int = i + 2 * j + 4 * k + 8 * m
+    return ones
 
 
 @inner
