@@ -74,7 +74,8 @@ def plan_settings(
         with plan.checking(row):
             own_seed = seed_of(keywords["random_state"], kind)
             seeds = fold_seeds if own_seed is None else [own_seed] * len(folds)
-            models = [kind(**keywords | {"random_state": each}) for each in seeds]
+            seeded: list[dict[str, Any]] = [{**keywords, "random_state": each} for each in seeds]
+            models = [kind(**each) for each in seeded]
             fit = models[0].plan_fit(folds[0].X_train, folds[0].y_train)
             shared, stacks = _describe(models[0], fit), _stacks(models[0], fit)
             plan.trials[row] = [

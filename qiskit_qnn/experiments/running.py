@@ -37,8 +37,12 @@ def run_locally(trials: Sequence[Trial], n_jobs: int | None) -> Generator[Done, 
     while left and not _workers_repay(left, timings, effective_n_jobs(n_jobs)):
         bundle, started = left.popleft(), time.process_time()
         outcomes = attempt(*_arguments(bundle))
-        seconds = sum(outcome.seconds for outcome in outcomes)
-        timings.append(_Timing(seconds, time.process_time() - started))
+        seconds, core_seconds = (
+            sum(each.seconds for each in outcomes),
+            time.process_time() - started,
+        )
+        # Time spent waiting for a core doesn't count, because workers would wait for one too.
+        timings.append(_Timing(min(seconds, core_seconds), core_seconds))
         yield from zip(bundle, outcomes, strict=True)
     if left:
         # One bundle at a time, so that each is kept as soon as it is done.

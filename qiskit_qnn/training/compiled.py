@@ -72,7 +72,9 @@ class CompiledSteps:
             positions=state.positions + (progress.updates - state.updates),
             remaining=progress.remaining,
             unscored=progress.unscored,
-            best=Best(*progress[-len(Best._fields) :]),
+            best=Best(
+                progress.best_weights, progress.best_score, progress.best_loss, progress.progress_at
+            ),
             usage=state.usage + Usage(int(jobs), int(rows)),
         )
 
@@ -120,7 +122,7 @@ def compile_steps(
     runner = make_runner(
         evaluator, model.lowered, products, readout, examples, schedule, batcher.width
     )
-    return runner and CompiledSteps(runner, batcher, rows_per_call)
+    return None if runner is None else CompiledSteps(runner, batcher, rows_per_call)
 
 
 def _plain(array: NDArray[Any], dtype: type) -> NDArray[Any]:
@@ -133,16 +135,19 @@ def _progress(state: State) -> records.Progress:
     moments = {name: np.zeros(state.weights.shape) for name in ("mean", "square")}
     for name, array in state.optimizer.items():
         moments[_MOMENTS[name]][:] = array
-    counters = (state.updates, state.planned, state.remaining)
     return records.Progress(
-        int(state.step),
-        np.array(state.weights, float, order="C"),
-        moments["mean"],
-        moments["square"],
-        *(np.array(counter, np.int64) for counter in counters),
-        np.array(state.unscored, bool),
-        *(np.array(array, float, order="C") for array in state.best[:3]),
-        np.array(state.best.progress_at, np.int64),
+        step=int(state.step),
+        weights=np.array(state.weights, float, order="C"),
+        mean=moments["mean"],
+        square=moments["square"],
+        updates=np.array(state.updates, np.int64),
+        planned=np.array(state.planned, np.int64),
+        remaining=np.array(state.remaining, np.int64),
+        unscored=np.array(state.unscored, bool),
+        best_weights=np.array(state.best.weights, float, order="C"),
+        best_score=np.array(state.best.score, float),
+        best_loss=np.array(state.best.loss, float),
+        progress_at=np.array(state.best.progress_at, np.int64),
     )
 
 

@@ -6,7 +6,7 @@ So the seed and the step number are all the random state that a checkpoint needs
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.random.bit_generator import ISeedSequence
@@ -54,7 +54,7 @@ def generators(
     pools = _fold(_POOL_FACTOR * pool - _WORD_FACTOR * hashed)
     states = _hash(np.hstack([pools, pools]), *_STATE_HASH, 0, 2 * _POOL_WORDS)
     states = states.astype("<u4").view("<u8").astype(np.uint64)
-    return (np.random.Generator(np.random.PCG64(_Seeded(state))) for state in states)
+    return (np.random.Generator(np.random.PCG64(cast(Any, _Seeded(s)))) for s in states)
 
 
 def _hash(words: NDArray[Any], start: int, factor: int, first: int, count: int) -> NDArray[Any]:
@@ -65,7 +65,8 @@ def _hash(words: NDArray[Any], start: int, factor: int, first: int, count: int) 
 
 
 def _fold(words: NDArray[Any]) -> NDArray[Any]:
-    return words ^ (words >> 16)
+    folded: NDArray[Any] = words ^ (words >> 16)
+    return folded
 
 
 @dataclass
