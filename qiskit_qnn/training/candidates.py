@@ -20,12 +20,17 @@ _MOST_LAYERS_OF_GIVEN_WEIGHTS = 16
 
 
 class Candidate(NamedTuple):
-    """Candidates sort by their size, and depth comes first because it costs most on a device."""
+    """A model's size, and how it is held back and started."""
 
     n_layers: int
     n_qubits: int
     alpha: float
     initial_slopes: float
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """For sorting. Depth comes first, because it costs most on a device."""
+        return self.n_layers, self.n_qubits
 
 
 #: (layers, whether it is wide, alpha, slopes), from nearly linear models to very wavy ones.
@@ -36,10 +41,11 @@ _REUPLOADING = [
     (2, True, 5.0, _GENTLE_SLOPES),
     (3, True, 3.0, _GENTLE_SLOPES),
     (4, False, 1.5, _GENTLE_SLOPES),
-    (4, False, 0.1, 1.0),
+    (4, False, 0.03, 1.0),
     (6, False, 0.2, 1.0),
     (6, False, 0.05, 2.0),
 ]
+_LARGEST = (4, True, 3.0, _GENTLE_SLOPES)
 #: The other encodings fix the width, and have no slopes.
 _ENCODED_ONCE = [(layers, False, alpha, 0.0) for layers, alpha in product((2, 4), (2.0, 0.1))]
 
@@ -49,7 +55,9 @@ def candidates(keywords: Keywords, data: Data) -> list[Candidate]:
     rows = _REUPLOADING if keywords.encoding == "reuploading" else _ENCODED_ONCE
     if data.shape.features > _MOST_FEATURES_FOR_STEEP_SLOPES:
         rows = [row for row in rows if row[-1] <= _GENTLE_SLOPES]
-    wide = _WIDEST if data.shape.rows >= _MANY_ROWS else _WIDE
+    wide = _WIDE
+    if data.shape.rows >= _MANY_ROWS:  # They can pin down more weights, and pay for more trials.
+        wide, rows = _WIDEST, [_LARGEST if row[:2] == (3, True) else row for row in rows]
     listed = [
         _obeying(keywords, data, Candidate(layers, wide if is_wide else _NARROW, alpha, slopes))
         for layers, is_wide, alpha, slopes in rows
@@ -59,8 +67,10 @@ def candidates(keywords: Keywords, data: Data) -> list[Candidate]:
 
 def mild_candidate(keywords: Keywords, data: Data) -> Candidate:
     """The model for when no trial can be made. It can still fit the training rows."""
-    slopes = min(1.0, max(_GENTLE_SLOPES, 2 / data.shape.features))
-    return _obeying(keywords, data, Candidate(3, _NARROW, 0.1, slopes))
+    slopes = min(1.0, max(_GENTLE_SLOPES, 6 / data.shape.features))
+    # The penalty is divided by the rows, and a few rows must still be able to outweigh it.
+    alpha = min(1.0, data.shape.rows / 2000)
+    return _obeying(keywords, data, Candidate(3, _NARROW, alpha, slopes))
 
 
 def _obeying(keywords: Keywords, data: Data, listed: Candidate) -> Candidate:

@@ -68,6 +68,10 @@ def choose(
         return _as_before(keywords, data, recipe, settings, previous)
     candidate, scaling, trial = select(keywords, data, recipe, more_to_come=stage == "partial")
     settings = replace(settings, alpha=candidate.alpha)
+    # A deep, narrow circuit is slow to settle, and cheap to simulate.
+    is_slow_to_settle = candidate.n_layers >= 4 and candidate.n_qubits <= 4
+    if is_slow_to_settle and settings.max_steps and not (keywords.max_steps or backend.is_costly):
+        settings = replace(settings, max_steps=2 * settings.max_steps)
     size = candidate.n_qubits, candidate.n_layers
     return Choice(recipe, *size, settings, candidate.initial_slopes, *scaling, trial)
 
@@ -101,7 +105,7 @@ def trial_settings(keywords: Keywords, shape: Shape, alpha: float) -> Settings:
         learning_rate=_brisk_rate(shape),
         final_rate_fraction=0.05,
         momentum=0.9,
-        batch_size=_batch_size(shape, is_costly=False),
+        batch_size=_usual_batch(shape, is_costly=False),
         batch_rule="at most",
         epochs=None,
         max_steps=round(_TRIAL_SHARE * _steps(shape, is_costly=False)),
@@ -120,10 +124,8 @@ def _brisk_rate(shape: Shape) -> float:
     return min(0.1, max(_STEADY_RATE, 0.3 / math.sqrt(shape.features)))
 
 
-def _batch_size(shape: Shape, is_costly: bool) -> int:
-    """The rows that a last, short batch would hold are spread over the others."""
-    is_large = shape.rows >= (_VERY_MANY_ROWS if is_costly else _MANY_ROWS)
-    return math.ceil(shape.rows / max(1, shape.rows // (64 if is_large else 32)))
+def _usual_batch(shape: Shape, is_costly: bool) -> int:
+    return 64 if shape.rows >= (_VERY_MANY_ROWS if is_costly else _MANY_ROWS) else 32
 
 
 def _optimizer(keywords: Keywords, recipe: Recipe, backend: Backend, stage: Stage) -> str:
@@ -166,7 +168,9 @@ def _settings(
     is_constant = keywords.learning_rate is not None or stage == "partial"
     epochs = 1 if stage == "partial" else keywords.epochs
     shots, output_shots = _shots(keywords, recipe, shape, backend)
-    batch_size = keywords.batch_size or _batch_size(shape, is_costly)
+    # The rows that a last, short batch would hold are spread over the others.
+    n_batches = max(1, shape.rows // _usual_batch(shape, is_costly))
+    batch_size = keywords.batch_size or math.ceil(shape.rows / n_batches)
     if optimizer.needs_fixed_loss:
         _require_fixed_loss(name, backend, stage)
         batch_size = shape.rows

@@ -11,8 +11,8 @@ import numpy as np
 
 from qiskit_qnn.arrays import Floats
 
-# Rows may go this much further than the farthest training row, as some of any new sample will.
-_MARGIN = 1.1
+# So that rounding puts no training row outside.
+_MARGIN = 1 + 1e-9
 _RIDGE = 0.03
 # Large tables are thinned until the ridge regression takes about this many multiplications.
 _MOST_WORK = 10**9
@@ -54,13 +54,13 @@ class Reach:
 
     def factors(self, X: Floats) -> Floats:
         """What to multiply each row by. It is exactly 1 for a row that is inside."""
-        along = np.einsum("rf,ft->rt", X, self.directions)
-        distances = np.column_stack([np.sqrt(np.vecdot(X, X)), -along, along])
+        along = np.einsum("...f,ft->...t", X, self.directions)
+        distances = np.concatenate([np.sqrt(np.vecdot(X, X))[..., None], -along, along], axis=-1)
         limits = np.concatenate([[self.radius], self.backwards, self.forwards])
         # A limit of 0 means that the training rows said nothing about that direction.
         is_past = (distances > limits) & (limits > 0)
         shrunk = np.divide(limits, distances, out=np.ones_like(distances), where=is_past)
-        factors: Floats = shrunk.min(axis=1)
+        factors: Floats = shrunk.min(axis=-1, keepdims=True)
         return factors
 
 

@@ -34,7 +34,7 @@ class Scaler:
         scaled = self._unclipped(X)
         scaled.clip(self.low, self.high, out=scaled)
         if self.reach:
-            scaled *= self.reach.factors(scaled)[:, None]
+            scaled *= self.reach.factors(scaled)
         return scaled
 
     def including(self, X: Floats) -> "Scaler":

@@ -4,11 +4,11 @@ The candidates race over a few folds of the training rows, and those that fall b
 Nothing here looks at the backend, the seed or the schedule, and the trials' weights are discarded.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import product
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,11 +31,18 @@ from qiskit_qnn.training.trials import RowScores, Scaling, Trials, telling_rows
 _FEWEST_ROWS, _FEWEST_TELLING_ROWS = 40, 8
 _MOST_QUBITS = 9
 # A little over the work of a row through 8 qubits and 4 layers. See ``_is_cheap``.
-_MOST_WORK = 40_000
+_MOST_WORK = 45_000
 # In standard errors of the difference from the best: who drops out, and who ties at the end.
-_BEHIND, _TIED = 2.0, 1.0
+_BEHIND, _TIED = 2.0, 0.75
+# After two folds, a field of more than this many is thinned further, to save time.
+_CROWD = 5
 
-Entrant = TypeVar("Entrant", bound=Hashable)
+
+class _Entrant(NamedTuple):
+    """A candidate, with the number of its scaling."""
+
+    candidate: Candidate
+    scaling: int
 
 
 class Selection(NamedTuple):
@@ -73,54 +80,76 @@ def _answer(question: _Question) -> Selection:
     scalings, listed = _scalings(trials, question.more_to_come), candidates(keywords, data)
     has_enough_rows = len(data.X) >= _FEWEST_ROWS and telling_rows(data) >= _FEWEST_TELLING_ROWS
     can_try = has_enough_rows and trials.recipe.name != "textbook"
-    entrants = [candidate for candidate in listed if can_try and _is_cheap(candidate, trials)]
-    if not entrants or (len(listed) == 1 and len(scalings) == 1):
+    affordable = [candidate for candidate in listed if can_try and _is_cheap(candidate, trials)]
+    if not affordable or (len(listed) == 1 and len(scalings) == 1):
         return Selection(mild_candidate(keywords, data), scalings[0], None)
 
-    run = lru_cache(None)(lambda candidate, way, fold: trials.run(candidate, scalings[way], fold))
-    way = 0
-    if len(scalings) > 1:
-        probe = min(entrants, key=lambda candidate: (candidate[:2], candidate.alpha))
-        by_way = _race(
-            range(len(scalings)), lambda way, fold: run(probe, way, fold), trials.n_folds
-        )
-        way = _leader(by_way)
-    scores = _race(entrants, lambda candidate, fold: run(candidate, way, fold), trials.n_folds)
-    losses = {candidate: rows.mean(rows.loss) for candidate, rows in scores.items()}
-    winner = min(_close_to_leader(scores, _TIED), key=lambda tied: (tied[:2], losses[tied]))
+    @cache
+    def run(entrant: _Entrant, fold: int) -> RowScores:
+        return trials.run(entrant.candidate, scalings[entrant.scaling], fold)
+
+    scaling = 0
+    if len(scalings) > 1:  # It is settled first, on the most flexible of the smallest candidates.
+        probes = [_Entrant(min(affordable), number) for number in range(len(scalings))]
+        scaling = _leader(_race(probes, run, trials.n_folds)).scaling
+    scores = _race([_Entrant(candidate, scaling) for candidate in affordable], run, trials.n_folds)
+    losses = {entrant: rows.mean(rows.loss) for entrant, rows in scores.items()}
+    # The loss decides among the smallest, since it shows best whose probabilities are right.
+    tied = _close_to_leader(scores, _TIED)
+    winner = min(tied, key=lambda entrant: (entrant.candidate.size, losses[entrant]))
     result = TrialResult(losses[winner], 1 - scores[winner].mean(scores[winner].miss))
-    return Selection(winner, scalings[way], result)
+    return Selection(winner.candidate, scalings[scaling], result)
 
 
 def _race(
-    entrants: Sequence[Entrant], run: Callable[[Entrant, int], RowScores], n_folds: int
-) -> dict[Entrant, RowScores]:
+    entrants: Sequence[_Entrant], run: Callable[[_Entrant, int], RowScores], n_folds: int
+) -> dict[_Entrant, RowScores]:
     """The scores of those that last to the end. The race ends early if only one is left."""
     scores = {entrant: run(entrant, 0) for entrant in entrants}
     for fold in range(1, n_folds):
-        close = _close_to_leader(scores, _BEHIND)
-        if len(close) == 1:
+        left = _close_to_leader(scores, _BEHIND)
+        if len(left) == 1:
             break
+        if fold >= 2 and len(left) > _CROWD:
+            left = _ahead_of_all_smaller({entrant: scores[entrant] for entrant in left})
         scores = {
             entrant: RowScores(*np.hstack([scores[entrant], run(entrant, fold)]))
-            for entrant in close
+            for entrant in left
         }
     return scores
 
 
-def _leader(scores: dict[Entrant, RowScores]) -> Entrant:
+def _ahead_of_all_smaller(scores: dict[_Entrant, RowScores]) -> list[_Entrant]:
+    """A larger circuit wins only by a clear lead, which one that trails is unlikely to gain."""
+    standings = [(entrant, rows.mean(rows.error)) for entrant, rows in scores.items()]
+    return [
+        entrant
+        for entrant, error in standings
+        if all(
+            error < rival
+            for other, rival in standings
+            if other.candidate.size < entrant.candidate.size
+        )
+    ]
+
+
+def _leader(scores: dict[_Entrant, RowScores]) -> _Entrant:
     return min(scores, key=lambda entrant: scores[entrant].mean(scores[entrant].error))
 
 
-def _close_to_leader(scores: dict[Entrant, RowScores], standard_errors: float) -> list[Entrant]:
-    """Those whose error is within that many standard errors of the least, compared row by row."""
+def _close_to_leader(scores: dict[_Entrant, RowScores], standard_errors: float) -> list[_Entrant]:
+    """Those whose error is within that many standard errors of the least, compared row by row.
+
+    Where nearly every row is right, tiny gaps would be significant. So some slack is allowed too.
+    """
     best = scores[_leader(scores)]
     shares = best.weight / best.weight.sum()
 
     def is_close(rows: RowScores) -> bool:
         differences = rows.error - best.error
         gap = rows.mean(differences)
-        return bool(gap <= standard_errors * np.sqrt(np.sum((shares * (differences - gap)) ** 2)))
+        standard_error = np.sqrt(np.sum((shares * (differences - gap)) ** 2))
+        return bool(gap <= standard_errors * standard_error + best.slack)
 
     return [entrant for entrant, rows in scores.items() if is_close(rows)]
 

@@ -37,8 +37,8 @@ class Compression:
     def __call__(self, table: Floats) -> Floats:
         compressed = table.astype(float)
         with np.errstate(over="ignore"):
-            relative = np.nan_to_num((compressed[:, self.columns] - self.centre) / self.width)
-        compressed[:, self.columns] = np.arcsinh(relative)
+            relative = np.nan_to_num((compressed[..., self.columns] - self.centre) / self.width)
+        compressed[..., self.columns] = np.arcsinh(relative)
         return compressed
 
     def inverse(self, compressed: Floats) -> Floats:

@@ -39,7 +39,7 @@ class Scaling(NamedTuple):
 
 
 class RowScores(NamedTuple):
-    """How one candidate did on each scored row. Less is better in all but ``weight``."""
+    """How one candidate did on each scored row. Less is better in the first three."""
 
     #: What candidates are compared by. One bad row can't outweigh all the others in it.
     error: Floats
@@ -48,6 +48,13 @@ class RowScores(NamedTuple):
     #: 1 for a wrong class, or that same squared error.
     miss: Floats
     weight: Floats
+    #: A change in the row's error that doesn't matter, if no other row's changes.
+    trifle: Floats
+
+    @property
+    def slack(self) -> float:
+        """A change in the mean error that doesn't matter: a trifle in one typical row."""
+        return self.mean(self.trifle * self.weight) / float(self.weight.sum())
 
     def mean(self, values: Floats) -> float:
         return float(np.average(values, weights=self.weight))
@@ -145,11 +152,12 @@ def _class_scores(shares: Floats, labels: Ints, weights: Floats) -> RowScores:
     of_label = shares[np.arange(len(labels)), labels]
     brier = np.vecdot(shares, shares) - 2 * of_label + 1
     miss = 1.0 * (shares.argmax(axis=1) != labels)
-    return RowScores((brier + miss) / 2, -np.log(np.maximum(of_label, 1e-15)), miss, weights)
+    loss = -np.log(np.maximum(of_label, 1e-15))
+    return RowScores((brier + miss) / 2, loss, miss, weights, np.ones(len(labels)))
 
 
 def _value_scores(residuals: Floats, weights: Floats) -> RowScores:
     """The error is Huber's: the square up to one standard deviation, and linear past it."""
     sizes, squared = np.abs(residuals), np.square(residuals).mean(axis=1)
     huber = np.where(sizes < 1, sizes**2, 2 * sizes - 1).mean(axis=1)
-    return RowScores(huber, squared, squared, weights)
+    return RowScores(huber, squared, squared, weights, np.full(len(huber), 0.1))
