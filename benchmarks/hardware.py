@@ -1,136 +1,233 @@
 """What training and prediction cost on a rehearsed device, and how accurate they are.
 
-    python -m benchmarks.hardware [train] [predict] [ablate] [--folds N] [--device NAME]
+    python -m benchmarks.hardware [PART]... [--folds N] [--seeds N] [--data NAME]...
 
-Everything runs on Aer with a snapshot's noise. QPU seconds are estimates, not bills.
+Everything is simulated, with the noise of IBM's FakeFez snapshot. QPU seconds are estimates, not
+bills. The part `curve` writes docs/accuracy-by-cost.png.
 """
 
+from collections import deque
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice, product
+from itertools import islice
+from pathlib import Path
 
 import click
 import numpy as np
-from sklearn.datasets import load_iris, load_wine
-from sklearn.model_selection import StratifiedKFold
+from matplotlib.figure import Figure
+from sklearn import datasets
+from sklearn.model_selection import StratifiedKFold, train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 from benchmarks.report import heading, line
-from qiskit_qnn import QNNClassifier
+from qiskit_qnn import QNN, QNNClassifier
+from qiskit_qnn.circuits.observables import z_on
+from qiskit_qnn.runs.run import Run
+from qiskit_qnn.training.loop import train
 
-DATA = {"Iris": load_iris, "Wine": load_wine}
+#: Each table, with its targets: accuracy, jobs and QPU seconds a fit.
+DATA = {
+    "Iris": (datasets.load_iris, 0.95, 8, 20),
+    "Wine": (datasets.load_wine, 0.97, 8, 25),
+    "Breast cancer": (datasets.load_breast_cancer, 0.96, 8, 25),
+    "Digits": (datasets.load_digits, 0.95, 12, 60),
+}
+DEVICE = {"kind": "native", "sampling": True, "device": "fake_fez"}
+OPTIMIZERS = {"gauss_newton": "Gauss-Newton", "adam": "Adam", "spsa": "SPSA"}
+CURVE_BUDGETS = (7.5, 15, 30, 60)
+PICTURE = Path(__file__).parents[1] / "docs" / "accuracy-by-cost.png"
 
 
 @dataclass(frozen=True)
 class Study:
-    device: str
+    tables: tuple[str, ...]
     folds: int
-    seed: int
+    seeds: int
 
-    def backend(self, packs=True, corrects=True):
-        entry = {"kind": "aer", "device": self.device, "readout_correction": corrects}
-        return entry if packs else {**entry, "max_copies": 1}
-
-    def splits(self, data):
-        X, y = DATA[data](return_X_y=True)
-        folds = StratifiedKFold(5, shuffle=True, random_state=self.seed).split(X, y)
-        for train, test in islice(folds, self.folds):
-            yield (X[train], y[train]), (X[test], y[test])
+    def splits(self, data, seeds=None):
+        """Each seed's folds, as (seed, training rows, test rows)."""
+        X, y = DATA[data][0](return_X_y=True)
+        for seed in range(seeds or self.seeds):
+            folds = StratifiedKFold(5, shuffle=True, random_state=seed).split(X, y)
+            for fit, test in islice(folds, self.folds):
+                yield seed, (X[fit], y[fit]), (X[test], y[test])
 
 
-def mean(values, digits):
-    return f"{np.mean(values):.{digits}f}"
+def harsh_bill(usage):
+    """QPU seconds at 3 s a job and 3 ms a parameter set, on top of the executions."""
+    return 3 * usage.jobs + 0.003 * usage.circuits + usage.execution_seconds
 
 
-@cache
-def from_scratch(study, packs, corrects):
-    """Iris trained and scored on the device. Costs are those of the dearest fold."""
-    scores, fits, predictions = [], [], []
-    for train, (X, y) in study.splits("Iris"):
-        model = QNNClassifier(backend=study.backend(packs, corrects), random_state=study.seed)
-        fits.append(model.fit(*train).usage_)
-        predictions.append(model.estimate(X))
-        scores.append(model.score(X, y))
-    fit = max(fits, key=lambda usage: usage.qpu_seconds)
-    return {
-        "Accuracy": mean(scores, 3),
-        "Worst fold": f"{min(scores):.3f}",
-        "Jobs a fit": fit.jobs,
-        "Circuits": f"{fit.circuits:,}",
-        "Executions": f"{fit.shots:,}",
-        "QPU s a fit": f"{fit.qpu_seconds:.1f}",
-        "QPU s to predict": f"{max(usage.qpu_seconds for usage in predictions):.1f}",
-    }
-
-
-@cache
-def trained_exactly(study, data):
-    return [
-        (QNNClassifier(backend="exact", random_state=study.seed).fit(*train), test)
-        for train, test in study.splits(data)
+def scored(splits, **keywords):
+    """Models trained from scratch on the device, each with its accuracy there."""
+    keywords = {"backend": "fake_fez", **keywords}
+    models = [
+        (QNNClassifier(random_state=s, **keywords).fit(*fit), test) for s, fit, test in splits
     ]
+    return [(model, model.score(*test)) for model, test in models]
 
 
-@cache
-def transferred(study, data, packs, corrects):
-    """Models trained on ``exact``, and scored both there and on the device."""
-    exact, noisy, gaps, usages = [], [], [], []
-    for model, (X, y) in trained_exactly(study, data):
-        ideal = model.set_params(backend="exact").predict_proba(X)
-        model.set_params(backend=study.backend(packs, corrects))
-        usages.append(model.estimate(X))
-        actual = model.predict_proba(X)
-        exact.append(np.mean(model.classes_[ideal.argmax(axis=1)] == y))
-        noisy.append(np.mean(model.classes_[actual.argmax(axis=1)] == y))
-        gaps.append(np.abs(actual - ideal).mean())
+def summary(results):
+    """The mean accuracy, and the costs of the dearest fit."""
+    usages = [model.usage_ for model, _ in results]
     return {
-        "On `exact`": mean(exact, 3),
-        "On the device": mean(noisy, 3),
-        "Points lost": f"{100 * (np.mean(exact) - np.mean(noisy)):z.1f}",
-        "Mean probability error": mean(gaps, 4),
+        "Accuracy": f"{np.mean([score for _, score in results]):.3f}",
         "Jobs": max(usage.jobs for usage in usages),
         "QPU s": f"{max(usage.qpu_seconds for usage in usages):.1f}",
+        "QPU s, harsh bill": f"{max(map(harsh_bill, usages)):.0f}",
     }
 
 
-def train(study):
-    yield "Iris, trained from scratch on the device", [from_scratch(study, True, True)]
+@cache
+def by_default(study, data):
+    return scored(study.splits(data))
+
+
+def head_only(seed, fit, test):
+    """The accuracy of a head fitted to the untrained circuit: a Gauss-Newton fit's last job."""
+    model = QNNClassifier(backend="fake_fez", random_state=seed)
+    problem, state = model.plan_fit(*fit).begin(seed)
+    states = train([problem], state._replace(remaining=np.ones_like(state.remaining)), Run())
+    model.adopt(problem.fitted(deque(states, maxlen=1)[0]))
+    return model.score(*test)
+
+
+def defaults(study):
+    yield "Trained from scratch and predicted on the device, with no other setting"
+    for data in study.tables:
+        results, (_, accuracy, jobs, seconds) = by_default(study, data), DATA[data]
+        sizes = sorted({f"{m.n_qubits_} × {m.n_layers_}" for m, _ in results})
+        target = f"{accuracy} in {jobs} jobs and {seconds} s"
+        yield {
+            "Data": data,
+            "Qubits × layers": ", ".join(sizes),
+            **summary(results),
+            "Target": target,
+        }
+
+
+def rivals(study):
+    yield "Accuracy of other methods, each within the QPU seconds of the default fit"
+    for data in study.tables:
+        budget = max(model.usage_.qpu_seconds for model, _ in by_default(study, data))
+        row = {"Data": data, "Gauss-Newton": summary(by_default(study, data))["Accuracy"]}
+        for name in ("adam", "spsa"):
+            results = scored(study.splits(data), optimizer=name, budget_seconds=budget)
+            row[OPTIMIZERS[name]] = summary(results)["Accuracy"]
+        control = np.mean([head_only(*split) for split in study.splits(data)])
+        yield {**row, "Head on the untrained circuit": f"{control:.3f}"}
+
+
+def curve(study):
+    yield "Accuracy by `budget_seconds`, with seed 0"
+    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    tables = [data for data in ("Wine", "Digits") if data in study.tables]
+    for ax, data in zip(figure.subplots(1, len(tables), squeeze=False)[0], tables, strict=True):
+        for name, label in OPTIMIZERS.items():
+            points = [
+                summary(scored(study.splits(data, 1), optimizer=name, budget_seconds=budget))
+                for budget in CURVE_BUDGETS
+            ]
+            seconds, scores = ([float(p[key]) for p in points] for key in ("QPU s", "Accuracy"))
+            ax.plot(seconds, scores, marker="o", label=label)
+            by_budget = {
+                f"{b:g} s": p["Accuracy"] for b, p in zip(CURVE_BUDGETS, points, strict=True)
+            }
+            yield {"Data": data, "Optimizer": label, **by_budget}
+        ax.set(title=f"{data}, on a simulated IBM device", xlabel="Estimated QPU seconds a fit")
+        ax.set(xlim=(0, None), ylim=(0, 1.02), ylabel="Accuracy")
+        ax.grid(alpha=0.3)
+    figure.axes[0].legend(loc="lower right")
+    figure.savefig(PICTURE, dpi=110)
 
 
 def predict(study):
-    rows = [{"Data": data, **transferred(study, data, True, True)} for data in DATA]
-    yield "Trained on `exact`, predicted on the device", rows
+    yield "Trained on `exact` and only predicted on the device, with seed 0"
+    for data in study.tables:
+        results = []
+        for seed, fit, test in study.splits(data, 1):
+            model = QNNClassifier(backend="exact", random_state=seed).fit(*fit)
+            exact, usage = (
+                model.score(*test),
+                model.set_params(backend="fake_fez").estimate(test[0]),
+            )
+            results.append((exact, model.score(*test), usage.qpu_seconds))
+        exact, noisy, seconds = np.mean(results, axis=0)
+        scores = {"On `exact`": f"{exact:.3f}", "On the device": f"{noisy:.3f}"}
+        yield {"Data": data, **scores, "QPU s to predict": f"{seconds:.1f}"}
 
 
-def ablate(study):
-    settings = list(product((True, False), repeat=2))
-
-    def labels(packs, corrects):
-        return {"Packing": "on" if packs else "off", "Correction": "on" if corrects else "off"}
-
-    rows = [{**labels(*setting), **from_scratch(study, *setting)} for setting in settings]
-    yield "Iris from scratch, with and without packing and readout correction", rows
-    rows = [
-        {"Data": data, **labels(*setting), **transferred(study, data, *setting)}
-        for data, setting in product(DATA, settings)
-    ]
-    yield "Prediction, with and without packing and readout correction", rows
+def value_error(model, rows, backend):
+    """The root mean squared error of ⟨Z⟩ on every qubit, with shots enough to leave the bias."""
+    circuit, n = model.circuit_, model.n_qubits_
+    x, w = ([p for p in circuit.parameters if p.vector.name == name] for name in "xw")
+    parts = {"circuit": circuit, "input_params": x, "weight_params": w}
+    arguments = model.to_saved().fitted.setup.scaler(rows), model.weights_[0, : len(w)]
+    noisy, ideal = (
+        QNN(**parts, observables=[z_on(q, n) for q in range(n)], backend=b, shots=2**15, seed=0)
+        for b in (backend, "exact")
+    )
+    return np.sqrt(np.mean((noisy.forward(*arguments) - ideal.forward(*arguments)) ** 2))
 
 
-PARTS = {"train": train, "predict": predict, "ablate": ablate}
+def entries(study):
+    yield "Wine with other settings of the entry"
+    changes = {
+        "The defaults": {},
+        "`max_copies = 1`": {"max_copies": 1},
+        "`readout_correction = false`": {"readout_correction": False},
+        "`zne = [1, 3, 5]`": {"zne": [1, 3, 5]},
+    }
+    model, rows = by_default(study, "Wine")[0][0], next(study.splits("Wine"))[2][0]
+    for label, change in changes.items():
+        results = scored(study.splits("Wine"), backend=DEVICE | change)
+        error = value_error(model, rows, DEVICE | change)
+        yield {"Entry": label, **summary(results), "Error of ⟨Z⟩": f"{error:.4f}"}
+
+
+def large(study):
+    yield "6,000 rows of 300 features and 4 classes, at `budget_seconds=300`"
+    X, y = datasets.make_classification(
+        7000, 300, n_informative=20, n_redundant=100, n_classes=4, class_sep=2, random_state=0
+    )
+    X, X_test, y, y_test = train_test_split(X, y, test_size=1000, random_state=0)
+    results = scored([(0, (X, y), (X_test, y_test))], budget_seconds=300)
+    exact = QNNClassifier(backend="exact", random_state=0).fit(X, y).score(X_test, y_test)
+    svc = make_pipeline(StandardScaler(), SVC()).fit(X, y).score(X_test, y_test)
+    yield {**summary(results), "On `exact`": f"{exact:.3f}", "SVC": f"{svc:.3f}"}
+
+
+def wide(study):
+    yield "Two steps of a 2-layer model on 12 rows of Wine"
+    _, (X, y), _ = next(study.splits("Wine"))
+    for n_qubits in (8, 50):
+        keywords = {"n_qubits": n_qubits, "n_layers": 2, "max_steps": 2, "shots": 4, "alpha": 1}
+        model = QNNClassifier(backend="fake_fez", **keywords).fit(X[::12], y[::12])
+        one_row = {"backend": "sampled", "optimizer": "adam", "max_steps": 1, "batch_size": 1}
+        per_row = QNNClassifier(**keywords | one_row).estimate(X, y).circuits
+        yield {"Qubits": n_qubits, "Steps taken": model.n_iter_, "Circuits a row": per_row}
+
+
+PARTS = {part.__name__: part for part in (defaults, rivals, curve, predict, entries, large, wide)}
 
 
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
-@click.option("--device", default="fake_fez", show_default=True, help="The snapshot's name.")
+@click.option("--data", multiple=True, type=click.Choice(list(DATA)), help="Only these tables.")
 @click.option("--folds", type=click.IntRange(1, 5), default=5, help="Run only the first N folds.")
-@click.option("--seed", default=0, show_default=True, help="For the folds and the models.")
-def main(parts, device, folds, seed):
-    study = Study(device, folds, seed)
+@click.option("--seeds", type=click.IntRange(1), default=3, help="For the folds and the models.")
+def main(parts, data, folds, seeds):
+    study = Study(data or tuple(DATA), folds, seeds)
+    print(f"{folds} of 5 folds, and {seeds} seeds.")
     for part in parts or PARTS:
-        for title, rows in PARTS[part](study):
-            heading(f"{title} (`{device}`, {folds} of 5 folds, seed {seed})", *rows[0])
-            for row in rows:
-                line(*row.values())
+        rows = PARTS[part](study)
+        title = next(rows)
+        for number, row in enumerate(rows):
+            if not number:
+                heading(title, *row)
+            line(*row.values())
 
 
 if __name__ == "__main__":
