@@ -20,6 +20,7 @@ from qiskit_qnn.backends.protocol import (
     Usage,
 )
 from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
+from qiskit_qnn.backends.simulated_noise import lowered_for
 from qiskit_qnn.circuits.angles import Trace
 from qiskit_qnn.circuits.lowering import lower
 from qiskit_qnn.circuits.observables import Observable, as_operators
@@ -67,7 +68,8 @@ class QNN(NeuralNetwork):
         self.shots = int(shots or self.backend.shots or DEFAULT_SHOTS)
         self._usage, self._shortcut_calls, self._shortcut_rows = Usage(), 0, 0
         self._shortcut: Shortcut | None = None
-        self._lowered = lower(circuit, self.input_params, self.weight_params, self.observables)
+        lowered = lower(circuit, self.input_params, self.weight_params, self.observables)
+        self._lowered = lowered_for(self.backend, lowered)
         self._rng = np.random.default_rng(seed)
         self._evaluators: dict[bool, Evaluator] = {}
         super().__init__(

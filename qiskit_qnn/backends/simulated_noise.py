@@ -19,7 +19,7 @@ def lowered_for(backend: Backend, lowered: Lowered) -> Lowered:
 
     A noise model's errors may make any rotation count, even one that no ideal output can see.
     """
-    entry = backend.entry
+    entry = getattr(backend, "entry", None)
     has_model = isinstance(entry, SimulatorEntry) and entry.given_noise_model is not None
     return lowered.unpruned if has_model else lowered
 

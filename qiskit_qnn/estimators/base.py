@@ -220,7 +220,7 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
     def _predictor(self) -> Predictor:
         keywords = check_keywords(self.get_params(deep=False))
         setup, backend = self._fitted.setup, resolve_backend(keywords.backend)
-        evaluator = backend.compile(setup.architecture.model.lowered.program, Run())
+        evaluator = backend.compile(setup.architecture.model.on(backend).lowered.program, Run())
         return Predictor(setup, keywords, backend, evaluator)
 
     def _predict(self, X: ArrayLike, read: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:

@@ -63,7 +63,7 @@ class Trainer:
 
     def __init__(self, problems: Sequence[Problem], run: Run) -> None:
         setup, backend = problems[0].setup, problems[0].backend
-        self._settings, model = setup.settings, setup.architecture.model
+        self._settings, model = setup.settings, setup.architecture.model.on(backend)
         self._batcher = Batcher.joined([problem.batcher for problem in problems])
         penalty = np.concatenate([problem.penalty for problem in problems])
         self._optimizer = optimizer_class(setup.settings.optimizer)(setup.settings, model, penalty)

@@ -1,8 +1,10 @@
 """A lowered circuit with its head and loss: all that training knows of an architecture."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.protocol import Backend
+from qiskit_qnn.backends.simulated_noise import lowered_for
 from qiskit_qnn.circuits.lowering import Lowered
 from qiskit_qnn.training.heads import Head, Loss
 
@@ -14,6 +16,11 @@ class Model:
     lowered: Lowered
     head: Head
     loss: Loss
+
+    def on(self, backend: Backend) -> "Model":
+        """The model as that backend runs it. Under a noise model, it keeps every gate."""
+        lowered = lowered_for(backend, self.lowered)
+        return self if lowered is self.lowered else replace(self, lowered=lowered)
 
     @property
     def n_weights(self) -> int:

@@ -20,7 +20,7 @@ class Predictor:
         self, setup: Setup, keywords: Keywords, backend: Backend, evaluator: Evaluator
     ) -> None:
         architecture = setup.architecture
-        self._model, self._n_models = architecture.model, architecture.n_models
+        self._model, self._n_models = architecture.model.on(backend), architecture.n_models
         self._scaler, shots = setup.scaler, keywords.predict_shots
         if shots is None and architecture.recipe.shot_rule == "equal":
             shots = keywords.shots or backend.shots

@@ -121,6 +121,18 @@ def test_gradients_see_an_angle_that_only_noise_carries_to_the_term(simulator):
 
 
 @on_both
+def test_a_network_keeps_the_angle_of_a_last_rz(simulator):
+    w, circuit, noise = Parameter("w"), QuantumCircuit(1), NoiseModel(["h", "rz"])
+    circuit.h(0)
+    circuit.rz(w, 0)
+    noise.add_all_qubit_quantum_error(coherent_unitary_error(RXGate(np.pi / 2).to_matrix()), "rz")
+    qnn = Case(circuit, [], [w], ["Z"]).qnn(
+        {**simulator, "noise_model": noise}, shots=SHOTS, seed=0
+    )
+    assert qnn.forward(np.zeros((1, 0)), [1.0]).item() == pytest.approx(np.sin(1), abs=TOLERANCE)
+
+
+@on_both
 def test_errors_go_by_label_and_fall_on_delays(simulator):
     circuit, noise = QuantumCircuit(2), NoiseModel(["x", "unitary"])
     circuit.append(XGate(label="special"), [0])
