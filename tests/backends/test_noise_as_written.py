@@ -235,6 +235,11 @@ def test_nothing_cancels_across_a_barrier_on_a_device(simulator):
     assert many < few - 0.15
 
 
+def test_readout_correction_leaves_the_noise_of_gates_between_barriers():
+    backend = {**SIMULATORS["native"], "device": "fake_fez", "max_copies": 1}
+    assert ours(backend, repeated(401, lambda circuit: circuit.cz(0, 1)), ["IZ"])[0] < 0.8
+
+
 @on_both
 def test_a_delay_takes_time_on_a_device(simulator):
     def relax(microseconds):

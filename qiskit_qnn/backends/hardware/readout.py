@@ -16,6 +16,8 @@ TOP_UP_SHOTS = 100
 _HOPELESS = 0.25
 # A long parity has little contrast even on good qubits, and a pool can't measure less than this.
 _LEAST_CONTRAST = 0.1
+# The contrast of a qubit that is misread once in 20 times, which is poor for one that is chosen.
+_POOR_READING = 0.9
 # How many outcomes are turned into floats at a time.
 _BLOCK = 1 << 20
 
@@ -37,6 +39,15 @@ class Readout:
     def perfect(cls, reads: Bools, n_tiles: int) -> Self:
         contrast = np.ones((n_tiles, len(reads)))
         return cls(reads, np.zeros((n_tiles, reads.shape[1])), contrast, contrast == 0)
+
+    def of_reading_alone(self) -> "Readout":
+        """With no more gain than misreading can explain, so that it leaves deep gate noise in.
+
+        Calibration rows pass through the circuit's gates. Those that a user has fenced in with
+        barriers are meant to show their noise.
+        """
+        least = _POOR_READING ** self.reads.sum(axis=1)
+        return Readout(self.reads, self.offset, np.maximum(self.contrast, least), self.hopeless)
 
     def of_tiles(self, tiles: slice) -> "Readout":
         """The correction of some of the tiles."""

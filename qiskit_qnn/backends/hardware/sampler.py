@@ -91,6 +91,8 @@ class PackedSampler(Sampler):
             pool = pool.topped_up(bits[plan.first_calibration :])
             readout = pool.readout()
             self._tell_of_hopeless(readout, len(arrangement.tiles))
+            if self._program.written is not None:
+                readout = readout.of_reading_alone()
         self._memory = self._memory_of(arrangement, calls + 1, pool)
 
         means = []
