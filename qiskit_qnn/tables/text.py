@@ -83,8 +83,17 @@ def _read_delimited(source: str, text: bytes, lone_cells: Collection[str]) -> Gr
 
     def read(text: bytes) -> Grid:
         width = 1 if is_one_column else _usual_width(text, separator)
-        return _skip_titles(*split_rows(source, text, first_line, width, separator))
+        grid = _skip_titles(*split_rows(source, text, first_line, width, separator))
+        # The first rows of data may only look like comments, by a first cell such as "# 1".
+        rows = [place for place, line in enumerate(comments) if _is_data(line, grid)]
+        if rows and not starts_with_header(grid.top.values()):
+            text = "\n".join([*comments[rows[0] :], ""]).encode() + text
+            start = first_line - len(comments) + rows[0]
+            del comments[rows[0] :]
+            grid = _skip_titles(*split_rows(source, text, start, width, separator))
+        return grid
 
+    comments = above.decode().split("\n")[:-1]
     try:
         grid = read(text)
     except DataError as error:
@@ -94,7 +103,7 @@ def _read_delimited(source: str, text: bytes, lone_cells: Collection[str]) -> Gr
             grid = read(_squeezed(text, b"\t"))
         except DataError:
             raise error from None
-    comments = [line for line in above.decode().split("\n") if line.strip("# ")]
+    comments = [line for line in comments if line.strip("# ")]
     names = _names_in(comments[-1], grid) if comments and not grid.skipped else None
     return replace(grid, skipped=(*comments, *grid.skipped), commented_names=names)
 
@@ -170,6 +179,13 @@ def _is_prose(row: list[str], separator: str) -> bool:
     """Whether a row of the wrong length can't be a damaged header or a damaged row of data."""
     is_text = 2 * sum(map(is_number, row)) < len(row)
     return is_text and (separator == " " or extent(row) == 1 or row[0].startswith("#"))
+
+
+def _is_data(comment: str, grid: Grid) -> bool:
+    """Whether a line that starts with # has a cell for each column, and numbers among them."""
+    cells = comment.split(grid.separator)
+    fits = grid.separator != " " and len(cells) == len(grid.columns) and bool(grid.top)
+    return fits and any(is_number(cell.strip()) for cell in cells)
 
 
 def _names_in(comment: str, grid: Grid) -> list[str] | None:

@@ -91,6 +91,12 @@ def test_a_skipped_title_is_noted(title, table):
     assert "Birds of 2024'" in dataset.notes[0]
 
 
+@pytest.mark.parametrize("header", ["", "# ring,wing_mm,kind\n"])
+def test_first_rows_that_start_with_the_comment_mark_are_kept(header):
+    dataset = read_dataset(saved(header + "# 1,39.5,a\n\n# 1,40.5,b\nnone,41.5,a\nnone,3,b\n"))
+    assert dataset.X.iloc[:, 1].tolist() == [39.5, 40.5, 41.5, 3]
+
+
 def test_a_title_above_a_table_of_words_is_skipped():
     assert list(read_dataset(saved("Votes,,\na,b,c\ny,n,y\nn,y,n\n")).X) == ["a", "b"]
 
