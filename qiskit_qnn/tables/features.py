@@ -14,7 +14,7 @@ from qiskit_qnn.tables.limits import MAX_CATEGORIES, MAX_CELLS
 # With fewer rows, a column's values are all different by chance.
 _ENOUGH_ROWS = 10
 # Text is no feature if it has more than so many values, with fewer than so many rows for each.
-_TOO_VARIED = ((20, 2), (30, 4), (100, 20), (MAX_CATEGORIES, np.inf))
+_TOO_VARIED = ((8, 1.5), (20, 2), (30, 4), (100, 20), (MAX_CATEGORIES, np.inf))
 _IDENTIFIER_NAME = re.compile(
     r"(.* )?(id|uuid|guid)|id .*|index|idx|key|#|no|nr|row|rownames?"
     r"|(row|record|serial|sample|subject|patient|case|sl|s)( code)? (number|num|no|nr|index)"
@@ -66,7 +66,8 @@ def reason_to_leave_out(column: Column, has_name: bool, is_index: bool) -> str |
     if distinct == present and (is_index or phrases or (rows >= _ENOUGH_ROWS and present > 2)):
         return "an identifier or free text, different in every row"
     too_varied = any(distinct > many and present < distinct * each for many, each in _TOO_VARIED)
-    if too_varied or distinct * rows > MAX_CELLS:
+    mostly_missing = distinct > 50 and 2 * present < rows
+    if too_varied or mostly_missing or distinct * rows > MAX_CELLS:
         return "an identifier or free text, with too many different values"
     return None
 

@@ -89,7 +89,7 @@ def _count_titles(grid: Grid) -> int:
     extents = [extent(row) for row in rows[:30]]
     top = extents.index(max(extents))
     top += named[top : top + 2] == [True, True] and numbers[top + 1] > numbers[top] + 1
-    if not named[top]:
+    if not named[top] and not words[top] == len(numeric) == 1:
         top = 0
         while top < len(rows) - 2 and _is_lone_title(rows[top], rows[top + 1 :]):
             top += 1

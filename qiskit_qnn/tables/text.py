@@ -75,11 +75,12 @@ def _read_delimited(source: str, text: bytes, lone_cells: Collection[str]) -> Gr
     is_one_column = any(category_key(line.strip('" ')) in known for line in head if known)
     separator = hint.decode() if hint else _sniff_separator(head)
     # For a model of one feature, 1 234 is one number.
-    if not (hint or is_one_column or (known and all(map(is_number, head)))) and _is_spaced(
-        head, separator
-    ):
+    is_one_number = bool(known) and all(map(is_number, head))
+    if not (hint or is_one_column or is_one_number) and _is_spaced(head, separator):
         separator = " "
         text = _squeezed(re.sub(rb"\n# .*", b"\n", text).replace(b"\t", b" "), b" ")
+    elif separator == "\t" and _header_has_extra_tabs(head):
+        text = _squeezed(text, b"\t")
 
     def read(text: bytes) -> Grid:
         width = 1 if is_one_column else _usual_width(text, separator)
@@ -144,6 +145,13 @@ def _is_spaced(head: list[str], separator: str) -> bool:
         return separator == "\t" and len(words) < len(others)
     # Every comma stands inside a number, as a decimal mark does.
     return bool(others) and all(len(line.split()) > 2 and ", " not in line for line in lines)
+
+
+def _header_has_extra_tabs(head: list[str]) -> bool:
+    """Whether tabs line up the names, and each row has a value for each of them."""
+    rows = [re.split("\t+", line.strip()) for line in head]
+    alike = len(rows) > 2 and len(set(map(len, rows))) == 1
+    return "\t\t" in head[0].strip() and alike and starts_with_header(rows)
 
 
 def _usual_width(text: bytes, separator: str) -> int:

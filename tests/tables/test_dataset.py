@@ -141,6 +141,8 @@ def test_categories_are_kept_as_spelt(cells, expected):
         ("ticket", ["PC 17599", "113803", "A/5 21171", "373450", "330877"], "codes"),
         ("boat", [*range(1, 17)] * 2 + ["A", "B", "C", "D", "C D", "13 15"], "codes"),
         ("cabin", ["C85", "E46", "G6"] + [""] * 12, "different in every row"),
+        ("cabin", [f"C{n % 12}" for n in range(14)] + [""] * 40, "too many different values"),
+        ("cabin", ([f"C{n}" for n in range(60)] + [""] * 90) * 9, "too many different values"),
         ("who", [f"Braund, Mr. {name}" for name in "ABCDE"], "free text"),
         ("surname", [f"S{n}" for n in range(40)] * 3, "too many different values"),
         ("surname", [f"S{n}" for n in range(200)] * 10, "too many different values"),

@@ -48,6 +48,10 @@ PUBLISHED = {
     "aligned": " " + SPACED.replace(" ", "   ").replace("\n", " \n  ").replace("3800", "\t3800"),
     "spaces and decimal commas": SPACED.replace(".", ","),
     "extra tabs": SPACED.replace(" ", "\t").replace("\t3250", "\t\t\t3250"),
+    "extra tabs in the header": SPACED.replace(" ", "\t")
+    .replace("site", "site\t")
+    .replace("\tCrow", "\t\tCrow")
+    .replace("\tRook", "\t\tRook"),
     "title": "Birds of 2024\n\n" + BIRDS,
     "titles with commas": "Birds, 2024\nCounted by Ann, Bo, Cy, Di and Ed, in May\n" + BIRDS,
     "padded titles": "Birds of 2024,,,\nRows:,6,,\n,,,\n" + BIRDS,
@@ -95,6 +99,10 @@ def test_a_skipped_title_is_noted(title, table):
 def test_first_rows_that_start_with_the_comment_mark_are_kept(header):
     dataset = read_dataset(saved(header + "# 1,39.5,a\n\n# 1,40.5,b\nnone,41.5,a\nnone,3,b\n"))
     assert dataset.X.iloc[:, 1].tolist() == [39.5, 40.5, 41.5, 3]
+
+
+def test_a_title_of_two_cells_above_one_column_of_numbers_is_skipped():
+    assert list(read_dataset(saved("By:,Ann,\nx,c,y\n.5,u,a\n.7,v,b\n.9,u,a\n")).X) == ["x", "c"]
 
 
 def test_a_title_above_a_table_of_words_is_skipped():
