@@ -3,7 +3,7 @@
 from itertools import combinations
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import log_expit, logsumexp, softmax
 
 from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.training.architecture import Architecture
@@ -78,6 +78,8 @@ def probabilities(architecture: Architecture, scores: Floats) -> Floats:
             log_odds = np.column_stack([np.zeros(len(log_odds)), log_odds])
         elif architecture.multiclass == "ovo":
             return _coupled(log_odds, architecture, decision(architecture, scores))
+        elif not (smoothing or architecture.reads_one_output):
+            log_odds = log_expit(log_odds)  # Each model's own probability, to be normalised.
     shares: Floats = softmax(log_odds, axis=1)
     return shares
 

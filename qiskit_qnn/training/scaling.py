@@ -31,7 +31,7 @@ class Scaler:
     reach: Reach | None = None
 
     def __call__(self, X: Floats) -> Floats:
-        scaled = self._unclipped(X)
+        scaled = self._unclipped(self.compression(X) if self.compression else X)
         scaled.clip(self.low, self.high, out=scaled)
         if self.reach:
             scaled *= self.reach.factors(scaled)
@@ -41,7 +41,8 @@ class Scaler:
         """The same scale, with its bounds widened for more training rows. A range stays fixed."""
         if self.reach is None:
             return self
-        scaled = self._unclipped(X).clip(-_FARTHEST, _FARTHEST)
+        columns = self.compression.without_strays(X) if self.compression else X
+        scaled = self._unclipped(columns).clip(-_FARTHEST, _FARTHEST)
         low, high = np.minimum(self.low, scaled.min(axis=0)), np.maximum(self.high, scaled.max(0))
         return replace(self, low=low, high=high, reach=self.reach.including(scaled))
 
@@ -52,9 +53,9 @@ class Scaler:
         compressed = self.compression.columns.tolist() if self.compression else []
         return set(shapes) == {(n_features,)} and all(0 <= i < n_features for i in compressed)
 
-    def _unclipped(self, X: Floats) -> Floats:
+    def _unclipped(self, columns: Floats) -> Floats:
         with np.errstate(over="ignore"):
-            scaled = (self.compression(X) if self.compression else X) - self.origin
+            scaled = columns - self.origin
             scaled /= self.unit
         scaled += self.start
         return scaled

@@ -91,23 +91,23 @@ def _answer(question: _Question) -> Selection:
     scaling = 0
     if len(scalings) > 1:  # It is settled first, on the most flexible of the smallest candidates.
         probes = [_Entrant(min(affordable), number) for number in range(len(scalings))]
-        scaling = _leader(_race(probes, run, trials.n_folds)).scaling
-    scores = _race([_Entrant(candidate, scaling) for candidate in affordable], run, trials.n_folds)
+        scaling = _leader(_race(probes, run, trials)).scaling
+    scores = _race([_Entrant(candidate, scaling) for candidate in affordable], run, trials)
     losses = {entrant: rows.mean(rows.loss) for entrant, rows in scores.items()}
     # The loss decides among the smallest, since it shows best whose probabilities are right.
-    tied = _close_to_leader(scores, _TIED)
+    tied = _close_to_leader(scores, _TIED, trials)
     winner = min(tied, key=lambda entrant: (entrant.candidate.size, losses[entrant]))
     result = TrialResult(losses[winner], 1 - scores[winner].mean(scores[winner].miss))
     return Selection(winner.candidate, scalings[scaling], result)
 
 
 def _race(
-    entrants: Sequence[_Entrant], run: Callable[[_Entrant, int], RowScores], n_folds: int
+    entrants: Sequence[_Entrant], run: Callable[[_Entrant, int], RowScores], trials: Trials
 ) -> dict[_Entrant, RowScores]:
     """The scores of those that last to the end. The race ends early if only one is left."""
     scores = {entrant: run(entrant, 0) for entrant in entrants}
-    for fold in range(1, n_folds):
-        left = _close_to_leader(scores, _BEHIND)
+    for fold in range(1, trials.n_folds):
+        left = _close_to_leader(scores, _BEHIND, trials)
         if len(left) == 1:
             break
         if fold >= 2 and len(left) > _CROWD:
@@ -137,19 +137,21 @@ def _leader(scores: dict[_Entrant, RowScores]) -> _Entrant:
     return min(scores, key=lambda entrant: scores[entrant].mean(scores[entrant].error))
 
 
-def _close_to_leader(scores: dict[_Entrant, RowScores], standard_errors: float) -> list[_Entrant]:
+def _close_to_leader(
+    scores: dict[_Entrant, RowScores], standard_errors: float, trials: Trials
+) -> list[_Entrant]:
     """Those whose error is within that many standard errors of the least, compared row by row.
 
     Where nearly every row is right, tiny gaps would be significant. So some slack is allowed too.
     """
     best = scores[_leader(scores)]
-    shares = best.weight / best.weight.sum()
+    shares, (one_row, small_gain) = best.weight / best.weight.sum(), trials.slack(best)
 
     def is_close(rows: RowScores) -> bool:
         differences = rows.error - best.error
         gap = rows.mean(differences)
         standard_error = np.sqrt(np.sum((shares * (differences - gap)) ** 2))
-        return bool(gap <= standard_errors * standard_error + best.slack)
+        return bool(gap <= max(standard_errors * standard_error + one_row, small_gain))
 
     return [entrant for entrant, rows in scores.items() if is_close(rows)]
 

@@ -29,6 +29,10 @@ FOLDS = 4
 _MOST_ROWS = 8000
 # Folds are run until about this many rows have been scored.
 _ENOUGH_SCORED_ROWS = 600
+# In regression, the error that counts as much as one wrong class.
+_SMALL_SQUARED_ERROR = 0.1
+# As a share of the errors of always naming the commonest class: one point, for two equal classes.
+_SMALL_GAIN = 0.02
 
 
 class Scaling(NamedTuple):
@@ -39,7 +43,7 @@ class Scaling(NamedTuple):
 
 
 class RowScores(NamedTuple):
-    """How one candidate did on each scored row. Less is better in the first three."""
+    """How one candidate did on each scored row. Less is better in all but ``weight``."""
 
     #: What candidates are compared by. One bad row can't outweigh all the others in it.
     error: Floats
@@ -48,13 +52,6 @@ class RowScores(NamedTuple):
     #: 1 for a wrong class, or that same squared error.
     miss: Floats
     weight: Floats
-    #: A change in the row's error that doesn't matter, if no other row's changes.
-    trifle: Floats
-
-    @property
-    def slack(self) -> float:
-        """A change in the mean error that doesn't matter: a trifle in one typical row."""
-        return self.mean(self.trifle * self.weight) / float(self.weight.sum())
 
     def mean(self, values: Floats) -> float:
         return float(np.average(values, weights=self.weight))
@@ -96,6 +93,14 @@ class Trials:
     @cached_property
     def _standard_scale(self) -> TargetScale:
         return TargetScale.of(self._sample.y, self._sample.weights)
+
+    def slack(self, scores: RowScores) -> tuple[float, float]:
+        """A gap in mean error that one row could make, and one that isn't worth a larger circuit."""
+        one_row = float(np.square(scores.weight / scores.weight.sum()).sum())
+        if self.data.classes is None:
+            return _SMALL_SQUARED_ERROR * one_row, 0.0
+        shares = np.bincount(self._sample.y, self._sample.weights) / self._sample.weights.sum()
+        return one_row, _SMALL_GAIN * (1 - float(shares.max()))
 
     def run(self, candidate: Candidate, scaling: Scaling, fold: int) -> RowScores:
         """Train the candidate without one fold, and score it on that fold."""
@@ -153,11 +158,11 @@ def _class_scores(shares: Floats, labels: Ints, weights: Floats) -> RowScores:
     brier = np.vecdot(shares, shares) - 2 * of_label + 1
     miss = 1.0 * (shares.argmax(axis=1) != labels)
     loss = -np.log(np.maximum(of_label, 1e-15))
-    return RowScores((brier + miss) / 2, loss, miss, weights, np.ones(len(labels)))
+    return RowScores((brier + miss) / 2, loss, miss, weights)
 
 
 def _value_scores(residuals: Floats, weights: Floats) -> RowScores:
     """The error is Huber's: the square up to one standard deviation, and linear past it."""
     sizes, squared = np.abs(residuals), np.square(residuals).mean(axis=1)
     huber = np.where(sizes < 1, sizes**2, 2 * sizes - 1).mean(axis=1)
-    return RowScores(huber, squared, squared, weights, np.full(len(huber), 0.1))
+    return RowScores(huber, squared, squared, weights)
