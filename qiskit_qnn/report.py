@@ -22,7 +22,7 @@ from qiskit_qnn import plots
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import QNNError
 from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.experiments.table import QUANTUM, best_rows, text_columns, varied_keys
+from qiskit_qnn.experiments.table import QUANTUM, best_rows, count_labels, text_columns, varied_keys
 from qiskit_qnn.files import write_atomically
 from qiskit_qnn.notices import notify
 from qiskit_qnn.plots.canvas import SIZE, Model, fitted_qnn
@@ -87,7 +87,15 @@ def write_grid_report(
     columns = text_columns(table)
     errors = [error if isinstance(error, str) else "" for error in table["error"]]
     rows = zip(zip(*columns.values(), strict=True), best_rows(table), errors, strict=True)
-    _write(path, title=title, facts=facts, sections=sections, headings=list(columns), rows=rows)
+    _write(
+        path,
+        title=title,
+        facts=facts,
+        sections=sections,
+        headings=list(columns),
+        rows=rows,
+        n_labels=count_labels(table),
+    )
 
 
 def _held_out(

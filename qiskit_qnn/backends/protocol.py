@@ -96,6 +96,9 @@ class Runner:
         A free backend admits everything, and a paid one doesn't count what is paid for already.
         """
 
+    def check_cap(self, usage: Usage) -> None:
+        """Like ``admit``, but only a look at the ledger: nothing is awaited or recorded."""
+
     def simulation_seconds(self, usage: Usage) -> float:
         """Roughly how long this machine takes to simulate that work. On a real device, 0."""
         return 0.0

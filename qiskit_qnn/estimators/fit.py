@@ -13,7 +13,7 @@ from qiskit_qnn.runs.run import Run, open_run, runs_root
 from qiskit_qnn.storage.checkpoints import read_checkpoint
 from qiskit_qnn.storage.migrations.runs import adopt_released_fit
 from qiskit_qnn.training import defaults
-from qiskit_qnn.training.admission import admit
+from qiskit_qnn.training.admission import admit, tell_if_past_cap, tell_if_slow
 from qiskit_qnn.training.budgets import within_budget
 from qiskit_qnn.training.data import Data
 from qiskit_qnn.training.fitted import Fitted
@@ -92,10 +92,17 @@ class Fit:
             return start_from(problem, self.previous)
         return start_anew(problem, self.keywords.initial_weights)
 
-    def price(self, predict_rows: int = 0) -> Usage:
+    def cost(self, predict_rows: int = 0) -> Usage:
         """What the whole fit would spend, with a prediction of that many rows after it."""
+        return self.price_from(*self.begin(seed=0), predict_rows, Run())[0]
+
+    def price(self, predict_rows: int = 0) -> Usage:
+        """``cost``, with a notice if the work would be slow or wouldn't fit the entry's cap."""
         problem, state = self.begin(seed=0)
-        return self.price_from(problem, state, predict_rows, Run())[0]
+        usage, trainer = self.price_from(problem, state, predict_rows, Run())
+        tell_if_slow(trainer.evaluator, usage)
+        tell_if_past_cap(trainer.evaluator, usage, state, trainer.price, predict_rows)
+        return usage
 
     def price_from(
         self, problem: Problem, state: State, predict_rows: int, run: Run
@@ -125,6 +132,6 @@ def require_budget(work: Sequence[tuple[Fit, int]]) -> None:
         total += usage
         judge = trainer.evaluator if is_under_way or judge is None else judge
     if len(work) == 1:
-        admit(trainer.evaluator, total, state, trainer.price)
+        admit(trainer.evaluator, total, state, trainer.price, predict_rows)
     elif judge:
         judge.admit(total)

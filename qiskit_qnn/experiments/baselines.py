@@ -1,22 +1,75 @@
-"""The classical models that a quantum one has to beat, on standardised features."""
+"""The classical models that a quantum one has to beat."""
 
-from sklearn.base import BaseEstimator
+from collections.abc import Mapping
+from typing import Any
+
+from sklearn.base import BaseEstimator, clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.multioutput import MultiOutputRegressor
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 
-from qiskit_qnn.experiments.folds import Rows
+from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.experiments.folds import Fold, Rows, seeded
+from qiskit_qnn.experiments.table import QUANTUM
+
+#: The usual baseline that is sized to the best quantum model, and so has to wait for it.
+NETWORK = "MLP"
+# L-BFGS is quicker and surer up to here, and mini-batches beyond.
+_MOST_ROWS_FOR_LBFGS = 2000
 
 
-def make_baselines(rows: Rows) -> dict[str, BaseEstimator]:
+def usual_baselines(rows: Rows, need_probabilities: bool) -> dict[str, BaseEstimator]:
+    """A linear model and a kernel machine on standardised features, and a constant guess."""
     if rows.stratified:
-        models = {"LogisticRegression": LogisticRegression(max_iter=1000), "SVC": SVC()}
-    else:
-        # SVR's margin is in the target's units, so the target is standardised too.
-        svr = MultiOutputRegressor(SVR()) if rows.y.size > len(rows.y) else SVR()
-        scaled = TransformedTargetRegressor(svr, transformer=StandardScaler())
-        models = {"Ridge": Ridge(), "SVR": scaled}
-    return {name: make_pipeline(StandardScaler(), model) for name, model in models.items()}
+        svc = CalibratedClassifierCV(SVC(), ensemble=False) if need_probabilities else SVC()
+        linear, constant = LogisticRegression(max_iter=1000), DummyClassifier()
+        models = {"LogisticRegression": _standardised(linear), "SVC": _standardised(svc)}
+        return {**models, "Majority class": constant}
+    svr = MultiOutputRegressor(SVR()) if rows.y.size > len(rows.y) else SVR()
+    models = {"Ridge": _standardised(Ridge()), "SVR": _standardised(_on_standard_targets(svr))}
+    return {**models, "Mean": DummyRegressor()}
+
+
+def matching_network(rows: Rows, fold: Fold, n_weights: int, seed: int) -> BaseEstimator:
+    """A classical network with one hidden layer, and as nearly ``n_weights`` weights as can be."""
+    n_features, n_outputs = fold.X_train.shape[1], fold.y_train.size // len(fold.y_train)
+    if rows.stratified and (n_classes := len(set(fold.y_train.tolist()))) > 2:
+        n_outputs = n_classes
+    hidden = max(1, round((n_weights - n_outputs) / (n_features + 1 + n_outputs)))
+    settings = {
+        "hidden_layer_sizes": (hidden,),
+        "activation": "tanh",  # Of a few ReLU units, some would die and leave the network smaller.
+        "solver": "lbfgs" if len(fold.y_train) <= _MOST_ROWS_FOR_LBFGS else "adam",
+        "alpha": 0.1,
+        "random_state": seed % 2**32,
+    }
+    if rows.stratified:
+        return _standardised(MLPClassifier(**settings))
+    return _standardised(_on_standard_targets(MLPRegressor(**settings)))
+
+
+def own_baselines(given: Mapping[str, Any], seed: int) -> dict[str, BaseEstimator]:
+    """Copies of the user's models. Those without a seed get the grid's, so that it repeats."""
+    for name, model in given.items():
+        if not isinstance(name, str) or name == QUANTUM:
+            raise ConfigError(
+                f"A baseline's name must be text other than {QUANTUM!r}, not {name!r}."
+            )
+        if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "get_params")):
+            raise ConfigError(f"The baseline {name!r} must be an estimator, not {model!r}.")
+    return {name: seeded(clone(model), seed) for name, model in given.items()}
+
+
+def _standardised(model: BaseEstimator) -> BaseEstimator:
+    return make_pipeline(StandardScaler(), model)
+
+
+def _on_standard_targets(model: BaseEstimator) -> BaseEstimator:
+    """For a regressor whose margin or step is in the target's units."""
+    return TransformedTargetRegressor(model, transformer=StandardScaler())

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn.base import clone
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import Pipeline
@@ -52,7 +53,11 @@ class Rows:
         hashes = pd.util.hash_pandas_object(pd.DataFrame(frame), index=False).to_numpy()
         return digest(hashes.view(np.uint32), describe(self.y), self.n_folds, self.stratified)
 
-    def split(self, before: Pipeline | None, seed: int) -> list[Fold]:
+    def split(self, before: Pipeline | None, seed: int, repeats: int = 1) -> list[Fold]:
+        """The folds of each repeat, one after another. Each repeat shuffles the rows anew."""
+        return [fold for each in repeat_seeds(seed, repeats) for fold in self._split(before, each)]
+
+    def _split(self, before: Pipeline | None, seed: int) -> list[Fold]:
         kind = StratifiedKFold if self.stratified else KFold
         splitter = kind(self.n_folds, shuffle=True, random_state=seed % 2**32)
         # read_rows has told of classes with fewer rows than folds, and by name.
@@ -65,7 +70,7 @@ class Rows:
     ) -> Fold:
         X_train, X_test = _safe_indexing(self.X, train), _safe_indexing(self.X, test)
         if before is not None:
-            steps = _seeded(clone(before), seed)
+            steps = seeded(clone(before), seed)
             X_train, X_test = steps.fit_transform(X_train, self.y[train]), steps.transform(X_test)
         try:
             for rows in (X_train, X_test):
@@ -75,6 +80,23 @@ class Rows:
         return Fold(X_train, self.y[train], X_test, self.y[test])
 
 
+def repeat_seeds(seed: int, repeats: int) -> list[int]:
+    """A seed for each repeat. The first is ``seed``, so more repeats only add to a result."""
+    if isinstance(repeats, bool) or not isinstance(repeats, Integral) or not 0 < repeats <= 1000:
+        raise ConfigError(f"repeats must be an integer from 1 to 1,000, not {repeats!r}.")
+    return [seed, *np.random.SeedSequence([seed, 1]).generate_state(int(repeats) - 1).tolist()]
+
+
+def _labels(y: Any) -> Any:
+    """Labels as one column. One-hot rows become the numbers of their columns."""
+    dense = y.toarray() if issparse(y) else np.asarray(y)
+    if dense.ndim < 2 or dense.shape[1] < 2:
+        return y
+    if not (np.isin(dense, (0, 1)).all() and (dense.sum(axis=1) == 1).all()):
+        raise ValueError("y has several columns, but not exactly one 1 in each row.")
+    return dense.argmax(axis=1)
+
+
 def read_rows(X: Any, y: Any, folds: int, stratified: bool) -> Rows:
     if not isinstance(folds, Integral) or folds < 2:
         raise ConfigError(f"folds must be an integer of 2 or more, not {folds!r}.")
@@ -82,6 +104,7 @@ def read_rows(X: Any, y: Any, folds: int, stratified: bool) -> Rows:
     if not features.ndim:
         raise DataError(f"X must be a dense array or a DataFrame, not {type(X).__name__}.")
     try:
+        y = _labels(y) if stratified else y
         targets = check_array(
             y, ensure_2d=False, dtype=None if stratified else float, input_name="y"
         )
@@ -101,11 +124,11 @@ def read_rows(X: Any, y: Any, folds: int, stratified: bool) -> Rows:
     return Rows(features, targets, int(folds), stratified)
 
 
-def _seeded(steps: Pipeline, seed: int) -> Pipeline:
-    """Seed the random steps, so that a resumed grid prepares the same features again."""
+def seeded(steps: Any, seed: int) -> Any:
+    """Seed an estimator and its parts, so that a resumed grid gets the same results from it."""
     unseeded = [
         name
         for name, value in steps.get_params().items()
-        if name.endswith("__random_state") and value is None
+        if name.rpartition("__")[2] == "random_state" and value is None
     ]
     return steps.set_params(**dict.fromkeys(unseeded, seed % 2**32))

@@ -14,7 +14,8 @@ from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.estimators.fit import Fit, require_budget
 from qiskit_qnn.experiments.faults import ends_the_grid
-from qiskit_qnn.experiments.folds import Fold
+from qiskit_qnn.experiments.folds import Fold, repeat_seeds
+from qiskit_qnn.experiments.scoring import Metrics
 from qiskit_qnn.experiments.settings import Setting
 from qiskit_qnn.experiments.trials import Trial
 from qiskit_qnn.runs.describing import full_name
@@ -57,6 +58,8 @@ def plan_settings(
     settings: Sequence[Setting],
     folds: Sequence[Fold],
     seed: int,
+    metrics: Metrics,
+    repeats: int,
     checkpoint: Path | None = None,
     verbose: bool = False,
 ) -> Plan:
@@ -73,14 +76,17 @@ def plan_settings(
         }
         with plan.checking(row):
             own_seed = seed_of(keywords["random_state"], kind)
-            seeds = fold_seeds if own_seed is None else [own_seed] * len(folds)
+            seeds = fold_seeds
+            if own_seed is not None:
+                each_repeat = range(len(folds) // repeats)
+                seeds = [each for each in repeat_seeds(own_seed, repeats) for _ in each_repeat]
             seeded: list[dict[str, Any]] = [{**keywords, "random_state": each} for each in seeds]
             models = [kind(**each) for each in seeded]
             fit = models[0].plan_fit(folds[0].X_train, folds[0].y_train)
-            shared, stacks = _describe(models[0], fit), _stacks(models[0], fit)
+            shared, stacks = _describe(models[0], fit) | metrics.settings, _stacks(models[0], fit)
             plan.trials[row] = [
-                Trial(shared | {"random_state": model.random_state}, row, model, fold, stacks)
-                for model, fold in zip(models, folds, strict=True)
+                Trial(shared | {"random_state": own}, row, model, fold, metrics.scorers, stacks)
+                for model, own, fold in zip(models, seeds, folds, strict=True)
             ]
     plan.require_a_setting()
     return plan
@@ -122,7 +128,7 @@ def _stacks(model: BaseQNN, fit: Fit) -> bool:
 
 
 def price(trials: Sequence[Trial]) -> Usage:
-    return sum((trial.fit().price(len(trial.fold.y_test)) for trial in trials), Usage())
+    return sum((trial.fit().cost(len(trial.fold.y_test)) for trial in trials), Usage())
 
 
 def admit(trials: Sequence[Trial]) -> None:

@@ -2,16 +2,17 @@
 
 import time
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from itertools import groupby
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from joblib import Parallel, cpu_count, delayed, effective_n_jobs
 from sklearn.base import BaseEstimator
 
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.experiments.folds import Fold
+from qiskit_qnn.experiments.scoring import Scorer
 from qiskit_qnn.experiments.trials import Outcome, Trial, attempt, failure
 
 Done = tuple[Trial, Outcome]
@@ -58,8 +59,8 @@ def _bundles(trials: Sequence[Trial]) -> list[Bundle]:
     return [list(bundle) for _, bundle in together]
 
 
-def _arguments(bundle: Bundle) -> tuple[list[BaseEstimator], list[Fold]]:
-    return [trial.model for trial in bundle], [trial.fold for trial in bundle]
+def _arguments(bundle: Bundle) -> tuple[list[BaseEstimator], list[Fold], Mapping[str, Scorer]]:
+    return [t.model for t in bundle], [t.fold for t in bundle], bundle[0].scorers
 
 
 def _run_paid(trials: Sequence[Trial]) -> Iterator[Done]:
@@ -90,10 +91,8 @@ def _workers_repay(left: Sequence[Bundle], timings: Sequence[_Timing], n_jobs: i
     return (here - there) * len(left) > WORKER_START_SECONDS
 
 
-def _numbered(
-    place: int, models: Sequence[BaseEstimator], folds: Sequence[Fold]
-) -> tuple[int, list[Outcome]]:
-    return place, attempt(models, folds)
+def _numbered(place: int, *arguments: Any) -> tuple[int, list[Outcome]]:
+    return place, attempt(*arguments)
 
 
 def run_on_cluster(trials: Sequence[Trial], scheduler: str) -> Generator[Done, None, None]:
@@ -110,7 +109,9 @@ def run_on_cluster(trials: Sequence[Trial], scheduler: str) -> Generator[Done, N
         folds = dict.fromkeys(trial.fold for trial in trials)
         sent = {fold: client.submit(_same, fold, pure=False) for fold in folds}
         futures = {
-            client.submit(attempt, [t.model for t in b], [sent[t.fold] for t in b], pure=False): b
+            client.submit(
+                attempt, [t.model for t in b], [sent[t.fold] for t in b], b[0].scorers, pure=False
+            ): b
             for b in _bundles(trials)
         }
         for future in as_completed(futures, loop=client.loop):  # type: ignore[no-untyped-call]

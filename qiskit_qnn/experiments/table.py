@@ -17,12 +17,14 @@ _LONGEST_LABEL = 48
 def make_table(
     labels: Sequence[tuple[str, Mapping[str, Any]]],
     outcomes: Mapping[int, Sequence[Outcome]],
-    metric: str,
+    metrics: Sequence[str],
     seed: int,
 ) -> pd.DataFrame:
     """``labels`` holds each row's model and setting, and ``outcomes`` its folds."""
     by_row = [outcomes[row] for row in range(len(labels))]
-    scores = np.array([[fold.score for fold in folds] for folds in by_row])
+    failed = (np.nan,) * len(metrics)
+    by_metric = np.array([[fold.scores or failed for fold in folds] for folds in by_row])
+    scores = by_metric[:, :, 0]
     errors = [next((fold.error for fold in folds if fold.error), None) for folds in by_row]
     # As objects, or the baselines' gaps would turn integers into floats.
     settings = {
@@ -43,7 +45,11 @@ def make_table(
             "error": pd.Series(errors, dtype=object),
         }
     )
-    table.attrs.update(metric=metric, seed=seed)
+    for place, name in enumerate(metrics if len(metrics) > 1 else ()):
+        own = by_metric[:, :, place]
+        table[f"mean_{name}"], table[f"std_{name}"] = own.mean(axis=1), own.std(axis=1)
+        table[f"scores_{name}"] = own.tolist()
+    table.attrs.update(metric=metrics[0], seed=seed)
     return table
 
 
@@ -100,25 +106,31 @@ def best_rows(table: pd.DataFrame) -> list[bool]:
 
 
 def text_columns(table: pd.DataFrame) -> dict[str, list[str]]:
-    """By heading, the cells as they are shown. The last three hold figures."""
-    spreads = zip(table["mean"], table["std"], strict=True)
-    return {
-        "model": table["model"].tolist(),
-        **setting_labels(table),
-        metric_of(table): ["failed" if np.isnan(m) else f"{m:.3f} ± {s:.3f}" for m, s in spreads],
-        "time": [f"{seconds:,.2f} s" for seconds in table["seconds"]],
-        "shots": [f"{shots:,}" for shots in table["shots"]],
-    }
+    """By heading, the cells as they are shown. The figures follow the model and its settings."""
+    suffixes = {name.removeprefix("mean_"): name[4:] for name in table if name.startswith("mean_")}
+    columns = {"model": table["model"].tolist(), **setting_labels(table)}
+    for metric, suffix in (suffixes or {metric_of(table): ""}).items():
+        spreads = zip(table[f"mean{suffix}"], table[f"std{suffix}"], strict=True)
+        columns[metric] = ["failed" if np.isnan(m) else f"{m:.3f} ± {s:.3f}" for m, s in spreads]
+    columns["time"] = [f"{seconds:,.2f} s" for seconds in table["seconds"]]
+    if table["shots"].any():
+        columns["shots used" if "shots" in columns else "shots"] = [
+            f"{n:,}" for n in table["shots"]
+        ]
+    return columns
+
+
+def count_labels(table: pd.DataFrame) -> int:
+    """How many of ``text_columns`` come before the figures."""
+    return 1 + len(setting_labels(table))
 
 
 def format_table(table: pd.DataFrame) -> str:
     """``crossval``'s result for the terminal. A failed setting's row ends in its error."""
     columns = [[heading, *cells] for heading, cells in text_columns(table).items()]
+    n_labels = count_labels(table)
     padded = [
-        [
-            (cell.ljust if place < len(columns) - 3 else cell.rjust)(max(map(len, column)))
-            for cell in column
-        ]
+        [(cell.ljust if place < n_labels else cell.rjust)(max(map(len, column))) for cell in column]
         for place, column in enumerate(columns)
     ]
     notes = [

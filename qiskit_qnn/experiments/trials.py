@@ -1,7 +1,7 @@
 """One model on one fold: doing it, and keeping its result."""
 
-import math
 import time
+import warnings
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import ConvergenceWarning
 
 from qiskit_qnn.backends.protocol import Backend
 from qiskit_qnn.errors import ConfigError, QNNError
@@ -19,6 +20,7 @@ from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.estimators.fit import Fit
 from qiskit_qnn.experiments.faults import ends_the_grid
 from qiskit_qnn.experiments.folds import Fold
+from qiskit_qnn.experiments.scoring import Scorer, score
 from qiskit_qnn.runs.documents import Document
 from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.run import Run
@@ -36,13 +38,15 @@ class Trial:
     row: int
     model: BaseEstimator
     fold: Fold
+    scorers: Mapping[str, Scorer]
     #: Whether it is best trained together with its setting's other folds.
     stacks: bool = False
 
     @property
     def backend(self) -> Backend | None:
         """None for a baseline."""
-        return getattr(self.model, "backend", None)
+        backend = getattr(self.model, "backend", None)
+        return backend if isinstance(backend, Backend) else None
 
     @property
     def is_paid(self) -> bool:
@@ -68,21 +72,27 @@ class Trial:
 class Outcome(NamedTuple):
     """The seconds and shots are those of the fit and its scoring."""
 
-    score: float = math.nan
+    #: One for each scorer, or none if the fit failed.
+    scores: tuple[float, ...] = ()
     seconds: float = 0.0
     shots: int = 0
     error: str | None = None
+    #: Of a quantum model, where that is known.
+    n_weights: int = 0
 
 
-def attempt(models: Sequence[Any], folds: Sequence[Fold]) -> list[Outcome]:
+def attempt(
+    models: Sequence[Any], folds: Sequence[Fold], scorers: Mapping[str, Scorer]
+) -> list[Outcome]:
     """One trial, or several of one setting that stack. Those share their time equally."""
     pairs = list(zip(models, folds, strict=True))
     started = time.perf_counter()
     try:
         # clone would copy the backend too, with the user's own device inside it.
         fresh = [copy(model) if isinstance(model, BaseQNN) else clone(model) for model in models]
-        _fit(fresh, folds)
-        scored = [_score(model, fold) for model, fold in zip(fresh, folds, strict=True)]
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            _fit(fresh, folds)
+        scored = [_score(model, fold, scorers) for model, fold in zip(fresh, folds, strict=True)]
     except Exception as error:
         backend = getattr(models[0], "backend", None)
         is_paid = isinstance(backend, Backend) and backend.is_paid
@@ -90,10 +100,10 @@ def attempt(models: Sequence[Any], folds: Sequence[Fold]) -> list[Outcome]:
         if ends_the_grid(error, is_paid) or (is_paid and isinstance(error, ConfigError)):
             raise
         if len(pairs) > 1:  # To see which of them is at fault.
-            return [attempt([model], [fold])[0] for model, fold in pairs]
+            return [attempt([model], [fold], scorers)[0] for model, fold in pairs]
         return [failure(error, time.perf_counter() - started)]
     seconds = (time.perf_counter() - started) / len(pairs)
-    return [Outcome(score, seconds, shots) for score, shots in scored]
+    return [outcome._replace(seconds=seconds) for outcome in scored]
 
 
 def _fit(models: Sequence[Any], folds: Sequence[Fold]) -> None:
@@ -114,15 +124,15 @@ def _fit(models: Sequence[Any], folds: Sequence[Fold]) -> None:
             model.adopt(problem.fitted(state._replace(result=result)))
 
 
-def _score(model: BaseEstimator, fold: Fold) -> tuple[float, int]:
-    """With the shots of the fit and of this scoring."""
-    shots = 0
-    if isinstance(model, BaseQNN) and model.usage_.shots:
-        shots = int((model.usage_ + model.estimate(fold.X_test)).shots)
-    if isinstance(model, BaseQNN) and type(model).score is ClassifierMixin.score:
-        # The fold's labels are checked already, and checking them again costs half a small fit.
-        return float(np.mean(model.predict(fold.X_test) == fold.y_test)), shots
-    return float(model.score(fold.X_test, fold.y_test)), shots
+def _score(model: BaseEstimator, fold: Fold, scorers: Mapping[str, Scorer]) -> Outcome:
+    """The outcome but for its time."""
+    shots = n_weights = 0
+    if isinstance(model, BaseQNN):
+        n_weights = model.weights_.size
+        if model.usage_.shots:
+            shots = int((model.usage_ + model.estimate(fold.X_test)).shots)
+    scores, error = score(model, fold.X_test, fold.y_test, scorers)
+    return Outcome(scores, 0.0, shots, failure(error).error if error else None, n_weights)
 
 
 def failure(error: BaseException, seconds: float = 0.0) -> Outcome:
@@ -136,6 +146,9 @@ class _Result(Document):
     score: float
     seconds: float
     shots: int
+    #: Those of the scorers after the first.
+    more_scores: tuple[float, ...] = ()
+    n_weights: int = 0
 
 
 @dataclass(frozen=True)
@@ -149,13 +162,21 @@ class Results:
             return None
         advice = "Restore it, or delete it to do that one fit and its scoring again."
         kept = _Result.read(self.path(trial.key), advice)
-        return None if kept is None else Outcome(kept.score, kept.seconds, kept.shots)
+        if kept is None:
+            return None
+        scores = (kept.score, *kept.more_scores)
+        return Outcome(scores, kept.seconds, kept.shots, n_weights=kept.n_weights)
 
     def write(self, trial: Trial, outcome: Outcome) -> None:
         """A failure isn't kept: its cause may have passed by the next time."""
-        if self.root is not None and math.isfinite(outcome.score):
-            result = _Result(score=outcome.score, seconds=outcome.seconds, shots=outcome.shots)
-            result.write(self.path(trial.key))
+        if self.root is not None and outcome.scores and np.isfinite(outcome.scores).all():
+            _Result(
+                score=outcome.scores[0],
+                more_scores=outcome.scores[1:],
+                seconds=outcome.seconds,
+                shots=outcome.shots,
+                n_weights=outcome.n_weights,
+            ).write(self.path(trial.key))
 
     def path(self, key: str) -> Path:
         assert self.root is not None

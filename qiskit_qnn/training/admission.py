@@ -26,11 +26,29 @@ def admit(
     try:
         evaluator.admit(usage)
     except BudgetError as error:
-        advice = "The steps so far are kept: `qiskit-qnn runs --export` saves their model."
-        if not state.steps_taken:
-            smaller = _smaller_fit(price, state, usage, error.affordable)
-            advice = f"{smaller} {_prediction_only(evaluator, state, predict_rows or _SOME_ROWS)}"
+        advice = _advice(error, evaluator, usage, state, price, predict_rows)
         raise BudgetError(f"{error} {advice}", error.affordable) from None
+
+
+def tell_if_past_cap(
+    evaluator: Evaluator, usage: Usage, state: State, price: Price, predict_rows: int
+) -> None:
+    """Say what ``admit`` would, if the cap doesn't cover the work. Nothing is refused."""
+    try:
+        evaluator.check_cap(usage)
+    except BudgetError as error:
+        notify(f"{error} {_advice(error, evaluator, usage, state, price, predict_rows)}")
+
+
+def _advice(
+    error: BudgetError, evaluator: Evaluator, usage: Usage, state: State, price: Price, rows: int
+) -> str:
+    if state.steps_taken:
+        return "The steps so far are kept: `qiskit-qnn runs --export` saves their model."
+    cheapest = _prediction_only(evaluator, state, rows or _SOME_ROWS)
+    if not error.affordable:  # The error says how to get a cap at all.
+        return cheapest
+    return f"{_smaller_fit(price, state, usage, error.affordable)} {cheapest}"
 
 
 def tell_if_slow(evaluator: Evaluator, usage: Usage) -> None:

@@ -13,12 +13,12 @@ class Attempts:
 def attempts(monkeypatch):
     seen, attempt = Attempts(), running.attempt
 
-    def counted(models, folds):
+    def counted(models, folds, scorers):
         if seen.count == seen.stop_at:
             seen.stop_at = None
             raise KeyboardInterrupt
         seen.count += len(models)
-        return attempt(models, folds)
+        return attempt(models, folds, scorers)
 
     monkeypatch.setattr(running, "attempt", counted)
     monkeypatch.setattr(running, "WORKER_START_SECONDS", float("inf"))
