@@ -44,5 +44,9 @@ class JobError(QNNError, RuntimeError):
     """A service or one of its jobs failed in a way that retrying won't mend."""
 
 
+class OneJobError(JobError):
+    """The service objected to one job's content, or that job failed each time that it ran."""
+
+
 class RunBusyError(QNNError, RuntimeError):
     """Another process is driving this run."""

@@ -14,6 +14,7 @@ from qiskit_qnn.cli.predict import read_model_and_rows
 @model_options
 @test_size_option
 @click.option("--folds", type=int, help="Price crossval with this many folds, instead of train.")
+@click.option("--repeats", type=int, default=1, help="As for crossval.")
 @click.option(
     "--model",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -21,7 +22,12 @@ from qiskit_qnn.cli.predict import read_model_and_rows
 )
 @json_option
 def estimate(
-    test_size: float, folds: int | None, model: Path | None, as_json: bool, **options: Any
+    test_size: float,
+    folds: int | None,
+    repeats: int,
+    model: Path | None,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Say what train, crossval or predict would spend. Nothing is submitted."""
     from qiskit_qnn.cli.work import read_work
@@ -38,10 +44,10 @@ def estimate(
         work = read_work(options)
         X, y, pipeline = work.dataset.X, work.dataset.y, work.pipeline()
         output.add(*work.dataset.describe(), "", data=work.dataset.describe())
-        if folds is not None or work.varied:
+        if folds is not None or work.varied or repeats != 1:
             folds = 5 if folds is None else folds
             what = f"The grid, on {folds} folds,"
-            usage = estimate_grid(pipeline, X, y, work.grid or None, folds=folds)
+            usage = estimate_grid(pipeline, X, y, work.grid or None, folds=folds, repeats=repeats)
         else:
             test = work.test_rows(test_size, options["seed"] or 0)
             what = f"Training, and scoring {test.sum():,} held-out rows,"

@@ -34,9 +34,15 @@ def _plain(value: Any) -> Any:
 
 
 def usage_words(usage: "Usage") -> str:
+    """What work takes, in the units that mean something on its backend."""
+    if not usage.shots:
+        return f"{usage.circuits:,} exactly simulated circuits"
     words = f"{usage.circuits:,} circuits and {usage.shots:,} shots"
     words += f" in {usage.jobs:,} job{'s' * (usage.jobs != 1)}"
-    return words + (f", {usage.qpu_seconds:,.1f} QPU seconds" if usage.qpu_seconds else "")
+    if not usage.qpu_seconds:
+        return words
+    parts = f"{usage.overhead_seconds:,.1f} of overhead, {usage.execution_seconds:,.1f} of shots"
+    return f"{words}, {usage.qpu_seconds:,.1f} QPU seconds ({parts})"
 
 
 def table_lines(rows: Sequence[Sequence[object]], text_columns: int) -> list[str]:

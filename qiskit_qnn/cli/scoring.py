@@ -18,6 +18,8 @@ class _Predictions(Document):
     FORMAT = "qiskit-qnn predictions"
 
     values: list[Any]
+    #: Each row's probability of the second class, where there are two.
+    second_class: list[float] | None = None
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,21 @@ class HeldOut:
             path = self._path(run)
         return 0 if path and path.exists() else len(self.rows)
 
-    def predict(self, estimator: BaseQNN) -> NDArray[Any]:
+    def predict(self, estimator: BaseQNN) -> tuple[NDArray[Any], list[float] | None]:
+        """The predictions and, for two classes, the probabilities of the second."""
         with self.fit.open_run(dry=True) as run:
             path = self._path(run)
-        kept = path and _Predictions.read(path, "Restore it, or delete it to score again.")
-        if kept:
-            return np.array(kept.values)
-        predictions = np.asarray(estimator.predict(self.rows))
-        if path:
-            _Predictions(values=predictions.tolist()).write(path)
-        return predictions
+        kept = _Predictions.read(path, "Restore it, or delete it to score again.") if path else None
+        if kept is None:
+            if len(getattr(estimator, "classes_", ())) == 2:
+                both = estimator.predict_proba(self.rows)  # One job gives the classes too.
+                values, second = estimator.classes_[both.argmax(axis=1)], both[:, 1].tolist()
+            else:
+                values, second = estimator.predict(self.rows), None
+            kept = _Predictions(values=values.tolist(), second_class=second)
+            if path:
+                kept.write(path)
+        return np.array(kept.values), kept.second_class
 
     def _path(self, run: Run) -> Path | None:
         name = digest(np.asarray(self.rows, dtype=float), self.fit.keywords.predict_shots)

@@ -25,7 +25,10 @@ def train(
 ) -> None:
     """Train a model, and score it on held-out rows.
 
-    DATA is a CSV, TSV, Excel or Parquet file, or iris, wine, breast_cancer or digits.
+    DATA is a table with one row for each example: text (CSV, TSV, or columns separated by
+    spaces), Excel, Parquet, ARFF, .npy or .npz, which may be compressed. It can also be iris,
+    wine, breast_cancer or digits. The last column is the label, unless --target names another.
+
     Settings that you leave out are chosen to suit the data and the backend.
     """
     refuse_overwriting(options["data"], out, report)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sklearn.metrics import confusion_matrix, r2_score, root_mean_squared_error
+from sklearn.metrics import confusion_matrix, r2_score, roc_auc_score, root_mean_squared_error
 from sklearn.pipeline import Pipeline
 
 from qiskit_qnn.backends.protocol import Backend, Usage
@@ -67,7 +67,7 @@ def _train_with(
     held_out = HeldOut(prepare.transform(dataset.X[test]) if test.any() else [], fit)
     if fit.backend.is_paid:
         require_budget([(fit, held_out.rows_to_pay_for)])
-        notify(f"The whole fit and its scoring: {usage_words(fit.price(len(y_test)))}.")
+        notify(f"The whole fit and its scoring: {usage_words(fit.cost(len(y_test)))}.")
     try:
         estimator.run_fit(fit, rows, y)
     except KeyboardInterrupt:
@@ -82,9 +82,13 @@ def _train_with(
         output.add(f"Saved the model to {out}.", out=out)
     predictions, scoring = None, Usage()
     if test.any():
-        scoring, predictions = estimator.estimate(held_out.rows), held_out.predict(estimator)
-        show = _show_errors if dataset.task == "regression" else _show_confusion
-        facts["Held-out score"] = show(estimator, y_test, predictions, output)
+        scoring = estimator.estimate(held_out.rows)
+        predictions, second_class = held_out.predict(estimator)
+        if dataset.task == "regression":
+            score = _show_errors(y_test, predictions, output)
+        else:
+            score = _show_confusion(estimator, y_test, predictions, second_class, output)
+        facts["Held-out score"] = score
 
     usage = estimator.usage_ + scoring
     facts["Usage"] = usage_words(usage)
@@ -115,24 +119,32 @@ def _model_words(estimator: BaseQNN) -> str:
     return f"{models}{size} for {counted(estimator.n_iter_, 'step')}"
 
 
-def _show_confusion(estimator: BaseQNN, y: Any, predictions: Any, output: Output) -> str:
+def _show_confusion(
+    estimator: BaseQNN, y: Any, predictions: Any, second_class: list[float] | None, output: Output
+) -> str:
     classes = estimator.classes_.tolist()
     matrix = confusion_matrix(y, predictions, labels=classes)
     accuracy = matrix.trace() / len(y)
-    words = f"Accuracy {accuracy:.3f} on {len(y):,} held-out rows"
+    present = matrix.sum(axis=1) > 0
+    balanced = (matrix.diagonal()[present] / matrix.sum(axis=1)[present]).mean()
+    auc = roc_auc_score(y == classes[1], second_class) if second_class and present.all() else None
+    others = f"balanced accuracy {balanced:.3f}" + ("" if auc is None else f", AUC {auc:.3f}")
+    words = f"Accuracy {accuracy:.3f} on {len(y):,} held-out rows ({others})"
     rows = [[name, *counts] for name, counts in zip(classes, matrix, strict=True)]
     output.add(
         "",
         f"{words}. Confusion matrix:",
         *table_lines([["true \\ predicted", *classes], *rows], text_columns=1),
         accuracy=accuracy,
+        balanced_accuracy=balanced,
+        auc=auc,
         classes=classes,
         confusion_matrix=matrix,
     )
     return words
 
 
-def _show_errors(estimator: BaseQNN, y: Any, predictions: Any, output: Output) -> str:
+def _show_errors(y: Any, predictions: Any, output: Output) -> str:
     r2 = r2_score(y, predictions) if len(y) > 1 else math.nan
     rmse = root_mean_squared_error(y, predictions)
     words = f"R² {r2:.3f} and root mean squared error {rmse:.4g} on {len(y):,} held-out rows"

@@ -74,8 +74,8 @@ def read_work(options: dict[str, Any]) -> Work:
     dataset = read_dataset(
         options["data"],
         target=options["target"],
-        features=_names(options["features"]),
-        drop=_names(options["drop"]),
+        features=listed_names(options["features"]),
+        drop=listed_names(options["drop"]),
         task=options["task"],
     )
     preset_grid = TEXTBOOK_GRID if options["preset"] else {}
@@ -87,7 +87,8 @@ def read_work(options: dict[str, Any]) -> Work:
     )
 
 
-def _names(lists: tuple[str, ...]) -> list[str] | None:
+def listed_names(lists: tuple[str, ...]) -> list[str] | None:
+    """The names in an option that may be repeated, and may have commas between them."""
     return [name.strip() for text in lists for name in text.split(",") if name.strip()] or None
 
 

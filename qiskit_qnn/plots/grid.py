@@ -11,7 +11,7 @@ from qiskit_qnn.experiments.table import QUANTUM, metric_of, setting_labels, var
 from qiskit_qnn.plots.canvas import SIZE, axes, name_ticks, plain, say, tidy, verbatim
 
 _MOST_RANKED = 40
-_BASELINE_STYLES = (("C1", "--"), ("C2", ":"))
+_BASELINE_STYLES = (("C1", "--"), ("C2", ":"), ("C7", "-"), ("C4", "-."), ("C3", "--"))
 
 
 def plot_grid_scores(table: pd.DataFrame, by: str | None = None, *, ax: Axes | None = None) -> Axes:

@@ -84,6 +84,7 @@ class _Compiled(Backend):
     """A backend that compiles once, so that many plans are priced on one calibration."""
 
     def __init__(self, backend: Backend) -> None:
+        self.entry = backend.entry
         self._backend, self._evaluators = backend, dict[Program, Evaluator]()
         self.entry = backend.entry
 

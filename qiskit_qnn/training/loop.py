@@ -1,6 +1,7 @@
 """The one training loop: ask the optimizer what to measure, measure it, and update."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -12,6 +13,7 @@ import numpy as np
 from qiskit_qnn.arrays import Bools
 from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.errors import DivergedError
+from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.admission import admit, tell_if_slow
 from qiskit_qnn.training.batches import Batcher
@@ -74,6 +76,8 @@ class Trainer:
         self._validates = self._batcher.n_validation > 0
         sparingly = max(1, int(self._batcher.n_validation.max()) // setup.settings.batch_size)
         self._validate_every = 1 if setup.settings.validates_every_step else sparingly
+        has_budget = setup.settings.budget_seconds or setup.settings.budget_shots
+        self._watches_budget = bool(has_budget) and backend.is_paid
         self._is_exact, self._rows_per_call = setup.settings.output_shots == 0, rows_per_call
 
     @cached_property
@@ -143,11 +147,31 @@ class Trainer:
         if update.converged is not None:
             done = done | update.converged
         moved = _counted(_updated(state, update, active), active)
-        return moved._replace(
+        moved = moved._replace(
             remaining=np.where(done, 0, moved.remaining),
             usage=state.usage + answer.usage,
             memory=self.evaluator.remember(),
         )
+        return self._within_budget(moved) if self._watches_budget else moved
+
+    def _within_budget(self, state: State) -> State:
+        """The state, with fewer steps left if bills above the plan have used up its budget."""
+
+        def shortened(steps: int) -> State:
+            cut = state.remaining - state.remaining.clip(max=steps)
+            return state._replace(planned=state.planned - cut, remaining=state.remaining - cut)
+
+        def is_too_dear(steps: int) -> bool:
+            return self._settings.is_past_budget(state.usage + self.price(shortened(steps)))
+
+        if not state.steps_left or not is_too_dear(state.steps_left):
+            return state
+        steps = bisect_left(range(1, state.steps_left), True, key=is_too_dear)
+        notify(
+            f"Jobs have cost more than was planned, so to stay within its budget the fit ends "
+            f"after {state.steps_taken + steps} steps, not {state.steps_taken + state.steps_left}."
+        )
+        return shortened(steps)
 
     def finish(self, state: State) -> State:
         """Validate the last step, and settle the weights to predict with.

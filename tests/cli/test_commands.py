@@ -84,6 +84,7 @@ def test_crossval_varies_what_is_given_several_values(run, birds):
     rows = run(f"crossval {BIRDS} --n-layers 1,2 --folds 2 --report page.html --json")["results"]
     assert [(row["model"], row["n_layers"]) for row in rows] == [
         ("QNN", 1), ("QNN", 2), ("LogisticRegression", None), ("SVC", None),
+        ("Majority class", None), ("MLP", None),
     ]  # fmt: skip
     assert min(row["mean"] for row in rows) > 0.9
     assert "LogisticRegression" in Path("page.html").read_text()
@@ -192,3 +193,24 @@ def test_the_options_choices_are_the_keywords():
     for name, (kind, _) in KEYWORDS.items():
         for choice in getattr(kind, "choices", []):
             assert repr(choice) in Keywords.model_fields[name].description
+
+
+TINY = "--backend exact --n-qubits 2 --n-layers 1 --alpha 1 --max-steps 40 --seed 0"
+
+
+def test_crossval_takes_scorers_repeats_and_baselines(run):
+    options = "--scoring f1_macro,neg_log_loss --repeats 2 --baseline GaussianNB"
+    result = run(f"crossval iris {TINY} --folds 2 {options} --json")
+    assert result["metric"] == "f1_macro"
+    assert [row["model"] for row in result["results"]] == ["QNN", "GaussianNB"]
+    assert all(len(row["scores_neg_log_loss"]) == 4 for row in result["results"])
+
+
+def test_train_reports_balanced_accuracy_and_for_two_classes_the_auc(run):
+    result = run(f"train breast_cancer {TINY} --json")
+    matrix = np.array(result["confusion_matrix"])
+    assert result["balanced_accuracy"] == pytest.approx((matrix.diagonal() / matrix.sum(1)).mean())
+    assert 0.9 < result["auc"] <= 1
+    words = run(f"train iris {TINY}")
+    assert "balanced accuracy" in words
+    assert not any(word in words for word in ("AUC", "shots", "jobs"))

@@ -21,7 +21,9 @@ X, y = load_iris(return_X_y=True)
 
 
 def quick(**keywords):
-    return QNNClassifier(**{"backend": "exact", "max_steps": 5, "n_qubits": 2, **keywords})
+    """A model that leaves nothing to be chosen by trial."""
+    chosen = {"n_qubits": 2, "n_layers": 2, "alpha": 1.0, "initial_slopes": 0.5}
+    return QNNClassifier(**{"backend": "exact", "max_steps": 5, **chosen, **keywords})
 
 
 def test_every_row_holds_what_scikit_learn_finds_on_the_same_folds():
@@ -35,7 +37,15 @@ def test_every_row_holds_what_scikit_learn_finds_on_the_same_folds():
     folds = StratifiedKFold(3, shuffle=True, random_state=7)
     expected = np.array([cross_val_score(peer, X, y, cv=folds) for peer in peers])
     assert " ".join(table) == "model n_layers mean std seconds shots scores error"
-    assert table["model"].tolist() == ["QNN", "QNN", "LogisticRegression", "SVC"]
+    assert table["model"].tolist() == [
+        "QNN",
+        "QNN",
+        "LogisticRegression",
+        "SVC",
+        "Majority class",
+        "MLP",
+    ]
+    table = table.head(4)
     assert table["n_layers"].tolist() == [1, 2, None, None]
     assert table["scores"].tolist() == expected.tolist()
     assert table["mean"].tolist() == expected.mean(axis=1).tolist()
@@ -97,7 +107,7 @@ def test_a_seed_repeats_a_grid_and_none_does_not():
 def test_the_estimate_is_what_the_grid_then_spends():
     model, grid = quick(backend="sampled", random_state=0), {"shots": [8, 32]}
     table = crossval(model, X, y, grid, folds=2)
-    assert table["param_shots"].tolist() == [8, 32, None, None]
+    assert table["param_shots"].tolist() == [8, 32, *[None] * 4]
     assert estimate_grid(model, X, y, grid, folds=2).shots == table["shots"].sum()
     by_hand = 0
     for train, test in StratifiedKFold(2).split(X, y):
@@ -108,15 +118,16 @@ def test_the_estimate_is_what_the_grid_then_spends():
 
 def test_failing_settings_are_reported_in_their_rows(caplog):
     grid = {"n_qubits": [-1, 2, 60]}
-    table = crossval(quick(), X, y, grid, folds=2)
-    assert table["mean"].isna().tolist() == [True, False, True, False, False]
+    model = quick(ansatz="strongly_entangling", n_layers=6)
+    table = crossval(model, X, y, grid, folds=2)
+    assert table["mean"].isna().tolist() == [True, False, True, *[False] * 4]
     assert "n_qubits must be a positive integer" in table["error"][0]
     assert "60 qubits" in table["error"][2]
     lines = format_table(table).splitlines()
     assert "failed" in lines[1] and lines[1].endswith(table["error"][0])
-    assert [line.endswith("* best") for line in lines[1:]] == [False, True, False, False, False]
+    assert [line.endswith("* best") for line in lines[1:]] == [False, True, *[False] * 5]
     assert f"{table['mean'][1]:.3f} ± {table['std'][1]:.3f}" in lines[2]
-    assert estimate_grid(quick(), X, y, grid) == estimate_grid(quick(), X, y)
+    assert estimate_grid(model, X, y, grid) == estimate_grid(model, X, y)
     assert "Setting 3 would fail" in caplog.text
 
 
@@ -172,4 +183,4 @@ def test_progress_goes_to_standard_error_when_asked(capsys):
     assert capsys.readouterr() == ("", "")
     crossval(quick(), X, y, folds=2, verbose=True)
     out, err = capsys.readouterr()
-    assert not out and "6/6" in err
+    assert not out and "8/8" in err

@@ -23,10 +23,10 @@ def test_an_interrupted_grid_does_only_what_is_left(attempts, caplog, seed):
     attempts.stop_at = 3
     with pytest.raises(KeyboardInterrupt):
         run(estimator=model, random_state=seed, baselines=True)
-    assert "Stopped after 3 of 8 fits" in caplog.text
+    assert "Stopped after 3 of 10 fits" in caplog.text
     resumed = run(estimator=model, random_state=seed, baselines=True)
-    assert attempts.count == 8
-    assert "3 of this grid's 8 fits are done already" in caplog.text
+    assert attempts.count == 12
+    assert "3 of this grid's 10 fits are done already" in caplog.text
     whole = run(
         estimator=model, random_state=resumed.attrs["seed"], checkpoint=None, baselines=True
     )

@@ -19,7 +19,7 @@ def run(**options):
     """The entry 'mine' is in a file that no worker can see."""
     Path("backends.toml").write_text('[backends.mine]\nkind = "native"\nsampling = true\nshots = 9')
     table = crossval(quick(), X, y, GRID, folds=3, **options)
-    assert table["error"].notna().tolist() == [False, True, False, True, False, False]
+    assert table["error"].notna().tolist() == [False, True, False, True, *[False] * 4]
     return table.drop(columns=["seconds", "error"])
 
 

@@ -22,7 +22,7 @@ from qiskit_qnn.backends.ibm.snapshot import Snapshot
 from qiskit_qnn.backends.paid.device import PaidDevice
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.pubs import bits_of
-from qiskit_qnn.errors import JobError, StorageError
+from qiskit_qnn.errors import OneJobError, StorageError
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.journal import JobRecord, Journal, new_tag
 from qiskit_qnn.runs.run import Run
@@ -70,6 +70,9 @@ class IbmDevice(PaidDevice):
     def count_as_paid(self, usage: Usage) -> None:
         super().count_as_paid(usage)
         self._strike_from_plan(self._prices().taken_from(usage))
+
+    def check_cap(self, cost: float) -> None:
+        self.budget.admit(cost, self._mode.margin)
 
     def require(self, cost: float) -> None:
         prices = self._prices()
@@ -196,5 +199,5 @@ class IbmDevice(PaidDevice):
 def _announce_retry(error: FailedError, count: int, most: int) -> None:
     """Say that a job is sent again, or raise ``JobError`` if it has had all its tries."""
     if count == most:
-        raise JobError(f"{error} That makes {count} failures in a row.") from None
+        raise OneJobError(f"{error} That makes {count} failures in a row.") from None
     notify(f"{error} Sending it again (try {count + 1} of {most}).")

@@ -11,7 +11,7 @@ from requests import RequestException, Response
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt
 
 from qiskit_qnn.backends.ibm import pace
-from qiskit_qnn.errors import JobError, QNNError
+from qiskit_qnn.errors import JobError, OneJobError, QNNError
 from qiskit_qnn.notices import notify
 
 T = TypeVar("T")
@@ -36,6 +36,10 @@ class RefusedError(JobError):
 
 class NotFoundError(RefusedError):
     """The service has no such thing."""
+
+
+class RejectedError(RefusedError, OneJobError):
+    """The service said no to what the request held."""
 
 
 def pause_after(tries: int) -> float:
@@ -111,7 +115,8 @@ class Caller:
             return PassingError(f"IBM answered {answer}.", wait)
         if status == 401 or response.url.endswith("/identity/token"):
             return RefusedError(f"IBM refused the credentials with {answer}. {HOW_TO_SAVE}")
-        kind = NotFoundError if status == 404 else RefusedError
+        kinds = {404: NotFoundError, **dict.fromkeys([400, 413, 422], RejectedError)}
+        kind = kinds.get(status, RefusedError)
         return kind(f"IBM refused the request with {answer}.")
 
 

@@ -56,6 +56,9 @@ class PaidEvaluator(ShiftEvaluator):
     def gradient_chunk_rows(self) -> int:
         return self._backend.chunk_rows or super().gradient_chunk_rows
 
+    def check_cap(self, usage: Usage) -> None:
+        self._device.check_cap(self._device.cost(usage))
+
     def admit(self, usage: Usage) -> None:
         try:
             self._device.admit(usage)

@@ -31,8 +31,8 @@ _SINGLE_SHIFTS = "single-shifts"
 def call_settings(backend: dict[str, Any], program: Program) -> dict[str, Any]:
     """The settings that all the calls of one program on one backend share."""
     # Fields at their default are left out, so that a release that adds one finds its old calls.
-    parts = [getattr(program, f.name) for f in fields(program)]
-    used = [(f.name, p) for f, p in zip(fields(program), parts, strict=True) if p != f.default]
+    parts = [(f, getattr(program, f.name)) for f in fields(program) if f.compare]
+    used = [(f.name, part) for f, part in parts if part != f.default]
     return settings_of(backend=backend, circuit=_hash(repr(used).encode()))
 
 

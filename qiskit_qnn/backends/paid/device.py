@@ -14,7 +14,7 @@ from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.errors import BudgetError, JobError, StorageError
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.budget import Budget
-from qiskit_qnn.runs.journal import CancelledError, JobRecord, Journal
+from qiskit_qnn.runs.journal import JobRecord, Journal
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.runs.workers import refuse_remote_worker
 
@@ -97,6 +97,10 @@ class PaidDevice(Device):
         """Raise ``BudgetError`` unless this much is left."""
         self.budget.admit(cost)
 
+    def check_cap(self, cost: float) -> None:
+        """Like ``require``, but without asking the service anything."""
+        self.require(cost)
+
     def abandon(self, journal: Journal, record: JobRecord) -> None:
         """Give up a try whose result would be of no use."""
         journal.write(record.replace(state="void"))
@@ -144,8 +148,8 @@ class PaidDevice(Device):
             notify(f"Interrupted. {self.how_to_go_on(journal)}")
             raise
         except JobError as error:
-            kind = CancelledError if isinstance(error, CancelledError) else JobError
-            raise kind(f"{error} {self.how_to_go_on(journal)}") from None
+            error.args = (f"{error} {self.how_to_go_on(journal)}",)
+            raise error from None
         except BudgetError as error:
             if not any(record.state == "done" for record in journal.records()):
                 raise

@@ -1,0 +1,59 @@
+"""A fit's own budget and the entry's cap, through the real client."""
+
+import re
+
+import pytest
+from sklearn.datasets import load_digits
+
+from qiskit_qnn import QNNClassifier
+from qiskit_qnn.errors import BudgetError
+from tests.backends.ibm.test_fits import set_entry
+from tests.support.fits import Child, X, y
+from tests.support.paid import assert_paid_once
+
+
+def classifier(**keywords):
+    small = {"n_qubits": 2, "n_layers": 1, "alpha": 1, "initial_slopes": 0.5, "random_state": 0}
+    return QNNClassifier(backend="ibm", **small | keywords)
+
+
+def test_an_estimate_and_a_refusal_name_a_budget_that_fits(ibm_server, caplog):
+    set_entry(cap=9)
+    assert classifier().estimate(X, y).qpu_seconds > 9
+    with pytest.raises(
+        BudgetError, match=r"'exact' is free, and then predicting 100 rows"
+    ) as caught:
+        classifier().fit(X, y)
+    assert not ibm_server.jobs
+    (advice,) = re.findall(r"budget_seconds=[\d.]+", str(caught.value))
+    assert advice in caplog.text
+    model = classifier(budget_seconds=float(advice.partition("=")[2])).fit(X, y)
+    assert model.n_iter_ > 1
+    assert ibm_server.billed <= model.budget_seconds < 9
+
+
+def test_bills_above_the_plan_shorten_a_fit_to_its_budget(ibm_server, caplog):
+    ibm_server.bill_factor = 1.7
+    model = classifier(budget_seconds=16, shots=4)
+    planned = model.estimate(X, y)
+    assert 1 < model.fit(X, y).n_iter_ < planned.jobs
+    assert ibm_server.billed <= 16
+    assert "to stay within its budget" in caplog.text
+
+
+def fit_digits():
+    rows, digits = load_digits(return_X_y=True)
+    model = QNNClassifier(backend="ibm").fit(rows[:1437], digits[:1437])
+    return model.usage_, model.set_params(backend="exact").score(rows[1437:], digits[1437:])
+
+
+@pytest.mark.slow
+def test_digits_killed_in_mid_fit_resumes_and_pays_for_no_job_twice(ibm_server):
+    ibm_server.add_device("ibm_wide", "fez")
+    child = Child(fit_digits)
+    ibm_server.inject("submit", "drop", skip=2, after_acting=True, then=child.kill)
+    assert child.outcome().error == "SIGKILL"
+    usage, accuracy = fit_digits()
+    assert_paid_once(ibm_server, usage.jobs)
+    assert len(ibm_server.jobs) == usage.jobs <= 12
+    assert accuracy > 0.85
