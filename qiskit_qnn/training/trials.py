@@ -24,6 +24,7 @@ from qiskit_qnn.training.problem import Problem
 from qiskit_qnn.training.recipes import Recipe
 from qiskit_qnn.training.scaling import Scaler, TargetScale
 from qiskit_qnn.training.starting import start_anew
+from qiskit_qnn.training.tails import Compression
 
 FOLDS = 4
 _MOST_ROWS = 8000
@@ -91,8 +92,12 @@ class Trials:
         return resolve_backend({"kind": "native"})
 
     @cached_property
-    def _standard_scale(self) -> TargetScale:
-        return TargetScale.of(self._sample.y, self._sample.weights)
+    def _usual_targets(self) -> tuple[Floats, Floats, Floats]:
+        """Each target's lowest and highest value and deviation, with any wild values tamed."""
+        y = self._sample.y.reshape(len(self._sample.y), -1)
+        if compression := Compression.of(y):
+            y = compression.inverse(compression.without_strays(y))
+        return y.min(axis=0), y.max(axis=0), TargetScale.of(y, self._sample.weights).deviation
 
     def slack(self, scores: RowScores) -> tuple[float, float]:
         """A gap in mean error that one row could make, and one that isn't worth a larger circuit."""
@@ -127,9 +132,10 @@ class Trials:
         scores = np.concatenate([chunk for _, chunk in chunks], axis=1)
         if scaling.target_scale is None:
             return _class_scores(probabilities(architecture, scores), scored.y, scored.weights)
-        predicted = scaling.target_scale.inverse(scores[0])
-        residuals = self._standard_scale(predicted) - self._standard_scale(scored.y)
-        return _value_scores(residuals.reshape(len(scored.y), -1), scored.weights)
+        (low, high, deviation), shape = self._usual_targets, (len(scored.y), -1)
+        predicted = scaling.target_scale.inverse(scores[0]).reshape(shape)
+        residuals = (predicted - scored.y.reshape(shape).clip(low, high)) / deviation
+        return _value_scores(residuals, scored.weights)
 
 
 def telling_rows(data: Data) -> float:

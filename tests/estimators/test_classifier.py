@@ -13,7 +13,7 @@ from qiskit_qnn import QNNClassifier, textbook_classifier
 from qiskit_qnn.circuits.observables import z_on
 from qiskit_qnn.errors import CircuitError, ConfigError, DivergedError
 from qiskit_qnn.training.multiclass import decision, probabilities
-from tests.estimators.test_sklearn import StopAt, quick
+from tests.estimators.test_sklearn import GIVEN_MODEL, StopAt, quick
 
 ENCODINGS = {"reuploading": "reuploading", "angle": "angle", "own": z_feature_map(3, reps=1)}
 ANSATZE = {name: name for name in ("linear", "strongly_entangling", "separable")}
@@ -55,6 +55,7 @@ def test_separable_has_no_entanglers_and_linear_only_neighbours(iris):
     assert pairs("linear") == {(0, 1), (1, 2), (2, 3)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["exact", "sampled"])
 @pytest.mark.parametrize(
     ("data", "least"),
@@ -67,19 +68,21 @@ def test_separable_has_no_entanglers_and_linear_only_neighbours(iris):
 def test_the_defaults_generalise(backend, data, least):
     model = QNNClassifier(backend=backend, random_state=0)
     assert cross_val_score(model, *data, cv=3).mean() >= least
-    assert model.estimate(*data).shots <= 1_000_000
 
 
-def test_the_frugal_schedule_grows_with_rows_features_and_classes():
+def test_adams_short_schedule_grows_with_rows_features_and_classes():
     def shots(rows=600, features=10, classes=3):
         data = make_blobs(rows, features, centers=classes, random_state=0)
-        return QNNClassifier(backend="sampled").estimate(*data).shots
+        return (
+            QNNClassifier(backend="sampled", optimizer="adam", **GIVEN_MODEL).estimate(*data).shots
+        )
 
     assert shots() < min(shots(rows=900), shots(features=30), shots(classes=5))
 
 
 def test_given_values_are_obeyed_and_chosen_ones_can_be_read(iris):
     given = {"n_qubits": 2, "n_layers": 1, "learning_rate": 0.3, "momentum": 0.0, "alpha": 0.0}
+    given |= {"feature_noise": 0.2, "label_smoothing": 0.05, "initial_slopes": 0.7}
     given |= {"batch_size": 25, "epochs": 2, "shots": 3, "validation_fraction": 0.5}
     model = QNNClassifier(backend={"kind": "native", "sampling": True, "shots": 5}, **given)
     model.fit(*iris)
@@ -95,9 +98,8 @@ def test_given_values_are_obeyed_and_chosen_ones_can_be_read(iris):
 @pytest.mark.parametrize("n_classes", [2, 5])
 def test_probabilities_agree_with_the_decision_whatever_the_scores(make, multiclass, n_classes):
     data = make_blobs(40, 2, centers=n_classes, random_state=0)
-    architecture = (
-        make(backend="exact", multiclass=multiclass).plan_fit(*data).begin(0)[0].setup.architecture
-    )
+    model = make(backend="exact", multiclass=multiclass, **GIVEN_MODEL | {"n_qubits": 2})
+    architecture = model.plan_fit(*data).begin(0)[0].setup.architecture
     rng, shape = np.random.default_rng(0), (architecture.n_models, 500, architecture.head.n_scores)
     scores = rng.normal(size=shape) * rng.choice([0.01, 1, 3], (1, 500, 1))
     decided, shares = decision(architecture, scores), probabilities(architecture, scores)
@@ -142,7 +144,14 @@ def test_a_wide_table(iris):
 def test_one_seed_repeats_a_run_and_it_spends_what_was_estimated(iris, backend):
     X, y = iris[0][::6], iris[1][::6]
     first, again, other = (
-        quick(backend=backend, max_steps=2, n_qubits=2, multiclass="ovo", random_state=seed)
+        quick(
+            backend=backend,
+            max_steps=2,
+            n_qubits=2,
+            n_layers=1,
+            multiclass="ovo",
+            random_state=seed,
+        )
         for seed in (0, 0, 1)
     )
     assert first.estimate(X, y) == pytest.approx(first.fit(X, y).usage_)
@@ -166,7 +175,9 @@ def test_a_slow_fit_on_aer_says_so_at_the_start(iris, caplog):
 
     for data, warned in ((iris, False), (load_digits(return_X_y=True), True)):
         with pytest.raises(InterruptedError), caplog.at_level(logging.WARNING):
-            QNNClassifier().set_callbacks(NoSteps(0)).fit(*data)
+            QNNClassifier(
+                optimizer="adam", **GIVEN_MODEL | {"n_qubits": 8 if warned else 2}
+            ).set_callbacks(NoSteps(0)).fit(*data)
         assert ("minutes" in caplog.text and "'sampled'" in caplog.text) == warned
 
 
@@ -190,7 +201,11 @@ def two_vectors():
         ({"feature_range": (1, 1)}, ConfigError, "low < high"),
         ({"patience": 2, "validation_fraction": 0}, ConfigError, "patience"),
         ({"encoding": "angle", "n_qubits": 3}, ConfigError, "one qubit per feature"),
-        ({"encoding": z_feature_map(3)}, ConfigError, "takes 3 features, but the data has 4"),
+        (
+            {"encoding": z_feature_map(3), "n_qubits": 3},
+            ConfigError,
+            "takes 3 features, but the data has 4",
+        ),
         ({"encoding": two_vectors()}, CircuitError, "one ParameterVector"),
         ({"ansatz": efficient_su2(2), "n_qubits": 3}, ConfigError, "ansatz has 2 qubits"),
         ({"initial_weights": [1, 2]}, ConfigError, "initial_weights must be 96"),

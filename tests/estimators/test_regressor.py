@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from qiskit_qnn import QNNRegressor
-from tests.estimators.test_sklearn import every_optimizer_and_backend
+from tests.estimators.test_sklearn import GIVEN_MODEL, every_optimizer_and_backend
 
 X = np.random.default_rng(0).uniform(-2, 2, (200, 2))
 
@@ -18,11 +18,12 @@ def test_targets_of_any_scale_are_all_learnt():
 @every_optimizer_and_backend
 def test_every_optimizer_converges_at_its_chosen_rate(backend, optimizer):
     y = X[:, 0] - np.cos(X[:, 1])
-    model = QNNRegressor(backend=backend, optimizer=optimizer, random_state=0)
+    model = QNNRegressor(backend=backend, optimizer=optimizer, random_state=0, **GIVEN_MODEL)
     assert model.fit(X, y).score(X, y) > 0.9
 
 
 @pytest.mark.parametrize("shape", [(200,), (200, 1), (200, 2)])
 def test_predictions_have_the_shape_of_y(shape):
     y = np.random.default_rng(0).normal(size=shape)
-    assert QNNRegressor(backend="exact", max_steps=1).fit(X, y).predict(X).shape == shape
+    model = QNNRegressor(backend="exact", max_steps=1, **GIVEN_MODEL)
+    assert model.fit(X, y).predict(X).shape == shape

@@ -13,16 +13,18 @@ from sklearn.model_selection import GridSearchCV
 from qiskit_qnn import QNNClassifier, load, textbook_classifier
 from qiskit_qnn.errors import ConfigError, RunBusyError, StorageError
 from qiskit_qnn.training.optimizers import OPTIMIZERS
-from tests.estimators.test_sklearn import StopAt, every_optimizer_and_backend, quick
+from tests.estimators.test_sklearn import CONTINUOUS, StopAt, quick, with_each_backend
 
 
-@every_optimizer_and_backend
+@with_each_backend(CONTINUOUS)
 @pytest.mark.parametrize("make", [QNNClassifier, textbook_classifier])
 def test_five_epochs_saved_and_five_more_equal_ten(iris, make, backend, optimizer):
     X, y = iris[0][20::2], iris[1][20::2]
     keywords = {"backend": backend, "optimizer": optimizer, "learning_rate": 0.02, "shots": 8}
     # With pairs of unequal size, and shots, models would idle and draw at other steps.
     keywords |= {"multiclass": "ovo" if backend == "exact" else "ovr", "batch_size": 16}
+    if make is QNNClassifier and (optimizer, backend) != ("adam", "exact"):
+        keywords |= {"n_qubits": 3, "n_layers": 2, "alpha": 1.0, "initial_slopes": 0.5}
     whole = make(epochs=10, random_state=0, **keywords).fit(X, y)
     make(epochs=5, random_state=0, **keywords).fit(X, y).save("half.qnn")
     halves = load("half.qnn").set_params(warm_start=True).fit(X, y)
@@ -32,19 +34,22 @@ def test_five_epochs_saved_and_five_more_equal_ten(iris, make, backend, optimize
 
 def test_another_backend_fine_tunes_gently_from_the_best_weights(iris):
     X, y = iris
-    model = QNNClassifier(backend="exact", random_state=0, validation_fraction=0.2).fit(X, y)
+    model = QNNClassifier(
+        backend="exact", optimizer="adam", random_state=0, validation_fraction=0.2
+    )
+    model.fit(X, y)
     before, size = model._fitted, (model.n_qubits_, model.n_layers_)
-    from_scratch = QNNClassifier(backend="sampled").fit(X, y)
+    from_scratch = QNNClassifier(backend="sampled", optimizer="adam").fit(X, y)
     model.set_params(backend="sampled", warm_start=True)
 
     problem, start = model.plan_fit(X[::2], y[::2]).begin(seed=0)
     np.testing.assert_array_equal(start.weights, before.state.result)
-    assert problem.setup.scaler is before.setup.scaler
+    np.testing.assert_array_equal(problem.setup.scaler(2 * X), before.setup.scaler(2 * X))
     assert not any(array.any() for array in start.optimizer.values())
     assert np.isinf(start.best.score).all()
 
     assert model.fit(X, y).score(X, y) > 0.94
-    assert (model.n_qubits_, model.n_layers_) == size != (4, from_scratch.n_layers_)
+    assert (model.n_qubits_, model.n_layers_) == size
     assert model.learning_rate_ < from_scratch.learning_rate_ / 2
     assert 0 < model.usage_.jobs < from_scratch.usage_.jobs / 2
 

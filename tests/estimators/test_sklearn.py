@@ -22,19 +22,25 @@ EXPECTED_FAILURES = {
     ),
 }
 every_optimizer = pytest.mark.parametrize("optimizer", OPTIMIZERS)
-every_optimizer_and_backend = pytest.mark.parametrize(
-    ("optimizer", "backend"),
-    sorted(set(product(OPTIMIZERS, ["exact", "sampled"])) - {("lbfgs", "sampled")}),
-)
+# Gauss-Newton ends each call by refitting the head, so two calls are not one longer call.
+CONTINUOUS = sorted(OPTIMIZERS.keys() - {"gauss_newton"})
+#: A model with nothing left to choose, so that a test of something else runs no trials.
+GIVEN_MODEL = {"n_qubits": 4, "n_layers": 3, "alpha": 1.0, "initial_slopes": 0.5}
+
+
+def with_each_backend(optimizers):
+    pairs = set(product(optimizers, ["exact", "sampled"])) - {("lbfgs", "sampled")}
+    return pytest.mark.parametrize(("optimizer", "backend"), sorted(pairs))
+
+
+every_optimizer_and_backend = with_each_backend(OPTIMIZERS)
 
 
 def quick(**keywords):
-    """A short fit of a given model, so that no trials are run."""
-    given = {"backend": "exact", "random_state": 0, "max_steps": 100}
-    given |= {"n_layers": 3, "alpha": 1.0, "initial_slopes": 0.5}
+    given = {"backend": "exact", "random_state": 0, "max_steps": 100, **GIVEN_MODEL}
     parts = keywords.get("encoding", "reuploading"), keywords.get("ansatz", "linear")
-    if parts[0] == "reuploading" and isinstance(parts[1], str):
-        given["n_qubits"] = 4
+    if parts[0] != "reuploading" or not isinstance(parts[1], str):
+        del given["n_qubits"]  # Those parts set it.
     return QNNClassifier(**given | keywords)
 
 
@@ -66,7 +72,9 @@ def test_pipeline_clone_pickle_and_feature_names():
 @pytest.mark.slow
 def test_a_parallel_grid_search_equals_a_serial_one(iris):
     scores = [
-        GridSearchCV(quick(), {"optimizer": ["adam", "sgd", "nesterov", "adagrad"]}, cv=2, n_jobs=n_jobs)
+        GridSearchCV(
+            quick(), {"optimizer": ["adam", "sgd", "nesterov", "adagrad"]}, cv=2, n_jobs=n_jobs
+        )
         .fit(*iris)
         .cv_results_["mean_test_score"]
         for n_jobs in (1, 2)
@@ -80,7 +88,8 @@ def test_weights_decide_between_labels_that_the_features_cannot(optimizer):
     X, y = np.zeros((40, 1)), np.array(["a"] * 30 + ["b"] * 10)
 
     def share_of_b(sample_weight=None, **keywords):
-        model = quick(optimizer=optimizer, batch_size=40, max_steps=300, **keywords)
+        steps = 10 if optimizer == "gauss_newton" else 300
+        model = quick(optimizer=optimizer, batch_size=40, max_steps=steps, **keywords)
         return model.fit(X, y, sample_weight).predict_proba(X[:1])[0, 1]
 
     assert share_of_b() == pytest.approx(0.25, abs=0.02)
@@ -105,7 +114,7 @@ def test_patience_stops_that_many_epochs_after_the_last_progress(optimizer):
     assert model.n_iter_ == last_progress + 4 * per_epoch + 1 < 1000
 
 
-@pytest.mark.parametrize("optimizer", sorted(OPTIMIZERS.keys() - {"lbfgs"}))
+@pytest.mark.parametrize("optimizer", [name for name in CONTINUOUS if name != "lbfgs"])
 @pytest.mark.parametrize("kind", [QNNClassifier, QNNRegressor])
 def test_a_partial_fit_is_an_epoch(iris, optimizer, kind):
     model = kind(backend="exact", optimizer=optimizer, learning_rate=0.02, random_state=0)
