@@ -49,6 +49,16 @@ class Readout:
         least = _POOR_READING ** self.reads.sum(axis=1)
         return Readout(self.reads, self.offset, np.maximum(self.contrast, least), self.hopeless)
 
+    @property
+    def gain(self) -> Floats:
+        """(tiles, terms): the factors that undo the loss of contrast."""
+        return 1 / np.where(self.hopeless, 1.0, np.maximum(self.contrast, _LEAST_CONTRAST))
+
+    @property
+    def clarity(self) -> Floats:
+        """(tiles, terms): the inverse of a repeat's variance, so that a bad tile fades out."""
+        return np.maximum(self.contrast, 0.01) ** 2
+
     def of_tiles(self, tiles: slice) -> "Readout":
         """The correction of some of the tiles."""
         return Readout(self.reads, self.offset[tiles], self.contrast[tiles], self.hopeless[tiles])
@@ -61,9 +71,7 @@ class Readout:
         _, job_shots, n_tiles, n_bits = bits.shape
         repeats = cells.shape[1]
         counted = (np.arange(repeats * job_shots) < shots).reshape(repeats, job_shots)
-        gain = 1 / np.where(self.hopeless, 1.0, np.maximum(self.contrast, _LEAST_CONTRAST))
-        # A repeat counts by the inverse of its variance, so a tile that has gone bad fades out.
-        clarity = np.maximum(self.contrast, 0.01) ** 2
+        gain, clarity = self.gain, self.clarity
         means = np.empty((len(cells), len(self.reads)))
         step = max(1, _BLOCK // (counted.size * n_bits))
         for start in range(0, len(cells), step):

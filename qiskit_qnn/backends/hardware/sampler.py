@@ -1,6 +1,6 @@
 """Sampling on a device: many copies of the circuit side by side, one job a call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from zlib import crc32
 
@@ -11,6 +11,7 @@ from qiskit.transpiler import Target
 from qiskit_qnn.arrays import Bools, Floats, Ints
 from qiskit_qnn.backends.entries import DeviceEntry
 from qiskit_qnn.backends.hardware.arrangement import Arrangement
+from qiskit_qnn.backends.hardware.bins import bin_reader, nearest_probabilities
 from qiskit_qnn.backends.hardware.chip import Chip
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
 from qiskit_qnn.backends.hardware.packing import Plan, plan_call
@@ -41,6 +42,10 @@ class PackedSampler(Sampler):
         self._template = template = current.template
         self._corrects = entry.readout_correction
         self._reads = np.array([[t[q] != "I" for q in template.measured] for t in program.terms])
+        self._read: Callable[[Readout, Bools, Ints, int], Floats] = Readout.means
+        if program.bins:
+            reader = bin_reader(program, program.bins)
+            self._read, self._reads = reader, reader.reads
         self.chunk_rows = min(max(current.room.prediction_rows, 2048), 16_384)
         self._told_of_hopeless = False
         self._memory: dict[str, Floats] = {}
@@ -97,9 +102,11 @@ class PackedSampler(Sampler):
 
         means = []
         for group, own_cells in zip(groups, cells, strict=True):
-            mean = _extrapolated(arrangement, readout, bits, own_cells, group.shots)
-            # Correction can overshoot ±1. Shifts keep that, or their difference would be biased.
-            means.append(mean if group.paired else mean.clip(-1, 1))
+            mean = self._extrapolated(arrangement, readout, bits, own_cells, group.shots)
+            # Correction can overshoot. Shifts keep that, or their difference would be biased.
+            if not group.paired:
+                mean = nearest_probabilities(mean) if self._program.bins else mean.clip(-1, 1)
+            means.append(mean)
         return Samples(
             np.concatenate(means),
             sum((result.usage for result in results), Usage()),
@@ -215,14 +222,13 @@ class PackedSampler(Sampler):
                 "deep a circuit. Its values are mostly noise, and other copies' are preferred."
             )
 
-
-def _extrapolated(
-    arrangement: Arrangement, readout: Readout, bits: Bools, cells: Ints, shots: int
-) -> Floats:
-    """The corrected (rows, terms) means at each noise factor, combined into one."""
-    n_tiles = len(arrangement.tiles)
-    total = np.zeros((len(cells), len(readout.reads)))
-    for index, weight in enumerate(arrangement.weights):
-        tiles = slice(index * n_tiles, (index + 1) * n_tiles)
-        total += weight * readout.of_tiles(tiles).means(bits[:, :, tiles], cells, shots)
-    return total
+    def _extrapolated(
+        self, arrangement: Arrangement, readout: Readout, bits: Bools, cells: Ints, shots: int
+    ) -> Floats:
+        """The corrected (rows, values) means at each noise factor, combined into one."""
+        n_tiles = len(arrangement.tiles)
+        total = np.zeros((len(cells), self._program.n_values))
+        for index, weight in enumerate(arrangement.weights):
+            tiles = slice(index * n_tiles, (index + 1) * n_tiles)
+            total += weight * self._read(readout.of_tiles(tiles), bits[:, :, tiles], cells, shots)
+        return total

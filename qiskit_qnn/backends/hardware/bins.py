@@ -1,0 +1,104 @@
+"""Reading the probabilities of bins from a device's shots, with readout error undone.
+
+Both ways of reading are linear in the shots, so the difference of two shifts has no bias.
+"""
+
+from zlib import crc32
+
+import numpy as np
+
+from qiskit_qnn.arrays import Bools, Floats, Ints
+from qiskit_qnn.backends.hardware.readout import Readout
+from qiskit_qnn.circuits.bins import Bins
+from qiskit_qnn.circuits.program import Program
+
+# Any bins of six bits are sums of this many parities. Each has a calibration and a pass of its own.
+_MOST_PARITIES = 63
+_MOST_ANALYSED_BITS = 20
+# With this many draws for each shot, they add little to the shot noise.
+_DRAWS = 4
+# How many outcomes are turned into floats at a time.
+_BLOCK = 1 << 20
+
+
+class ParityReader:
+    """Bins that are sums of a few parities. Those are corrected, as an observable's terms are.
+
+    That also allows for a faulty gate that flips several bits together.
+    """
+
+    def __init__(self, program: Program, bins: Bins, bin_of: Ints, masks: Ints) -> None:
+        self.reads = np.zeros((len(masks), len(program.terms)), dtype=bool)
+        self.reads[:, program.bit_order] = masks[:, None] >> np.arange(len(program.terms)) & 1
+        numbers = np.arange(len(bin_of))
+        signs = (1.0 - 2.0 * (np.bitwise_count(numbers & mask) & 1) for mask in [0, *masks])
+        sums = np.array([np.bincount(bin_of, own, bins.count) for own in signs])
+        self._offsets, self._coefficients = sums[0] / len(bin_of), sums[1:] / len(bin_of)
+
+    def __call__(self, readout: Readout, bits: Bools, cells: Ints, shots: int) -> Floats:
+        return self._offsets + readout.means(bits, cells, shots) @ self._coefficients
+
+
+class FlipReader:
+    """Any other bins, with each bit taken to be misread apart from the others.
+
+    The inverse of a bit's confusion matrix keeps the bit or flips it, with weights that may be
+    negative. Drawing those flips, and weighing the shot to match, applies the inverse of all the
+    bits' matrices on average, without visiting 2ⁿ outcomes.
+    """
+
+    def __init__(self, program: Program, bins: Bins) -> None:
+        self.reads = np.eye(len(program.terms), dtype=bool)
+        self._bins, self._bit_order = bins, program.bit_order
+
+    def __call__(self, readout: Readout, bits: Bools, cells: Ints, shots: int) -> Floats:
+        _, job_shots, n_tiles, n_bits = bits.shape
+        counted = (np.arange(cells.shape[1] * job_shots) < shots).reshape(-1, job_shots)
+        # Seeded by the shots, so that a job that is read again gives the same values.
+        rng = np.random.default_rng([crc32(np.packbits(bits).tobytes()), int(cells[0, 0])])
+        gain, clarity = readout.gain, readout.clarity.prod(axis=1) + np.finfo(float).tiny
+        shares = np.zeros((len(cells), self._bins.count))
+        step = max(1, _BLOCK // (counted.size * n_bits))
+        for start in range(0, len(cells), step):
+            level, tile = np.divmod(cells[start : start + step], n_tiles)
+            seen = bits[level, :, tile]
+            offset, own_gain = readout.offset[tile][:, :, None], gain[tile][:, :, None]
+            trust = (1 - (1.0 - 2.0 * seen) * offset) * own_gain
+            keep, flip = (1 + trust) / 2, (1 - trust) / 2
+            size = np.abs(keep) + np.abs(flip)
+            weights = clarity[tile][..., None] * counted
+            weights *= size.prod(axis=-1) / weights.sum(axis=(1, 2), keepdims=True) / _DRAWS
+            for _ in range(_DRAWS):
+                flipped = rng.random(seen.shape) * size < np.abs(flip)
+                signs = np.sign(np.where(flipped, flip, keep)).prod(axis=-1)
+                bins = self._bins.of_bits((seen ^ flipped)[..., self._bit_order])
+                shares[start : start + step] += self._bins.totals(bins, weights * signs)
+        # The weights add up to 1 only on average.
+        return shares + (1 - shares.sum(axis=1, keepdims=True)) / self._bins.count
+
+
+def bin_reader(program: Program, bins: Bins) -> ParityReader | FlipReader:
+    """A function like ``Readout.means``, for the bins. Its ``reads`` are the terms to calibrate."""
+    n_bits = len(program.terms)
+    if n_bits <= _MOST_ANALYSED_BITS:
+        bin_of = bins.of_numbers(np.arange(1 << n_bits))
+        # A parity is in some bin if it is in a random sum of them, whose spectrum is found here.
+        spectrum = np.random.default_rng(0).integers(1 << 40, size=bins.count)[bin_of]
+        for bit in range(n_bits):
+            low, high = spectrum.reshape(-1, 2, 1 << bit).swapaxes(0, 1)
+            low[:], high[:] = low + high, low - high
+        masks = 1 + np.flatnonzero(spectrum[1:])
+        if 0 < len(masks) <= _MOST_PARITIES:
+            return ParityReader(program, bins, bin_of, masks)
+    return FlipReader(program, bins)
+
+
+def nearest_probabilities(shares: Floats) -> Floats:
+    """For each row, the nearest one that has no negative share and adds up to 1.
+
+    >>> nearest_probabilities(np.array([[0.8, 0.3, -0.1]])).round(6).tolist()
+    [[0.75, 0.25, 0.0]]
+    """
+    sums_of_largest = np.sort(shares, axis=1)[:, ::-1].cumsum(axis=1)
+    excess = (sums_of_largest - 1) / np.arange(1, shares.shape[1] + 1)
+    return np.asarray((shares - excess.max(axis=1, keepdims=True)).clip(min=0))
