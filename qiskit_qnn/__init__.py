@@ -8,9 +8,11 @@ if TYPE_CHECKING:
     from qiskit_qnn.estimators.saving import load, save
     from qiskit_qnn.experiments import crossval
     from qiskit_qnn.network import QNN
+    from qiskit_qnn.probability_network import ProbabilityQNN
 
 __all__ = [
     "QNN",
+    "ProbabilityQNN",
     "QNNClassifier",
     "QNNRegressor",
     "crossval",
@@ -22,6 +24,7 @@ __all__ = [
 # Imported on first use, so that `qiskit-qnn --help` doesn't wait for Qiskit.
 _HOMES = {
     "QNN": "network",
+    "ProbabilityQNN": "probability_network",
     "QNNClassifier": "estimators",
     "QNNRegressor": "estimators",
     "crossval": "experiments",

@@ -112,7 +112,7 @@ def test_outputs_and_gradients_have_the_noise_of_their_shots(backend):
     evaluator = resolve_backend(backend).compile(lowered.program, Run())
     angles = lowered.angles(X.repeat(rows, axis=0), w).angles
     request = Request(rows, rows, shots, 4 * shots)
-    values, pullback, usage, _ = evaluator.evaluate(angles, request, np.random.default_rng(3))
+    values, pullback, usage, *_ = evaluator.evaluate(angles, request, np.random.default_rng(3))
 
     assert usage.shots == rows * shots * (4 + 2 * 2)  # The last rz and the encoding take none.
     assert_drawn_from(

@@ -41,7 +41,7 @@ def test_the_pullback_covers_the_gradient_rows_and_outlives_later_calls(n_qubits
     angles = rng.normal(size=(7, program.n_slots))
     cotangents = rng.normal(size=(3, n_qubits))
     expected = reference_gradient(program, angles[2], cotangents[2], [0, 7])
-    values, pullback, usage, _ = evaluator.evaluate(angles, Request(7, 3), rng)
+    values, pullback, usage, *_ = evaluator.evaluate(angles, Request(7, 3), rng)
     assert values.shape == (7, n_qubits)
     assert usage == Usage(jobs=1, circuits=7) == evaluator.estimate([Request(7, 3)])
     first = pullback(cotangents)

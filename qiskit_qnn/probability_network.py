@@ -1,0 +1,187 @@
+"""``ProbabilityQNN``: the probabilities of a circuit's outcomes as a differentiable function."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
+from qiskit_machine_learning.optionals import HAS_SPARSE
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.resolve import BackendLike
+from qiskit_qnn.backends.simulated_noise import lowered_for
+from qiskit_qnn.circuits.angles import Trace
+from qiskit_qnn.circuits.lowering import lower
+from qiskit_qnn.circuits.measurements import split_measurements, users_qubits
+from qiskit_qnn.interpreting import Interpret, Shape, interpreted, uninterpreted
+from qiskit_qnn.network import QNN
+from qiskit_qnn.notices import notify
+
+
+class ProbabilityQNN(QNN):
+    """Outcome probabilities of a parameterized circuit, and their gradients, on any backend.
+
+    It stands in for Qiskit Machine Learning's ``SamplerQNN``.
+
+    Parameters
+    ----------
+    circuit : QuantumCircuit
+        It may end in measurements, and bit k of an outcome's number is then clbit k. Without
+        any, it is qubit k.
+    input_params, weight_params : sequence of Parameter, optional
+        Column j of the inputs binds to ``input_params[j]``, and weight k to ``weight_params[k]``.
+    interpret : callable, optional
+        From an outcome's number to the index of the output that its probability is added to: an
+        integer, or a tuple of them. Without it, each of the 2ⁿ outcomes is an output.
+    output_shape : int or tuple of int, optional
+        The shape of one row's outputs, which ``interpret`` needs.
+    sparse : bool
+        Whether ``forward`` and ``backward`` give arrays of the ``sparse`` package.
+    backend, shots, seed, input_gradients
+        As for :class:`QNN`.
+
+    Examples
+    --------
+    >>> from qiskit.circuit import Parameter, QuantumCircuit
+    >>> w, circuit = Parameter("w"), QuantumCircuit(2)
+    >>> _ = circuit.ry(w, 1)
+    >>> qnn = ProbabilityQNN(circuit=circuit, weight_params=[w], backend="exact")
+    >>> qnn.forward(None, [np.pi / 3]).round(4)
+    array([[0.75, 0.  , 0.25, 0.  ]])
+    >>> qnn.set_interpret(lambda outcome: outcome.bit_count() % 2, 2)
+    >>> qnn.backward(None, [np.pi / 2])[1].round(4)
+    array([[[-0.5],
+            [ 0.5]]])
+    """
+
+    def __init__(
+        self,
+        *,
+        circuit: QuantumCircuit,
+        input_params: Sequence[Parameter] | None = None,
+        weight_params: Sequence[Parameter] | None = None,
+        interpret: Interpret | None = None,
+        output_shape: Shape | None = None,
+        sparse: bool = False,
+        backend: BackendLike = None,
+        shots: int | None = None,
+        seed: int | np.random.Generator | None = None,
+        input_gradients: bool = False,
+    ) -> None:
+        if sparse:
+            HAS_SPARSE.require_now("sparse=True")
+        # QNN would lower the circuit for observables, so it gets an empty one.
+        super().__init__(
+            circuit=QuantumCircuit(1),
+            input_params=input_params,
+            weight_params=weight_params,
+            backend=backend,
+            shots=shots,
+            seed=seed,
+            input_gradients=input_gradients,
+        )
+        self.circuit, self._sparse = circuit.copy(), sparse
+        self.num_virtual_qubits = len(users_qubits(circuit))
+        self.set_interpret(interpret, output_shape)
+
+    @property
+    def interpret(self) -> Interpret:
+        """The function from an outcome's number to its output."""
+        return self._interpret
+
+    def set_interpret(
+        self, interpret: Interpret | None = None, output_shape: Shape | None = None
+    ) -> None:
+        """Change which output each outcome counts towards, and the outputs' shape."""
+        unitary, qubit_of_bit = split_measurements(self.circuit)
+        if interpret is not None:
+            shape, wanted = interpreted(qubit_of_bit, interpret, output_shape)
+        else:
+            shape, wanted = uninterpreted(qubit_of_bit, self.num_virtual_qubits)
+            if output_shape not in (None, shape, *shape):
+                notify(f"Without interpret, output_shape is ignored: the shape is {shape}.")
+        lowered = lower(unitary, self.input_params, self.weight_params, wanted)
+        self._lowered = lowered_for(self.backend, lowered)
+        self._interpret: Interpret = int if interpret is None else interpret
+        self._output_shape = shape
+        self.observables = range(math.prod(shape))  # type: ignore[assignment]  # QNN counts them.
+        self._evaluators, self._shortcut = {}, None
+        if not self.backend.is_device:
+            self._evaluator()
+
+    def vjp(
+        self, input_data: ArrayLike | None, weights: ArrayLike | None
+    ) -> tuple[Floats, Callable[[ArrayLike], Floats]]:
+        """The outputs, (rows, *output_shape), and the function that gives a loss's gradient.
+
+        That function takes the loss's derivatives by the outputs, in their shape, and returns
+        its derivatives by the weights. Its work doesn't grow with the number of outputs, as
+        ``backward``'s must. The arrays are dense, whatever ``sparse`` says.
+        """
+        flat, pullback = super().vjp(input_data, weights)
+        shape = (len(flat), *self._output_shape)
+
+        def shaped_pullback(d_outputs: ArrayLike) -> Floats:
+            cotangent = np.asarray(d_outputs)
+            return pullback(
+                cotangent.reshape(flat.shape) if cotangent.shape == shape else cotangent
+            )
+
+        return flat.reshape(shape), shaped_pullback
+
+    def _vjp_in_chunks(
+        self, features: Floats, weights: Floats
+    ) -> tuple[Floats, Callable[[ArrayLike], Floats]]:
+        outputs: Any
+        outputs, pullback = super()._vjp_in_chunks(features, weights)
+        dense = outputs.todense() if self._sparse else outputs
+        return dense.reshape(len(features), len(self.observables)), pullback
+
+    def _forward(self, input_data: Floats | None, weights: Floats | None) -> Any:
+        return self._shaped(super()._forward(input_data, weights))
+
+    def _backward(self, input_data: Floats | None, weights: Floats | None) -> tuple[Any, Any]:
+        # A pullback for each output, unless there are so many that shifting each gate is faster.
+        is_few = 2 * len(self.observables) <= self._lowered.program.n_slots
+        backward = super()._backward if is_few else self._backward_at_once
+        by_inputs, by_weights = backward(input_data, weights)
+        return None if by_inputs is None else self._shaped(by_inputs), self._shaped(by_weights)
+
+    def _backward_at_once(
+        self, input_data: Floats | None, weights: Floats | None
+    ) -> tuple[Floats | None, Floats]:
+        features, weights = self._checked(input_data, weights)
+        angles, shape = self._lowered.angles, (len(features), len(self.observables))
+        by_inputs = np.empty((*shape, self.num_inputs)) if self.input_gradients else None
+        by_weights = np.empty((*shape, self.num_weights))
+        evaluator = self._evaluator(self.input_gradients)
+        for rows, trace, evaluation in self._chunks(evaluator, features, weights, True):
+            assert evaluation.jacobian is not None
+            jacobian = evaluation.jacobian()
+            _chain(by_weights[rows], jacobian, trace, angles.weight_gradient_by_row)
+            if by_inputs is not None:
+                _chain(by_inputs[rows], jacobian, trace, angles.feature_gradient_by_row)
+        return by_inputs, by_weights
+
+    def _shaped(self, flat: Floats) -> Any:
+        """From (rows, outputs, ...) to the shape and the kind of array that the user asked for."""
+        array = flat.reshape(len(flat), *self._output_shape, *flat.shape[2:])
+        if not self._sparse:
+            return array
+        from sparse import COO
+
+        return COO.from_numpy(array)
+
+
+def _chain(
+    out: Floats, jacobian: Floats, trace: Trace, by_row: Callable[[Trace, Floats], Floats]
+) -> None:
+    """Take (rows, outputs, slots) derivatives by the angles to those by the parameters."""
+    rows, _, n_slots = jacobian.shape
+    of_slots = np.empty((rows, n_slots, out.shape[-1]))
+    for slot, unit in enumerate(np.eye(n_slots)):
+        of_slots[:, slot] = by_row(trace, np.tile(unit, (rows, 1)))
+    np.matmul(jacobian, of_slots, out=out)
