@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -169,11 +170,8 @@ class ProbabilityQNN(QNN):
     def _shaped(self, flat: Floats) -> Any:
         """From (rows, outputs, ...) to the shape and the kind of array that the user asked for."""
         array = flat.reshape(len(flat), *self._output_shape, *flat.shape[2:])
-        if not self._sparse:
-            return array
-        from sparse import COO
-
-        return COO.from_numpy(array)
+        # The package is an extra of Qiskit Machine Learning's, which the constructor asked for.
+        return import_module("sparse").COO.from_numpy(array) if self._sparse else array
 
 
 def _chain(

@@ -228,7 +228,7 @@ def test_sparse_arrays():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["parity", "tuples"])
+@pytest.mark.parametrize("name", ["parity", "all"])
 def test_in_torch_connector(name):
     torch = pytest.importorskip("torch")
     from qiskit_machine_learning.connectors import TorchConnector

@@ -3,6 +3,11 @@
 None of them submits a job. ``model`` is a fitted estimator, or a ``Pipeline`` that ends in one.
 """
 
+from qiskit_qnn.plots.analysis import (
+    plot_entangling_capability,
+    plot_expressibility,
+    plot_gradient_variance,
+)
 from qiskit_qnn.plots.boundary import plot_decision_boundary
 from qiskit_qnn.plots.circuit import plot_circuit
 from qiskit_qnn.plots.device import plot_device
@@ -15,6 +20,9 @@ __all__ = [
     "plot_confusion_matrix",
     "plot_decision_boundary",
     "plot_device",
+    "plot_entangling_capability",
+    "plot_expressibility",
+    "plot_gradient_variance",
     "plot_grid_scores",
     "plot_learning_curve",
     "plot_predictions",

@@ -1,0 +1,144 @@
+"""What an analysis is given, as one circuit and a way to draw its parameters."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
+from qiskit.quantum_info import SparsePauliOp
+from sklearn.base import clone, is_classifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.entries import NativeEntry
+from qiskit_qnn.backends.native import NativeBackend
+from qiskit_qnn.backends.protocol import Evaluator
+from qiskit_qnn.circuits.angles import Trace
+from qiskit_qnn.circuits.bins import Probabilities
+from qiskit_qnn.circuits.lowering import Lowered, lower
+from qiskit_qnn.circuits.measurements import split_measurements, users_qubits
+from qiskit_qnn.circuits.observables import z_on
+from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.estimators.base import BaseQNN
+from qiskit_qnn.experiments.pipelines import split_pipeline
+from qiskit_qnn.network import QNN
+from qiskit_qnn.runs.run import Run
+from qiskit_qnn.training.fitted import Setup
+
+Subject: TypeAlias = QuantumCircuit | QNN | BaseQNN | Pipeline
+Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+Outputs: TypeAlias = Sequence[SparsePauliOp] | Probabilities
+
+# The depth of a model that has not chosen its own yet.
+_UNFITTED_LAYERS = 3
+_MADE_UP_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """A circuit whose features are uniform within ``bounds``, and its weights on [0, 2π).
+
+    ``qubits`` are the user's, and ``outputs`` what a model reads from them.
+    """
+
+    circuit: QuantumCircuit
+    qubits: list[int]
+    features: Sequence[Parameter]
+    weights: Sequence[Parameter]
+    bounds: tuple[Floats | float, Floats | float] = (0.0, 2 * np.pi)
+    outputs: Outputs | None = None
+
+    def lower(self, outputs: Outputs) -> Lowered:
+        """With the weights as more inputs, because each sample has its own."""
+        return lower(self.circuit, [*self.features, *self.weights], [], outputs)
+
+    def draws(
+        self, lowered: Lowered, samples: int, at_a_time: int, rng: np.random.Generator
+    ) -> Iterator[Trace]:
+        """The angles of random parameters, some rows at a time."""
+        if not isinstance(samples, int | np.integer) or samples < 2:
+            raise ConfigError(f"samples must be an integer of 2 or more, not {samples!r}.")
+        (low, high), n_features = self.bounds, len(self.features)
+        for done in range(0, samples, at_a_time):
+            shares = rng.random((min(at_a_time, samples - done), n_features + len(self.weights)))
+            features, weights = np.hsplit(shares, [n_features])
+            values = np.hstack([low + (high - low) * features, 2 * np.pi * weights])
+            yield lowered.angles(values, np.zeros(0))
+
+
+def simulator_of(program: Program) -> Evaluator:
+    """Always our exact simulator, whatever the user's ``backends.toml`` calls ``exact``."""
+    return NativeBackend("exact", NativeEntry()).compile(program, Run())
+
+
+def ensemble_of(subject: Subject) -> Ensemble:
+    if isinstance(subject, QuantumCircuit):
+        unitary = split_measurements(subject).circuit
+        return Ensemble(unitary, users_qubits(subject), [], list(subject.parameters))
+    if isinstance(subject, QNN):
+        bare, reading = ensemble_of(subject.circuit), subject._lowered.observables
+        outputs = reading if isinstance(reading, Probabilities) else subject.observables
+        parameters = subject.input_params, subject.weight_params
+        return Ensemble(bare.circuit, bare.qubits, *parameters, outputs=outputs)
+    estimator = _estimator_of(subject)
+    check_is_fitted(estimator)
+    return _of_setup(estimator._fitted.setup)
+
+
+def ensemble_at_width(model: BaseQNN | Pipeline, width: int) -> Ensemble:
+    """The model as it would be on that many qubits, at the depth that it has."""
+    estimator, is_fitted = _estimator_of(model), hasattr(_estimator_of(model), "_fitted")
+    if isinstance(estimator.encoding, QuantumCircuit) or isinstance(
+        estimator.ansatz, QuantumCircuit
+    ):
+        raise ConfigError(
+            "This model's own circuits have a fixed width. In its place, give a function from a "
+            "width to a circuit or to a fitted model."
+        )
+    n_features = {"angle": width, "amplitude": 2**width}.get(estimator.encoding)
+    n_features = n_features or getattr(estimator, "n_features_in_", width)
+    n_layers = vars(estimator)["n_layers_"] if is_fitted else estimator.n_layers or _UNFITTED_LAYERS
+    # With these settled, nothing is left for trial fits to choose.
+    settled = {"n_qubits": width, "n_layers": n_layers, "alpha": 0.0, "initial_slopes": None}
+    plain = dict.fromkeys(["initial_weights", "observables", "budget_seconds", "budget_shots"])
+    resized = clone(estimator).set_params(**settled, **plain, backend={"kind": "native"})
+    if estimator.encoding == "reuploading":
+        resized.set_params(initial_slopes=1.0)
+
+    n_classes = len(getattr(estimator, "classes_", "ab"))
+    rows = _MADE_UP_ROWS * n_classes
+    X = np.random.default_rng(0).uniform(-1, 1, (rows, n_features))
+    y = np.arange(rows) % n_classes if is_classifier(resized) else X[:, 0]
+    return _of_setup(resized.plan_fit(X, y).begin(seed=0)[0].setup)
+
+
+def _estimator_of(model: object) -> BaseQNN:
+    if not isinstance(model, BaseQNN | Pipeline):
+        raise ConfigError(
+            "An analysis takes a QuantumCircuit, a QNN, a QNNClassifier, a QNNRegressor or a "
+            f"Pipeline that ends in one, not {type(model).__name__}."
+        )
+    return split_pipeline(model)[1]
+
+
+def _of_setup(setup: Setup) -> Ensemble:
+    """Features are drawn from the range that the model scales its rows to, if that is bounded."""
+    architecture, scaler = setup.architecture, setup.scaler
+    circuit, n_qubits = architecture.circuit(), architecture.n_qubits
+    features = [p for p in circuit.parameters if p.vector.name == "x"]
+    weights = [p for p in circuit.parameters if p.vector.name != "x"]
+    columns = [feature.index for feature in features]
+    low, high = scaler.low[columns], scaler.high[columns]
+    is_bounded = np.isfinite(low) & np.isfinite(high)
+    bounds = np.where(is_bounded, low, 0.0), np.where(is_bounded, high, 2 * np.pi)
+
+    reading = architecture.model.lowered.observables
+    outputs: Outputs | None = (
+        reading if isinstance(reading, Probabilities) else architecture.observables
+    )
+    outputs = outputs or [z_on(qubit, n_qubits) for qubit in range(architecture.head.n_outputs)]
+    return Ensemble(circuit, list(range(n_qubits)), features, weights, bounds, outputs)

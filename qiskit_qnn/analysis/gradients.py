@@ -1,0 +1,160 @@
+"""The variance of a circuit's gradient over random parameters, which shows a barren plateau."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from qiskit.circuit import Parameter
+from qiskit.quantum_info import SparsePauliOp
+from sklearn.pipeline import Pipeline
+
+from qiskit_qnn.analysis.ensemble import (
+    Ensemble,
+    Outputs,
+    Seed,
+    Subject,
+    ensemble_at_width,
+    ensemble_of,
+    simulator_of,
+)
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.protocol import Request
+from qiskit_qnn.circuits.observables import Observable, as_operators
+from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.estimators.base import BaseQNN
+
+Family: TypeAlias = Subject | Sequence[Subject] | Callable[[int], Subject]
+_Observables: TypeAlias = Observable | Sequence[Observable]
+ObservableChoice: TypeAlias = _Observables | Callable[[int], _Observables] | None
+
+
+def gradient_variance(
+    circuit: Family,
+    *,
+    widths: Iterable[int] | None = None,
+    observable: ObservableChoice = None,
+    parameter: int | str | Parameter | None = None,
+    samples: int = 1000,
+    random_state: Seed = None,
+) -> "float | pd.Series":
+    """The variance of ∂⟨O⟩/∂θ over random parameters, averaged over the weights θ.
+
+    On a barren plateau, it falls exponentially with the number of qubits.
+
+    Parameters
+    ----------
+    circuit : QuantumCircuit, QNN, estimator, Pipeline, list of these, or callable
+        Its weights are drawn uniformly from [0, 2π), and a model's features from their range.
+        Every parameter of a bare circuit is a weight.
+    widths : iterable of int, optional
+        Numbers of qubits. ``circuit`` is then an estimator, fitted or not, or a function from a
+        width to a circuit or a fitted model.
+    observable : optional
+        ``"global"`` is Z on all the qubits, and ``"local"`` is Z on the first. Or one or more of
+        Qiskit's Pauli observables, or a function from a width to those. By default, a circuit has
+        the global one and a model has its own outputs. Several are averaged over.
+    parameter : int, str or Parameter, optional
+        The one weight to differentiate by, or its index or its name.
+    samples : int
+        The number of draws.
+    random_state : int or Generator, optional
+
+    Returns
+    -------
+    float or pandas.Series
+        A Series by width, if ``widths`` or a list is given.
+
+    Examples
+    --------
+    >>> from qiskit.circuit.library import real_amplitudes
+    >>> def turns(n):
+    ...     return real_amplitudes(n, reps=0)
+    >>> gradient_variance(turns, widths=[1, 2], samples=100_000, random_state=0).round(2).to_dict()
+    {1: 0.5, 2: 0.25}
+    """
+    rng = np.random.default_rng(random_state)
+
+    def mean_variance(ensemble: Ensemble) -> float:
+        chosen = slice(None) if parameter is None else _index_of(parameter, ensemble.weights)
+        return float(np.mean(weight_variances(ensemble, observable, samples, rng)[chosen]))
+
+    ensembles = ensembles_by_width(circuit, widths, observable)
+    if ensembles is None:
+        return mean_variance(ensemble_of(circuit))
+    index = pd.Index([len(ensemble.qubits) for ensemble in ensembles], name="qubits")
+    return pd.Series(map(mean_variance, ensembles), index, float, "gradient variance")
+
+
+def ensembles_by_width(
+    family: Family, widths: Iterable[int] | None, observable: ObservableChoice
+) -> list[Ensemble] | None:
+    """An ensemble for each width, or None if there is only one circuit."""
+    if widths is None:
+        if callable(family):
+            raise ConfigError("A function from a width to a circuit needs widths.")
+        return list(map(ensemble_of, family)) if isinstance(family, list | tuple) else None
+    listed = list(widths) if np.iterable(widths) else []
+    if not listed or not all(isinstance(w, int | np.integer) and w > 0 for w in listed):
+        raise ConfigError(f"widths must be a list of positive integers, not {widths!r}.")
+    if callable(family):
+        return [ensemble_of(family(int(width))) for width in listed]
+    if not isinstance(family, BaseQNN | Pipeline):
+        raise ConfigError(
+            f"A {type(family).__name__} has a fixed width. With widths, give an estimator or a "
+            "function from a width to a circuit."
+        )
+    if observable is None and (family[-1] if isinstance(family, Pipeline) else family).observables:
+        raise ConfigError(
+            "This model's observables have a fixed width. Give observable='global', 'local' or "
+            "a function from a width to an observable."
+        )
+    return [ensemble_at_width(family, int(width)) for width in listed]
+
+
+def weight_variances(
+    ensemble: Ensemble, observable: ObservableChoice, samples: int, rng: np.random.Generator
+) -> Floats:
+    """The variance of the derivative by each weight, averaged over the outputs."""
+    if not ensemble.weights:
+        raise ConfigError("The circuit has no weights to differentiate by.")
+    lowered = ensemble.lower(_outputs(ensemble, observable))
+    program = lowered.with_feature_gradients()
+    simulator, reading = simulator_of(program), lowered.observables
+    n_outputs = reading.outputs(np.zeros((1, program.n_values))).shape[1]
+    sums, squares = np.zeros((2, n_outputs, len(ensemble.weights)))
+    for trace in ensemble.draws(lowered, samples, simulator.gradient_chunk_rows, rng):
+        rows = len(trace.angles)
+        pullback = simulator.evaluate(trace.angles, Request(rows, rows), rng).pullback
+        for output, unit in enumerate(np.eye(n_outputs)):
+            d_angles = pullback(reading.pullback(np.tile(unit, (rows, 1))))
+            slopes = lowered.angles.feature_gradient_by_row(trace, d_angles)
+            slopes = slopes[:, len(ensemble.features) :]
+            sums[output] += slopes.sum(axis=0)
+            squares[output] += (slopes**2).sum(axis=0)
+    return np.asarray(((squares - sums**2 / samples) / (samples - 1)).clip(min=0).mean(axis=0))
+
+
+def _outputs(ensemble: Ensemble, observable: ObservableChoice) -> Outputs:
+    qubits, width = ensemble.qubits, ensemble.circuit.num_qubits
+    if observable is None and ensemble.outputs is not None:
+        return ensemble.outputs
+    if observable is None or (isinstance(observable, str) and observable in ("global", "local")):
+        read = qubits[:1] if observable == "local" else qubits
+        return [SparsePauliOp.from_sparse_list([("Z" * len(read), read, 1.0)], width)]
+    # Qiskit's operators are callable too.
+    is_function = callable(observable) and not hasattr(observable, "num_qubits")
+    operators = as_operators(observable(len(qubits)) if is_function else observable)
+    return [o.apply_layout(qubits, width) if o.num_qubits == len(qubits) else o for o in operators]
+
+
+def _index_of(parameter: int | str | Parameter, weights: Sequence[Parameter]) -> int:
+    if isinstance(parameter, int | np.integer) and -len(weights) <= parameter < len(weights):
+        return int(parameter)
+    names = [weight.name for weight in weights]
+    if (name := getattr(parameter, "name", parameter)) not in names:
+        raise ConfigError(
+            f"parameter must be one of the circuit's {len(names)} weights, or its index or its "
+            f"name, not {parameter!r}."
+        )
+    return names.index(str(name))
