@@ -242,3 +242,15 @@ def test_in_torch_connector(name):
         results.append([outputs.detach(), inputs.grad, module.weight.grad])
     for own, other in zip(*results, strict=True):
         assert_allclose(own, other, atol=1e-5)
+
+
+def test_on_a_paid_device(ibm_server):
+    w, circuit = Parameter("w"), QuantumCircuit(2)
+    circuit.ry(w, 1)
+    circuit.cx(1, 0)
+    entry = {"kind": "ibm", "max_qpu_seconds": 300}
+    qnn = ProbabilityQNN(circuit=circuit, weight_params=[w], backend=entry, shots=2000)
+    outputs, pullback = qnn.vjp(None, [np.pi / 3])
+    assert_allclose(outputs, [[0.75, 0, 0, 0.25]], atol=0.06)
+    assert pullback([[0, 0, 0, 1]]) == pytest.approx([np.sin(np.pi / 3) / 2], abs=0.06)
+    assert qnn.usage.jobs == len(ibm_server.completed) == 1

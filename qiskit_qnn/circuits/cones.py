@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from qiskit_qnn.arrays import Bools
-from qiskit_qnn.circuits.lowering import _renumber
+from qiskit_qnn.circuits.lowering import renumber
 from qiskit_qnn.circuits.program import Program, Rotation, qubits_of
-from qiskit_qnn.circuits.pruning import _PauliGroup
+from qiskit_qnn.circuits.pruning import PauliGroup
 
 
 class Cone(NamedTuple):
@@ -50,7 +50,7 @@ def light_cones(program: Program) -> list[Cone]:
         latest.update(dict.fromkeys(qubits_of(gate), index))
 
     def cone_of(term: str) -> Cone:
-        letters, group = letters_of(term), _PauliGroup(program.n_qubits)
+        letters, group = letters_of(term), PauliGroup(program.n_qubits)
         group.add(letters)
         gates, qubits = set(), {qubit for qubit, _ in letters}
         met = {latest[qubit] for qubit in qubits if qubit in latest}
@@ -120,7 +120,7 @@ def _part(program: Program, cluster: _Cluster, trainable: set[int]) -> Part:
     slots = [gate.slot for gate in gates if isinstance(gate, Rotation)]
     small = Program(
         n_qubits=len(qubits),
-        gates=tuple(_renumber(gates, qubits)),
+        gates=tuple(renumber(gates, qubits)),
         terms=tuple("".join(program.terms[k][qubit] for qubit in qubits) for k in cluster.terms),
         trainable=tuple(own for own, slot in enumerate(slots) if slot in trainable),
     )

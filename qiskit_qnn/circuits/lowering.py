@@ -102,7 +102,7 @@ def lower(
     )
     program = Program(
         n_qubits=len(wires),
-        gates=tuple(_renumber(gates, wires)),
+        gates=tuple(renumber(gates, wires)),
         terms=tuple("".join(term[wire] for wire in wires) for term in terms),
         trainable=tuple(sorted(angles.weight_slots)),
         wires=wires,
@@ -128,7 +128,8 @@ def _check_declared(circuit: QuantumCircuit, declared: list[Parameter]) -> None:
         )
 
 
-def _renumber(gates: Iterable[Gate], wires: Sequence[int]) -> Iterable[Gate]:
+def renumber(gates: Iterable[Gate], wires: Sequence[int]) -> Iterable[Gate]:
+    """The gates with each qubit numbered by its place in ``wires``, and the slots in order."""
     index, slots = {wire: index for index, wire in enumerate(wires)}, count()
     for gate in gates:
         if isinstance(gate, Entangler):

@@ -11,14 +11,12 @@ from typing import TypeVar
 import numpy as np
 from qiskit.circuit.library import UGate
 
-from qiskit_qnn.arrays import Bools
 from qiskit_qnn.circuits.program import (
     Barrier,
     Delay,
     Entangler,
     Fixed,
     Gate,
-    Program,
     Rotation,
     Step,
     qubits_of,
@@ -29,7 +27,7 @@ _PAULIS = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 _ROUNDING = 1e-14
 
 
-class _PauliGroup:
+class PauliGroup:
     """Generators up to sign. Bit k of ``x[q]`` and ``z[q]`` is generator k's letter on qubit q."""
 
     def __init__(self, n_qubits: int, generators: Iterable[str] = ()) -> None:
@@ -95,18 +93,19 @@ def _bloch_rotation(theta: float, phi: float, lam: float) -> np.ndarray:
     return turn
 
 
-def _seen_by(terms: Iterable[str], n_qubits: int, gates: Sequence[Gate]) -> list[Gate]:
-    group = _PauliGroup(n_qubits, terms)
+def seen_by(terms: Iterable[str], n_qubits: int, gates: Sequence[Gate]) -> list[Gate]:
+    """The gates that can change the value of some term."""
+    group = PauliGroup(n_qubits, terms)
     return [gate for gate in reversed(gates) if group.pass_through(gate, backward=True)][::-1]
 
 
 def live_gates(n_qubits: int, gates: Sequence[Gate], terms: Sequence[str]) -> list[Gate]:
     """The gates that both change the state and can be seen by some term."""
-    state = _PauliGroup(n_qubits)
+    state = PauliGroup(n_qubits)
     for qubit in range(n_qubits):
         state.add([(qubit, "Z")])
     acting = [gate for gate in gates if state.pass_through(gate, backward=False)]
-    return _seen_by(terms, n_qubits, acting)
+    return seen_by(terms, n_qubits, acting)
 
 
 def in_light_cone(steps: Sequence[_Step], read: Iterable[int]) -> list[_Step]:
@@ -122,12 +121,3 @@ def in_light_cone(steps: Sequence[_Step], read: Iterable[int]) -> list[_Step]:
             cone.update(qubits)
             kept.append(step)
     return kept[::-1]
-
-
-def reach(program: Program) -> Bools:
-    """(slots, terms): False where the derivative of the term by the slot is always zero."""
-    reaches = np.zeros((program.n_slots, len(program.terms)), dtype=bool)
-    for column, term in enumerate(program.terms):
-        seen = _seen_by([term], program.n_qubits, program.gates)
-        reaches[[gate.slot for gate in seen if isinstance(gate, Rotation)], column] = True
-    return reaches

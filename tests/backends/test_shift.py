@@ -12,8 +12,8 @@ from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.colouring import colour_cones
 from qiskit_qnn.circuits.directions import choose_directions
 from qiskit_qnn.circuits.program import Entangler
-from qiskit_qnn.circuits.pruning import reach
 from tests.backends.native.programs import build, chain, random_steps, random_terms
+from tests.support.reach import reach
 
 
 class ExactSampler(Sampler):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from qiskit_qnn.circuits.lowering import lower
-from qiskit_qnn.circuits.pruning import reach
+from tests.support.reach import reach
 from tests.support.reference import random_case, random_observable, textbook_case
 
 

@@ -22,10 +22,10 @@ from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.circuits.cones import slots_in_cones
 from qiskit_qnn.circuits.observables import z_on
 from qiskit_qnn.circuits.program import Entangler
-from qiskit_qnn.circuits.pruning import reach
 from qiskit_qnn.errors import CircuitError, TooWideError
 from tests.backends.native.programs import build, chain, layered, random_steps, random_terms
 from tests.backends.native.test_backend import compiled
+from tests.support.reach import reach
 from tests.support.reference import Case
 
 
