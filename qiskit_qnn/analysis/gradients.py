@@ -143,8 +143,9 @@ def _outputs(ensemble: Ensemble, observable: ObservableChoice) -> Outputs:
         read = qubits[:1] if observable == "local" else qubits
         return [SparsePauliOp.from_sparse_list([("Z" * len(read), read, 1.0)], width)]
     # Qiskit's operators are callable too.
-    is_function = callable(observable) and not hasattr(observable, "num_qubits")
-    operators = as_operators(observable(len(qubits)) if is_function else observable)
+    if callable(observable) and not hasattr(observable, "num_qubits"):
+        observable = observable(len(qubits))
+    operators = as_operators(observable)
     return [o.apply_layout(qubits, width) if o.num_qubits == len(qubits) else o for o in operators]
 
 

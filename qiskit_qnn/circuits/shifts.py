@@ -32,7 +32,7 @@ class Shifts:
         if program.bins:
             joint = "".join("IZ"[qubit in program.measured] for qubit in range(program.n_qubits))
             program = replace(program, terms=(joint,), bins=None)
-            moves, bases = moves.any(axis=1, keepdims=True), measure_in_z(program)
+            moves, bases = np.atleast_2d(moves.any(axis=1)).T, measure_in_z(program)
         directions = choose_directions(program, moves)
         cones = np.concatenate([d.cones.reshape(-1, len(program.terms)) for d in directions])
         pairs, basis_of_pair = _number_pairs(program, bases, cones)

@@ -36,7 +36,7 @@ class ParityReader:
         self._offsets, self._coefficients = sums[0] / len(bin_of), sums[1:] / len(bin_of)
 
     def __call__(self, readout: Readout, bits: Bools, cells: Ints, shots: int) -> Floats:
-        return self._offsets + readout.means(bits, cells, shots) @ self._coefficients
+        return np.asarray(self._offsets + readout.means(bits, cells, shots) @ self._coefficients)
 
 
 class FlipReader:
@@ -74,7 +74,8 @@ class FlipReader:
                 bins = self._bins.of_bits((seen ^ flipped)[..., self._bit_order])
                 shares[start : start + step] += self._bins.totals(bins, weights * signs)
         # The weights add up to 1 only on average.
-        return shares + (1 - shares.sum(axis=1, keepdims=True)) / self._bins.count
+        shares += (1 - shares.sum(axis=1, keepdims=True)) / self._bins.count
+        return shares
 
 
 def bin_reader(program: Program, bins: Bins) -> ParityReader | FlipReader:
