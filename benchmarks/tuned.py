@@ -28,7 +28,7 @@ def support_vectors(is_regression, n_features):
 
 def perceptron(is_regression, n_features):
     kind = MLPRegressor if is_regression else MLPClassifier
-    model = kind((32, 32), learning_rate_init=0.01, max_iter=300, random_state=0)
+    model = kind(hidden_layer_sizes=(32, 32), learning_rate_init=0.01, max_iter=300, random_state=0)
     return _standardised(model, is_regression)
 
 

@@ -68,5 +68,7 @@ def _ridge_regression(X: Floats, targets: Floats) -> Floats:
     """Solved over the features or over the rows, whichever are fewer."""
     n_rows, n_features = X.shape
     if n_features <= n_rows:
-        return np.linalg.solve(X.T @ X + _RIDGE * np.eye(n_features), X.T @ targets)
-    return X.T @ np.linalg.solve(X @ X.T + _RIDGE * np.eye(n_rows), targets)
+        slopes = np.linalg.solve(X.T @ X + _RIDGE * np.eye(n_features), X.T @ targets)
+    else:
+        slopes = X.T @ np.linalg.solve(X @ X.T + _RIDGE * np.eye(n_rows), targets)
+    return slopes.astype(np.float64, copy=False)

@@ -100,7 +100,7 @@ class Trials:
         return y.min(axis=0), y.max(axis=0), TargetScale.of(y, self._sample.weights).deviation
 
     def slack(self, scores: RowScores) -> tuple[float, float]:
-        """A gap in mean error that one row could make, and one that isn't worth a larger circuit."""
+        """A gap in mean error that one row could make, and one not worth a larger circuit."""
         one_row = float(np.square(scores.weight / scores.weight.sum()).sum())
         if self.data.classes is None:
             return _SMALL_SQUARED_ERROR * one_row, 0.0
