@@ -74,7 +74,7 @@ def _smaller_fit(price: Price, state: State, usage: Usage, affordable: float) ->
         shorter = state.remaining.clip(max=steps)
         return float(getattr(price(state._replace(planned=shorter, remaining=shorter)), unit))
 
-    room = cost(state.steps_left) - (1 - affordable) * getattr(usage, unit)
+    room = cost(state.steps_left) - (1 - affordable) * getattr(usage, unit) - 1e-6
     budget = math.floor(room) if room > 100 else math.floor(10 * room) / 10
     if steps := bisect_right(range(1, state.steps_left), room, key=cost):
         return f"{keyword}={budget} would plan a fit within it, or max_steps={steps} would fit."

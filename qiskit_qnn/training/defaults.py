@@ -190,6 +190,7 @@ def _settings(
         patience=keywords.patience,
         alpha=keywords.alpha or 0.0,
         feature_noise=0.0 if optimizer.needs_fixed_loss else keywords.feature_noise or 0.0,
+        groups_shifts=recipe.shot_rule == "few",
     )
 
 

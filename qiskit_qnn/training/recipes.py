@@ -21,7 +21,7 @@ class Recipe:
     #: "normal" is around the equator of the Bloch sphere, and "uniform" is in [0, 1).
     starting_weights: Literal["normal", "uniform"]
     #: "few" gives shifted circuits a few shots and outputs more. "equal" gives every circuit,
-    #: in prediction too, the same number.
+    #: in prediction too, the same number, and shifts one gate at a time.
     shot_rule: Literal["few", "equal"]
     batch_rule: BatchRule
     always_validates_every_step: bool

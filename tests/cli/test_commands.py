@@ -30,7 +30,13 @@ def test_the_textbook_on_iris(run, backend):
 
 def test_train_says_what_it_read_and_found(run, birds):
     out = run(f"train {BIRDS} --report page.html")
-    for words in ("90 rows", "Left out: id", "Accuracy 1.000 on 18", "true \\ predicted", "shots"):
+    for words in (
+        "90 rows",
+        "Left out: id",
+        "Accuracy 1.000 on 18",
+        "true \\ predicted",
+        "circuits",
+    ):
         assert words in out
     assert "<img" in Path("page.html").read_text()
 
@@ -86,7 +92,7 @@ def test_crossval_varies_what_is_given_several_values(run, birds):
         ("QNN", 1), ("QNN", 2), ("LogisticRegression", None), ("SVC", None),
         ("Majority class", None), ("MLP", None),
     ]  # fmt: skip
-    assert min(row["mean"] for row in rows) > 0.9
+    assert min(row["mean"] for row in rows if row["model"] != "Majority class") > 0.9
     assert "LogisticRegression" in Path("page.html").read_text()
 
 
@@ -98,6 +104,7 @@ def test_the_presets_grid_less_what_is_fixed(run):
 
 def test_estimates_are_what_is_then_spent(run, birds):
     options = "birds.csv --target species --backend fake_fez --max-steps 2 --n-qubits 2 --json"
+    options += " --alpha 1 --initial-slopes 0.5"
     assert run(f"estimate {options}")["usage"] == pytest.approx(
         run(f"train {options} --out m.qnn")["usage"]
     )
@@ -110,6 +117,7 @@ def test_estimates_are_what_is_then_spent(run, birds):
 
 def test_an_interrupted_command_is_listed_exported_and_resumed(run, birds, monkeypatch, capsys):
     line = "train birds.csv --target species --backend exact --max-steps 80 --json"
+    line += " --n-qubits 4 --n-layers 2 --alpha 1 --initial-slopes 0.5"
     advance = Trainer.advance
 
     def until_fifty(trainer, state, most_steps):

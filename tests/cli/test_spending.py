@@ -13,7 +13,7 @@ from qiskit_qnn.training.loop import Trainer
 from tests.support.fits import Child
 from tests.support.paid import assert_paid_once
 
-TRAIN = "train iris --backend ibm --n-qubits 2 --n-layers 1 --batch-size 4 --predict-shots 64"
+TRAIN = "train iris --backend ibm --n-qubits 2 --n-layers 1 --alpha 1 --initial-slopes 0.5 --batch-size 4 --predict-shots 64"
 
 
 def cap(seconds):
@@ -34,7 +34,7 @@ def test_a_refusal_names_the_steps_that_fit_with_the_scoring(run, ibm_server, ca
     assert run("runs --json")["runs"] == []
 
     usage = run(f"{TRAIN} --max-steps {steps} --json")["usage"]
-    assert usage["jobs"] == steps + 2
+    assert usage["jobs"] == steps + 1
     assert spent(run) == pytest.approx(usage["qpu_seconds"], rel=0.05)
     assert "0.0 of 16 QPU seconds spent" in run("backends --reset ibm")
 

@@ -67,8 +67,7 @@ def test_a_pairs_model_idles_once_its_epochs_are_done(iris):
 
 def test_a_step_is_one_call_for_all_models(iris):
     model = textbook_classifier(max_steps=2, random_state=0).fit(*iris)
-    # The 28 weights that matter are shifted in 24 groups.
-    circuits = 2 * 3 * (5 * (1 + 2 * 24) + 30)
+    circuits = 2 * 3 * (5 * (1 + 2 * 28) + 30)
     assert (model.usage_.jobs, model.usage_.circuits) == (3, circuits)
     assert model.usage_.shots == 1024 * circuits == sum(r["shots"] for r in model.history_)
 

@@ -33,7 +33,7 @@ def test_an_estimate_and_a_refusal_name_a_budget_that_fits(ibm_server, caplog):
 
 
 def test_bills_above_the_plan_shorten_a_fit_to_its_budget(ibm_server, caplog):
-    ibm_server.bill_factor = 1.7
+    ibm_server.billing.factor = 1.7
     model = classifier(budget_seconds=16, shots=4)
     planned = model.estimate(X, y)
     assert 1 < model.fit(X, y).n_iter_ < planned.jobs
