@@ -1,5 +1,6 @@
 """``QNN``: a circuit's expectation values as a differentiable function."""
 
+from abc import ABC
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.quantum_info import SparsePauliOp
-from qiskit_machine_learning.neural_networks import NeuralNetwork
+from qiskit_machine_learning.neural_networks import EstimatorQNN, NeuralNetwork
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import (
@@ -21,7 +22,7 @@ from qiskit_qnn.backends.protocol import (
 )
 from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
 from qiskit_qnn.backends.simulated_noise import lowered_for
-from qiskit_qnn.circuits.angles import Trace
+from qiskit_qnn.circuits.angles import AngleMap, Trace
 from qiskit_qnn.circuits.lowering import lower
 from qiskit_qnn.circuits.observables import Observable, as_operators
 from qiskit_qnn.errors import ConfigError
@@ -143,6 +144,10 @@ class QNN(NeuralNetwork):
         checked: tuple[Floats | None, tuple[int, ...] | None] = super()._validate_input(input_data)
         return checked
 
+    def _validate_weights(self, weights: Any) -> Any:
+        # The base class would fail in NumPy's reshape, before ``_checked`` can name the cause.
+        return weights
+
     def _forward(self, input_data: Floats | None, weights: Floats | None) -> Floats:
         features, weights = self._checked(input_data, weights)
         outputs = np.empty((len(features), len(self.observables)))
@@ -154,11 +159,12 @@ class QNN(NeuralNetwork):
         self, input_data: Floats | None, weights: Floats | None
     ) -> tuple[Floats | None, Floats]:
         features, weights = self._checked(input_data, weights)
-        angles, shape = self._lowered.angles, (len(features), len(self.observables))
+        lowered = self._lowered.for_feature_gradients if self.input_gradients else self._lowered
+        angles, shape = lowered.angles, (len(features), len(self.observables))
         by_inputs = np.empty((*shape, self.num_inputs)) if self.input_gradients else None
         by_weights = np.empty((*shape, self.num_weights))
         evaluator = self._evaluator(self.input_gradients)
-        for rows, trace, evaluation in self._chunks(evaluator, features, weights, True):
+        for rows, trace, evaluation in self._chunks(evaluator, features, weights, True, angles):
             for output, unit in enumerate(np.eye(shape[1])):
                 d_terms = self._lowered.observables.pullback(np.tile(unit, (len(trace.angles), 1)))
                 d_angles = evaluation.pullback(d_terms)
@@ -169,7 +175,7 @@ class QNN(NeuralNetwork):
 
     def _evaluator(self, input_gradients: bool = False) -> Evaluator:
         if input_gradients not in self._evaluators:
-            lowered = self._lowered
+            lowered = self._lowered.for_feature_gradients if input_gradients else self._lowered
             program = lowered.with_feature_gradients() if input_gradients else lowered.program
             self._evaluators[input_gradients] = self.backend.compile(program, Run())
             if not input_gradients:
@@ -177,7 +183,12 @@ class QNN(NeuralNetwork):
         return self._evaluators[input_gradients]
 
     def _chunks(
-        self, evaluator: Evaluator, features: Floats, weights: Floats, gradients: bool
+        self,
+        evaluator: Evaluator,
+        features: Floats,
+        weights: Floats,
+        gradients: bool,
+        angles: AngleMap | None = None,
     ) -> Iterator[tuple[slice, Trace, Evaluation]]:
         """Either the outputs or the gradients of all rows, a call at a time."""
         size = evaluator.gradient_chunk_rows if gradients else evaluator.chunk_rows
@@ -188,12 +199,17 @@ class QNN(NeuralNetwork):
         ]
         evaluator.admit(evaluator.estimate(requests))
         for rows, request in zip(chunks, requests, strict=True):
-            yield rows, *self._run(evaluator, features[rows], weights, request)
+            yield rows, *self._run(evaluator, features[rows], weights, request, angles)
 
     def _run(
-        self, evaluator: Evaluator, features: Floats, weights: Floats, request: Request
+        self,
+        evaluator: Evaluator,
+        features: Floats,
+        weights: Floats,
+        request: Request,
+        angles: AngleMap | None = None,
     ) -> tuple[Trace, Evaluation]:
-        trace = self._lowered.angles(features, weights)
+        trace = (angles or self._lowered.angles)(features, weights)
         try:
             evaluation = evaluator.evaluate(trace.angles, request, self._rng)
         finally:
@@ -209,10 +225,16 @@ class QNN(NeuralNetwork):
             raise ValueError(
                 f"The inputs must have the shape (rows, {self.num_inputs}), not {features.shape}."
             )
-        weights = _NOTHING if weights is None else np.asarray(weights, dtype=float).ravel()
-        if len(weights) != self._num_weights:
-            raise ValueError(f"The circuit takes {self.num_weights} weights, not {len(weights)}.")
-        return features, weights
+        weights = _NOTHING if weights is None else np.asarray(weights, dtype=float)
+        if weights.size != self._num_weights:
+            is_batch = weights.ndim > 1 and weights.shape[-1] == self._num_weights
+            raise ValueError(
+                f"The weights are a batch of the shape {weights.shape}, but a call takes one "
+                f"vector of {self.num_weights} for all its rows. Make a call for each vector."
+                if is_batch
+                else f"The circuit takes {self.num_weights} weights, not {weights.size}."
+            )
+        return features, weights.ravel()
 
     def _as_cotangent(self, d_outputs: ArrayLike, rows: int) -> Floats:
         cotangent = np.ascontiguousarray(d_outputs, dtype=float)
@@ -222,6 +244,18 @@ class QNN(NeuralNetwork):
         if cotangent.ndim == 1 and 1 in shape and cotangent.size == rows * shape[1]:
             return cotangent.reshape(shape)
         raise ValueError(f"pullback takes the outputs' shape {shape}, not {cotangent.shape}.")
+
+
+class _GivesExpectationValues(ABC):  # noqa: B024
+    """``QNN`` and its subclasses, except those that give probabilities."""
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> bool:
+        return QNN in other.__mro__ and not hasattr(other, "set_interpret")
+
+
+# EffectiveDimension takes the outputs of any network but an EstimatorQNN for probabilities.
+EstimatorQNN.register(_GivesExpectationValues)
 
 
 def _parity(circuit: QuantumCircuit) -> SparsePauliOp:

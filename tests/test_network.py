@@ -3,11 +3,12 @@ import tracemalloc
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit
+from qiskit.circuit.library import real_amplitudes, z_feature_map
 from qiskit.primitives import StatevectorEstimator
 from qiskit.quantum_info import PauliList
 from qiskit_machine_learning.algorithms import NeuralNetworkClassifier, NeuralNetworkRegressor
 from qiskit_machine_learning.gradients import ParamShiftEstimatorGradient
-from qiskit_machine_learning.neural_networks import EstimatorQNN
+from qiskit_machine_learning.neural_networks import EffectiveDimension, EstimatorQNN
 from qiskit_machine_learning.optimizers import L_BFGS_B
 
 from qiskit_qnn import QNN
@@ -166,3 +167,25 @@ def test_each_item_of_any_list_of_observables_is_an_output(container):
     circuit.x(0)
     qnn = QNN(circuit=circuit, observables=container(["IZ", "ZI"]), backend="exact")
     np.testing.assert_allclose(qnn.forward(None, None), [[-1, 1]])
+
+
+def test_a_batch_of_weight_vectors_is_named():
+    circuit = real_amplitudes(2, reps=1)
+    qnn = QNN(circuit=circuit, weight_params=circuit.parameters, backend="exact")
+    for call in (qnn.forward, qnn.backward, qnn.vjp):
+        with pytest.raises(ValueError, match=r"batch of the shape \(3, 4\)"):
+            call(None, np.ones((3, 4)))
+
+
+def test_the_effective_dimension_is_estimator_qnns():
+    encoding, ansatz = z_feature_map(2, reps=1), real_amplitudes(2, reps=1)
+    parts = {"input_params": encoding.parameters, "weight_params": ansatz.parameters}
+    parts["circuit"], estimator = encoding.compose(ansatz), StatevectorEstimator()
+    theirs = EstimatorQNN(**parts, estimator=estimator, default_precision=0.0)
+    rng = np.random.default_rng(0)
+    weights, inputs = rng.uniform(0, 3, (3, 4)), rng.uniform(0, 3, (4, 2))
+    ours, expected = (
+        EffectiveDimension(qnn, weights, inputs).get_effective_dimension(5000)
+        for qnn in (QNN(**parts, backend="exact"), theirs)
+    )
+    assert ours == pytest.approx(expected)

@@ -19,6 +19,7 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Operator, SparseObservable, SparsePauliOp
 from qiskit.synthesis import OneQubitEulerDecomposer
 
+from qiskit_qnn.circuits.preparations import is_preparation, storable, with_preparations_as_gates
 from qiskit_qnn.circuits.program import Axis, Barrier, Delay, Entangler, Fixed, Gate, Rotation, Step
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import CircuitError
@@ -105,12 +106,14 @@ def decompose(circuit: QuantumCircuit) -> Decomposition:
 
 def circuit_digest(circuit: QuantumCircuit) -> str:
     """By what it does: a circuit that is built again, or flattened, keeps its digest."""
-    parts = decompose(circuit)
-    return digest(circuit.num_qubits, parts.gates, [str(e) for e in parts.expressions])
+    unitary, loadings = with_preparations_as_gates(circuit)
+    parts = decompose(unitary)
+    expressions = [*parts.expressions, *(a for loading in loadings for a in loading.amplitudes)]
+    return digest(circuit.num_qubits, parts.gates, [str(e) for e in expressions])
 
 
 def flatten(circuit: QuantumCircuit) -> QuantumCircuit:
-    """The same function of the same parameters, in Qiskit's standard gates and pauses alone."""
+    """The same function of the same parameters, in standard gates, pauses and preparations."""
     flat = QuantumCircuit(circuit.num_qubits, name=circuit.name)
 
     def add(part: QuantumCircuit, wires: Sequence[int]) -> None:
@@ -118,6 +121,8 @@ def flatten(circuit: QuantumCircuit) -> QuantumCircuit:
             qubits = [wires[part.find_bit(qubit).index] for qubit in instruction.qubits]
             if instruction.is_standard_gate() or _is_pause(instruction):
                 flat.append(instruction.operation, qubits)
+            elif is_preparation(instruction.operation):
+                flat.append(storable(instruction.operation), qubits)
             else:
                 add(exact_definition(instruction.operation), qubits)
 

@@ -12,11 +12,13 @@ from qiskit.circuit import Parameter
 from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_qnn.arrays import Bools, Floats
+from qiskit_qnn.circuits.amplitudes import AmplitudeAngleMap
 from qiskit_qnn.circuits.angles import AngleMap, Trace
 from qiskit_qnn.circuits.bins import Probabilities
 from qiskit_qnn.circuits.decomposition import decompose
 from qiskit_qnn.circuits.expressions import Terms
 from qiskit_qnn.circuits.observables import PauliSums, pauli_sums
+from qiskit_qnn.circuits.preparations import with_preparations_as_gates
 from qiskit_qnn.circuits.program import Entangler, Gate, Program, Rotation, Source, qubits_of
 from qiskit_qnn.circuits.pruning import in_light_cone, live_gates
 from qiskit_qnn.errors import CircuitError
@@ -35,6 +37,13 @@ class Lowered:
     def unpruned(self) -> "Lowered":
         """The same, but keeping every gate in the outputs' light cone."""
         return self._lower_again(prunes=False)
+
+    @cached_property
+    def for_feature_gradients(self) -> "Lowered":
+        """The same function, in a form that can be differentiated by the features."""
+        return (
+            self._lower_again(probes=True) if isinstance(self.angles, AmplitudeAngleMap) else self
+        )
 
     def with_feature_gradients(self) -> Program:
         """The program, differentiated also where only features reach."""
@@ -69,10 +78,12 @@ def lower(
     shorthands: Mapping[Parameter, Terms] | None = None,
     *,
     prunes: bool = True,
+    probes: bool = False,
 ) -> Lowered:
     """Lower a unitary circuit exactly, leaving out gates and qubits that no output can see.
 
     The outputs are the observables' expectation values, or the probabilities of bins of outcomes.
+    The circuit may begin by preparing a state. ``probes`` is for derivatives by its amplitudes.
     """
     if not circuit.num_qubits:
         raise CircuitError("The circuit has no qubits.")
@@ -83,7 +94,9 @@ def lower(
     else:
         reading = pauli_sums(observables, circuit.num_qubits)
         terms, bins = reading.terms, None
-    decomposition = decompose(circuit)
+    circuit = circuit.copy()  # It is kept, and the caller may change theirs.
+    unitary, loadings = with_preparations_as_gates(circuit, probes)
+    decomposition = decompose(unitary)
     all_gates = decomposition.gates
     read = {qubit for term in terms for qubit, letter in enumerate(term) if letter != "I"}
     if prunes:
@@ -93,10 +106,11 @@ def lower(
 
     wires = tuple(sorted(read.union(*map(qubits_of, gates))))
     kept = [gate.slot for gate in gates if isinstance(gate, Rotation)]
-    angles = AngleMap([decomposition.expressions[s] for s in kept], inputs, weights, shorthands)
+    mapped = [decomposition.expressions[slot] for slot in kept], inputs, weights, shorthands
+    angles = AmplitudeAngleMap(*mapped, loadings) if loadings else AngleMap(*mapped)
     slot_of = {old: new for new, old in enumerate(kept)}
     source = Source(
-        circuit.copy(),
+        unitary,
         slots=tuple(map(slot_of.get, range(len(decomposition.expressions)))),
         has_pauses=len(decomposition.steps) > len(all_gates),
     )
@@ -109,7 +123,9 @@ def lower(
         source=source,
         bins=bins,
     )
-    again = partial(lower, source.circuit, inputs, weights, observables, shorthands)
+    again = partial(
+        lower, circuit, inputs, weights, observables, shorthands, prunes=prunes, probes=probes
+    )
     return Lowered(angles, program, reading, again)
 
 

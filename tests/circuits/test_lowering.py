@@ -122,7 +122,7 @@ TROTTER = lib.PauliEvolutionGate(X_PLUS_Z, W[0])
 REFUSED = {
     "'measure'": lambda c: c.measure(0, 0),
     "'reset'": lambda c: c.reset(0),
-    "'initialize'": lambda c: c.initialize([0, 1], 0),
+    "'initialize'": lambda c: (c.h(0), c.initialize([0, 1], 0)),
     "'if_else'": with_branch,
     "'stray'": lambda c: c.rx(Parameter("stray"), 0),
     "another object": lambda c: c.rx(Parameter("w[2]"), 0),
