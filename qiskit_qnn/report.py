@@ -67,7 +67,7 @@ def write_training_report(
         "Circuit": [_circuit(qnn)],
         "Device": list(_device(qnn)),
     }
-    _write(path, title=title, facts=facts, sections=sections)
+    _write(path, title=title, facts={**facts, "Weights": str(qnn.n_weights_)}, sections=sections)
 
 
 def write_grid_report(

@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
 from qiskit.circuit.library import efficient_su2, real_amplitudes, z_feature_map, zz_feature_map
 from qiskit.primitives import BackendSamplerV2
 from qiskit.quantum_info import SparsePauliOp
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
+from qiskit_machine_learning.circuit.library import raw_feature_vector
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, crossval
 from qiskit_qnn.backends.entries import KINDS
@@ -36,9 +38,18 @@ y = (X[:, 0] > 0).astype(int)
 
 def keywords_that_count():
     return {
-        "encoding": ["angle", z_feature_map(2), zz_feature_map(2), zz_feature_map(2, reps=1)],
+        "encoding": [
+            "angle",
+            "amplitude",
+            raw_feature_vector(2),
+            z_feature_map(2),
+            zz_feature_map(2),
+            zz_feature_map(2, reps=1),
+        ],
         "ansatz": ["separable", "strongly_entangling", real_amplitudes(2), efficient_su2(2)],
-        "feature_range": [(0, 1), (0, 2)],
+        "input_params": [["a", "b"], ["b", "a"]],
+        "head": ["bitstrings"],
+        "feature_range": [(0, 1), (0, 2), None],
         "n_qubits": [1, 3],
         "n_layers": [1, 5],
         "observables": ["ZI", "IZ", ["ZI", "IX"], SparsePauliOp(["ZI", "IX"])],
@@ -56,6 +67,11 @@ def keywords_that_count():
         "validation_fraction": [0, 0.3],
         "patience": [1, 2],
         "alpha": [0, 7],
+        "feature_noise": [0, 0.1],
+        "label_smoothing": [0, 0.1],
+        "initial_slopes": [0, 1],
+        "budget_seconds": [1, 2],
+        "budget_shots": [1, 2],
         "random_state": [0, 1, np.random.default_rng(0)],
         "backend": ["exact", "aer", "fake_fez", "ibm"],
     }
@@ -155,6 +171,22 @@ def test_a_keywords_form_doesnt_count():
     plain = fit_id(alpha=1, n_layers=2, feature_range=(0, 1), observables=["ZI"])
     other = {"alpha": 1.0, "n_layers": np.int64(2), "feature_range": [0.0, 1.0]}
     assert fit_id(**other, observables=(SparsePauliOp("ZI"),)) == plain
+
+
+def test_having_no_ansatz_counts():
+    assert fit_id(encoding="angle", ansatz=None) != fit_id(encoding="angle")
+
+
+def test_features_count_by_name_and_shared_weights_by_object():
+    def layer(weight):
+        circuit = z_feature_map(2)
+        circuit.rx(weight, 0)
+        return circuit
+
+    shared = Parameter("w")
+    tied = {"encoding": layer(shared), "ansatz": layer(shared), "input_params": ["x[0]", "x[1]"]}
+    assert fit_id(**tied) == fit_id(**tied | {"input_params": z_feature_map(2).parameters})
+    assert fit_id(**tied) != fit_id(**tied | {"ansatz": layer(Parameter("w"))})
 
 
 def test_the_rows_and_their_labels_count():

@@ -58,10 +58,11 @@ def _choice(*names: str) -> click.ParamType[str]:
 #: By estimator keyword: the type of one value, and the help.
 KEYWORDS: dict[str, tuple[click.ParamType[Any], str]] = {
     "backend": (click.STRING, "An entry of backends.toml: aer, exact, sampled, fake_fez, ibm…"),
-    "encoding": (_choice("reuploading", "angle"), "How features enter the circuit."),
+    "encoding": (_choice("reuploading", "angle", "amplitude"), "How features enter the circuit."),
     "ansatz": (_choice("linear", "strongly_entangling", "separable"), "The layers' entanglers."),
     "n_qubits": (click.INT, "The circuit's width."),
     "n_layers": (click.INT, "The circuit's depth."),
+    "head": (_choice("linear", "bitstrings"), "A trained linear map, or outcomes as classes."),
     "multiclass": (_choice("softmax", "ovr", "ovo"), "One circuit, or several binary models."),
     "optimizer": (_choice(*OPTIMIZERS), "The update rule."),
     "learning_rate": (click.FLOAT, "A constant rate, in place of one that decays."),

@@ -4,6 +4,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -19,29 +20,35 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
 from qiskit_qnn.circuits.observables import Observable
+from qiskit_qnn.circuits.preparations import with_preparations_as_gates
 from qiskit_qnn.errors import DataError
+from qiskit_qnn.estimators.attributes import FittedHead, fitted_attributes
 from qiskit_qnn.estimators.callbacks import Callbacks
 from qiskit_qnn.estimators.fit import Fit
 from qiskit_qnn.estimators.fitting import carry_out
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.storage.model_file import Saved, write_saved
 from qiskit_qnn.training import defaults
-from qiskit_qnn.training.data import Data
+from qiskit_qnn.training.data import Data, LabelForm
 from qiskit_qnn.training.defaults import Stage
 from qiskit_qnn.training.fitted import Fitted, Setup
 from qiskit_qnn.training.keywords import (
     Ansatz,
     Encoding,
+    InputParams,
     Keywords,
     Seed,
     check_keywords,
 )
 from qiskit_qnn.training.prediction import Predictor
+from qiskit_qnn.training.roles import require_states
 
 
 class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
     _fitted: Fitted
     weights_: Floats
+    #: The seed that a generator in ``random_state`` gave once the latest fit had moved it on.
+    _seed_after_fit: int | None = None
     #: Fills in the settings that are left out. A grid that an earlier release began has its own.
     _choose: defaults.Chooser | None = None
 
@@ -50,7 +57,8 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         *,
         encoding: Encoding = "reuploading",
         ansatz: Ansatz = "linear",
-        feature_range: tuple[float, float] = (0.0, math.pi),
+        input_params: InputParams = None,
+        feature_range: tuple[float, float] | None = (0.0, math.pi),
         n_qubits: int | None = None,
         n_layers: int | None = None,
         observables: Observable | Sequence[Observable] | None = None,
@@ -78,6 +86,7 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
     ) -> None:
         self.encoding = encoding
         self.ansatz = ansatz
+        self.input_params: Any = input_params
         self.feature_range = feature_range
         self.n_qubits = n_qubits
         self.n_layers = n_layers
@@ -115,6 +124,10 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
     ) -> tuple[NDArray[Any], Floats, NDArray[Any] | None]:
         """``Data``'s y, weights and classes."""
 
+    def _plain_targets(self, y: Any, classes: Any) -> tuple[Any, Any, LabelForm]:
+        """The targets as scikit-learn checks them, any classes that are declared, and y's form."""
+        return y, classes, "plain"
+
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train from the start, or with ``warm_start`` from where the last fit ended."""
         return self.run_fit(self.plan_fit(X, y, sample_weight), X, y, sample_weight)
@@ -135,6 +148,12 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         check_is_fitted(self)
         return self._fitted.setup.architecture.circuit()
 
+    @property
+    def head_(self) -> FittedHead:
+        """The map from the circuit's outputs to the scores, at the present ``weights_``."""
+        check_is_fitted(self)
+        return FittedHead.of(self._fitted.setup.architecture, self.weights_)
+
     def bound_circuit(self, x: ArrayLike, model: int = 0) -> QuantumCircuit:
         """The trained circuit for one row. ``model`` picks among those of ``ovr`` and ``ovo``."""
         check_is_fitted(self)
@@ -150,7 +169,8 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
             )
         architecture = self._fitted.setup.architecture
         weights = self.weights_[model, : architecture.n_circuit_weights]
-        return architecture.bind(self._fitted.setup.scaler(row)[0].tolist(), weights.tolist())
+        bound = architecture.bind(self._fitted.setup.scaler(row)[0].tolist(), weights.tolist())
+        return with_preparations_as_gates(bound)[0]
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model and its training state to one file, which ``qiskit_qnn.load`` opens."""
@@ -165,7 +185,7 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
     def adopt(self, fitted: Fitted) -> None:
         """Become this fitted model."""
         self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(_attributes(fitted))
+        self.__dict__.update(fitted_attributes(fitted))
 
     def plan_fit(
         self,
@@ -182,6 +202,7 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         previous = self._fitted.with_weights(self.weights_) if goes_on else None
         reader = copy.copy(self)  # validate_data writes on it, and a failed fit must lose nothing.
         multi_output = self.__sklearn_tags__().target_tags.multi_output
+        y, classes, form = self._plain_targets(y, classes)
         features, targets = validate_data(
             reader, X, y, reset=not goes_on, dtype=float, multi_output=multi_output
         )
@@ -191,10 +212,13 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         kept = weights > 0
         if not kept.any():
             raise DataError("Every row's weight is zero, so there is nothing to learn from.")
+        if keywords.loads_amplitudes:
+            counted = np.where(kept[:, None], features, 1.0)
+            require_states(keywords.encoding, keywords.ansatz, keywords.input_params, counted)
         if not kept.all():
             features, targets, weights = features[kept], targets[kept], weights[kept]
         names = reader.feature_names_in_.tolist() if hasattr(reader, "feature_names_in_") else None
-        data = Data(features, targets, weights, found, names)
+        data = Data(features, targets, weights, found, names, form)
         stage: Stage = "partial" if partial else "further" if goes_on else "first"
         backend = resolve_backend(keywords.backend)
         return Fit(keywords, data, backend, previous, stage, self._choose or defaults.choose)
@@ -203,18 +227,27 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         self, fit: Fit, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Carry out what ``plan_fit`` gave for these rows."""
-        self._run_with_callbacks(fit, Callbacks(self, _attributes, X, y, sample_weight))
+        self._run_with_callbacks(fit, Callbacks(self, fitted_attributes, X, y, sample_weight))
         return self
 
     @with_callbacks
     def _run_with_callbacks(self, fit: Fit, callbacks: Callbacks) -> None:
-        carry_out(fit, callbacks, keep=self.adopt)
+        def keep(fitted: Fitted) -> None:
+            # A stored run may have had the same labels in another form.
+            setup = replace(fitted.setup, label_form=fit.data.label_form)
+            self.adopt(replace(fitted, setup=setup))
+
+        carry_out(fit, callbacks, keep)
         fit.keywords.use_up_seed()
+        is_generator = not isinstance(fit.keywords.random_state, int)
+        self._seed_after_fit = fit.keywords.seed() if is_generator else None
         callbacks.end()
 
     def _read_rows(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
         rows: Floats = validate_data(self, X, reset=False, dtype=[np.float64, np.float32])
+        architecture = self._fitted.setup.architecture
+        require_states(architecture.encoding, architecture.ansatz, architecture.input_params, rows)
         return rows
 
     def _predictor(self) -> Predictor:
@@ -225,9 +258,8 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
 
     def _predict(self, X: ArrayLike, read: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:
         """``read`` takes a chunk's (models, rows, scores) to its rows of the result."""
-        rows, fitted = self._read_rows(X), self._fitted
-        result = None
-        chunks = self._predictor().scores(rows, self.weights_, fitted.state.seed)
+        rows, result = self._read_rows(X), None
+        chunks = self._predictor().scores(rows, self.weights_, self._prediction_seed())
         for place, scores in chunks:
             chunk = read(scores)
             if result is None:
@@ -235,6 +267,11 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
             result[place] = chunk
         assert result is not None
         return result
+
+    def _prediction_seed(self) -> int:
+        """The fit's seed, unless ``random_state`` has been given another value since."""
+        seed = check_keywords(self.get_params(deep=False)).seed()
+        return self._fitted.state.seed if seed is None or seed == self._seed_after_fit else seed
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
@@ -249,37 +286,3 @@ def _read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
     if weights.shape != (n_rows,) or (weights < 0).any():
         raise DataError(f"sample_weight must be {n_rows} numbers of 0 or more, one for each row.")
     return weights
-
-
-def _attributes(fitted: Fitted) -> dict[str, Any]:
-    """The public attributes of an estimator that holds this model."""
-    setup, state = fitted.setup, fitted.state
-    architecture, settings, steps = setup.architecture, setup.settings, int(state.planned.max())
-    attributes = {
-        "_fitted": fitted,
-        "weights_": state.best_weights().copy(),
-        "history_": state.records,
-        "usage_": state.usage,
-        "n_iter_": state.step,
-        "optimizer_": settings.optimizer,
-        "n_features_in_": architecture.n_features,
-        "n_qubits_": architecture.n_qubits,
-        "n_layers_": architecture.n_layers,
-        "learning_rate_": settings.learning_rate,
-        "momentum_": settings.momentum,
-        "batch_size_": settings.batch_size,
-        "epochs_": math.ceil(steps / fitted.batches_per_epoch),
-        "max_steps_": steps,
-        "shots_": settings.shots or None,
-        "validation_fraction_": settings.validation_fraction,
-        "alpha_": settings.alpha,
-        "feature_noise_": settings.feature_noise,
-        "initial_slopes_": setup.initial_slopes,
-        "trial_score_": setup.trial.score if setup.trial else None,
-    }
-    if setup.feature_names is not None:
-        attributes["feature_names_in_"] = np.array(setup.feature_names, dtype=object)
-    if setup.classes is not None:
-        attributes["classes_"] = setup.classes
-        attributes["label_smoothing_"] = architecture.recipe.label_smoothing
-    return attributes

@@ -15,10 +15,14 @@ from qiskit_qnn.backends.resolve import BackendLike
 from qiskit_qnn.circuits.observables import Observable
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.estimators.base import BaseQNN
+from qiskit_qnn.estimators.labels import in_form, label_form, plain_labels
+from qiskit_qnn.training.data import LabelForm
 from qiskit_qnn.training.fitted import Setup
 from qiskit_qnn.training.keywords import (
     Ansatz,
     Encoding,
+    HeadKind,
+    InputParams,
     Keywords,
     Multiclass,
     Protocol,
@@ -37,15 +41,24 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
 
     Parameters
     ----------
-    encoding : "reuploading", "angle" or QuantumCircuit
-        Trainable affine angles in every layer; one ``rx`` per feature; or your own circuit over
-        one ``ParameterVector``. ``feature_range`` is what the last two scale features to.
-    ansatz : "linear", "strongly_entangling", "separable" or QuantumCircuit
-        One layer of weights, which is repeated ``n_layers`` times on ``n_qubits`` qubits.
+    encoding : "reuploading", "angle", "amplitude" or QuantumCircuit
+        Trainable affine angles in every layer; one ``rx`` per feature; the row, padded and
+        normalised, as the state; or your own circuit.
+    ansatz : "linear", "strongly_entangling", "separable", QuantumCircuit or None
+        One layer, which is repeated ``n_layers`` times on ``n_qubits`` qubits. Your own may
+        upload the features again. With None, the encoding is the whole model.
+    input_params : list of Parameter
+        The parameters of your circuits that are features, in column order. All others are
+        weights. By default they are all of the encoding's, by the numbers in their names.
+    feature_range : (low, high) or None
+        What "angle" and your own encoding scale features to. None leaves them as they are.
     observables : SparsePauliOp or a list of them
         What the head reads: by default, Z on each qubit.
     initial_weights : array
         The circuit's weights, or those and the head's; once, or for each binary model.
+    head : "linear" or "bitstrings"
+        The second is ``VQC``'s, and has no classical weights: class k's probability is that of
+        the outcomes whose number, modulo the classes, is k.
     multiclass : "softmax", "ovr" or "ovo"
         One circuit for all classes, or a binary model per class or per pair.
     protocol : "default" or "textbook"
@@ -82,6 +95,10 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
     ----------
     weights_ : array of shape (models, weights)
         Each model's circuit weights, in the order of ``w`` in ``circuit_``, then its head's.
+    n_weights_ : WeightCounts
+        How many weights are gate angles (``.circuit``), and how many are ``.classical``.
+    scaler_, head_
+        What comes before and after the circuit: ``scaler_.transform(X)``, and a ``FittedHead``.
     history_ : list of dict
         Per step: loss, validation score and loss, gradient norm, shots and job id.
     trial_score_ : float or None
@@ -102,11 +119,13 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
         *,
         encoding: Encoding = "reuploading",
         ansatz: Ansatz = "linear",
-        feature_range: tuple[float, float] = (0.0, math.pi),
+        input_params: InputParams = None,
+        feature_range: tuple[float, float] | None = (0.0, math.pi),
         n_qubits: int | None = None,
         n_layers: int | None = None,
         observables: Observable | Sequence[Observable] | None = None,
         initial_weights: ArrayLike | None = None,
+        head: HeadKind = "linear",
         multiclass: Multiclass = "softmax",
         protocol: Protocol = "default",
         class_weight: Literal["balanced"] | dict[Any, float] | None = None,
@@ -135,6 +154,7 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
         super().__init__(
             encoding=encoding,
             ansatz=ansatz,
+            input_params=input_params,
             feature_range=feature_range,
             n_qubits=n_qubits,
             n_layers=n_layers,
@@ -161,6 +181,7 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
             backend=backend,
             checkpoint=checkpoint,
         )
+        self.head = head
         self.multiclass = multiclass
         self.protocol = protocol
         self.class_weight = class_weight
@@ -189,14 +210,23 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
             X, lambda scores: probabilities(self._fitted.setup.architecture, scores)
         )
 
-    def predict(self, X: ArrayLike) -> NDArray[Any]:
+    def predict(self, X: ArrayLike) -> Any:
+        """Each row's class, in the form that ``fit`` was given: plain, or one-hot."""
+
         def winners(scores: Floats) -> NDArray[Any]:
             decided = decision(self._fitted.setup.architecture, scores)
             index = 1 * (decided > 0) if decided.ndim == 1 else decided.argmax(axis=1)
             labels: NDArray[Any] = self.classes_[index]
             return labels
 
-        return self._predict(X, winners)
+        labels = self._predict(X, winners)
+        return in_form(labels, len(self.classes_), self._fitted.setup.label_form)
+
+    def _plain_targets(self, y: Any, classes: Any) -> tuple[Any, Any, LabelForm]:
+        labels = plain_labels(y)
+        if labels is y or labels.ndim > 1:
+            return labels, classes, "plain"
+        return labels, np.arange(np.shape(y)[1]), label_form(y)
 
     def _read_targets(
         self,

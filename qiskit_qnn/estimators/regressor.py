@@ -15,11 +15,11 @@ from qiskit_qnn.training.keywords import Keywords
 class QNNRegressor(RegressorMixin, BaseQNN):
     """A quantum neural network for one or several numeric targets, of any scale.
 
-    It takes ``QNNClassifier``'s keywords, except ``multiclass``, ``protocol``,
+    It takes ``QNNClassifier``'s keywords, except ``head``, ``multiclass``, ``protocol``,
     ``class_weight`` and ``label_smoothing``. The loss is the squared error of the standardised
     targets, whose heavy tails are drawn in first if trials show that to predict better.
     ``budget_seconds`` and ``budget_shots`` plan this fit to spend at most so much; the entry's
-    cap still holds above it.
+    cap still holds above it. ``target_scaler_.inverse`` takes the head's scores to predictions.
 
     >>> import numpy as np
     >>> X = np.linspace(-3, 3, 200)[:, None]

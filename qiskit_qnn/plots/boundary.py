@@ -15,6 +15,7 @@ from sklearn.inspection import DecisionBoundaryDisplay
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.errors import DataError
+from qiskit_qnn.estimators.labels import plain_labels
 from qiskit_qnn.plots.canvas import Model, axes, colours, name_ticks, plain
 from qiskit_qnn.plots.slices import Slicer, Sweep
 
@@ -40,6 +41,7 @@ def plot_decision_boundary(
     """
     slicer = Slicer(model, X)
     qnn, frame = slicer.qnn, slicer.frame
+    y = plain_labels(y) if is_classifier(qnn) else y
     if y is not None and len(np.asarray(y)) != len(frame):
         raise DataError(f"X has {len(frame)} rows, but y has {len(np.asarray(y))}.")
     first, second = slicer.liveliest() if features is None else slicer.find(features)
@@ -48,6 +50,7 @@ def plot_decision_boundary(
     across, up = (Sweep.of(frame.iloc[:, place], points) for place in (first, second))
     values = [mesh.ravel() for mesh in np.meshgrid(across.values, up.values)]
     answers = qnn.predict(slicer.rows({first: values[0], second: values[1]}))
+    answers = plain_labels(answers) if is_classifier(qnn) else answers
 
     ax = axes(ax)
     mesh = np.meshgrid(across.places, up.places)

@@ -4,8 +4,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from qiskit import QuantumCircuit
-from qiskit.circuit import Parameter, ParameterExpression
+from qiskit.circuit import Instruction, Parameter, ParameterExpression
 
+from qiskit_qnn.circuits.preparations import is_amplitude_encoding
 from qiskit_qnn.plots.canvas import SIZE, Model, axes, fitted_qnn
 
 _GATE_INCHES, _TITLE_INCHES = 0.66, 0.55
@@ -60,6 +61,8 @@ def _abridged(whole: QuantumCircuit) -> tuple[QuantumCircuit, int]:
     names: dict[ParameterExpression, Parameter] = {}
     for instruction in whole.data[:_MOST_GATES]:
         operation = instruction.operation
+        if is_amplitude_encoding(operation):
+            operation = Instruction("Amplitudes of x", operation.num_qubits, 0, [])
         if any(map(_is_long, operation.params)):
             operation = operation.to_mutable()
             operation.params = [

@@ -8,6 +8,7 @@ from sklearn.metrics import ConfusionMatrixDisplay, PredictionErrorDisplay, r2_s
 from sklearn.utils.multiclass import unique_labels
 
 from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.estimators.labels import plain_labels
 from qiskit_qnn.plots.canvas import GREY, axes, name_ticks, tidy
 
 _MOST_CLASSES_WITH_COUNTS = 20
@@ -15,7 +16,7 @@ _MOST_CLASSES_WITH_COUNTS = 20
 
 def plot_confusion_matrix(y_true: ArrayLike, y_pred: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """How many rows of each class were given each label."""
-    truth, predicted = np.asarray(y_true), np.asarray(y_pred)
+    truth, predicted = np.asarray(plain_labels(y_true)), np.asarray(plain_labels(y_pred))
     names = unique_labels(truth, predicted).tolist()
     ax = axes(ax)
     display = ConfusionMatrixDisplay.from_predictions(

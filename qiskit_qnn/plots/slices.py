@@ -14,6 +14,7 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.experiments.pipelines import split_pipeline
 from qiskit_qnn.plots.canvas import Model, fitted_qnn
+from qiskit_qnn.training.keywords import check_keywords
 
 # So few whole numbers may be codes, with no meaning between them.
 _MOST_CODES = 8
@@ -21,6 +22,7 @@ _MARGIN = 0.05
 _COARSE_SPAN, _SHAKE = 30, 0.3
 _MOST_CANDIDATES = 100
 _PROBES = 8
+_NEARLY_ZERO = 1e-30
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +63,7 @@ class Slicer:
     def __init__(self, model: Model, X: Any) -> None:
         self.qnn = copy.copy(fitted_qnn(model)).set_params(backend={"kind": "native"})
         self._before = split_pipeline(model)[0]
+        self._loads_amplitudes = check_keywords(self.qnn.get_params(deep=False)).loads_amplitudes
         self._is_frame = isinstance(X, pd.DataFrame)
         self.frame = pd.DataFrame(X).infer_objects().reset_index(drop=True)
         self._typical = pd.concat([_typical(column) for _, column in self.frame.items()], axis=1)
@@ -73,7 +76,9 @@ class Slicer:
             kept = self.frame.dtypes.iloc[place] if values.dtype == object else float
             frame.isetitem(place, pd.Series(values, dtype=kept))
         rows = frame if self._is_frame else frame.to_numpy()
-        return rows if self._before is None else self._before.transform(rows)
+        rows = rows if self._before is None else self._before.transform(rows)
+        # A mesh may pass through the origin, which is no state.
+        return rows + _NEARLY_ZERO if self._loads_amplitudes else rows
 
     def held_categories(self, but: Sequence[int]) -> list[str]:
         """The text columns' typical values, which unlike a median can't be guessed."""

@@ -47,7 +47,8 @@ def read_saved(path: Path) -> Saved:
     with read_archive(path) as stored:
         document = migrated(stored)
         keywords, state = document["keywords"], document["fitted"]["state"]
-        keywords["feature_range"] = tuple(keywords["feature_range"])
+        if keywords["feature_range"] is not None:
+            keywords["feature_range"] = tuple(keywords["feature_range"])
         if isinstance(keywords.get("class_weight"), list):
             keywords["class_weight"] = dict(keywords["class_weight"])
         # A file doesn't get to say where a later fit writes.
@@ -92,6 +93,8 @@ def _storable(keywords: Mapping[str, Any], seed: int) -> dict[str, Any]:
         stored["class_weight"] = list(keywords["class_weight"].items())  # Keys needn't be text.
     if keywords["observables"] is not None:
         stored["observables"] = as_operators(keywords["observables"])
+    if keywords.get("input_params") is not None:
+        stored["input_params"] = check_keywords(keywords).input_params
     if keywords["initial_weights"] is not None:
         stored["initial_weights"] = np.asarray(keywords["initial_weights"], dtype=float)
     return stored

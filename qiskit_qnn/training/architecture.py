@@ -1,7 +1,7 @@
 """From an encoding, an ansatz and a size to the circuit and the head."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Self
@@ -11,18 +11,27 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector
 from qiskit.quantum_info import SparsePauliOp
 
-from qiskit_qnn.arrays import Bools, Floats
-from qiskit_qnn.circuits.decomposition import circuit_digest, flatten
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.circuits.bins import probabilities_of
+from qiskit_qnn.circuits.decomposition import circuit_digest
 from qiskit_qnn.circuits.expressions import ONE, Terms
-from qiskit_qnn.circuits.layers import angle_encoding, append_layer
 from qiskit_qnn.circuits.lowering import lower
 from qiskit_qnn.circuits.observables import as_operators, z_on
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import CircuitError, ConfigError
 from qiskit_qnn.runs.identity import describe
+from qiskit_qnn.training.assembly import Assembly
 from qiskit_qnn.training.data import Shape
-from qiskit_qnn.training.heads import CrossEntropy, Head, SignedSquaredError, SquaredError
-from qiskit_qnn.training.keywords import Ansatz, Encoding, Keywords, Multiclass
+from qiskit_qnn.training.heads import (
+    CrossEntropy,
+    Head,
+    Loss,
+    NoHead,
+    ProbabilityCrossEntropy,
+    SignedSquaredError,
+    SquaredError,
+)
+from qiskit_qnn.training.keywords import Ansatz, Encoding, HeadKind, Keywords, Multiclass
 from qiskit_qnn.training.model import Model
 from qiskit_qnn.training.recipes import Recipe
 
@@ -35,7 +44,7 @@ class Architecture:
 
     encoding: Encoding
     ansatz: Ansatz
-    feature_range: tuple[float, float]
+    feature_range: tuple[float, float] | None
     n_features: int
     n_qubits: int
     n_layers: int
@@ -44,6 +53,10 @@ class Architecture:
     recipe: Recipe
     #: Classes, or targets.
     n_targets: int
+    #: By name. See ``Keywords``.
+    input_params: tuple[str, ...] | None = None
+    tied_weights: tuple[str, ...] = ()
+    head_kind: HeadKind = "linear"
 
     @classmethod
     def of(
@@ -54,7 +67,9 @@ class Architecture:
             part.copy() if isinstance(part, QuantumCircuit) else part
             for part in (keywords.encoding, keywords.ansatz)
         )
-        observables = keywords.observables
+        observables = None if keywords.observables is None else as_operators(keywords.observables)
+        for role, part in (("encoding", encoding), ("ansatz", ansatz)):
+            _refuse_laid_out(role, part, observables)
         return cls(
             encoding=encoding,
             ansatz=ansatz,
@@ -62,27 +77,41 @@ class Architecture:
             n_features=shape.features,
             n_qubits=n_qubits,
             n_layers=n_layers,
-            observables=None if observables is None else as_operators(observables),
+            observables=observables,
             multiclass=None if shape.is_regression else keywords.multiclass,
             recipe=recipe,
             n_targets=shape.targets,
+            input_params=keywords.input_params,
+            tied_weights=keywords.tied_weights,
+            head_kind=keywords.head,
         )
 
     def __post_init__(self) -> None:
-        if self.encoding == "angle" and self.n_qubits != self.n_features:
+        if not self.n_weights:  # Counting them also checks that the circuits fit together.
             raise ConfigError(
-                f"encoding='angle' takes one qubit per feature, but there are {self.n_features} "
-                f"features and {self.n_qubits} qubits. encoding='reuploading' takes any number."
+                "The model has no weights to train. Give it an ansatz, or say with input_params "
+                "which of the encoding's parameters are features: the others are then weights."
             )
-        for role, part in (("encoding", self.encoding), ("ansatz", self.ansatz)):
-            if isinstance(part, QuantumCircuit) and part.num_qubits != self.n_qubits:
-                raise ConfigError(
-                    f"The {role} has {part.num_qubits} qubits, but the model has {self.n_qubits}."
-                )
-        if isinstance(self.encoding, QuantumCircuit):
-            _check_encoding(self.encoding, self.n_features)
         if self.reads_one_output and len(self.observables or "Z") != 1:
             raise ConfigError("The textbook's binary models read one observable, not several.")
+        if self.head_kind == "bitstrings" and self.head.n_scores > 2**self.n_qubits:
+            raise ConfigError(
+                f"head='bitstrings' needs an outcome for each of {self.head.n_scores} classes, but "
+                f"{self.n_qubits} qubits have only {2**self.n_qubits}. Use more qubits, or "
+                "multiclass='ovr'."
+            )
+
+    @cached_property
+    def assembly(self) -> Assembly:
+        return Assembly(
+            self.encoding,
+            self.ansatz,
+            self.input_params,
+            self.tied_weights,
+            n_features=self.n_features,
+            n_qubits=self.n_qubits,
+            n_layers=self.n_layers,
+        )
 
     @cached_property
     def _digest(self) -> str:
@@ -108,7 +137,8 @@ class Architecture:
 
     @property
     def reads_one_output(self) -> bool:
-        return self.recipe.binary_head == "offset" and self.multiclass != "softmax"
+        is_binary = self.multiclass != "softmax"
+        return self.recipe.binary_head == "offset" and is_binary and self.head_kind == "linear"
 
     @property
     def n_models(self) -> int:
@@ -117,18 +147,8 @@ class Architecture:
         return self.n_targets if self.multiclass == "ovr" else math.comb(self.n_targets, 2)
 
     @property
-    def _upload_size(self) -> int:
-        return self.n_qubits * (self.n_features + 1) if self.encoding == "reuploading" else 0
-
-    @property
-    def _layer_size(self) -> int:
-        if isinstance(self.ansatz, QuantumCircuit):
-            return self._upload_size + int(self.ansatz.num_parameters)
-        return self._upload_size + 3 * self.n_qubits
-
-    @property
     def n_circuit_weights(self) -> int:
-        return self.n_layers * self._layer_size
+        return self.assembly.n_weights
 
     @property
     def n_weights(self) -> int:
@@ -143,7 +163,23 @@ class Architecture:
         if self.multiclass is None:
             return Head(n_outputs, self.n_targets)
         n_scores = self.n_targets if self.multiclass == "softmax" else 2
+        if self.head_kind == "bitstrings":
+            return NoHead(n_scores, n_scores)
         return Head(n_outputs, n_scores, _SOFTMAX_GAIN)
+
+    @property
+    def loss(self) -> Loss:
+        if self.multiclass is None:
+            return SquaredError()
+        if self.head_kind == "bitstrings":
+            return ProbabilityCrossEntropy()
+        return SignedSquaredError() if self.reads_one_output else CrossEntropy()
+
+    def read_observables(self) -> list[SparsePauliOp] | None:
+        """The observables that the head reads, or None if it reads probabilities."""
+        if self.head_kind == "bitstrings":
+            return None
+        return self.observables or [z_on(q, self.n_qubits) for q in range(self.head.n_outputs)]
 
     @property
     def model(self) -> Model:
@@ -160,45 +196,15 @@ class Architecture:
         def spelt_out(terms: Terms) -> Any:
             return sum(w[k] if j == ONE else c * w[k] * x[j] for (j, k), c in terms.items())
 
-        return self._assemble(x, w, spelt_out)
-
-    def _assemble(
-        self, x: Sequence[Any], w: Sequence[Any], upload_angle: Callable[[Terms], Any]
-    ) -> QuantumCircuit:
-        circuit = QuantumCircuit(self.n_qubits, name="qnn")
-        encoding = angle_encoding(self.n_features) if self.encoding == "angle" else self.encoding
-        if isinstance(encoding, QuantumCircuit):
-            _append_rebound(
-                circuit, encoding, [x[element.index] for element in encoding.parameters]
-            )
-        d = self.n_features
-        for layer in range(self.n_layers):
-            start = layer * self._layer_size
-            for qubit, first in enumerate(range(start, start + self._upload_size, d + 1)):
-                # W·x/√d + c. The 1/√d lets one learning rate, and one penalty, suit any d.
-                terms = {(j, first + j): 1 / math.sqrt(d) for j in range(d)}
-                circuit.rx(upload_angle({**terms, (ONE, first + d): 1.0}), qubit)
-            weights = w[start + self._upload_size : start + self._layer_size]
-            if isinstance(self.ansatz, QuantumCircuit):
-                _append_rebound(circuit, self.ansatz, weights)
-            else:
-                append_layer(circuit, self.ansatz, layer, weights)
-        return circuit
-
-    def upload_weights(self) -> tuple[Bools, Bools]:
-        """Which circuit weights multiply a feature, and which are the first layer's offsets."""
-        layer, index = np.divmod(np.arange(self.n_circuit_weights), max(1, self._layer_size))
-        uploads = index < self._upload_size
-        offsets = uploads & (index % (self.n_features + 1) == self.n_features)
-        return uploads & ~offsets, offsets & (layer == 0)
+        return self.assembly.circuit(x, w, spelt_out)
 
     def penalty_factors(self) -> Floats:
         """How much of ``alpha`` each weight bears. Biases and the first offsets bear none."""
         on_slopes, on_angles, on_head = self.recipe.penalty_factors
-        head, (slopes, first_offsets) = self.head, self.upload_weights()
+        head, (slopes, first_offsets) = self.head, self.assembly.upload_weights()
         circuit = np.where(slopes, on_slopes, on_angles) * ~first_offsets
-        matrix = np.full(head.n_weights - head.n_scores, on_head)
-        return np.concatenate([circuit, matrix, np.zeros(head.n_scores)])
+        matrix = np.full(head.n_weights - head.n_biases, on_head)
+        return np.concatenate([circuit, matrix, np.zeros(head.n_biases)])
 
 
 @lru_cache(maxsize=32)
@@ -220,34 +226,23 @@ def _model(architecture: Architecture) -> Model:
         shorthands[parameter] = terms
         return parameter
 
-    circuit, n_qubits = architecture._assemble(x, w, shorthand), architecture.n_qubits
-    head = architecture.head
-    observables = architecture.observables or [z_on(q, n_qubits) for q in range(head.n_outputs)]
-    loss = SignedSquaredError() if head.bias_only else CrossEntropy()
-    lowered = lower(circuit, x, w, observables, shorthands)
-    return Model(lowered, head, loss if architecture.multiclass else SquaredError())
+    circuit, head = architecture.assembly.circuit(x, w, shorthand), architecture.head
+    outputs = architecture.read_observables() or probabilities_of(
+        range(architecture.n_qubits), head.n_outputs
+    )
+    return Model(lower(circuit, x, w, outputs, shorthands), head, architecture.loss)
 
 
-def _append_rebound(circuit: QuantumCircuit, part: QuantumCircuit, values: Sequence[Any]) -> None:
-    if any(instruction.clbits for instruction in part.data):
-        part = flatten(part)  # A nested circuit may hold idle clbits, and the model has none.
-    # By way of other names, since the user's parameters may be called x or w too.
-    interim = ParameterVector("_interim", len(values))
-    rebound = part.assign_parameters(list(interim)).assign_parameters(list(values))
-    wires = dict(zip(part.qubits, circuit.qubits, strict=True))
-    for instruction in rebound.data:  # Not compose, which would want the part's idle clbits.
-        circuit.append(instruction.operation, [wires[qubit] for qubit in instruction.qubits])
-
-
-def _check_encoding(encoding: QuantumCircuit, n_features: int) -> None:
-    vectors: list[Any] = [getattr(parameter, "vector", None) for parameter in encoding.parameters]
-    if not vectors or any(vector is None or vector.name != vectors[0].name for vector in vectors):
-        names = ", ".join(parameter.name for parameter in encoding.parameters[:8]) or "none"
+def _refuse_laid_out(role: str, part: object, observables: list[SparsePauliOp] | None) -> None:
+    """Refuse a circuit whose qubits a transpiler has moved, unless the observables follow them."""
+    if not isinstance(part, QuantumCircuit) or part.layout is None:
+        return
+    layout, in_place = part.layout, list(range(part.num_qubits))
+    if layout.initial_index_layout(filter_ancillas=True) == layout.final_index_layout() == in_place:
+        return
+    if not observables or observables[0].num_qubits != part.num_qubits:
         raise CircuitError(
-            "An encoding's parameters must all come from one ParameterVector, whose index is the "
-            f"feature's. This one has: {names}."
-        )
-    if len(vectors[0]) != n_features:
-        raise ConfigError(
-            f"The encoding takes {len(vectors[0])} features, but the data has {n_features}."
+            f"The {role} was transpiled for a device of {part.num_qubits} qubits. Pass the circuit "
+            f"on {len(layout.final_index_layout())} qubits as it was before transpiling, and name "
+            "the device in backend: the whole model is then laid out for it."
         )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ _KEPT_HASHES = 512
 _HASH_BITS = 48
 _MOSTLY_DISTINCT = 0.9
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+#: Plain labels have one column. The others are one-hot.
+LabelForm = Literal["plain", "dense", "sparse matrix", "sparse array"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Data:
     weights: Floats
     classes: NDArray[Any] | None
     feature_names: list[str] | None
+    label_form: LabelForm = "plain"
 
     @property
     def shape(self) -> Shape:

@@ -9,7 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from qiskit import QuantumCircuit
+
 from qiskit_qnn.backends.protocol import DEFAULT_SHOTS, Backend
+from qiskit_qnn.circuits.preparations import qubits_for
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.training.candidates import given_width
 from qiskit_qnn.training.data import Data, Shape
@@ -64,9 +67,12 @@ def choose(
     if keywords.label_smoothing is not None:
         recipe = replace(recipe, label_smoothing=keywords.label_smoothing)
     settings = _settings(keywords, recipe, data.shape, backend, stage)
+    keywords = _with_implied(keywords, data, is_new=previous is None)
     if previous:
         return _as_before(keywords, data, recipe, settings, previous)
     candidate, scaling, trial = select(keywords, data, recipe, more_to_come=stage == "partial")
+    if keywords.feature_range is None:  # Not even the default encoding standardises then.
+        scaling = scaling._replace(scaler=Scaler.identity(data.shape.features))
     settings = replace(settings, alpha=candidate.alpha)
     # A deep, narrow circuit is slow to settle, and cheap to simulate.
     is_slow_to_settle = candidate.n_layers >= 4 and candidate.n_qubits <= 4
@@ -74,6 +80,20 @@ def choose(
         settings = replace(settings, max_steps=2 * settings.max_steps)
     size = candidate.n_qubits, candidate.n_layers
     return Choice(recipe, *size, settings, candidate.initial_slopes, *scaling, trial)
+
+
+def _with_implied(keywords: Keywords, data: Data, is_new: bool) -> Keywords:
+    """The keywords with what their circuits imply filled in, so that no trial chooses it."""
+    implied: dict[str, object] = {}
+    if keywords.loads_amplitudes:
+        implied["feature_range"] = None
+    if keywords.ansatz is None and is_new:
+        implied["n_layers"] = keywords.n_layers or 1
+    if keywords.encoding == "amplitude" and not isinstance(keywords.ansatz, QuantumCircuit):
+        implied["n_qubits"] = n_qubits = keywords.n_qubits or qubits_for(data.shape.features)
+        if keywords.ansatz is None:
+            implied["ansatz"] = QuantumCircuit(n_qubits)
+    return keywords.model_copy(update=implied)
 
 
 def _as_before(

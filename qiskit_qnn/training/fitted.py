@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.training.architecture import Architecture
-from qiskit_qnn.training.data import RowTally
+from qiskit_qnn.training.data import LabelForm, RowTally
 from qiskit_qnn.training.optimizers import optimizer_class
 from qiskit_qnn.training.scaling import Scaler, TargetScale
 from qiskit_qnn.training.settings import Settings
@@ -43,6 +43,8 @@ class Setup:
     task_digest: str
     #: None if nothing was chosen by validation.
     trial: TrialResult | None = None
+    #: The form that the labels came in, which predictions take too.
+    label_form: LabelForm = "plain"
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,12 @@ class Head:
     bias_only: bool = False
 
     @property
+    def n_biases(self) -> int:
+        return self.n_scores
+
+    @property
     def n_weights(self) -> int:
-        return self.n_scores * (1 if self.bias_only else self.n_outputs + 1)
+        return self.n_biases * (1 if self.bias_only else self.n_outputs + 1)
 
     def _matrix(self, weights: Floats) -> Floats:
         return self.gain * weights[:, : -self.n_scores].reshape(-1, self.n_outputs, self.n_scores)
@@ -42,6 +46,20 @@ class Head:
             return d_bias, d_scores
         d_matrix = self.gain * (outputs.mT @ d_scores).reshape(len(weights), -1)
         return np.concatenate([d_matrix, d_bias], axis=1), d_scores @ self._matrix(weights).mT
+
+
+class NoHead(Head):
+    """The outputs are the scores, and there are no weights."""
+
+    @property
+    def n_biases(self) -> int:
+        return 0
+
+    def scores(self, weights: Floats, outputs: Floats) -> Floats:
+        return outputs
+
+    def pullback(self, weights: Floats, outputs: Floats, d_scores: Floats) -> tuple[Floats, Floats]:
+        return np.zeros(weights.shape), d_scores
 
 
 class Loss(ABC):
@@ -66,6 +84,24 @@ class CrossEntropy(Loss):
     def score(self, scores: Floats, targets: Floats) -> Floats:
         hits: Floats = 1.0 * (scores.argmax(axis=-1) == targets.argmax(axis=-1))
         return hits
+
+
+class ProbabilityCrossEntropy(CrossEntropy):
+    """Of scores that are probabilities already.
+
+    A measured probability can be 0, and a corrected or extrapolated one can be negative. So below
+    ``FLOOR`` the logarithm gives way to the parabola that has its value, slope and curvature there.
+    A negative probability of any class also costs its square over ``FLOOR``. Without that, an
+    optimizer that extrapolates would count on raising the right class's probability past 1.
+    """
+
+    FLOOR = 0.01
+
+    def with_gradient(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        held, negative = np.maximum(scores, self.FLOOR), np.minimum(scores, 0)
+        below = (held - scores) / self.FLOOR
+        losses = targets * (below + below**2 / 2 - np.log(held)) + negative**2 / self.FLOOR
+        return losses.sum(axis=-1), 2 * negative / self.FLOOR - targets * (1 + below) / held
 
 
 class SquaredError(Loss):

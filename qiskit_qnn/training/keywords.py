@@ -1,6 +1,6 @@
 """The estimators' keywords, checked once at the door."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
@@ -15,9 +15,12 @@ from pydantic import (
     ValidationError,
 )
 from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
 
+from qiskit_qnn.circuits.decomposition import flatten
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.training.optimizers import OPTIMIZERS
+from qiskit_qnn.training.roles import amplitude_loadings, tied_weights
 
 
 def _plain_number(value: object) -> object:
@@ -37,6 +40,23 @@ def _ascending(pair: tuple[float, float]) -> tuple[float, float]:
     return pair
 
 
+def _describable(part: Any) -> Any:
+    """``raw_feature_vector`` raises if it is asked for its definition, but not once flattened."""
+    return flatten(part) if amplitude_loadings(part, None) else part
+
+
+def _parameter_names(value: Any) -> Any:
+    if value is None:
+        return None
+    is_several = isinstance(value, Iterable) and not isinstance(value, str)
+    if isinstance(value, set | frozenset):
+        raise ValueError("in no order")
+    names = [p.name if isinstance(p, Parameter) else p for p in (value if is_several else [value])]
+    if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise ValueError("not distinct parameters")
+    return names
+
+
 def _known_optimizer(name: str) -> str:
     if name not in OPTIMIZERS:
         raise ValueError("not an optimizer")
@@ -49,8 +69,10 @@ _Share = Annotated[_Number, Field(lt=1)]
 Count = Annotated[_Count | None, Field(description="a positive integer up to 10¹², or None")]
 Amount = Annotated[_Number | None, Field(description="a number of 0 or more, or None")]
 Share = Annotated[_Share | None, Field(description="a number in [0, 1), or None")]
-Encoding: TypeAlias = Literal["reuploading", "angle"] | QuantumCircuit
-Ansatz: TypeAlias = Literal["linear", "strongly_entangling", "separable"] | QuantumCircuit
+Encoding: TypeAlias = Literal["reuploading", "angle", "amplitude"] | QuantumCircuit
+Ansatz: TypeAlias = Literal["linear", "strongly_entangling", "separable"] | QuantumCircuit | None
+InputParams: TypeAlias = Iterable[Parameter | str] | Parameter | None
+HeadKind = Literal["linear", "bitstrings"]
 Multiclass = Literal["softmax", "ovr", "ovo"]
 Protocol = Literal["default", "textbook"]
 Seed = Annotated[int, Field(ge=0)] | np.random.RandomState | np.random.Generator | None
@@ -61,12 +83,23 @@ class Keywords(BaseModel):
 
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, allow_inf_nan=False)
 
-    encoding: Encoding = Field(description="'reuploading', 'angle' or a QuantumCircuit")
-    ansatz: Ansatz = Field(
-        description="'linear', 'strongly_entangling', 'separable' or a QuantumCircuit"
+    encoding: Annotated[Encoding, AfterValidator(_describable)] = Field(
+        description="'reuploading', 'angle', 'amplitude' or a QuantumCircuit"
     )
-    feature_range: Annotated[tuple[float, float], AfterValidator(_ascending)] = Field(
-        description="a pair (low, high) with low < high"
+    ansatz: Annotated[Ansatz, AfterValidator(_describable)] = Field(
+        description="'linear', 'strongly_entangling', 'separable', a QuantumCircuit or None"
+    )
+    input_params: Annotated[tuple[str, ...] | None, BeforeValidator(_parameter_names)] = Field(
+        None, description="a list of distinct Parameters or of their names, or None"
+    )
+    #: No keyword, but a fact about the two circuits that a description of each would miss.
+    tied_weights: tuple[str, ...] = Field(
+        default_factory=lambda given: tied_weights(
+            given.get("encoding"), given.get("ansatz"), given.get("input_params")
+        )
+    )
+    feature_range: Annotated[tuple[float, float], AfterValidator(_ascending)] | None = Field(
+        description="a pair (low, high) with low < high, or None"
     )
     n_qubits: Count
     n_layers: Count
@@ -74,6 +107,7 @@ class Keywords(BaseModel):
     initial_weights: Annotated[Any, AfterValidator(_array)] = Field(
         description="an array of numbers, or None"
     )
+    head: HeadKind = Field("linear", description="'linear' or 'bitstrings'")
     multiclass: Multiclass = Field("softmax", description="'softmax', 'ovr' or 'ovo'")
     protocol: Protocol = Field("default", description="'default' or 'textbook'")
     class_weight: Literal["balanced"] | dict[Any, _Number] | None = Field(
@@ -111,6 +145,11 @@ class Keywords(BaseModel):
         """The estimator's own keywords, by name."""
         return {name: value for name, value in self if name in self.model_fields_set}
 
+    @property
+    def loads_amplitudes(self) -> bool:
+        """Whether a row is made into a state's amplitudes."""
+        return self.encoding == "amplitude" or bool(amplitude_loadings(self.encoding, self.ansatz))
+
     def seed(self) -> int | None:
         """The user's seed. A generator stays as it is, so an interrupted fit finds its run."""
         return _draw_seed(deepcopy(self.random_state))
@@ -135,4 +174,11 @@ def check_keywords(given: Mapping[str, Any]) -> Keywords:
         raise ConfigError(
             "patience watches the validation rows, so validation_fraction can't be 0."
         )
+    if keywords.ansatz is None and keywords.encoding == "reuploading":
+        raise ConfigError(
+            "ansatz=None makes the encoding the whole model, but 'reuploading' needs an ansatz "
+            "between its uploads. Pass your own circuit as encoding, or use ansatz='separable'."
+        )
+    if keywords.head == "bitstrings" and keywords.observables is not None:
+        raise ConfigError("head='bitstrings' reads all the qubits, so it takes no observables.")
     return keywords

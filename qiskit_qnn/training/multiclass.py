@@ -8,6 +8,8 @@ from scipy.special import log_expit, logsumexp, softmax
 from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.training.architecture import Architecture
 
+_LEAST_PROBABILITY = 1e-15
+
 
 def _smoothed(one_hot: Floats, smoothing: float) -> Floats:
     smoothed: Floats = (1 - smoothing) * one_hot + smoothing / one_hot.shape[-1]
@@ -44,7 +46,7 @@ def class_codes(architecture: Architecture) -> tuple[Floats, Bools]:
     return sides[..., None] if architecture.reads_one_output else one_hot, sides != 0
 
 
-def _margins(architecture: Architecture, scores: Floats) -> Floats:
+def margins(architecture: Architecture, scores: Floats) -> Floats:
     """(rows, binary models): positive for a model's +1 side."""
     return (scores[..., 0] if architecture.reads_one_output else scores[..., 1] - scores[..., 0]).T
 
@@ -52,14 +54,14 @@ def _margins(architecture: Architecture, scores: Floats) -> Floats:
 def decision(architecture: Architecture, scores: Floats) -> Floats:
     """From (models, rows, scores) to (rows, classes), or to (rows,) for two classes."""
     if architecture.n_targets == 2:
-        return _margins(architecture, scores)[:, 0]
+        return margins(architecture, scores)[:, 0]
     if architecture.multiclass == "softmax":
         return scores[0, :, :]
-    margins, sides = _margins(architecture, scores), _sides(architecture)
+    leads, sides = margins(architecture, scores), _sides(architecture)
     if architecture.multiclass == "ovr":
-        return margins
-    votes = 1.0 * (margins > 0) @ (sides > 0) + 1.0 * (margins <= 0) @ (sides < 0)
-    summed = margins @ sides
+        return leads
+    votes = 1.0 * (leads > 0) @ (sides > 0) + 1.0 * (leads <= 0) @ (sides < 0)
+    summed = leads @ sides
     # Kept within a third of a vote, so that summed scores only break ties.
     ranked: Floats = votes + summed / (3 * (np.abs(summed) + 1))
     return ranked
@@ -67,13 +69,16 @@ def decision(architecture: Architecture, scores: Floats) -> Floats:
 
 def probabilities(architecture: Architecture, scores: Floats) -> Floats:
     """(rows, classes), in the same order as ``decision``."""
-    smoothing = architecture.recipe.label_smoothing
+    smoothing, logits = architecture.recipe.label_smoothing, scores
+    if architecture.head_kind == "bitstrings":
+        # Shots can make a probability 0, and readout correction can make it negative.
+        logits = np.log(np.maximum(scores, _LEAST_PROBABILITY))
     if architecture.multiclass == "softmax":
-        log_odds = _log_shares(scores[0], smoothing)
+        log_odds = _log_shares(logits[0], smoothing)
     else:
         # The textbook's f gives odds of exp(2f): near f = 0 that is the probability (f + 1)/2.
-        calibrated = 2 * scores if architecture.reads_one_output else _log_shares(scores, smoothing)
-        log_odds = _margins(architecture, calibrated)
+        calibrated = 2 * logits if architecture.reads_one_output else _log_shares(logits, smoothing)
+        log_odds = margins(architecture, calibrated)
         if architecture.n_targets == 2:
             log_odds = np.column_stack([np.zeros(len(log_odds)), log_odds])
         elif architecture.multiclass == "ovo":

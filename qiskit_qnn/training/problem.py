@@ -112,6 +112,7 @@ def prepare(
         backend_digest=digest(backend.identity()),
         task_digest=digest(data.digest, settings.batch_size, settings.validation_fraction),
         trial=choice.trial,
+        label_form=data.label_form,
     )
     return Problem(setup, data, backend, seed)
 
@@ -121,7 +122,7 @@ def _require_same_meaning(now: Architecture, before: Architecture) -> None:
     if now.recipe.name == before.recipe.name:  # Only label_smoothing can differ, and it may.
         now = replace(now, recipe=before.recipe)
     if changed := now.differences(before):
-        named = " and ".join(changed).replace("recipe", "protocol")
+        named = " and ".join(changed).replace("recipe", "protocol").replace("head_kind", "head")
         raise ConfigError(
             f"Training can't go on from the fitted model, because {named} changed. "
             "Change it back, or start anew with warm_start=False and fit."

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.errors import DataError
@@ -36,6 +37,19 @@ class Scaler:
         if self.reach:
             scaled *= self.reach.factors(scaled)
         return scaled
+
+    @classmethod
+    def identity(cls, n_features: int) -> Self:
+        """The scaler that leaves every feature as it is."""
+        bound = np.full(n_features, np.inf)
+        return cls(np.zeros(n_features), np.ones(n_features), 0.0, -bound, bound)
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """Rows of features, (rows, features), as the circuit's parameters ``x`` take them."""
+        rows = np.asarray(X, dtype=float)
+        if rows.shape[1:] != self.origin.shape:
+            raise DataError(f"X must have the shape (rows, {len(self.origin)}), not {rows.shape}.")
+        return self(rows)
 
     def including(self, X: Floats) -> "Scaler":
         """The same scale, with its bounds widened for more training rows. A range stays fixed."""
@@ -143,12 +157,14 @@ def standardiser(
 
 def range_scaler(
     X: Floats,
-    feature_range: tuple[float, float],
+    feature_range: tuple[float, float] | None,
     names: Sequence[str] | None,
     constant_unit: float,
     compression: Compression | None = None,
 ) -> Scaler:
-    """Scale the training rows to the range, and clip later rows to it."""
+    """Scale the training rows to the range, and clip later rows to it. None scales nothing."""
+    if feature_range is None:
+        return Scaler.identity(X.shape[1])
     low, high = feature_range
     X = compression.without_strays(X) if compression else X
     least, most = X.min(axis=0), X.max(axis=0)

@@ -17,8 +17,9 @@ def start_anew(problem: Problem, initial_weights: Floats | None = None) -> State
     """The first state of new models. What ``initial_weights`` leaves out is drawn."""
     architecture = problem.setup.architecture
     weights = _draw_weights(problem.setup, generator(problem.seed, Stream.WEIGHTS))
-    if architecture.recipe.starts_at_class_shares and architecture.multiclass:
-        weights[:, -architecture.head.n_scores :] = _log_class_shares(problem)
+    n_biases = architecture.head.n_biases
+    if architecture.recipe.starts_at_class_shares and architecture.multiclass and n_biases:
+        weights[:, -n_biases:] = _log_class_shares(problem)
     if initial_weights is not None:
         _place(initial_weights, weights, architecture.n_circuit_weights)
     steps = problem.steps
@@ -88,12 +89,12 @@ def _draw_weights(setup: Setup, rng: np.random.Generator) -> Floats:
     if architecture.recipe.starting_weights == "uniform":
         circuit = rng.uniform(0, 1, shape)
     else:
-        slopes, first_offsets = architecture.upload_weights()
+        slopes, first_offsets = architecture.assembly.upload_weights()
         spread = np.where(slopes, setup.initial_slopes, 0.3)
         # On the equator, a qubit's Z responds most to its features.
         circuit = rng.normal(np.pi / 2 * first_offsets, spread, shape)
-    matrix = rng.normal(0, 0.1, (n_models, head.n_weights - head.n_scores))
-    return np.hstack([circuit, matrix, np.zeros((n_models, head.n_scores))])
+    matrix = rng.normal(0, 0.1, (n_models, head.n_weights - head.n_biases))
+    return np.hstack([circuit, matrix, np.zeros((n_models, head.n_biases))])
 
 
 def _place(given: Floats, weights: Floats, n_circuit: int) -> None:

@@ -206,7 +206,7 @@ def two_vectors():
             ConfigError,
             "takes 3 features, but the data has 4",
         ),
-        ({"encoding": two_vectors()}, CircuitError, "one ParameterVector"),
+        ({"encoding": two_vectors()}, CircuitError, "Pass input_params"),
         ({"ansatz": efficient_su2(2), "n_qubits": 3}, ConfigError, "ansatz has 2 qubits"),
         ({"initial_weights": [1, 2]}, ConfigError, "initial_weights must be 96"),
         ({"optimizer": "sgd", "learning_rate": 1e200}, DivergedError, "stopped being finite"),

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from qiskit.circuit.library import efficient_su2, zz_feature_map
 from qiskit.quantum_info import SparsePauliOp
+from qiskit_machine_learning.circuit.library import raw_feature_vector
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, save, textbook_classifier
 from qiskit_qnn.estimators.saving import with_preprocessor
@@ -41,6 +42,36 @@ KINDS = {
         ),
         X,
         Y > 0,
+    ),
+    # In format 1, the features in this ansatz were weights.
+    "features-in-ansatz": lambda: (
+        QNNClassifier(
+            encoding=(features := zz_feature_map(2)),
+            ansatz=efficient_su2(2, reps=1).compose(features),
+            n_layers=2,
+            **SHORT,
+        ),
+        X,
+        Y,
+    ),
+    "amplitude": lambda: (QNNClassifier(encoding="amplitude", **SHORT), X, np.eye(3)[Y]),
+    "bitstrings": lambda: (
+        QNNClassifier(
+            encoding=raw_feature_vector(2), ansatz=efficient_su2(1), head="bitstrings", **SHORT
+        ),
+        X,
+        Y > 0,
+    ),
+    "whole-model": lambda: (
+        QNNRegressor(
+            encoding=zz_feature_map(2).compose(efficient_su2(2, reps=1)),
+            ansatz=None,
+            input_params=["x[1]", "x[0]"],
+            feature_range=None,
+            **SHORT,
+        ),
+        X,
+        X[:, 0],
     ),
     "regressor": lambda: (QNNRegressor(**SHORT), X, X**2),
     "table": lambda: (

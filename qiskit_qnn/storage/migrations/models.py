@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+from qiskit.circuit import ParameterVector
 
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.storage.migrations import digests, released_defaults
 from qiskit_qnn.storage.migrations.backend_ids import backend_identity
+from qiskit_qnn.storage.migrations.run_ids import uploads_again
 
 #: Version 1 kept two arrays of moments for every optimizer. These are the ones that each used.
 MOMENTS = {
@@ -24,13 +26,28 @@ def migrated(document: dict[str, Any]) -> dict[str, Any]:
     if document["format_version"] > 1:
         return document
     old = document["fitted"]
+    old = {**old, "architecture": _with_own_weights(old["architecture"])}
     fitted = {
         "setup": _setup(old, document["keywords"]["backend"]),
         "state": _state(old),
         "batches_per_epoch": old["batches_per_epoch"],
     }
     was_stopped = bool(old["finished"] and old["state"]["remaining"].any())
-    return {**document, "fitted": fitted, "was_stopped": was_stopped}
+    keywords = _with_own_weights(document["keywords"])
+    return {**document, "keywords": keywords, "fitted": fitted, "was_stopped": was_stopped}
+
+
+def _with_own_weights(parts: dict[str, Any]) -> dict[str, Any]:
+    """In version 1 all of an ansatz's parameters were weights, even those named as features.
+
+    They get new names in the same order, so that they stay weights.
+    """
+    encoding, ansatz = parts["encoding"], parts["ansatz"]
+    if not uploads_again(encoding, ansatz):
+        return parts
+    name = f"not_{encoding.parameters[0].vector.name}"
+    weights = ParameterVector(name, ansatz.num_parameters)
+    return {**parts, "ansatz": ansatz.assign_parameters(list(weights))}
 
 
 def _setup(old: dict[str, Any], backend: Any) -> dict[str, Any]:

@@ -64,7 +64,9 @@ def _scaler(keywords: Keywords, data: Data) -> Scaler:
 
 
 def _size(keywords: Keywords, shape: Shape, has_shots: bool) -> tuple[int, int]:
-    own = [part for part in (keywords.encoding, keywords.ansatz) if not isinstance(part, str)]
+    own = [
+        part for part in (keywords.encoding, keywords.ansatz) if isinstance(part, QuantumCircuit)
+    ]
     n_qubits = 8 if shape.rows >= 1000 else 4 if has_shots or shape.rows < 300 else 6
     n_qubits = own[0].num_qubits if own else max(n_qubits, min(12, math.ceil(0.75 * shape.targets)))
     if keywords.encoding != "reuploading":

@@ -20,9 +20,11 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 from qiskit import QuantumCircuit
 
+from qiskit_qnn.circuits.preparations import preparations_in
 from qiskit_qnn.errors import StorageError
 from qiskit_qnn.storage.migrations.backend_ids import backend_identity
 from qiskit_qnn.storage.migrations.digests import digest, fingerprint
+from qiskit_qnn.training.roles import Roles, columns_in_ansatz
 
 _CHOICES = {
     "encoding": ("reuploading", "angle"),
@@ -187,7 +189,19 @@ def _released_keywords(keywords: Mapping[str, Any]) -> dict[str, Any] | None:
     for name in given.keys() & _CHOICES.keys():
         if not isinstance(given[name], QuantumCircuit) and given[name] not in _CHOICES[name]:
             return None
-    return None if given["feature_range"] is None else given
+    circuits = [value for value in given.values() if isinstance(value, QuantumCircuit)]
+    has_preparation = any(list(preparations_in(circuit)) for circuit in circuits)
+    # That release trained such an ansatz's features as weights, so its run was another model's.
+    is_another_model = uploads_again(given["encoding"], given["ansatz"])
+    return None if given["feature_range"] is None or has_preparation or is_another_model else given
+
+
+def uploads_again(encoding: object, ansatz: object) -> bool:
+    """Whether the ansatz holds some of the encoding's features, which that release didn't see."""
+    if not isinstance(encoding, QuantumCircuit) or not encoding.parameters:
+        return False
+    features = {element.name: 0 for element in getattr(encoding.parameters[0], "vector", ())}
+    return bool(Roles.of(ansatz, columns_in_ansatz(ansatz, features, len(features))).features)
 
 
 def _as_checked(name: str, value: Any) -> Any:
