@@ -28,12 +28,16 @@ _MOST_ROWS, _MOST_JACOBIAN_NUMBERS = 4096, 2**24
 _TRIAL_ROWS, _TRIAL_STEPS, _MOST_TRIAL_SECONDS = 1024, 16, 20.0
 # The trial has got there once its loss is within this share of its whole fall from its end.
 _NEAR_THE_END = 0.05
+# On noisy data the loss falls little, and this share of it isn't worth a job.
+_NEGLIGIBLE = 0.025
 # Difficulty counts the exact steps to get there. Data that needs at most this many is easy.
 _EASY = 3
 _STEPS_ON_EXACT, _STEPS_OF_A_WARM_START = 30, 4
 # On easy data, each gate angle's shifts get about this many shots over all the rows of a step.
-_SHOTS_OVER_ALL_ROWS = 2000
-FEWEST_SHOTS, _MOST_SHOTS = 4, 32
+_SHOTS_OVER_ALL_ROWS = 3000
+FEWEST_SHOTS, _EASY_SHOTS, _MOST_SHOTS = 4, 16, 64
+# A circuit of more layers than this is deep.
+_DEEP = 4
 _OUTPUT_SHOTS_PER_SHOT, _MOST_OUTPUT_SHOTS = 8, 512
 
 
@@ -52,8 +56,7 @@ def planned(problem: Problem, keywords: Keywords, stage: Stage) -> Problem:
         )
         if is_new and is_open:
             difficulty = _difficulty(_Trial.of(problem, keywords.initial_weights))
-        # Shot noise about halves what a step gains, and the last job only refits the head.
-        steps = 2 * max(difficulty, 2) + 2 if is_new else _STEPS_OF_A_WARM_START
+        steps = _steps(difficulty) if is_new else _STEPS_OF_A_WARM_START
         shots = keywords.shots or backend.shots or _shots(problem, rows, difficulty)
     return resized(
         problem,
@@ -96,12 +99,22 @@ def resized(problem: Problem, rows: int, shots: int, **settings: object) -> Prob
     return replace(problem, setup=replace(setup, settings=changed))
 
 
+def _steps(difficulty: int) -> int:
+    """Shot noise about halves what a step gains, and on hard data it takes more than that."""
+    return 2 * max(difficulty, 2) + 2 + max(0, difficulty - _EASY)
+
+
 def _shots(problem: Problem, rows: int, difficulty: int) -> int:
-    """A value, or a fine boundary, needs more precise derivatives than a coarse boundary does."""
+    """Shots for each shifted circuit.
+
+    A value or a fine boundary needs more precise derivatives than a coarse boundary does, and a
+    deep circuit has many small ones.
+    """
+    easy = min(max(FEWEST_SHOTS, 2 ** round(math.log2(_SHOTS_OVER_ALL_ROWS / rows))), _EASY_SHOTS)
     if problem.data.classes is None:
-        return _MOST_SHOTS
-    enough = max(FEWEST_SHOTS, 2 ** round(math.log2(_SHOTS_OVER_ALL_ROWS / rows)))
-    return int(min(_MOST_SHOTS, enough * 2 ** max(0, difficulty - _EASY)))
+        easy = 2 * _EASY_SHOTS
+    is_deep = problem.setup.architecture.n_layers > _DEEP
+    return int(min(_MOST_SHOTS, easy * 2 ** (max(0, difficulty - _EASY) + 2 * is_deep)))
 
 
 @dataclass(frozen=True)
@@ -142,7 +155,8 @@ def _difficulty(wanted: _Trial) -> int:
         # The first of these is the loss of the untrained circuit, under its best head.
         losses.append(float(state.optimizer["accepted_loss"][state.planned > 0].mean()))
     start, end = state.history[0]["loss"], min(losses)
-    return int(np.argmax(np.array(losses) <= end + _NEAR_THE_END * max(0.0, start - end)))
+    margin = max(_NEAR_THE_END * (start - end), _NEGLIGIBLE * start)
+    return int(np.argmax(np.array(losses) <= end + margin))
 
 
 def _has_levelled_off(losses: list[float]) -> bool:
