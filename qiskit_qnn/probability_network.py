@@ -155,11 +155,12 @@ class ProbabilityQNN(QNN):
         self, input_data: Floats | None, weights: Floats | None
     ) -> tuple[Floats | None, Floats]:
         features, weights = self._checked(input_data, weights)
-        angles, shape = self._lowered.angles, (len(features), len(self.observables))
+        lowered = self._lowered.for_feature_gradients if self.input_gradients else self._lowered
+        angles, shape = lowered.angles, (len(features), len(self.observables))
         by_inputs = np.empty((*shape, self.num_inputs)) if self.input_gradients else None
         by_weights = np.empty((*shape, self.num_weights))
         evaluator = self._evaluator(self.input_gradients)
-        for rows, trace, evaluation in self._chunks(evaluator, features, weights, True):
+        for rows, trace, evaluation in self._chunks(evaluator, features, weights, True, angles):
             assert evaluation.jacobian is not None
             jacobian = evaluation.jacobian()
             _chain(by_weights[rows], jacobian, trace, angles.weight_gradient_by_row)

@@ -182,6 +182,16 @@ def test_a_model_against_width(model):
 
 
 @pytest.mark.parametrize(
+    "settings", [{"encoding": "amplitude"}, {"encoding": "angle", "head": "bitstrings"}], ids=str
+)
+def test_other_kinds_of_model(settings):
+    X, keywords = np.random.default_rng(0).normal(size=(12, 3)), {"samples": 300, "random_state": 0}
+    fitted = QNNClassifier(**settings, n_layers=2, alpha=0.1, max_steps=1).fit(X, np.arange(12) % 3)
+    assert all(0 < analysis(fitted, **keywords) < 1 for analysis in ANALYSES)
+    assert gradient_variance(fitted, widths=[2, 5], **keywords).is_monotonic_decreasing
+
+
+@pytest.mark.parametrize(
     ("subject", "keywords", "words"),
     [
         (turns(2), {"samples": 1}, "samples"),

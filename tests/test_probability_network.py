@@ -13,6 +13,7 @@ from qiskit.quantum_info import Statevector
 from qiskit.transpiler import CouplingMap
 from qiskit_aer.noise import NoiseModel, ReadoutError
 from qiskit_machine_learning.algorithms import NeuralNetworkClassifier
+from qiskit_machine_learning.circuit.library import raw_feature_vector
 from qiskit_machine_learning.exceptions import QiskitMachineLearningError
 from qiskit_machine_learning.neural_networks import EffectiveDimension, SamplerQNN
 from qiskit_machine_learning.optimizers import L_BFGS_B
@@ -193,6 +194,21 @@ def test_a_wide_circuits_outcomes_are_interpreted_as_they_occur(backend):
     assert pullback([[0, 1]]) == pytest.approx([np.sin(1) / 2], abs=0.02)
     with pytest.raises(TooWideError, match="Give interpret"):
         ProbabilityQNN(**keywords)
+
+
+@pytest.mark.parametrize("name", ["all", "parity"])
+def test_amplitude_encoding_with_input_gradients(name, rng):
+    loading, inputs = raw_feature_vector(8), rng.normal(size=(2, 8))
+    keywords = {"input_params": loading.parameters, "input_gradients": True, **READINGS[name]}
+    qnn = ours(loading.compose(ANSATZ), **keywords)
+    states = [
+        Statevector(x / np.linalg.norm(x)).evolve(ANSATZ.assign_parameters(W)) for x in inputs
+    ]
+    bin_of = list(map(qnn.interpret, range(8)))
+    expected = [np.bincount(bin_of, state.probabilities()) for state in states]
+    assert_allclose(qnn.forward(inputs, W), expected, atol=1e-12)
+    slopes = [qnn.forward(inputs + s, W) - qnn.forward(inputs - s, W) for s in 1e-6 * np.eye(8)]
+    assert_allclose(qnn.backward(inputs, W)[0], np.stack(slopes, axis=-1) / 2e-6, atol=1e-8)
 
 
 def test_in_neural_network_classifier(rng):

@@ -20,7 +20,6 @@ from qiskit_qnn.circuits.angles import Trace
 from qiskit_qnn.circuits.bins import Probabilities
 from qiskit_qnn.circuits.lowering import Lowered, lower
 from qiskit_qnn.circuits.measurements import split_measurements, users_qubits
-from qiskit_qnn.circuits.observables import z_on
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.estimators.base import BaseQNN
@@ -137,8 +136,5 @@ def _of_setup(setup: Setup) -> Ensemble:
     bounds = np.where(is_bounded, low, 0.0), np.where(is_bounded, high, 2 * np.pi)
 
     reading = architecture.model.lowered.observables
-    outputs: Outputs | None = (
-        reading if isinstance(reading, Probabilities) else architecture.observables
-    )
-    outputs = outputs or [z_on(qubit, n_qubits) for qubit in range(architecture.head.n_outputs)]
+    outputs = reading if isinstance(reading, Probabilities) else architecture.read_observables()
     return Ensemble(circuit, list(range(n_qubits)), features, weights, bounds, outputs)

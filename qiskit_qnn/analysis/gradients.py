@@ -118,7 +118,7 @@ def weight_variances(
     """The variance of the derivative by each weight, averaged over the outputs."""
     if not ensemble.weights:
         raise ConfigError("The circuit has no weights to differentiate by.")
-    lowered = ensemble.lower(_outputs(ensemble, observable))
+    lowered = ensemble.lower(_outputs(ensemble, observable)).for_feature_gradients
     program = lowered.with_feature_gradients()
     simulator, reading = simulator_of(program), lowered.observables
     n_outputs = reading.outputs(np.zeros((1, program.n_values))).shape[1]
