@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -12,6 +13,7 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
 
+@cache
 def usable_bytes() -> int:
     """Half of the machine's or container's memory: the rest is for data and other programs."""
     total = int(psutil.virtual_memory().total)

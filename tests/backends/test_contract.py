@@ -10,6 +10,7 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel
 from scipy import stats
 
+from qiskit_qnn.backends import memory
 from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.circuits.lowering import lower
@@ -140,11 +141,14 @@ def test_too_wide_a_circuit_is_refused_with_its_size_and_a_remedy(backend):
         textbook_case(40, 5).qnn(backend)
 
 
-def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr("qiskit_qnn.backends.memory._CONTAINER_LIMIT", limit := tmp_path / "max")
+def test_a_containers_memory_limit_counts(tmp_path, monkeypatch, request):
+    monkeypatch.setattr(memory, "_CONTAINER_LIMIT", limit := tmp_path / "max")
+    request.addfinalizer(memory.usable_bytes.cache_clear)
     limit.write_text("max\n")
+    memory.usable_bytes.cache_clear()
     textbook_case(16, 5).qnn()
     limit.write_text(f"{2**20}\n")
+    memory.usable_bytes.cache_clear()
     with pytest.raises(TooWideError, match="512 KiB"):
         textbook_case(16, 5).qnn()
 
