@@ -91,7 +91,7 @@ class NativeEntry(SimulatorEntry):
 
 
 class AerEntry(SimulatorEntry):
-    """``options`` go to ``AerSimulator``, so a noise model may be given among them too."""
+    """An entry for Qiskit Aer. ``options`` go to ``AerSimulator``, and may hold a noise model."""
 
     kind: Literal["aer"] = "aer"
     options: dict[str, Any] = {}

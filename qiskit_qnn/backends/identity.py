@@ -125,7 +125,7 @@ def _or_its_class(value: object) -> Any:
 
 
 def _has_noise_of_its_target(device: Any) -> bool:
-    """A ``GenericBackendV2``'s first job sets its ``noise_model`` option from its target."""
+    """Whether a ``GenericBackendV2``'s noise model is just the one that its first job builds."""
     from qiskit_aer.noise import NoiseModel
 
     if device._sim is None:

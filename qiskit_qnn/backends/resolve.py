@@ -18,7 +18,7 @@ BackendLike: TypeAlias = str | Mapping[str, Any] | BackendV2 | Backend | None
 
 
 def resolve_backend(backend: BackendLike) -> Backend:
-    """A resolved backend needs no backends.toml any more, so it can be sent to a worker."""
+    """Build the backend. It needs no backends.toml afterwards, so a worker can be sent it."""
     if isinstance(backend, Backend):
         return backend
     if backend is None or isinstance(backend, str):

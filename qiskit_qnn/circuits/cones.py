@@ -70,7 +70,7 @@ def light_cones(program: Program) -> list[Cone]:
 
 
 def slots_in_cones(program: Program) -> Bools:
-    """(slots, terms): False where the derivative of the term by the slot is always zero."""
+    """A (slots, terms) mask, False where the term's derivative by the slot is always zero."""
     seen = np.zeros((program.n_slots, len(program.terms)), dtype=bool)
     for column, cone in enumerate(light_cones(program)):
         gates = (program.gates[index] for index in cone.gates)

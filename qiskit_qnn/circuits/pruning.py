@@ -28,7 +28,10 @@ _ROUNDING = 1e-14
 
 
 class PauliGroup:
-    """Generators up to sign. Bit k of ``x[q]`` and ``z[q]`` is generator k's letter on qubit q."""
+    """A group of Pauli strings, held as its generators up to sign.
+
+    Bit k of ``x[q]`` and ``z[q]`` is generator k's letter on qubit q.
+    """
 
     def __init__(self, n_qubits: int, generators: Iterable[str] = ()) -> None:
         self.x = [0] * n_qubits
@@ -87,7 +90,7 @@ class PauliGroup:
 
 @lru_cache(maxsize=1024)
 def _bloch_rotation(theta: float, phi: float, lam: float) -> np.ndarray:
-    """Column j is the image of Pauli j under the gate."""
+    """The gate's rotation of the Bloch sphere. Column j is the image of Pauli j."""
     u = UGate(theta, phi, lam).to_matrix()
     turn: np.ndarray = np.einsum("iab,jba->ij", _PAULIS, u @ _PAULIS @ u.conj().T).real / 2
     return turn

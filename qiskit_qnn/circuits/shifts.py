@@ -17,7 +17,7 @@ Pullback = Callable[[Floats], Floats]
 
 
 class Shifts:
-    """dE/dt = (E(t + π/2) - E(t - π/2)) / 2, for many gates in each pair of circuits.
+    """Parameter shift, dE/dt = (E(t + π/2) - E(t - π/2)) / 2, for many gates in each circuit.
 
     Shifts share a pair where no term can see two of them, so each term's difference is the exact
     derivative along the one that it sees. Without ``program.groups_shifts``, there is a pair for
@@ -96,7 +96,7 @@ class BinSlopes:
         return self._by_angles((self._shares @ cotangent[..., None])[..., 0])
 
     def jacobian(self) -> Floats:
-        """(rows, bins, slots). The rule is linear, so each circuit's part in it is found once."""
+        """The (rows, bins, slots) Jacobian. It is linear in the circuits, so each is read once."""
         rows, n_circuits, _ = self._shares.shape
         parts = np.empty((rows, n_circuits, self._n_slots))
         for circuit, unit in enumerate(np.eye(n_circuits)):

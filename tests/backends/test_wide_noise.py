@@ -1,16 +1,20 @@
 """Wide, shallow circuits run under noise, qubit by qubit or as matrix product states."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit
-from qiskit_aer.noise import NoiseModel, depolarizing_error
+from qiskit_aer.noise import NoiseModel, depolarizing_error, pauli_error
 
+from qiskit_qnn import QNN
 from qiskit_qnn.backends.aer.samplers import ShotSampler
 from qiskit_qnn.backends.native.noisy.backend import NoisySampler
 from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.circuits.lowering import lower
 from qiskit_qnn.circuits.observables import as_operators
+from qiskit_qnn.errors import TooWideError
 from qiskit_qnn.runs.run import Run
 
 NATIVE = {"kind": "native", "sampling": True}
@@ -60,6 +64,45 @@ def test_a_wide_circuit_runs_where_it_fits(backend, there_and_back, sampler):
     np.testing.assert_allclose(evaluation.values[0], signs, atol=0.2)
     assert 0 < evaluator.simulation_seconds(evaluation.usage) < 60
     assert evaluator.simulation_seconds(Usage(1, 10**8, 10**10)) > 60
+
+
+@pytest.mark.parametrize("simulator", [NATIVE, {"kind": "aer"}], ids=["native", "aer"])
+@pytest.mark.parametrize("is_noisy", [False, True])
+def test_the_numbering_of_a_wide_circuits_qubits_does_not_matter(simulator, is_noisy):
+    width = 70
+    order = np.random.default_rng(0).permutation(width).tolist()
+    circuit, bits = QuantumCircuit(width), np.zeros(width, bool)
+    circuit.x(order[0])
+    bits[order[0]] = True
+    for control, target in [*pairwise(order), *pairwise(order[::-1])]:
+        circuit.cx(control, target)
+        bits[target] ^= bits[control]
+    if is_noisy:
+        noise = NoiseModel()
+        noise.add_readout_error([[0, 1], [1, 0]], [3])
+        noise.add_quantum_error(pauli_error([("X", 1)]), "id", [8])
+        circuit.id(8)
+        bits[[3, 8]] ^= True
+        simulator = {**simulator, "noise_model": noise}
+    terms = ["I" * (width - 1 - qubit) + "Z" + "I" * qubit for qubit in range(width)]
+    qnn = QNN(circuit=circuit, observables=terms, backend=simulator, shots=2)
+    np.testing.assert_array_equal(qnn.forward(None, [])[0], 1 - 2 * bits)
+
+
+def test_a_circuit_too_entangled_for_aer_still_runs_qubit_by_qubit():
+    circuit, bits = QuantumCircuit(WIDTH), np.zeros(WIDTH, bool)
+    circuit.x(0)
+    bits[0] = True
+    for _ in range(15):
+        for qubit in range(WIDTH - 1):
+            circuit.cx(qubit, qubit + 1)
+        bits = np.logical_xor.accumulate(bits)
+    terms = ["I" * (WIDTH - 1 - qubit) + "Z" + "I" * qubit for qubit in range(WIDTH)]
+    program = lower(circuit, [], [], as_operators(terms)).program
+    with pytest.raises(TooWideError):
+        run({"kind": "aer", "depolarizing_error": 1e-9}, program, 1)
+    _, evaluation = run({**NATIVE, "depolarizing_error": 1e-9}, program, 1)
+    np.testing.assert_array_equal(evaluation.values[0], 1 - 2 * bits)
 
 
 @pytest.mark.slow

@@ -12,12 +12,15 @@ from qiskit_qnn.backends.entries import AerEntry
 from qiskit_qnn.backends.protocol import Backend, Evaluator
 from qiskit_qnn.backends.sampling import Sampler
 from qiskit_qnn.backends.simulated_noise import Misreads, compile_with_noise
+from qiskit_qnn.circuits.bonds import best_order, reordered
 from qiskit_qnn.circuits.program import Channel, Program
 from qiskit_qnn.runs.run import Run
 
 # Past these, real shots cost less than all the probabilities, or than a density matrix.
 _MAX_SAVED_BITS = 10
 _MAX_DENSITY_QUBITS = 8
+# So few qubits are never a matrix product state unless asked, and their order doesn't matter.
+_MAX_NARROW_QUBITS = 12
 
 
 class AerBackend(Backend):
@@ -30,7 +33,9 @@ class AerBackend(Backend):
         return compile_with_noise(program, self.entry, self.sampler)
 
     def sampler(self, program: Program, misreads: Misreads) -> Sampler:
-        """For a program in Z, into which any noise model has been written."""
+        """Build the sampler of a program in Z, into which any noise model has been written."""
+        if program.n_qubits > _MAX_NARROW_QUBITS:
+            program, misreads = _in_best_order(program, misreads)
         rate, options = self.entry.depolarizing_error, dict(self.entry.options)
         asked, template = options.pop("method", "automatic"), fused(program)
         options.pop("noise_model", None)
@@ -53,8 +58,17 @@ class AerBackend(Backend):
         return ShotSampler(program, template, simulator, seconds)
 
 
+def _in_best_order(program: Program, misreads: Misreads) -> tuple[Program, Misreads]:
+    """Renumber the qubits to keep a matrix product state small. Each keeps its readout error."""
+    order, misreads_of = best_order(program), dict(zip(program.measured, misreads, strict=True))
+    return reordered(program, order), [misreads_of[q] for q in order if q in misreads_of]
+
+
 def _noise(depolarizing: float, misreads: dict[int, tuple[float, float]]) -> NoiseModel | None:
-    """Depolarising after each entangler, and a tenth of it after each run of one-qubit gates."""
+    """Aer's model of readout errors and of the entry's depolarising rate, or None if ideal.
+
+    The rate follows each entangler, and a tenth of it each run of one-qubit gates.
+    """
     noise = NoiseModel(basis_gates=["u", "cx", "cz"])
     if depolarizing:
         noise.add_all_qubit_quantum_error(depolarizing_error(depolarizing, 2), ["cx", "cz"])

@@ -7,6 +7,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 
 from qiskit_qnn.backends.memory import require_memory, usable_bytes
+from qiskit_qnn.circuits.bonds import bond_bits
 
 MATRIX_PRODUCT = "matrix_product_state"
 _AMPLITUDE_BYTES = 16
@@ -26,19 +27,15 @@ class Size:
 
     @classmethod
     def of(cls, circuit: QuantumCircuit) -> Self:
-        """Noise written into the circuit is left out: it only follows a gate on its qubits."""
+        """Measure a circuit. Noise adds no entanglement beyond that of the gate before it."""
         steps = [step for step in circuit.data if step.name != "barrier"]
-        used = sorted({circuit.find_bit(qubit).index for step in steps for qubit in step.qubits})
-        place = {circuit.qubits[qubit]: index for index, qubit in enumerate(used)}
-        # The logarithm of each bond, with a bond of 1 beyond either end.
-        bits = [0] * (len(used) + 1)
-        for step in steps:
-            if len(step.qubits) > 1 and step.name not in ("kraus", "quantum_channel"):
-                places = [place[qubit] for qubit in step.qubits]
-                for cut in range(min(places) + 1, max(places) + 1):
-                    bits[cut] += 1 if step.name in _CONTROLLED else 2
-        most = max(min(count, cut, len(used) - cut) for cut, count in enumerate(bits))
-        return cls(max(1, len(used)), 2**most, len(steps))
+        places = [[circuit.find_bit(qubit).index for qubit in step.qubits] for step in steps]
+        links = []
+        for step, place in zip(steps, places, strict=True):
+            if len(place) > 1 and step.name not in ("kraus", "quantum_channel"):
+                links += [(min(place), max(place))] * (1 if step.name in _CONTROLLED else 2)
+        used = sorted(set().union(*places))
+        return cls(max(1, len(used)), 2 ** bond_bits(used, links), len(steps))
 
     def pure_method(self) -> str:
         """The cheaper of a state vector and a matrix product state, among those that fit."""
@@ -52,12 +49,15 @@ class Size:
         return _AMPLITUDE_BYTES << self.n_qubits * (2 if method == "density_matrix" else 1)
 
     def require_fit(self, method: str, backend: str, *, is_chosen: bool) -> None:
-        """A bond's bound may be far too high, so a user who asks for that method gets it."""
+        """Raise ``TooWideError`` unless the method fits in memory.
+
+        The bound on a bond may be far too high, so a tensor method that the user chose passes.
+        """
         if not (is_chosen and method in (MATRIX_PRODUCT, "tensor_network")):
             require_memory(self.n_bytes(method), self.n_qubits, backend)
 
     def seconds(self, method: str, shots: float, *, has_gate_noise: bool) -> float:
-        """For one circuit. It is good to a small factor, enough to tell minutes from hours."""
+        """Roughly how long one circuit takes: well enough to tell minutes from hours."""
         evolutions = shots if has_gate_noise and method != "density_matrix" else 1
         each = self.n_operations * (2e-6 + 1e-9 * self._work(method))
         drawing = 2e-6 * self.n_qubits * self.bond if method == MATRIX_PRODUCT else 5e-7

@@ -109,7 +109,7 @@ class ProbabilitySampler(_AerSampler):
 
 
 class ShotSampler(_AerSampler):
-    """Measures, so it is right under any noise model and any method."""
+    """Lets Aer measure each shot, which is right under any noise model and any method."""
 
     def __init__(
         self, program: Program, template: Template, simulator: AerSimulator, seconds: Timing

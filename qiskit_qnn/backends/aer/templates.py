@@ -17,7 +17,7 @@ from qiskit_qnn.circuits.program import Channel, Entangler, Fixed, Program, Rota
 
 @dataclass(frozen=True)
 class Template:
-    """``values`` takes (rows, slots) angles to (parameters, rows)."""
+    """A circuit for Aer. ``values`` takes (rows, slots) angles to its (parameters, rows)."""
 
     circuit: QuantumCircuit
     parameters: list[Parameter]

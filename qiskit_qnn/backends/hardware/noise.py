@@ -23,6 +23,7 @@ class CalibrationNoise:
         self._of_gates: dict[tuple[str, tuple[int, ...]], SuperOp | None] = {}
 
     def after(self, operation: Instruction, qubits: tuple[int, ...]) -> SuperOp | None:
+        """The channel that follows a gate or a delay, if there is one."""
         name, target = operation.name, self._target
         if name in ("barrier", "measure"):
             return None
@@ -36,7 +37,7 @@ class CalibrationNoise:
         return self._of_gates[name, qubits]
 
     def misreads(self, qubit: int) -> tuple[float, float]:
-        """A target has one figure for both ways of misreading."""
+        """The chances that a 0 and a 1 are misread. A target has one figure for both."""
         known = self._target["measure"].get((qubit,))
         rate = float((known and known.error) or 0.0)
         return rate, rate

@@ -43,7 +43,7 @@ class JobSimulator(Protocol):
 
 
 class RehearsalBackend(DeviceBackend):
-    """``snapshot`` stands in for the one that ``entry.device`` names."""
+    """A simulated IBM device: ``snapshot`` if it is given, or the one that the entry names."""
 
     entry: AerEntry | NativeEntry
 
@@ -75,7 +75,7 @@ class RehearsalBackend(DeviceBackend):
 
 
 class RehearsedDevice(Device):
-    """It spends nothing, and reports what each job was estimated to take."""
+    """A device whose jobs are simulated. It is free, and reports each job's estimated cost."""
 
     def __init__(self, snapshot: FakeBackendV2, simulator: JobSimulator) -> None:
         configuration = snapshot.configuration()

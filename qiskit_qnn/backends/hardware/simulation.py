@@ -11,14 +11,14 @@ from qiskit.quantum_info import Kraus, SuperOp
 from qiskit.result import Result
 from qiskit.transpiler import Target
 from qiskit_aer import AerSimulator
-from scipy.sparse import lil_array
-from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+from scipy.cluster.hierarchy import DisjointSet
 
 from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.backends.aer.methods import Size
 from qiskit_qnn.backends.hardware.device import Job
 from qiskit_qnn.backends.hardware.noise import CalibrationNoise
 from qiskit_qnn.backends.memory import usable_bytes
+from qiskit_qnn.circuits.bonds import close_order
 from qiskit_qnn.errors import ConfigError
 
 _CIRCUITS_KEPT = 16
@@ -90,7 +90,7 @@ class TileSimulator:
         return tiles
 
     def _method_for(self, size: Size, shots: float) -> str:
-        """A density matrix is 2^width states' worth of work, and a noisy shot is a few."""
+        """Choose Aer's method. A density matrix costs 2^width states, and a noisy shot a few."""
         method = self._method
         if method == "automatic":
             is_cheap = 2**size.n_qubits <= max(256, 8 * shots)
@@ -102,7 +102,7 @@ class TileSimulator:
     def _from_probabilities(
         self, part: _Part, values: Floats, shots: int, rng: np.random.Generator
     ) -> Bools:
-        """Draws from a density matrix's diagonal have exactly the distribution of Aer's shots."""
+        """Draw shots from the density matrix's diagonal, which is exactly their distribution."""
         distinct, which = np.unique(values, axis=0, return_inverse=True)
         result = self._execute(part, distinct, rng, method="density_matrix", shots=1)
         chances = np.array([row.data.probabilities for row in result.results]).clip(min=0)
@@ -114,7 +114,7 @@ class TileSimulator:
     def _from_trajectories(
         self, part: _Part, values: Floats, shots: int, rng: np.random.Generator
     ) -> Bools:
-        """One run a row, since the rows of a run get nearby seeds, and those share samples."""
+        """Let Aer take the shots, row by row: one run's rows get nearby seeds, and correlate."""
         options = {"method": part.method, "shots": shots, "memory": True}
         words = [self._execute(part, row[None], rng, **options).get_memory(0) for row in values]
         return np.array([[[bit == "1" for bit in reversed(word)] for word in row] for row in words])
@@ -130,7 +130,7 @@ class TileSimulator:
         return result
 
     def _with_noise(self, tile: _Tile, method: str) -> _Part:
-        """Noise is written into the circuit, each gate and its error as one channel."""
+        """Write the noise into the tile's circuit, a fixed gate and its error as one channel."""
         is_exact = method == "density_matrix"
         circuit = QuantumCircuit(len(tile.qubits))
         read, clbits = [], []
@@ -163,12 +163,12 @@ def _cut_into_tiles(packed: QuantumCircuit) -> list[_Tile]:
     """The groups of linked qubits that something is read from. A barrier links nothing."""
     steps = [step for step in packed.data if step.name != "barrier"]
     places = [[packed.find_bit(qubit).index for qubit in step.qubits] for step in steps]
-    links = lil_array((packed.num_qubits, packed.num_qubits), dtype=bool)
-    for first, other in {(place[0], other) for place in places for other in place[1:]}:
-        links[first, other] = links[other, first] = True
-    _, group_of = connected_components(links)
-    # Linked qubits are kept close, as a matrix product state needs.
-    in_line = reverse_cuthill_mckee(links.tocsr(), symmetric_mode=True).tolist()
+    links = {(place[0], other) for place in places for other in place[1:]}
+    groups = DisjointSet(range(packed.num_qubits))
+    for link in links:
+        groups.merge(*link)
+    group_of = {qubit: min(group) for group in groups.subsets() for qubit in group}
+    in_line = close_order(packed.num_qubits, links)
     read = {group_of[p[0]] for step, p in zip(steps, places, strict=True) if step.name == "measure"}
     tiles = []
     for group in sorted(read):

@@ -43,8 +43,9 @@ class _Run:
 
 
 class Template:
-    """``circuit`` has only the qubits in use, and reads ``measured`` into its clbits in order.
+    """The circuit that a device is sent for one copy of a program, and its parameters' values.
 
+    ``circuit`` has only the qubits in use, and reads ``measured`` into its clbits in order.
     ``prepared`` holds the values that leave every measured qubit in 0, and in 1.
     """
 

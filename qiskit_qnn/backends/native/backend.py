@@ -102,7 +102,7 @@ def _compile_exact(program: Program, threads: int | None) -> Evaluator:
 
 
 class _ExactEvaluator(Evaluator):
-    """``cycles`` is roughly the work of one row, forward."""
+    """What the exact evaluators share. ``cycles`` is roughly the work of one row, forward."""
 
     def __init__(self, program: Program, cycles: int, threads: int | None) -> None:
         self.cycles, self._threads = cycles, threads
@@ -145,7 +145,7 @@ class AdjointEvaluator(_ExactEvaluator):
         return Evaluation(values, pullback, Usage(1, request.rows), jacobian=jacobian)
 
     def _jacobian(self, angles: Floats) -> Floats:
-        """By the shift rule, whose work doesn't grow with the values as the pullback's would."""
+        """The Jacobian by parameter shift. Pullbacks would take a pass for each of many values."""
         jacobian = np.zeros((len(angles), self._n_terms, self._n_slots))
         for slot in self._trainable:
             shift = np.pi / 2 * (np.arange(self._n_slots) == slot)
@@ -228,7 +228,7 @@ class NativeSampler(Sampler):
 
 
 def _rows_per_call(cycles: int, wanted: int) -> int:
-    """A usual batch stays in one call unless that would take long, and threads always get rows."""
+    """How many rows a call takes: a usual batch unless that is slow, and some for each thread."""
     return max(32, min(max(wanted, 256), CALL_CYCLES // (cycles + 1)))
 
 
@@ -239,7 +239,7 @@ def _seconds(usage: Usage, cycles_per_circuit: int, threads: int | None) -> floa
 
 
 def _checked(array: Floats, rows: int, columns: int) -> Floats:
-    """The kernel reads raw memory, so a wrong shape must stop here."""
+    """The array as contiguous doubles. The kernel reads raw memory, so a wrong shape raises."""
     if array.shape != (rows, columns):
         raise ValueError(f"Expected an array of shape {(rows, columns)}, not {array.shape}.")
     return np.ascontiguousarray(array, np.float64)

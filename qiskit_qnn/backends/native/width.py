@@ -1,13 +1,12 @@
 """What a wide program takes in each way of simulating it, and refusing one that fits in none."""
 
-from itertools import accumulate
-
 from qiskit_qnn.backends.memory import require_memory, usable_bytes
 from qiskit_qnn.backends.native.cones import AMPLITUDE_BYTES, cone_programs, state_bits
 from qiskit_qnn.backends.native.window_plan import plan_window
 from qiskit_qnn.circuits.bases import measure_in_z
+from qiskit_qnn.circuits.bonds import best_order, bond_bits, links_of
 from qiskit_qnn.circuits.cones import letters_of, light_cones
-from qiskit_qnn.circuits.program import Entangler, Program
+from qiskit_qnn.circuits.program import Program
 
 # A smaller state is simulated sooner than Aer has read a circuit.
 _LEAST_BITS_FOR_AER = 20
@@ -23,7 +22,7 @@ def fits(bits: int, vectors: int) -> bool:
 
 
 def exact_vectors(program: Program) -> int:
-    """The state, and its adjoint if there is anything to differentiate."""
+    """How many vectors ``exact`` holds: the state, and its adjoint if it differentiates."""
     return 2 if program.trainable else 1
 
 
@@ -63,7 +62,7 @@ def needs_matrix_products(program: Program, backend: str) -> bool:
     in_z = measure_in_z(program).program
     # The whole state comes with its probabilities.
     needed = AMPLITUDE_BYTES * min(2 << state_bits(in_z), 1 << plan_window(in_z).n_qubits)
-    bond = 1 << _bond_bits(program)
+    bond = 1 << bond_bits(best_order(program), links_of(program))
     if program.n_qubits * 2 * bond**2 * AMPLITUDE_BYTES <= usable_bytes():
         aers_work = max(1 << _LEAST_BITS_FOR_AER, _DECOMPOSITION_COST * bond**3)
         if needed > min(AMPLITUDE_BYTES * aers_work, usable_bytes()):
@@ -73,18 +72,8 @@ def needs_matrix_products(program: Program, backend: str) -> bool:
     return False
 
 
-def _bond_bits(program: Program) -> int:
-    """A bound on the entanglement across any cut of the qubits: a bit for each gate across it."""
-    changes = [0] * program.n_qubits
-    for gate in program.gates:
-        if isinstance(gate, Entangler):
-            changes[min(gate.control, gate.target)] += 1
-            changes[max(gate.control, gate.target)] -= 1
-    crossing = enumerate(accumulate(changes), 1)
-    return max(min(gates, left, program.n_qubits - left) for left, gates in crossing)
-
-
 def _widest_cone(program: Program) -> str:
+    """Two sentences for an error, which name the widest light cone and how to narrow it."""
     widths = [len(cone.qubits) for cone in light_cones(program)]
     wires = program.wires or range(program.n_qubits)
     term = program.terms[widths.index(max(widths))]

@@ -90,7 +90,7 @@ class Runner:
         return log.records[:, :n_taken]
 
     def _call(self, progress: Progress, batches: Batches, log: Log, idle_until: int) -> None:
-        """Threads divide the rows where that pays, and otherwise the models."""
+        """Run the loop once. Threads divide the rows where that pays, and otherwise the models."""
         fit = self.circuit, self.readout, self.examples, batches, self.schedule, progress
         shared, board = self._shared(), np.zeros(len(steps.BOARD), np.int64)
 

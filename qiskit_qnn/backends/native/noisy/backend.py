@@ -28,7 +28,7 @@ _BITS_AT_ONCE = 1 << 22
 
 
 class NoisyBackend(Backend):
-    """A circuit that keeps many qubits unfinished, yet entangles them little, goes to Aer."""
+    """Shots under noise. A wide circuit goes to Aer if its matrix product states are faster."""
 
     entry: NativeEntry
 
@@ -113,7 +113,7 @@ class NoisySampler(Sampler):
 
 
 def _with_depolarizing(steps: Sequence[Step], rate: float) -> Iterator[Action]:
-    """Depolarising after each entangler, and a tenth of it after each run of one-qubit gates."""
+    """Add depolarising after each entangler, and a tenth after each run of one-qubit gates."""
     in_a_run: set[int] = set()
 
     def end_runs(qubits: Iterable[int]) -> Iterator[Channel]:

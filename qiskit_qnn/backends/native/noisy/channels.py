@@ -21,7 +21,10 @@ _ROUNDING = 1e-13
 
 
 class Unravelled(NamedTuple):
-    """``usual`` is None for the identity. ``jumps`` holds Kraus operators, the likeliest first."""
+    """A channel as its ``usual`` unitary, followed with a fixed ``chance`` by a quantum jump.
+
+    ``usual`` is None for the identity. ``jumps`` holds Kraus operators, the likeliest first.
+    """
 
     usual: Matrix | None
     chance: float

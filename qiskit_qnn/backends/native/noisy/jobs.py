@@ -21,7 +21,7 @@ _CIRCUITS_KEPT = 16
 
 
 class _Prepared(NamedTuple):
-    """``simulator`` is None if the circuit goes to Aer. Holding ``circuit`` keeps its id unique."""
+    """A circuit's simulator, or None if it goes to Aer. Holding the circuit keeps its id unique."""
 
     circuit: QuantumCircuit
     simulator: NoisySimulator | None
@@ -29,7 +29,7 @@ class _Prepared(NamedTuple):
 
 
 class NativeJobSimulator:
-    """A circuit that keeps many qubits unfinished, yet entangles them little, goes to Aer."""
+    """Runs jobs on our simulator, or on Aer if its matrix product states are faster."""
 
     def __init__(self, name: str, target: Target, threads: int | None) -> None:
         self._name, self._target, self._threads = name, target, threads

@@ -16,6 +16,7 @@ from qiskit_qnn.backends.native.noisy.circuit import NoisyCircuit
 from qiskit_qnn.backends.native.noisy.tape import Method, Tape, widths, write_tape
 from qiskit_qnn.backends.native.tables import LANES
 from qiskit_qnn.backends.native.threads import default_threads
+from qiskit_qnn.errors import TooWideError
 
 _AMPLITUDE_BYTES = 16 * LANES
 _CYCLES_PER_SECOND = 2.5e9
@@ -51,7 +52,7 @@ class _Part:
 
 
 class NoisySimulator:
-    """``width`` is the most qubits that must be held at once."""
+    """Draws a noisy circuit's shots. ``width`` is the most qubits that must be held at once."""
 
     def __init__(self, circuit: NoisyCircuit, n_bits: int, threads: int | None = None) -> None:
         self._parts = [_Part(part) for part in circuit.parts()]
@@ -60,13 +61,19 @@ class NoisySimulator:
         self.fits = _AMPLITUDE_BYTES << self.width <= self._memory
 
     def loses_to(self, seconds_for_a_row: Callable[[int], float]) -> bool:
-        """Whether another simulator, whose time by shots is given, should run this circuit.
+        """Whether another simulator should run this circuit, because it is faster or ours can't.
 
+        ``seconds_for_a_row`` gives its time for a number of shots, or raises ``TooWideError``.
         The answer doesn't depend on the number of threads, so neither does a seed's result.
         """
         if self.width <= _NARROW:
             return False
-        return not self.fits or seconds_for_a_row(_SOME_SHOTS) < self._seconds_alone(_SOME_SHOTS)
+        if not self.fits:
+            return True
+        try:
+            return seconds_for_a_row(_SOME_SHOTS) < self._seconds_alone(_SOME_SHOTS)
+        except TooWideError:
+            return False
 
     def seconds(self, rows: int, shots: float) -> float:
         """Roughly how long that many rows take."""

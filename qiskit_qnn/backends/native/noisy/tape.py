@@ -37,7 +37,10 @@ class Method(Enum):
 
 @dataclass(frozen=True)
 class Tape:
-    """``arrays`` are the kernel's first arguments, and ``size`` is the most amplitudes held."""
+    """A noisy circuit as the kernel runs it, with estimates of its cost.
+
+    ``arrays`` are the kernel's first arguments, and ``size`` is the most amplitudes held.
+    """
 
     method: Method
     arrays: tuple[NDArray[Any], ...]
@@ -83,7 +86,7 @@ def write_tape(circuit: NoisyCircuit, order: Sequence[Action | int], method: Met
 
 
 class _Writer:
-    """One-qubit steps wait until their qubit is needed, and then become a single turn."""
+    """Builds a tape. One-qubit steps wait until their qubit is needed, and are then fused."""
 
     def __init__(self, circuit: NoisyCircuit, method: Method) -> None:
         self._circuit, self._method = circuit, method
