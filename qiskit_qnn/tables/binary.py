@@ -4,73 +4,72 @@ import io
 import math
 import re
 import warnings
-from collections.abc import Iterable
+import zipfile
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.cells import as_text, listed, quoted
 from qiskit_qnn.tables.grid import Grid
-from qiskit_qnn.tables.limits import check_shape
+from qiskit_qnn.tables.limits import MAX_UNPACKED_BYTES, check_limit, check_shape
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
-_FEATURES_NAME = re.compile(r"(?<![a-z])(x|data|features|inputs|images)(?![a-z])")
+_FEATURES_NAME = re.compile(r"(?<![a-z])(x|data|features|inputs|images)(?![a-z])|^x(?=t|val)")
 _LABEL_NAMES = ("y", "label", "labels", "target", "targets")
 
 
 def read_excel(source: str, content: bytes) -> Grid:
-    """The one visible sheet that holds a table."""
+    """Read the one visible sheet that holds a table."""
+    import openpyxl
+
+    _check_zipped_size(source, content)
     # openpyxl warns of styles and extensions, which have no bearing on the values.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
         visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        filled = [sheet for sheet in visible if any(_sheet_rows(source, sheet))]
-        sheets = [sheet for sheet in filled if _holds_table(source, sheet)] or filled
-        if len(sheets) > 1:
-            raise DataError(
-                f"{source} has data on several sheets: {listed(s.title for s in sheets)}. "
-                "Save the table's sheet as a file of its own, or hide the others."
-            )
-        rows = dict(_sheet_rows(source, sheets[0])) if sheets else {}
-    numbers = np.arange(min(rows, default=1), max(rows, default=0) + 1)
-    frame = pd.DataFrame([rows.get(number, ()) for number in numbers.tolist()], dtype=object)
-    notes = [f"Read the sheet {quoted(sheet.title)}; the others hold no table." for sheet in sheets]
-    grid = Grid.from_frame(source, frame, None)
-    return replace(grid, rows=numbers, notes=tuple(notes) if len(filled) > 1 else ())
+        sheets = {s.title: frame for s in visible if len(frame := _read_sheet(source, s))}
+    if not sheets:
+        raise DataError(f"{source} is empty.")
+    # A page of notes has no cells side by side.
+    tables = [name for name, frame in sheets.items() if frame.count(axis="columns").max() > 1]
+    name, *others = tables or sheets
+    frame = sheets.pop(name)
+    if others:
+        raise DataError(
+            f"{source} has data on several sheets: {listed([name, *others])}. "
+            "Save the table's sheet as a file of its own, or hide the others."
+        )
+    notes = (f"Read the sheet {quoted(name)}; the others hold no table.",) if sheets else ()
+    return replace(Grid.from_frame(source, frame, None), rows=frame.index.to_numpy(), notes=notes)
 
 
-def _holds_table(source: str, sheet: Any) -> bool:
-    """Whether some row has cells side by side, which a page of notes has not."""
-    records = _sheet_rows(source, sheet)
-    return any(sum(value is not None for value in record) > 1 for _, record in records)
-
-
-def _sheet_rows(source: str, sheet: Any) -> Iterable[tuple[int, list[object]]]:
-    """The rows that hold something, without the empty cells that formatting adds."""
+def _read_sheet(source: str, sheet: Any) -> pd.DataFrame:
+    """Read a sheet's used cells. pandas' own reader would take #DIV/0! for a missing value."""
     sheet.reset_dimensions()  # the stored size is often wrong
-    width = 1
+    rows, width = {}, 1
     for number, record in enumerate(sheet.iter_rows(values_only=True), 1):
-        end = max((i for i, value in enumerate(record, 1) if value is not None), default=0)
-        if end:
-            width = max(width, end)
+        if end := max((i for i, value in enumerate(record, 1) if value is not None), default=0):
+            rows[number], width = record[:end], max(width, end)
             check_shape(source, number, width)
-            yield number, record[:end]
+    numbers = range(min(rows, default=1), max(rows, default=0) + 1)
+    return pd.DataFrame([rows.get(number, ()) for number in numbers], numbers, dtype=object)
 
 
 def read_parquet(source: str, content: bytes) -> Grid:
-    """A Parquet file's columns, with pandas' index first if it has a name."""
+    """Read a Parquet file's columns, with pandas' index first if it has a name."""
+    import pyarrow.parquet as pq
+
     schema = pq.read_schema(pa.BufferReader(content))
     if nested := [field.name for field in schema if pa.types.is_nested(field.type)]:
         fix = "Give each of their values a column of its own"
         raise DataError(f"{source} has lists or records in {listed(nested)}. {fix}.")
     # As dictionaries, a text that many rows repeat is unpacked only once.
     file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=schema.names)
+    size = sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups))
+    check_limit(source, size, MAX_UNPACKED_BYTES, "bytes once unpacked")
     check_shape(source, file.metadata.num_rows, len(schema))
     frame = file.read().to_pandas(ignore_metadata=True, integer_object_nulls=True)
     # pandas stores its index last, where it would be taken for the label.
@@ -81,7 +80,8 @@ def read_parquet(source: str, content: bytes) -> Grid:
 
 
 def read_numpy(source: str, content: bytes) -> Grid:
-    """One array as a table, or several as features and label, or as named columns."""
+    """Read one array as a table, or several as named columns, or as features and label."""
+    _check_zipped_size(source, content)
     loaded = np.load(io.BytesIO(content), allow_pickle=False)
     arrays = {"array": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     arrays = {name: array for name, array in arrays.items() if np.ndim(array)}
@@ -91,7 +91,15 @@ def read_numpy(source: str, content: bytes) -> Grid:
     if {array.shape for array in arrays.values()} == {(max(map(len, arrays.values()), default=0),)}:
         names = sorted(arrays, key=lambda name: name.lower() in _LABEL_NAMES)
         return Grid.from_frame(source, _as_frame(source, *(arrays[name] for name in names)), names)
-    # X goes with y, and X_train with y_train. Two arrays of other names go by their shapes.
+    pairs = _pair_arrays(source, arrays)
+    X, y = (np.concatenate([arrays[name] for name in names]) for names in zip(*pairs, strict=True))
+    note = f"Read the arrays {listed(f'{x} and {y}' for x, y in pairs)} as features and label."
+    grid = Grid.from_frame(source, _as_frame(source, X, y), [])
+    return replace(grid, notes=(note,), label=pairs[0][1] if len(pairs) == 1 else "y")
+
+
+def _pair_arrays(source: str, arrays: dict[str, np.ndarray]) -> list[tuple[str, str]]:
+    """Pair X with y, and X_train with y_train. Of two other names, the smaller is the label."""
     by_key = {name.lower(): name for name in arrays}
     pairs = [
         (name, by_key[label])
@@ -102,24 +110,19 @@ def read_numpy(source: str, content: bytes) -> Grid:
     if not pairs and len(arrays) == 2:
         first, second = sorted(arrays, key=lambda name: -arrays[name].size)
         pairs = [(first, second)]
-    shapes = {
-        (arrays[x].shape[1:], arrays[y].size - len(arrays[x]), len(arrays[y]) - len(arrays[x]))
-        for x, y in pairs
-    }
-    if len(shapes) != 1 or min(shapes)[1:] != (0, 0) or len(dict(pairs)) < len(pairs):
+    one_label_a_row = all(len(arrays[x]) == len(arrays[y]) == arrays[y].size for x, y in pairs)
+    row_shapes = {arrays[x].shape[1:] for x, _ in pairs}
+    if not one_label_a_row or len(row_shapes) != 1 or len(dict(pairs)) < len(pairs):
         held = listed(f"{name} {array.shape}" for name, array in arrays.items())
         raise DataError(
             f"{source} holds the arrays {held}. Save the features as X, and one label for each "
             "of their rows as y."
         )
-    X, y = (np.concatenate([arrays[name] for name in names]) for names in zip(*pairs, strict=True))
-    note = f"Read the arrays {listed(f'{x} and {y}' for x, y in pairs)} as features and label."
-    grid = Grid.from_frame(source, _as_frame(source, X, y), [])
-    return replace(grid, notes=(note,), label=pairs[0][1] if len(pairs) == 1 else "y")
+    return pairs
 
 
 def _as_frame(source: str, *arrays: np.ndarray) -> pd.DataFrame:
-    """The arrays side by side. Each image, or other block of numbers, is flattened into a row."""
+    """Put the arrays side by side. Each image or other block is flattened into a row."""
     check_shape(source, len(arrays[0]), sum(a[:1].size * len(a.dtype.names or "a") for a in arrays))
     fields = [field for a in arrays for field in [a[n] for n in a.dtype.names or []] or [a]]
     if any(field.dtype.kind in "cV" for field in fields):
@@ -130,3 +133,17 @@ def _as_frame(source: str, *arrays: np.ndarray) -> pd.DataFrame:
     return pd.concat(
         [pd.DataFrame(a.reshape(len(a), math.prod(a.shape[1:]))) for a in plain], axis="columns"
     )
+
+
+def _check_zipped_size(source: str, content: bytes) -> None:
+    if content.startswith(b"PK"):
+        size = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
+        check_limit(source, size, MAX_UNPACKED_BYTES, "bytes once unpacked")
+
+
+_EXCEL = read_excel, "locked with a password, or not an Excel file. Save it again as .xlsx or .csv"
+_PARQUET = read_parquet, "or not a Parquet file. Save it again"
+_NUMPY = read_numpy, "or holds Python objects, which need pickle. Save arrays of numbers or text"
+#: By suffix: the reader, and what else may be wrong with a file that seems damaged.
+READERS = {".xlsx": _EXCEL, ".xlsm": _EXCEL, ".parquet": _PARQUET, ".pq": _PARQUET}
+READERS |= {".npy": _NUMPY, ".npz": _NUMPY}

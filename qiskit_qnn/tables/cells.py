@@ -1,4 +1,4 @@
-"""What one cell or one column name says, apart from how it was typed."""
+"""Parsing single cells and column names, and quoting them in messages."""
 
 import re
 import unicodedata
@@ -27,7 +27,7 @@ NUMBER_PATTERNS = {
 
 
 def as_text(value: object) -> str:
-    """A cell of any type as a clean CSV file would spell it. A missing value is empty."""
+    """Spell a cell of any type as a clean CSV file would. A missing value is empty."""
     if isinstance(value, str):
         return unicodedata.normalize("NFC", value.strip(PADDING))
     if pd.isna(value) is True:
@@ -58,12 +58,12 @@ def is_word(cell: str) -> bool:
 
 
 def name_key(name: str) -> str:
-    """What the spellings of one name share: ``Bill Length`` is ``bill_length``."""
+    """Normalise a column's name, so that ``Bill Length`` equals ``bill_length``."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 def category_key(cell: str) -> str:
-    """What the spellings of one category share: ``Male.`` is ``male``, and ``01`` is ``1.0``."""
+    """Normalise a category, so that ``Male.`` equals ``male``, and ``01`` equals ``1.0``."""
     number = as_number(cell)
     # Long codes would collide as floats.
     if number is not None and abs(number) < 2**53:
@@ -72,17 +72,17 @@ def category_key(cell: str) -> str:
 
 
 def quoted(text: str) -> str:
-    """The user's text for a message: short, on one line, and with no control codes."""
+    """Quote the user's text for a message: short, on one line, and with no control codes."""
     return repr(text if len(text) <= 40 else text[:39] + "…")
 
 
 def listed(texts: Iterable[object], most: int = 12) -> str:
-    """The first few of some names or values, for a message."""
+    """List the first few of some names or values, for a message."""
     items = [str(text) for text in texts]
     shown = [t if t.isprintable() and len(t) <= 40 else quoted(t) for t in items[:most]]
     return ", ".join(shown) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """``1 row`` or ``2 rows``."""
+    """Write a count with its noun: ``1 row`` or ``2 rows``."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -29,7 +29,7 @@ _MISSING = pa.array(sorted(MISSING_NUMBERS))
 
 
 def text_cells(values: pd.Series) -> pa.Array:
-    """Values of any type as a clean CSV file would spell them."""
+    """Convert values of any type to text, as a clean CSV file would spell them."""
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iuf":
         numbers = values.to_numpy(float if values.dtype.kind == "f" else None)
         return pa.array(numbers, from_pandas=True).cast(pa.string()).fill_null("")
@@ -39,7 +39,7 @@ def text_cells(values: pd.Series) -> pa.Array:
 
 
 def read_numbers(cells: pa.Array, mark: str) -> Floats:
-    """The cells as floats, with ``mark`` as the decimal mark. A cell that is no number is NaN."""
+    """Parse the cells with ``mark`` as the decimal mark. A cell that is no number becomes NaN."""
     plain = cells
     if mark == ",":  # Swapping the marks in the bytes is several times quicker than in each cell.
         nulls, offsets, data = cells.buffers()
@@ -118,7 +118,7 @@ class Column:
         return DataError(f"{self.place} has {self.locate(cell)}{problem}")
 
     def numbers(self, neighbours: Sequence["Column"] = (), separator: str = ",") -> Floats:
-        """The cells as floats. The file's other columns and separator settle what 1,234 is."""
+        """Read the cells as floats. The other columns and the separator settle what 1,234 is."""
         if len(self.words):
             fix = "Correct it, empty the cell, or leave the column out with --drop"
             raise self.error(self.words[0], f", where a number belongs. {fix}.")
@@ -156,7 +156,7 @@ class Column:
         )
 
     def category_names(self) -> list[str]:
-        """The distinct categories, refusing two spellings of what may be one."""
+        """List the distinct categories, and refuse two spellings of what may be one."""
         names = [cell for cell in self.counts if cell not in MISSING_WORDS]
         # Among codes such as EU and AS, NA is North America or Namibia.
         if "NA" in self.counts and names and all(len(n) == 2 and n.isupper() for n in names):
@@ -172,7 +172,7 @@ class Column:
         return names
 
     def categories(self, known: Iterable[str]) -> pd.Series:
-        """The cells as text, spelt as in ``known`` where they match, and NaN where missing."""
+        """Read the cells as text, spelt as in ``known`` where they match, and NaN where missing."""
         exact = set(known)
         by_key = {category_key(category): category for category in sorted(exact)}
 

@@ -87,6 +87,7 @@ def read_dataset(
     columns, index = _name_columns(grid)
     layout = tuple(column.name for column in columns)
 
+    target = grid.label if target is None else target
     label = columns[-1 if target is None else _find(grid, layout, target)]
     chosen = {layout[_find(grid, layout, choice)] for choice in _as_list(features)}
     dropped = {layout[_find(grid, layout, choice)] for choice in _as_list(drop)}
@@ -104,10 +105,12 @@ def read_dataset(
     for column in columns:
         if column is label or (chosen and column.name not in chosen):
             continue
+        # With no header to say otherwise, a first column of 1 to n in any order numbers the rows.
+        may_be_shuffled = not grid.header and column is columns[0]
         if column.name in dropped:
             left_out[column.name] = "as asked"
         elif not chosen and (
-            reason := reason_to_leave_out(column, bool(grid.header), column.name in index)
+            reason := reason_to_leave_out(column, may_be_shuffled, column.name in index)
         ):
             left_out[column.name] = reason
         else:
@@ -133,7 +136,7 @@ def read_dataset(
 
 
 def preprocessor(dataset: Dataset) -> TablePreprocessor:
-    """The unfitted step that prepares this data set's rows for a model."""
+    """Make the unfitted step that prepares this data set's rows for a model."""
     label = str(dataset.y.name)
     return TablePreprocessor(dataset.numeric, dataset.categorical, dataset.layout, label)
 
@@ -148,7 +151,7 @@ def _has_header(grid: Grid, target: ColumnChoice | None) -> bool:
 
 
 def _name_columns(grid: Grid) -> tuple[list[Column], set[str]]:
-    """The columns that have a name or a value, and the unnamed ones that come first: an index."""
+    """Name the columns that aren't empty. Also list the unnamed first ones, which are an index."""
     filled = grid.filled_columns
     header = grid.header or [""] * (len(filled) - 1) + [grid.label or ""]
     # pandas puts these in a header's gaps, and they stay when the table is saved again.
@@ -178,10 +181,11 @@ def _as_list(choices: Sequence[ColumnChoice] | None) -> Sequence[ColumnChoice]:
 
 
 def _find(grid: Grid, layout: Sequence[str], choice: ColumnChoice) -> int:
-    """The place of the column that a name or a position picks. A name comes first."""
+    """Find the column that a name or a position picks. A name comes first."""
     keys, key = [name_key(name) for name in layout], name_key(str(choice))
-    if isinstance(choice, str) and key in keys:
-        return keys.index(key)
+    # ``np.savetxt`` may have put a # before the first name.
+    if isinstance(choice, str) and key in (*keys, keys[0].lstrip("# ")):
+        return keys.index(key) if key in keys else 0
     if key.isdecimal() and 1 <= int(key) <= len(layout):
         return int(key) - 1
     headerless = "no header, and so " if not grid.header else ""

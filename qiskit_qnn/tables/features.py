@@ -29,11 +29,11 @@ _DATE = re.compile(
 _AMOUNT = r"[+-]?\d[\d.,' ]{0,30}"
 _MONEY_OR_SHARE = re.compile(rf"-?[$€£¥₹] ?{_AMOUNT}|{_AMOUNT}\s?[$€£¥₹%]")
 _WITH_UNIT = re.compile(rf"{_AMOUNT}\s?(?:[^\W\d]|[°/]){{1,8}}[23]?")
-_CODE = re.compile(r"[A-Z].*\d.*|[a-z]+[-_]?\d.*|\d[\d/-]*[A-Z]\w*")
+_CODE = re.compile(r"[A-Z].*\d.*|[a-z]+[-_]?\d.*|\d[\d/-]*[A-Z]\w*|\d{5,}[/-]\d+|\d+-0\d+")
 
 
 def read_feature(column: Column, neighbours: Sequence[Column], separator: str) -> pd.Series:
-    """The column as floats or as categories."""
+    """Read the column as floats or as categories."""
     if date := _usual_match(column, _DATE):
         fix = "Turn the column into numbers, such as the year, or leave it out"
         raise column.error(date, f", a date or a time. {fix}.")
@@ -43,8 +43,11 @@ def read_feature(column: Column, neighbours: Sequence[Column], separator: str) -
     return column.categories(column.category_names())
 
 
-def reason_to_leave_out(column: Column, has_name: bool, is_index: bool) -> str | None:
-    """Why the column is no feature, if it isn't. ``is_index`` marks where pandas writes one."""
+def reason_to_leave_out(column: Column, may_be_shuffled: bool, is_index: bool) -> str | None:
+    """Say why the column is no feature, or return None if it is one.
+
+    ``may_be_shuffled`` lets row numbers be in any order. ``is_index`` marks pandas' index.
+    """
     present, rows = len(column.values), len(column.cells)
     if not present:
         return "no values"
@@ -54,7 +57,7 @@ def reason_to_leave_out(column: Column, has_name: bool, is_index: bool) -> str |
     named = bool(_IDENTIFIER_NAME.fullmatch(spaced_name))
     numbers = column.readings.get(".")
     whole = numbers is not None and _are_whole(numbers)
-    if whole and (is_index or _counts_rows(column.readings["."], rows, named or not has_name)):
+    if whole and (is_index or _counts_rows(column.readings["."], rows, named or may_be_shuffled)):
         return "row numbers"
     if named and (whole or len(column.words)) and len(column.values.unique()) > present / 2:
         return "an identifier"
@@ -62,8 +65,7 @@ def reason_to_leave_out(column: Column, has_name: bool, is_index: bool) -> str |
         return "codes, of which only some are numbers" if _mixes_codes(column) else None
     _refuse_units(column)
     distinct = len(column.values.unique())
-    phrases = present >= 5 and all(" " in cell for cell in _sample(column.values))
-    if distinct == present and (is_index or phrases or (rows >= _ENOUGH_ROWS and present > 2)):
+    if distinct == present and (is_index or present >= (3 if rows >= _ENOUGH_ROWS else 5)):
         return "an identifier or free text, different in every row"
     too_varied = any(distinct > many and present < distinct * each for many, each in _TOO_VARIED)
     mostly_missing = distinct > 50 and 2 * present < rows
@@ -87,13 +89,15 @@ def holds_numbers(column: Column) -> bool:
 
 
 def _mixes_codes(column: Column) -> bool:
-    """Whether the words among whole numbers are codes, such as PC 17599, and no slips."""
-    if not len(column.words) or not _are_whole(read_numbers(column.values, ".")):
+    """Whether the words among numbers are codes, such as PC 17599, and no slips."""
+    if not len(column.words):
         return False
     words = _sample(column.words.unique())
     units = {word.lstrip("0123456789 ") for word in words}
     # 1O5 is a mistyped number, and 12K beside 15K is a number with a unit.
     codes = [w for w in words if _CODE.fullmatch(w) and not is_number(re.sub("[OoIl]", "0", w))]
+    if not _are_whole(read_numbers(column.values, ".")):  # diagnoses: 250.1 beside V57.1
+        return len(codes) >= 10 and 2 * len(codes) > len(words) and len(units) > 3
     common = len(column.words) >= 0.1 * len(column.values)
     if len(codes) >= (2 if common else 3) and 2 * len(codes) > len(words):
         return len(units) > 1

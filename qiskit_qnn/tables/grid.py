@@ -34,7 +34,7 @@ class Grid:
     commented_names: list[str] | None = None
     #: The columns that the file declares to be categories.
     categorical: Sequence[str] = ()
-    #: The last column's name, if the file has no header but keeps its label apart.
+    #: The label's name, if the file says which it is. With no header, it is the last column.
     label: str | None = None
 
     @classmethod

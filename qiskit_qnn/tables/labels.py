@@ -18,7 +18,7 @@ _MANY_CLASSES = 20
 
 
 def read_measurements(column: Column, neighbours: Sequence[Column], separator: str) -> pd.Series:
-    """The label of a regression, as floats."""
+    """Read the label of a regression as floats."""
     if len(column.words):
         fix = "Correct it" if holds_numbers(column) else "Use --task classification"
         raise column.error(
@@ -30,7 +30,7 @@ def read_measurements(column: Column, neighbours: Sequence[Column], separator: s
 
 
 def read_classes(column: Column) -> pd.Series:
-    """The label of a classification: integers, or else text as the user spelt it."""
+    """Read the label of a classification as integers, or else as text."""
     if len(column.values) > len(column.words) <= 0.1 * len(column.cells):
         labels = _numbered_classes(column)
     else:

@@ -1,4 +1,4 @@
-"""Where a grid's header and data are, and what stands in the way of telling."""
+"""Finding a grid's titles, header and data."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,7 @@ _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 def find_table(grid: Grid) -> Grid:
-    """The grid without the titles above it, refusing a second header and a row of totals."""
+    """Skip the titles above the table, and refuse a second header and a row of totals."""
     if grid.header is not None:
         return grid
     if not grid.top:
@@ -30,7 +30,7 @@ def find_table(grid: Grid) -> Grid:
 
 
 def settle_header(grid: Grid, in_first_row: bool, in_comment: bool = True) -> Grid:
-    """The grid with its header taken from the first row, or else from a comment, or with none."""
+    """Take the header from the first row, or else from a comment, or record that there is none."""
     header, skipped, notes = grid.header or [], grid.skipped, grid.notes
     if grid.header is None and in_first_row:
         number, header = next(iter(grid.top.items()))

@@ -7,7 +7,7 @@ from qiskit_qnn.tables.cells import counted, listed, name_key, quoted
 
 
 def match_by_name(source: str, names: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    """Where each wanted column stands among ``names``, whatever its case or spacing."""
+    """Find each wanted column among ``names``, whatever its case or spacing."""
     keys = [name_key(name) for name in names]
     places: dict[str, list[int]] = {}
     for place, key in enumerate(keys):
@@ -37,7 +37,7 @@ def match_by_position(
     layout: Sequence[str],
     label: str | None,
 ) -> list[int]:
-    """Where each wanted column stands in a table with no header.
+    """Find each wanted column in a table with no header.
 
     The table may follow the training file's ``layout``, with or without the label, or hold the
     features alone. ``filled`` says which of its columns hold anything: an empty one may be a

@@ -17,16 +17,15 @@ from qiskit_qnn.tables.matching import match_by_name, match_by_position
 from qiskit_qnn.tables.preprocessing import TablePreprocessor
 from qiskit_qnn.tables.sources import read_grid
 
+RowsAndNotes = tuple[pd.DataFrame, list[str]]
 
-def read_for_prediction(
-    path: str | Path, fitted_preprocessor: TablePreprocessor
-) -> tuple[pd.DataFrame, list[str]]:
-    """The model's features, named and typed as in training, and notes for the user.
+
+def read_for_prediction(path: str | Path, fitted: TablePreprocessor) -> RowsAndNotes:
+    """Read the model's features, named and typed as in training, with notes for the user.
 
     Each row of the source gives one row, even if all its cells are empty. Only blank lines, and
     the empty rows that a spreadsheet leaves above and below a table, are no rows.
     """
-    fitted = fitted_preprocessor
     check_is_fitted(fitted)
     wanted = list(fitted.feature_names_in_)
     lone_cells = [*wanted, *fitted.categories_.get(wanted[0], [])] if len(wanted) == 1 else []
@@ -38,7 +37,7 @@ def read_for_prediction(
     return _read_features(settle_header(grid, in_first_row, in_comment), fitted)
 
 
-def _read_features(grid: Grid, fitted: TablePreprocessor) -> tuple[pd.DataFrame, list[str]]:
+def _read_features(grid: Grid, fitted: TablePreprocessor) -> RowsAndNotes:
     wanted, layout, notes = list(fitted.feature_names_in_), fitted.learnt_.layout, list(grid.notes)
     if grid.header:
         places = match_by_name(grid.source, grid.header, wanted)
@@ -65,38 +64,45 @@ def _read_features(grid: Grid, fitted: TablePreprocessor) -> tuple[pd.DataFrame,
     return frame, notes + _missing_notes(frame, grid.rows)
 
 
-def read_for_bare_model(
-    path: str | Path, names: Sequence[str] | None, n_features: int
-) -> tuple[pd.DataFrame, list[str]]:
-    """For a model that was fitted on numbers alone: by name if it knows any, else by position."""
-    notes, grid = [], None
+def read_for_bare_model(path: str | Path, names: Sequence[str] | None, width: int) -> RowsAndNotes:
+    """Read ``width`` numbers a row for a model with no preprocessor, by name if it has names."""
     if names is None:
-        grid = _trimmed(read_grid(path, ["column_1"] if n_features == 1 else []))
-        grid = settle_header(grid, grid.header is None and starts_with_header(grid.top.values()))
-        names = [f"column_{place + 1}" for place in range(n_features)]
-        if grid.header:
-            names = [name for name in grid.header if name]
-            if len(names) not in (n_features, n_features + 1):
-                raise DataError(
-                    f"{grid.source} has {counted(len(names), 'named column')}, but the model "
-                    f"takes {n_features} features, and has no names to pick them by."
-                )
-            names = names[:n_features]
-            notes.append(f"The model has no column names, so it takes {listed(names)} in order.")
-    zeros = pd.DataFrame(0.0, index=[0], columns=list(names))
-    label = "_".join(["label", *names[:1]])
-    picker = TablePreprocessor(names, layout=[*names, label], label=label).fit(zeros)
-    frame, more_notes = _read_features(grid, picker) if grid else read_for_prediction(path, picker)
+        frame, notes = _read_first_columns(path, width)
+    else:
+        frame, notes = read_for_prediction(path, _picker(names))
     if (gaps := frame.isna().any()).any():
         raise DataError(
             f"{path} has missing values in {listed(frame.columns[gaps])}, and this model was "
             "saved without a way to fill them in."
         )
-    return frame, notes + more_notes
+    return frame, notes
+
+
+def _read_first_columns(path: str | Path, width: int) -> RowsAndNotes:
+    names = [f"column_{place + 1}" for place in range(width)]
+    grid = _trimmed(read_grid(path, names if width == 1 else []))
+    grid = settle_header(grid, grid.header is None and starts_with_header(grid.top.values()))
+    if grid.header:
+        names = list(filter(None, grid.header))
+        if len(names) not in (width, width + 1):
+            raise DataError(
+                f"{grid.source} has {counted(len(names), 'named column')}, but the model "
+                f"takes {width} features, and has no names to pick them by."
+            )
+        note = f"The model has no column names, so it takes {listed(names[:width])} in order."
+        grid = replace(grid, notes=(note, *grid.notes))
+    return _read_features(grid, _picker(names[:width]))
+
+
+def _picker(names: Sequence[str]) -> TablePreprocessor:
+    """Make a preprocessor that only picks these columns, which a label may follow."""
+    label = f"label_{names[0]}"
+    zeros = pd.DataFrame(0.0, index=[0], columns=list(names))
+    return TablePreprocessor(names, layout=[*names, label], label=label).fit(zeros)
 
 
 def _trimmed(grid: Grid) -> Grid:
-    """The grid without its empty rows above and below the table."""
+    """Remove the empty rows above and below the table."""
     filled = grid.rows[grid.filled_rows]
     if grid.header is not None:
         return grid

@@ -37,7 +37,7 @@ class _Categorical(_Record):
 
 
 class _Learnt(_Record):
-    """All that fitting learns, in a form that owes nothing to scikit-learn's insides."""
+    """What fitting learns, as a model file stores it."""
 
     format_version: Literal[1]
     layout: Annotated[list[str], Field(max_length=MAX_COLUMNS)]
@@ -60,14 +60,39 @@ class _Learnt(_Record):
 
 
 class TablePreprocessor(TransformerMixin, BaseEstimator):
-    """Picks columns by name, fills in missing values and one-hot encodes categories.
+    """Turn a raw table into the array of floats that a model takes.
 
-    A missing number becomes the training median, and a missing category the commonest one.
-    A category that training never saw is encoded as all zeros.
+    It picks columns by name, fills in missing values and one-hot encodes categories. A missing
+    number becomes the training median, and a missing category the commonest one. A category that
+    training never saw is encoded as all zeros.
 
-    ``layout`` lists all the columns of the training file, and ``label`` names its label: they
-    place the features in a table with no header. Once fitted, ``categories_`` maps each
-    categorical column to the categories that it held.
+    Parameters
+    ----------
+    numeric, categorical : sequence of str
+        The names of the columns that hold numbers, and of those that hold categories.
+    layout : sequence of str, optional
+        All the training table's columns, in order. They place the features in a table that has
+        no header. The default is ``numeric``, then ``categorical``.
+    label : str, optional
+        The label's name in ``layout``. A table with no header may have that column or lack it.
+
+    Attributes
+    ----------
+    categories_ : dict of str to list of str
+        Each categorical column's categories, in the order of their output columns.
+    feature_names_in_ : ndarray of str
+        The columns that are used, in the order of ``layout``.
+    n_features_in_ : int
+        How many those are.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> birds = pd.DataFrame({"mass": [3.0, None, 5.0], "site": ["north", "south", None]})
+    >>> TablePreprocessor(numeric=["mass"], categorical=["site"]).fit_transform(birds)
+    array([[3., 1., 0.],
+           [4., 0., 1.],
+           [5., 1., 0.]])
     """
 
     def __init__(
@@ -96,7 +121,7 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):
         return self._adopt(learnt)
 
     def transform(self, X: Any) -> Floats:
-        """The numeric columns, then one column for each category."""
+        """Return the numeric columns, then a column of 0 and 1 for each category."""
         check_is_fitted(self)
         frame = self._select(X)
         numbers = _numbers(frame, self.numeric).to_numpy(float)
@@ -108,7 +133,7 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):
         return np.hstack(blocks, dtype=float)
 
     def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
-        """The names of the columns that ``transform`` gives."""
+        """Return the names of the columns that ``transform`` gives."""
         check_is_fitted(self)
         names = dict.fromkeys(self.numeric)
         for column, categories in self.categories_.items():
@@ -136,7 +161,7 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):
         return self
 
     def _select(self, X: Any) -> pd.DataFrame:
-        """The feature columns of a raw table, under the names that they had in training."""
+        """Pick the feature columns of a raw table, under the names that they had in training."""
         frame = pd.DataFrame(X)
         if not len(frame):
             raise DataError(f"{_SOURCE} has no rows.")
@@ -179,13 +204,13 @@ def _learn_categories(column: Column) -> _Categorical:
 
 
 def dump_preprocessor(fitted: TablePreprocessor) -> dict[str, Any]:
-    """A fitted preprocessor as plain JSON data."""
+    """Describe a fitted preprocessor as plain JSON data."""
     check_is_fitted(fitted)
     return fitted.learnt_.model_dump(mode="json")
 
 
 def load_preprocessor(data: Mapping[str, Any]) -> TablePreprocessor:
-    """The fitted preprocessor that ``dump_preprocessor`` described."""
+    """Rebuild the fitted preprocessor that ``dump_preprocessor`` described."""
     try:
         learnt = _Learnt.model_validate(data)
     except ValidationError as error:

@@ -20,7 +20,7 @@ _OPEN_QUOTE = "Look for a quotation mark that is never closed."
 def split_rows(
     source: str, text: bytes, first_line: int, width: int, separator: str, quote: str = '"'
 ) -> tuple[Grid, Rows]:
-    """The rows that have ``width`` cells, and apart from them those that don't."""
+    """Split the text into a grid of ``width`` columns, and the rows that don't fit in it."""
     check_shape(source, text.count(b"\n"), width)
     line_starts = np.append(0, np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1)
     escape = "\\" if quote == "'" else None  # as in ARFF
@@ -89,7 +89,7 @@ def split_rows(
 def refuse_misfits(grid: Grid, misfits: Rows) -> None:
     """Refuse the first row of the wrong length, unless it is a comment."""
     for number, row in misfits.items():
-        if not re.match(r"#+( |$)|```", row[0]):
+        if not re.match(r"#+( |$)|```" if len(row) > 1 else r"#|```", row[0]):
             raise DataError(
                 f"{grid.source}: row {number} ({quoted(joined(row))}) has "
                 f"{counted(len(row), 'field')} where other rows have {len(grid.columns)}. "
@@ -98,7 +98,7 @@ def refuse_misfits(grid: Grid, misfits: Rows) -> None:
 
 
 def _without_spaces_before_quotes(text: bytes, separator: str, quote: str) -> bytes:
-    """Arrow takes a quotation mark for text if a space comes before it."""
+    """Remove spaces before quoted cells, since Arrow would keep their quotation marks."""
     cell = f"{quote}(?:[^{quote}]|{quote}[\n{re.escape(separator)}])"
     if separator != " " and quote.encode() in text and f" {quote}".encode() in text:
         for mark in (separator, "\n"):
@@ -107,14 +107,15 @@ def _without_spaces_before_quotes(text: bytes, separator: str, quote: str) -> by
 
 
 def _with_padded(grid: Grid, misfits: Rows) -> tuple[Grid, Rows]:
-    """Take in the rows that differ from the others only by separators at their ends."""
+    """Add to the grid the rows that differ from its own only by extra separators."""
     misfits = {number: row for number, row in misfits.items() if len(row) > 1 or any(row)}
-    width, needed = len(grid.columns), extent(grid.filled_columns) if misfits else 0
-    padded = {
-        number: (row + [""] * width)[:width]
-        for number, row in misfits.items()
-        if not any(row) or (len(row) >= needed and extent(row) <= width)
-    }
+    padded, width, filled = {}, len(grid.columns), grid.filled_columns if misfits else []
+    for number, row in misfits.items():
+        values = [cell for cell in row if cell]
+        if not values or (len(row) >= extent(filled) and extent(row) <= width):
+            padded[number] = (row + [""] * width)[:width]
+        elif grid.separator == "\t" and len(values) == sum(filled):  # lined up with extra tabs
+            padded[number] = [values.pop(0) if is_filled else "" for is_filled in filled]
     if padded:
         numbers = np.append(grid.rows, list(padded))
         order, extra = numbers.argsort(), map(pa.array, zip(*padded.values(), strict=True))

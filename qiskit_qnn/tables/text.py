@@ -10,9 +10,6 @@ from dataclasses import replace
 from itertools import islice
 from statistics import mode
 
-import chardet
-import clevercsv
-
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.cells import as_text, category_key, is_number, is_word, quoted
 from qiskit_qnn.tables.grid import Grid, Rows, extent, joined
@@ -27,6 +24,7 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 _PREAMBLE = re.compile(rb'(?i:"?sep=([!#-~\t ])"?\s*\n)?((?: *(?:#+(?: .*)?|```.*)?\n)*+)')
 _ARFF = re.compile(rb"(?:\s*%.*\n)*+\s*@relation\b(?s:(.*?)\n[ \t]*@data\b).*\n", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"""(?im)^[ \t]*@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))\s*(\{?)""")
+_OUTPUT = re.compile(r"(?im)^@outputs?\s+(.*\S)")  # KEEL names its label
 
 
 def read_text(source: str, content: bytes, lone_cells: Collection[str]) -> Grid:
@@ -41,7 +39,9 @@ def read_text(source: str, content: bytes, lone_cells: Collection[str]) -> Grid:
 
 
 def _decode(source: str, content: bytes) -> tuple[bytes, tuple[str, ...]]:
-    """The text in UTF-8, and a note if its encoding is a guess."""
+    """Convert the text to UTF-8, with a note if its encoding is a guess."""
+    import chardet
+
     # An accent can come anywhere, but a file with none shows what it is in its first lines.
     evidence = content[:100_000] if (is_ascii := content.isascii()) else content
     found = chardet.detect(evidence, max_bytes=len(evidence) + 1, include_encodings=_ENCODINGS)
@@ -79,31 +79,19 @@ def _read_delimited(source: str, text: bytes, lone_cells: Collection[str]) -> Gr
     if not (hint or is_one_column or is_one_number) and _is_spaced(head, separator):
         separator = " "
         text = _squeezed(re.sub(rb"\n# .*", b"\n", text).replace(b"\t", b" "), b" ")
-    elif separator == "\t" and _header_has_extra_tabs(head):
+    elif separator == "\t" and _is_lined_up_by_tabs(head):
         text = _squeezed(text, b"\t")
 
-    def read(text: bytes) -> Grid:
-        width = 1 if is_one_column else _usual_width(text, separator)
-        grid = _skip_titles(*split_rows(source, text, first_line, width, separator))
-        # The first rows of data may only look like comments, by a first cell such as "# 1".
-        rows = [place for place, line in enumerate(comments) if _is_data(line, grid)]
-        if rows and not starts_with_header(grid.top.values()):
-            text = "\n".join([*comments[rows[0] :], ""]).encode() + text
-            start = first_line - len(comments) + rows[0]
-            del comments[rows[0] :]
-            grid = _skip_titles(*split_rows(source, text, start, width, separator))
-        return grid
-
+    rows = _first_rows(text, separator)
+    width = 1 if is_one_column else _usual_width(rows)
     comments = above.decode().split("\n")[:-1]
-    try:
-        grid = read(text)
-    except DataError as error:
-        if separator != "\t":
-            raise
-        try:  # The rows may have been lined up with extra tabs.
-            grid = read(_squeezed(text, b"\t"))
-        except DataError:
-            raise error from None
+    # The first rows of data may only look like comments, by a first cell such as "# 1".
+    data = [place for place, line in enumerate(comments) if _is_data(line, separator, width)]
+    table = [row for row in rows if len(row) == width]
+    if data and table and not starts_with_header(table):
+        comments, lines = comments[: data[0]], comments[data[0] :]
+        first_line, text = first_line - len(lines), "\n".join([*lines, ""]).encode() + text
+    grid = _skip_titles(*split_rows(source, text, first_line, width, separator))
     comments = [line for line in comments if line.strip("# ")]
     names = _names_in(comments[-1], grid) if comments and not grid.skipped else None
     return replace(grid, skipped=(*comments, *grid.skipped), commented_names=names)
@@ -115,13 +103,15 @@ def _first_lines(text: bytes) -> list[str]:
 
 
 def _squeezed(text: bytes, mark: bytes) -> bytes:
-    """The text with each run of the mark cut to one, and with none at either end of a line."""
+    """Cut each run of the mark to one, and remove it from both ends of each line."""
     while mark * 2 in text:
         text = text.replace(mark * 2, mark)
     return text.replace(b"\n" + mark, b"\n").replace(mark + b"\n", b"\n").removeprefix(mark)
 
 
 def _sniff_separator(head: list[str]) -> str:
+    import clevercsv
+
     # The sniffer's time grows with the square of a word's length.
     sample = re.sub(r"[\w.-]{30,}", "x", "\n".join(head)[:30_000])
     # Apostrophes, tildes and backslashes are text here, not the quoting that the sniffer allows.
@@ -147,20 +137,29 @@ def _is_spaced(head: list[str], separator: str) -> bool:
     return bool(others) and all(len(line.split()) > 2 and ", " not in line for line in lines)
 
 
-def _header_has_extra_tabs(head: list[str]) -> bool:
-    """Whether tabs line up the names, and each row has a value for each of them."""
-    rows = [re.split("\t+", line.strip()) for line in head]
-    alike = len(rows) > 2 and len(set(map(len, rows))) == 1
-    return "\t\t" in head[0].strip() and alike and starts_with_header(rows)
+def _is_lined_up_by_tabs(head: list[str]) -> bool:
+    """Whether doubled tabs only line up the columns, and don't stand for empty cells."""
+    lines = [line for line in head if "\t" in line.strip()]
+    rows = [re.split("\t+", line.strip()) for line in lines]
+    if len(rows) < 3 or len(set(map(len, rows))) > 1:
+        return False
+    # Every line has as many values. Empty cells would give every line as many tabs, too.
+    doubled = ["\t\t" in line.strip() for line in lines]
+    is_ragged = any(doubled) and len({line.count("\t") for line in lines}) > 1
+    return is_ragged or (doubled[0] and starts_with_header(rows))
 
 
-def _usual_width(text: bytes, separator: str) -> int:
-    """How many cells most rows have. Titles, which have one, count only if the last row does."""
-    lengths = []
+def _first_rows(text: bytes, separator: str) -> list[list[str]]:
+    rows = []
     with suppress(csv.Error):  # `split_rows` reports it, with the row's number.
         for row in csv.reader(_first_lines(text), delimiter=separator, skipinitialspace=True):
-            lengths += [len(row)] if any(map(as_text, row)) and row[0][:3] != "```" else []
-    return mode([length for length in lengths if length > 1 or lengths[-1] == 1] or [1])
+            rows.append([as_text(cell) for cell in row])
+    return [row for row in rows if any(row) and not row[0].startswith("```")]
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    """How many cells most rows have. Titles, which have one, count only if the last row does."""
+    return mode([len(row) for row in rows if len(row) > 1 or len(rows[-1]) == 1] or [1])
 
 
 def _skip_titles(grid: Grid, misfits: Rows) -> Grid:
@@ -189,11 +188,10 @@ def _is_prose(row: list[str], separator: str) -> bool:
     return is_text and (separator == " " or extent(row) == 1 or row[0].startswith("#"))
 
 
-def _is_data(comment: str, grid: Grid) -> bool:
+def _is_data(comment: str, separator: str, width: int) -> bool:
     """Whether a line that starts with # has a cell for each column, and numbers among them."""
-    cells = comment.split(grid.separator)
-    fits = grid.separator != " " and len(cells) == len(grid.columns) and bool(grid.top)
-    return fits and any(is_number(cell.strip()) for cell in cells)
+    cells = [cell.strip() for cell in comment.split(separator)]
+    return separator != " " and len(cells) == width and any(map(is_number, cells))
 
 
 def _names_in(comment: str, grid: Grid) -> list[str] | None:
@@ -207,14 +205,19 @@ def _names_in(comment: str, grid: Grid) -> list[str] | None:
 
 
 def _read_arff(source: str, text: bytes, preamble: re.Match[bytes]) -> Grid:
-    """Weka's, OpenML's and KEEL's form: ``@attribute`` lines, and then rows with commas."""
-    attributes = _ATTRIBUTE.findall(preamble[1].decode())
+    """Read Weka's, OpenML's and KEEL's form. SciPy's reader refuses strings and accents."""
+    head = preamble[1].decode()
+    attributes = _ATTRIBUTE.findall(head)
     names = [as_text("".join(parts[:3])) for parts in attributes]
-    data = re.sub(rb"\n%.*", b"\n", text[preamble.end() - 1 :]).replace(b"<null>", b"?")
+    data = re.sub(rb"\n[ \t]*%.*", b"\n", text[preamble.end() - 1 :]).replace(b"<null>", b"?")
     if not names or re.match(rb"\s*\{", data):
         raise DataError(f"{source} is sparse ARFF, or has no @attribute lines. Save it in full.")
     quote = '"' if b'"' in data and not re.search(rb"[\n,] *'", data) else "'"
-    grid, misfits = split_rows(source, data, preamble[0].count(b"\n"), len(names), ",", quote)
+    separator = "," if b"," in data or len(names) == 1 else " "
+    data = data if separator == "," else _squeezed(data.replace(b"\t", b" "), b" ")
+    line = preamble[0].count(b"\n")
+    grid, misfits = split_rows(source, data, line, len(names), separator, quote)
     refuse_misfits(grid, misfits)
     categorical = [name for name, parts in zip(names, attributes, strict=True) if parts[3]]
-    return replace(grid, header=names, categorical=categorical)
+    label = next((name for name in _OUTPUT.findall(head) if name in names), None)
+    return replace(grid, header=names, categorical=categorical, label=label)

@@ -7,15 +7,11 @@ from pathlib import Path
 from typing import TextIO
 
 import numpy as np
-import openpyxl
 import pandas as pd
 from numpy.typing import ArrayLike
-from openpyxl.cell import WriteOnlyCell
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.files import write_atomically
-from qiskit_qnn.tables.binary import PARQUET_SUFFIXES
 from qiskit_qnn.tables.cells import as_number
 from qiskit_qnn.tables.limits import check_limit
 
@@ -33,17 +29,11 @@ def write_predictions(
 
     A path that ends in .tsv, .xlsx or .parquet gets that format. Other paths and streams get CSV.
     """
-    predictions = np.asarray(predictions)
-    if predictions.ndim > 1:
-        frame = pd.DataFrame(predictions).rename(columns=lambda k: f"{label_name}_{k + 1}")
-    else:
-        frame = pd.DataFrame({label_name: predictions})
+    frame = pd.DataFrame(np.asarray(predictions))
+    frame.columns = [f"{label_name}_{k + 1}" for k in frame] if frame.shape[1] > 1 else [label_name]
     if probabilities is not None:
-        if classes is None:
-            raise ValueError("Probabilities need the classes that they belong to.")
-        names = [f"probability_{name}" for name in np.asarray(classes).tolist()]
-        shares = pd.DataFrame(np.asarray(probabilities), index=frame.index, columns=names)
-        frame = pd.concat([frame, shares], axis="columns")
+        shares = pd.DataFrame(np.asarray(probabilities), columns=np.asarray(classes))
+        frame = pd.concat([frame, shares.add_prefix("probability_")], axis="columns")
     if not isinstance(destination, str | Path):
         destination.write(_delimited(frame, ","))
         return
@@ -52,7 +42,7 @@ def write_predictions(
     check_destination(path, len(frame))
     if suffix == ".xlsx":
         content = _excel(frame)
-    elif suffix in PARQUET_SUFFIXES:
+    elif suffix in (".parquet", ".pq"):
         content = frame.to_parquet(index=False)
     else:
         content = _delimited(frame, "\t" if suffix == ".tsv" else ",").encode()
@@ -68,35 +58,28 @@ def check_destination(path: Path, n_rows: int) -> None:
         check_limit(str(path), n_rows + 1, _EXCEL_ROWS, "rows", "Write .csv or .parquet")
 
 
-def _records(frame: pd.DataFrame) -> list[tuple[object, ...]]:
-    return [tuple(frame.columns), *frame.itertuples(index=False, name=None)]
-
-
 def _delimited(frame: pd.DataFrame, separator: str) -> str:
-    records = [[_inert(v) if isinstance(v, str) else v for v in row] for row in _records(frame)]
+    texts = set(map(str, [*frame, *frame.select_dtypes(["str", object]).to_numpy().flat]))
     # A spreadsheet that splits on another separator must not find a formula after it.
-    texts = {value for row in records for value in row if isinstance(value, str)}
     splittable = any(mark in text for text in texts for mark in ",;\t\r")
-    output = io.StringIO()
-    csv.writer(
-        output,
-        delimiter=separator,
-        lineterminator="\n",
-        quoting=csv.QUOTE_NONNUMERIC if splittable else csv.QUOTE_MINIMAL,
-    ).writerows(records)
-    return output.getvalue()
+    quoting = csv.QUOTE_NONNUMERIC if splittable else csv.QUOTE_MINIMAL
+    inert = {text: f"'{text}" for text in texts if _is_formula(text)}
+    frame = frame.replace(inert).rename(columns=inert)
+    return str(frame.to_csv(sep=separator, index=False, lineterminator="\n", quoting=quoting))
 
 
-def _inert(text: str) -> str:
-    """The text, behind an apostrophe if a spreadsheet would take it for a formula."""
+def _is_formula(text: str) -> bool:
+    """Whether a spreadsheet would run the text. A signed number is no formula."""
     plain = unicodedata.normalize("NFKC", text).strip()
-    is_formula = len(plain) > 1 and plain[0] in "=+-@"
-    is_signed_number = plain[-1:].isdigit() and as_number(plain) is not None
-    return f"'{text}" if is_formula and not is_signed_number else text
+    is_number = plain[-1:].isdigit() and as_number(plain) is not None
+    return len(plain) > 1 and plain[0] in "=+-@" and not is_number
 
 
 def _excel(frame: pd.DataFrame) -> bytes:
-    book = openpyxl.Workbook(write_only=True)
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    book = Workbook(write_only=True)
     sheet = book.create_sheet("predictions")
 
     def cell(value: object) -> object:
@@ -106,7 +89,7 @@ def _excel(frame: pd.DataFrame) -> bytes:
         text.data_type = "s"  # openpyxl would store =… as a formula
         return text
 
-    for record in _records(frame):
+    for record in [frame.columns, *frame.itertuples(index=False)]:
         sheet.append([cell(value) for value in record])
     output = io.BytesIO()
     book.save(output)

@@ -52,6 +52,11 @@ PUBLISHED = {
     .replace("site", "site\t")
     .replace("\tCrow", "\t\tCrow")
     .replace("\tRook", "\t\tRook"),
+    "extra tabs in most rows": SPACED.replace(" ", "\t")
+    .replace("north", "north\t")
+    .replace("\t3450", "\t\t3450"),
+    "extra tabs beside empty cells": BIRDS.replace(",", "\t").replace("\t3800", "\t\t3800"),
+    "comment with no space": BIRDS.replace("Rook\n", "Rook\n#checked\n"),
     "title": "Birds of 2024\n\n" + BIRDS,
     "titles with commas": "Birds, 2024\nCounted by Ann, Bo, Cy, Di and Ed, in May\n" + BIRDS,
     "padded titles": "Birds of 2024,,,\nRows:,6,,\n,,,\n" + BIRDS,
@@ -65,6 +70,7 @@ PUBLISHED = {
     "fenced": f"```csv\n{BIRDS}```\n",
     "arff": ARFF,
     "arff with quotes": ARFF.replace(",Crow", ", 'Crow'"),
+    "arff with tabs": ARFF.replace(",", "\t").replace("% the", "  % the"),
     "keel": ARFF.replace("REAL", "real [36.7, 41.5]")
     .replace("@DATA", "@inputs site, wing_mm, mass_g\n@outputs kind\n@data")
     .replace("?", "<null>")
@@ -154,6 +160,29 @@ def test_arff_says_which_numbers_are_categories_and_may_hold_strings():
     assert dataset.y.tolist() == ["a", "ä"]
 
 
+def test_keel_names_its_label():
+    path = saved(ARFF.replace("@DATA", "@outputs mass_g\n@data").replace("?,Crow", "1,Crow"))
+    assert read_dataset(path, task="regression").y.name == "mass_g"
+
+
+def test_an_empty_column_between_tabs_shifts_nothing():
+    FEATURES.assign(wing_mm=None, site="x", mass_g=1.5, kind=KINDS).to_csv("t.tsv", sep="\t")
+    assert read_dataset("t.tsv").left_out == {"column_1": "row numbers", "wing_mm": "no values"}
+
+
+def test_a_first_name_is_found_without_savetxts_mark():
+    np.savetxt("t.txt", TABLE[:, ::-1], header="y a b c", comments="#")
+    assert_array_equal(read_dataset("t.txt", target="y").y, Y)
+
+
+def test_only_the_first_unnamed_column_can_be_shuffled_row_numbers():
+    order = np.random.default_rng(0).permutation(12) + 1
+    np.save("t.npy", np.column_stack([order, order[::-1], Y]))
+    dataset = read_dataset("t.npy")
+    assert dataset.left_out == {"column_1": "row numbers"}
+    assert_array_equal(dataset.X["column_2"], order[::-1])
+
+
 @pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
 def test_compressed_text_is_unpacked_up_to_the_limit(suffix, module, monkeypatch):
     assert_is_birds(saved(module.compress(ARFF.encode()), f"b.arff.{suffix}"))
@@ -191,6 +220,7 @@ def test_an_array_is_a_table(array):
         {"arr_0": Y[:, None] == 1, "arr_1": X.reshape(12, 3, 1)},
         {"data": X, "target": Y, "feature_names": ["a", "b", "c"]},
         {"x_train": X[:8], "y_train": Y[:8], "x_test": X[8:], "y_test": Y[8:]},
+        {"Xtrain": X[:8], "ytrain": Y[:8], "Xtest": X[8:], "ytest": Y[8:]},
         {"label": Y, "a": X[:, 0], "b": X[:, 1], "c": X[:, 2]},
     ],
 )

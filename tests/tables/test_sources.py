@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 
-from qiskit_qnn.tables import limits, read_dataset, sources
+from qiskit_qnn.tables import binary, limits, read_dataset
 from tests.tables.samples import (
     BIRDS,
     FEATURES,
@@ -204,7 +204,7 @@ def test_a_far_off_cell_is_refused_before_the_sheet_is_filled_in():
 
 
 def test_the_unpacked_size_is_limited(monkeypatch):
-    monkeypatch.setattr(sources, "MAX_UNPACKED_BYTES", 100)
+    monkeypatch.setattr(binary, "MAX_UNPACKED_BYTES", 100)
     FEATURES.to_excel("b.xlsx")
     FEATURES.to_parquet("b.parquet")
     for name in ("b.xlsx", "b.parquet"):
