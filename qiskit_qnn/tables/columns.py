@@ -97,6 +97,8 @@ class Column:
             return self.values[:0]
         # Most words show at once, by a letter that no number has.
         is_word = np.array(pc.match_substring_regex(self.values, "(?i)[a-dghj-mo-su-xz]"))
+        if is_word.all():
+            return self.values
         rest = self.values.filter(~is_word)
         is_word[~is_word] = np.isnan(read_numbers(rest, ".")) & np.isnan(read_numbers(rest, ","))
         return self.values.filter(is_word)

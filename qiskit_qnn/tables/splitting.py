@@ -21,8 +21,9 @@ def split_rows(
     source: str, text: bytes, first_line: int, width: int, separator: str, quote: str = '"'
 ) -> tuple[Grid, Rows]:
     """Split the text into a grid of ``width`` columns, and the rows that don't fit in it."""
-    check_shape(source, text.count(b"\n"), width)
-    line_starts = np.append(0, np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1)
+    is_line_end = np.frombuffer(text, np.uint8) == ord("\n")
+    check_shape(source, int(np.count_nonzero(is_line_end)), width)
+    line_starts = np.append(0, np.flatnonzero(is_line_end) + 1)
     escape = "\\" if quote == "'" else None  # as in ARFF
     style: dict[str, Any] = {"delimiter": separator, "quotechar": quote, "escapechar": escape}
     misfits: dict[int, str] = {}

@@ -10,6 +10,8 @@ from dataclasses import replace
 from itertools import islice
 from statistics import mode
 
+import numpy as np
+
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.cells import as_text, category_key, is_number, is_word, quoted
 from qiskit_qnn.tables.grid import Grid, Rows, extent, joined
@@ -49,12 +51,15 @@ def _decode(source: str, content: bytes) -> tuple[bytes, tuple[str, ...]]:
     if is_ascii and encoding.lower() in ("utf-8", "windows-1252"):
         return content, ()
     try:
-        text = unicodedata.normalize("NFC", content.decode(encoding))
+        text = content.decode(encoding)
     except (UnicodeError, LookupError) as error:
         raise DataError(
             f"{source} isn't text in a known encoding. Save it as CSV in UTF-8, or end its name "
             "in its format's suffix, such as .xlsx, .parquet, .npy or .gz."
         ) from error
+    if encoding.lower() == "utf-8" and unicodedata.is_normalized("NFC", text):
+        return content, ()
+    text = unicodedata.normalize("NFC", text)
     if encoding.lower().startswith("utf") or text.isascii():
         return text.encode(), ()
     words = (match[0] for match in re.finditer(r"[^ \t\r\n,;|]+", text))
@@ -78,7 +83,8 @@ def _read_delimited(source: str, text: bytes, lone_cells: Collection[str]) -> Gr
     is_one_number = bool(known) and all(map(is_number, head))
     if not (hint or is_one_column or is_one_number) and _is_spaced(head, separator):
         separator = " "
-        text = _squeezed(re.sub(rb"\n# .*", b"\n", text).replace(b"\t", b" "), b" ")
+        text = re.sub(rb"\n# .*", b"\n", text) if b"#" in text else text
+        text = _squeezed(text.replace(b"\t", b" "), b" ")
     elif separator == "\t" and _is_lined_up_by_tabs(head):
         text = _squeezed(text, b"\t")
 
@@ -104,9 +110,12 @@ def _first_lines(text: bytes) -> list[str]:
 
 def _squeezed(text: bytes, mark: bytes) -> bytes:
     """Cut each run of the mark to one, and remove it from both ends of each line."""
-    while mark * 2 in text:
-        text = text.replace(mark * 2, mark)
-    return text.replace(b"\n" + mark, b"\n").replace(mark + b"\n", b"\n").removeprefix(mark)
+    codes = np.frombuffer(text, np.uint8)
+    is_mark = codes == ord(mark)
+    follows_gap = np.append(True, (is_mark | (codes == ord("\n")))[:-1])
+    if (is_extra := is_mark & follows_gap).any():
+        text = codes[~is_extra].tobytes()
+    return text.replace(mark + b"\n", b"\n")
 
 
 def _sniff_separator(head: list[str]) -> str:
