@@ -40,7 +40,8 @@ def beside_baselines(table):
         "QNN": means["QNN"],
         "Logistic regression": means["LogisticRegression"],
         "SVC": means["SVC"],
-        "Points above the better": 100 * (means["QNN"] - means.drop("QNN").max()),
+        "Points above the better": 100
+        * (means["QNN"] - means[["LogisticRegression", "SVC"]].max()),
     }
 
 

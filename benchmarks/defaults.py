@@ -102,7 +102,7 @@ def time_fits():
     """A default fit on exact, with its trials, beside the released version's."""
     tables = [table for table in HALVES["development"] if table.name in _TIMED]
     work = [(table.is_regression, [split[:2] for split in table.splits()[:3]]) for table in tables]
-    archive = subprocess.check_output(["git", "archive", RELEASED, "qiskit_qnn"], cwd=ROOT)
+    archive = subprocess.check_output(["git", "archive", RELEASED], cwd=ROOT)
     with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         tar.extractall(folder, filter="data")
         released, ours = (_seconds(work, version) for version in (folder, ROOT))
