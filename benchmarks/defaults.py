@@ -116,7 +116,10 @@ def _seconds(work, version):
     """Each table's mean time, from a process that imports the package in the folder ``version``."""
     command = [sys.executable, "-P", ROOT / "benchmarks" / "fit_timer.py"]
     environment = os.environ | {"PYTHONPATH": str(version)}
-    return json.loads(subprocess.check_output(command, input=pickle.dumps(work), env=environment))
+    # In its own folder, so that it reads its own backends.toml.
+    work_bytes = pickle.dumps(work)
+    printed = subprocess.check_output(command, input=work_bytes, env=environment, cwd=version)
+    return json.loads(printed)
 
 
 if __name__ == "__main__":
