@@ -25,7 +25,10 @@ from qiskit_qnn.notices import notify
 
 
 class ModelNoise:
-    """Aer gives no public way to ask a model for one gate's error, so its tables are read."""
+    """Adds a noise model's errors to a program.
+
+    Aer gives no public way to ask a model for one gate's error, so its private tables are read.
+    """
 
     def __init__(self, model: NoiseModel) -> None:
         if joint := [qubits for qubits in model._local_readout_errors if len(qubits) > 1]:
@@ -56,7 +59,7 @@ class ModelNoise:
         return with_steps(program, steps, sorted(noisy_ends))
 
     def with_readout(self, written: Program, in_z: Program) -> Program:
-        """``in_z`` is ``written`` turned to its bases. Add the noise of turning and measuring."""
+        """Add the noise of changing basis and measuring to ``in_z``, ``written``'s form in Z."""
         number = {wire: qubit for qubit, wire in enumerate(written.wires)}
         ending = (moved(step, number) for step in self._ending(written))
         return replace(in_z, written=(*written.steps, *ending))
@@ -148,7 +151,7 @@ class ModelNoise:
         return Channel(qubits, self._superops[error.id], error)
 
     def _relaxations(self, delay: Instruction, qubit: int) -> list[Any]:
-        """A model made from a device holds passes that work out a delay's error."""
+        """A delay's errors, from the passes that a model made from a device holds."""
         if (passes := self._model._pass_manager()) is None:
             return []
         waiting = QuantumCircuit(qubit + 1)
@@ -160,7 +163,7 @@ class ModelNoise:
         return [step._quantum_error for step in added if step.name == "quantum_channel"]
 
     def _tell_of_missed_errors(self) -> None:
-        """A gate that has no error where another has one is more often a slip than a wish."""
+        """Tell of a gate that has no error where another has one, which is often a mistake."""
         local, everywhere = self._model._local_quantum_errors, self._model._default_quantum_errors
         for qubits, key in self._missed.items():
             others = {n for n, error in everywhere.items() if error.num_qubits == len(qubits)}
@@ -174,12 +177,12 @@ class ModelNoise:
 
 
 def _key(operation: Instruction) -> str:
-    """Aer looks up a gate's error by its label, or by its name if it has none."""
+    """What Aer looks up a gate's error by: its label, or its name if it has none."""
     return str(getattr(operation, "label", None) or operation.name)
 
 
 def _source_of(program: Program) -> Source:
-    """For a program that wasn't lowered from a circuit."""
+    """Make up the source of a program that wasn't lowered from a circuit."""
     wires = program.wires or range(program.n_qubits)
     circuit = QuantumCircuit(max(wires) + 1).compose(program.to_circuit()[0], list(wires))
     return Source(circuit, tuple(range(program.n_slots)), has_pauses=False)

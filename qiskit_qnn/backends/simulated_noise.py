@@ -17,17 +17,23 @@ Misreads = Sequence[tuple[float, float]]
 def lowered_for(backend: Backend, lowered: Lowered) -> Lowered:
     """The lowering to run on a backend.
 
-    A noise model's errors may make any rotation count, even one that no ideal output can see.
+    Noise can make a rotation count that no ideal output can see. So none is dropped under a noise
+    model, or on a device if the circuit has barriers or delays, during which a qubit may relax.
     """
     entry = getattr(backend, "entry", None)
     has_model = isinstance(entry, SimulatorEntry) and entry.given_noise_model is not None
-    return lowered.unpruned if has_model else lowered
+    source = lowered.program.source
+    pauses_on_device = backend.is_device and source is not None and source.has_pauses
+    return lowered.unpruned if has_model or pauses_on_device else lowered
 
 
 def compile_with_noise(
     program: Program, entry: SimulatorEntry, sampler: Callable[[Program, Misreads], Sampler]
 ) -> ShiftEvaluator:
-    """``sampler`` gets a program in Z with any noise model written in, and adds depolarising."""
+    """Compile a program under the entry's noise.
+
+    ``sampler`` gets the program in Z with any noise model written in, and adds depolarising itself.
+    """
     if entry.given_noise_model is None:
         misreads = [(entry.readout_error, entry.readout_error)] * len(program.measured)
         program = with_pauses(program) if entry.depolarizing_error else program

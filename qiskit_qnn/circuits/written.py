@@ -13,7 +13,6 @@ from qiskit.circuit import CircuitInstruction
 from qiskit_qnn.circuits.decomposition import Decomposition
 from qiskit_qnn.circuits.program import (
     Barrier,
-    Channel,
     Delay,
     Entangler,
     Fixed,
@@ -98,15 +97,16 @@ def with_steps(program: Program, steps: Sequence[Step], noisy_ends: Iterable[int
 def _as_gates(step: Step) -> list[Gate]:
     """The step as ideal gates, from which the shift rule learns what each angle can change.
 
-    Gates that cancel take the place of noise, so that no light cone is drawn too narrow. They also
-    end a run of rotations, which the rule would take as one gate.
+    Gates that cancel take the place of noise and of delays, so that no light cone is drawn too
+    narrow. They also end a run of rotations, which the rule would take as one gate.
     """
     if isinstance(step, Gate):
         return [step]
-    if not isinstance(step, Channel):
-        return [Fixed(qubit, 0.0, 0.0, 0.0) for qubit in qubits_of(step)]
-    mixing = [gate for qubit in step.qubits for gate in _there_and_back(qubit)]
-    links = [Entangler("cz", *pair) for pair in combinations(step.qubits, 2)]
+    qubits = qubits_of(step)
+    if isinstance(step, Barrier):
+        return [Fixed(qubit, 0.0, 0.0, 0.0) for qubit in qubits]
+    mixing = [gate for qubit in qubits for gate in _there_and_back(qubit)]
+    links = [Entangler("cz", *pair) for pair in combinations(qubits, 2)]
     return [*mixing, *links, *mixing, *links, *mixing] if links else mixing
 
 

@@ -5,6 +5,7 @@ import pytest
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import Parameter, ParameterVector
 from qiskit.circuit.library import RXGate, SwapGate, UnitaryGate, XGate
+from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import Kraus, random_quantum_channel, random_unitary
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import (
@@ -241,6 +242,26 @@ def test_readout_correction_leaves_the_noise_of_gates_between_barriers():
 
 
 @on_both
+def test_a_rotation_that_only_relaxation_gives_an_effect_runs_on_a_device(simulator):
+    circuit = QuantumCircuit(1)
+    circuit.h(0)
+    circuit.delay(5, 0, "ms")  # From |+⟩, which rx leaves alone, to |0⟩.
+    circuit.rx(Parameter("w"), 0)
+    qnn = Case(circuit, [], circuit.parameters, ["Z"]).qnn(rehearsal(simulator), shots=4000, seed=0)
+    assert qnn.forward(None, [np.pi]).item() < -0.9
+    assert qnn.backward(None, [np.pi / 2])[1].item() < -0.9
+
+
+@on_both
+def test_gradients_see_an_angle_that_only_a_delay_carries_to_the_term(simulator):
+    circuit = QuantumCircuit(2)
+    circuit.ry(Parameter("w"), 0)
+    circuit.cx(0, 1)
+    circuit.delay(5, 1, "ms")  # ZZ goes from 1 to cos(w).
+    assert ours(rehearsal(simulator), circuit, ["ZZ"], [np.pi / 2], gradient=True)[0] < -0.85
+
+
+@on_both
 def test_a_delay_takes_time_on_a_device(simulator):
     def relax(microseconds):
         circuit = QuantumCircuit(1)
@@ -252,3 +273,13 @@ def test_a_delay_takes_time_on_a_device(simulator):
     (at_once, quick), (later, slow) = relax(0), relax(2000)
     assert at_once < -0.9 < 0.9 < later
     assert slow.qpu_seconds - quick.qpu_seconds == pytest.approx(2e-3 * slow.shots, rel=1e-3)
+
+
+def test_a_paid_device_is_sent_barriers_and_delays():
+    circuit = repeated(5, lambda circuit: circuit.cz(0, 1))
+    circuit.delay(1600, 0)
+    device = GenericBackendV2(2, ["cz", "rz", "sx", "x"], seed=0)
+    backend = resolve_backend({"kind": "provider", "device": device, "max_shots": 10**6})
+    evaluator = backend.compile(lower(circuit, [], [], as_operators(["IZ"])).program, Run())
+    sent = evaluator.sampler.circuit.count_ops()
+    assert (sent["cz"], sent["delay"]) == (5, 1)

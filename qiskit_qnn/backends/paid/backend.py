@@ -19,6 +19,7 @@ from qiskit_qnn.backends.sampling import Group, Samples
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.circuits.shifts import Shifts
+from qiskit_qnn.circuits.written import with_pauses
 from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.runs.finding import unclaimed_calls
 from qiskit_qnn.runs.folders import work_in
@@ -39,7 +40,7 @@ class PaidBackend(DeviceBackend):
         """The device for this program. A run that has begun gets the one that it began on."""
 
     def compile(self, program: Program, run: Run) -> Evaluator:
-        return PaidEvaluator(self, program, run)
+        return PaidEvaluator(self, with_pauses(program), run)
 
 
 class PaidEvaluator(ShiftEvaluator):
