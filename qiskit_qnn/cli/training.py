@@ -77,6 +77,12 @@ def _train_with(
     facts = {"Data": dataset.source, "Backend": fit.backend.name, "Seed": str(seed)}
     facts["Model"] = _model_words(estimator)
     output.add("", f"Trained {facts['Model']} on {fit.backend.name}, with seed {seed}.", seed=seed)
+    n_circuit, n_classical = estimator.n_weights_.circuit, estimator.n_weights_.classical
+    total = n_circuit + n_classical
+    output.add(
+        f"Of its {total:,} weights, {n_classical:,} ({n_classical / total:.0%}) are classical.",
+        n_weights={"circuit": n_circuit, "classical": n_classical},
+    )
     if out:
         save(pipeline, out)
         output.add(f"Saved the model to {out}.", out=out)

@@ -58,8 +58,8 @@ def tell_if_slow(evaluator: Evaluator, usage: Usage) -> None:
         minutes = max(2, round(seconds / 60))
         time = f"{minutes} minutes" if minutes < 120 else f"{minutes / 60:,.0f} hours"
         notify(
-            f"Simulating these {usage.circuits:,} circuits will take roughly {time}. Fewer qubits, "
-            "layers or steps are quicker, and of the backends 'exact' is, and then 'sampled'."
+            f"Simulating these {usage.circuits:,} circuits will take roughly {time}. Use fewer "
+            "qubits, layers or steps, or a quicker backend: 'exact' is quickest, then 'sampled'."
         )
 
 

@@ -221,4 +221,5 @@ def test_train_reports_balanced_accuracy_and_for_two_classes_the_auc(run):
     assert 0.9 < result["auc"] <= 1
     words = run(f"train iris {TINY}")
     assert "balanced accuracy" in words
+    assert "Of its 25 weights, 19 (76%) are classical." in words
     assert not any(word in words for word in ("AUC", "shots", "jobs"))

@@ -138,7 +138,8 @@ def _released_repr(value: Any) -> str:
     kind = type(value).__name__
     known = _FIELDS.get(kind, ())
     if not known or any(
-        f.name not in known and getattr(value, f.name) != f.default for f in fields(value)
+        f.compare and f.name not in known and getattr(value, f.name) != f.default
+        for f in fields(value)
     ):
         raise _NotReleasedError
     return f"{kind}({', '.join(f'{n}={_released_repr(getattr(value, n))}' for n in known)})"
