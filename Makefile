@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint bench notebooks
+.PHONY: demo test test-slow torch lint bench notebooks
 
 demo: $(VENV)/.base
 	$(BIN)/qiskit-qnn train iris
@@ -12,6 +12,10 @@ test: $(VENV)/.dev
 
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
+
+# With it, the tests of TorchConnector run too. On Linux, have pip prefer PyTorch's CPU builds.
+torch: $(VENV)/.dev
+	$(BIN)/pip install -q -e ".[torch]"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -23,6 +27,7 @@ notebooks: $(VENV)/.dev
 
 bench: $(VENV)/.bench $(VENV)/mindquantum
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.tables
 
 # It pins an old rich, so the two get a folder of their own. Some platforms have no build of it.
 $(VENV)/mindquantum: | $(VENV)/.bench

@@ -90,14 +90,17 @@ def entry_keys_that_count():
     """By kind: the least that an entry needs, and changes that each give other results."""
     shots = [{"shots": 5}, {"shots": 6}]
     packing = [{"max_copies": 1}, {"max_copies": 2}, {"readout_correction": False}]
+    packing += [{"zne": [1, 3]}, {"zne": [1, 3, 5]}]
+    noises = [{"depolarizing_error": 0.1}, {"readout_error": 0.1}, {"noise_model": noise(0.3)}]
+    noises += [{"device": "fake_manila", **keys} for keys in ({}, *shots, *packing)]
     options = [
         {"options": {"method": "density_matrix"}},
         {"options": {"precision": "single"}},
         {"options": {"matrix_product_state_max_bond_dimension": 1}},
     ]
-    rehearsed = [{"device": "fake_manila", **keys} for keys in ({}, *shots, *packing, *options)]
+    rehearsed = [{"device": "fake_manila", **keys} for keys in options]
     return {
-        "native": ({}, [{"sampling": True, **keys} for keys in ({}, *shots)]),
+        "native": ({}, [{"sampling": True, **keys} for keys in ({}, *shots, *noises)]),
         "aer": (
             {},
             [
@@ -105,15 +108,21 @@ def entry_keys_that_count():
                 *options,
                 *rehearsed,
                 {"device": "fake_lima"},
-                {"depolarizing_error": 0.1},
-                {"readout_error": 0.1},
+                *noises,
                 {"options": {"noise_model": noise(0.1)}},
                 {"options": {"noise_model": noise(0.2)}},
             ],
         ),
         "ibm": (
             {"max_qpu_seconds": 9},
-            [*shots, *packing, {"device": "ibm_fez"}, {"device": "ibm_kingston"}],
+            [
+                *shots,
+                *packing,
+                {"device": "ibm_fez"},
+                {"device": "ibm_kingston"},
+                {"twirling": True},
+                {"dynamical_decoupling": True},
+            ],
         ),
         "provider": ({"device": Vendor()}, [*shots, *packing, {"device": Vendor("another")}]),
     }
@@ -356,7 +365,7 @@ def test_an_argument_counts_under_any_name_and_a_counter_or_a_logger_does_not():
 
 def test_a_grid_runs_each_of_two_devices_that_look_the_same():
     devices = [Vendor(), Vendor()]
-    grid = {"backend": devices}
+    grid = {"backend": [{"kind": "provider", "device": d, "max_shots": 10**6} for d in devices]}
     crossval(small_model(), X[:8], X[:8, 0], grid, folds=2, baselines=False)
     assert devices[0].jobs == devices[1].jobs > 0
 

@@ -64,8 +64,8 @@ def read_work(options: dict[str, Any]) -> Work:
     )
     estimator: BaseQNN
     if options["task"] == "regression":
-        for name in ("preset", "multiclass", "class_weight"):
-            if options[name]:
+        for name in ("preset", "multiclass", "class_weight", "head", "label_smoothing"):
+            if options[name] is not None:
                 raise click.UsageError(f"{_flag(name)} doesn't go with --task regression.")
         estimator = QNNRegressor(**keywords)
     else:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.sparse import issparse
 from sklearn.base import clone
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import Pipeline
@@ -18,6 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError, DataError
+from qiskit_qnn.estimators.labels import plain_labels
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.identity import describe
 from qiskit_qnn.tables.cells import listed
@@ -87,16 +87,6 @@ def repeat_seeds(seed: int, repeats: int) -> list[int]:
     return [seed, *np.random.SeedSequence([seed, 1]).generate_state(int(repeats) - 1).tolist()]
 
 
-def _labels(y: Any) -> Any:
-    """Labels as one column. One-hot rows become the numbers of their columns."""
-    dense = y.toarray() if issparse(y) else np.asarray(y)
-    if dense.ndim < 2 or dense.shape[1] < 2:
-        return y
-    if not (np.isin(dense, (0, 1)).all() and (dense.sum(axis=1) == 1).all()):
-        raise ValueError("y has several columns, but not exactly one 1 in each row.")
-    return dense.argmax(axis=1)
-
-
 def read_rows(X: Any, y: Any, folds: int, stratified: bool) -> Rows:
     if not isinstance(folds, Integral) or folds < 2:
         raise ConfigError(f"folds must be an integer of 2 or more, not {folds!r}.")
@@ -104,7 +94,7 @@ def read_rows(X: Any, y: Any, folds: int, stratified: bool) -> Rows:
     if not features.ndim:
         raise DataError(f"X must be a dense array or a DataFrame, not {type(X).__name__}.")
     try:
-        y = _labels(y) if stratified else y
+        y = plain_labels(y) if stratified else y
         targets = check_array(
             y, ensure_2d=False, dtype=None if stratified else float, input_name="y"
         )

@@ -106,7 +106,7 @@ def _run_rows_only_once(model: BaseQNN) -> None:
                 known[key] = list(run(X, weights, seed))
             return iter(known[key])
 
-        vars(predictor)["scores"] = scores
+        predictor.scores = scores  # type: ignore[method-assign]
         return predictor
 
-    vars(model)["_predictor"] = remembering_predictor
+    model._predictor = remembering_predictor  # type: ignore[method-assign]

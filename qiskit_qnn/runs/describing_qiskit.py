@@ -11,6 +11,7 @@ from qiskit.quantum_info import Pauli, PauliList, SparseObservable, SparsePauliO
 
 from qiskit_qnn.circuits.decomposition import circuit_digest
 from qiskit_qnn.circuits.observables import as_operators
+from qiskit_qnn.circuits.preparations import with_preparations_as_gates
 from qiskit_qnn.errors import CircuitError
 from qiskit_qnn.runs.describing import describe, full_name, hashed, short_hash, unidentified
 
@@ -43,7 +44,9 @@ def _circuit(circuit: QuantumCircuit) -> str:
     parameters = [
         [parameter.name, len(getattr(parameter, "vector", ()))] for parameter in circuit.parameters
     ]
-    instructions = list(_instructions(circuit, range(circuit.num_qubits)))
+    instructions = list(
+        _instructions(with_preparations_as_gates(circuit)[0], range(circuit.num_qubits))
+    )
     return hashed("circuit", [unitary, parameters, instructions])
 
 

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Usage
 from qiskit_qnn.circuits.program import Program
@@ -58,7 +59,7 @@ def within_budget(
     seconds = seconds if usual.qpu_seconds else None  # A plain simulator spends none.
     if not (seconds or shots):
         return unbudgeted
-    budget = {"budget_seconds": seconds, "budget_shots": shots}
+    budget: dict[str, Any] = {"budget_seconds": seconds, "budget_shots": shots}
     sizes = _sizes(problem, keywords)
 
     def plan(steps: int, size: tuple[int, int]) -> Problem:
@@ -105,7 +106,7 @@ def _steps(
     usual_steps = int(problem.steps.max())
     ratios = [seconds / usual.qpu_seconds] if seconds else []
     ratios += [shots / usual.shots] if shots else []
-    steps = usual_steps * min(min(ratios) ** (1 / 3), _MOST_STEPS_FACTOR)
+    steps: float = usual_steps * min(min(ratios) ** (1 / 3), _MOST_STEPS_FACTOR)
     if keywords.max_steps or keywords.epochs:
         steps = usual_steps
     if seconds:

@@ -90,7 +90,9 @@ def _obeying(keywords: Keywords, data: Data, listed: Candidate) -> Candidate:
 
 def given_width(keywords: Keywords, data: Data) -> int | None:
     """The number of qubits, if a keyword sets it."""
-    own = [part for part in (keywords.encoding, keywords.ansatz) if not isinstance(part, str)]
+    own = [
+        part for part in (keywords.encoding, keywords.ansatz) if isinstance(part, QuantumCircuit)
+    ]
     implied = data.shape.features if keywords.encoding == "angle" else own and own[0].num_qubits
     return keywords.n_qubits or implied or None
 

@@ -71,8 +71,6 @@ def choose(
     if previous:
         return _as_before(keywords, data, recipe, settings, previous)
     candidate, scaling, trial = select(keywords, data, recipe, more_to_come=stage == "partial")
-    if keywords.feature_range is None:  # Not even the default encoding standardises then.
-        scaling = scaling._replace(scaler=Scaler.identity(data.shape.features))
     settings = replace(settings, alpha=candidate.alpha)
     # A deep, narrow circuit is slow to settle, and cheap to simulate.
     is_slow_to_settle = candidate.n_layers >= 4 and candidate.n_qubits <= 4

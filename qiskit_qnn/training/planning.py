@@ -149,7 +149,7 @@ def _difficulty(wanted: _Trial) -> int:
     runs = _TRIAL_STEPS * len(trial.data.X) * trial.setup.architecture.head.n_outputs
     if trainer.evaluator.simulation_seconds(Usage(circuits=runs)) > _MOST_TRIAL_SECONDS:
         return _EASY
-    state, losses = start_anew(trial, initial_weights), []
+    state, losses = start_anew(trial, initial_weights), list[float]()
     while state.steps_left and not _has_levelled_off(losses):
         state = trainer.step(state)
         # The first of these is the loss of the untrained circuit, under its best head.

@@ -24,7 +24,7 @@ from qiskit_qnn.training.data import Data
 from qiskit_qnn.training.fitted import TrialResult
 from qiskit_qnn.training.keywords import Keywords
 from qiskit_qnn.training.recipes import Recipe
-from qiskit_qnn.training.scaling import TargetScale, range_scaler, standardiser
+from qiskit_qnn.training.scaling import Scaler, TargetScale, range_scaler, standardiser
 from qiskit_qnn.training.tails import Compression
 from qiskit_qnn.training.trials import RowScores, Scaling, Trials, telling_rows
 
@@ -192,7 +192,9 @@ def _scalings(trials: Trials, more_to_come: bool) -> list[Scaling]:
             wanted = target_scale(data.y).reshape(len(data.y), -1)
         else:
             wanted = np.eye(len(data.classes))[data.y]
-        if keywords.encoding == "reuploading":
+        if keywords.feature_range is None:
+            scaler = Scaler.identity(data.shape.features)
+        elif keywords.encoding == "reuploading":
             scaler = standardiser(data.X, wanted, data.weights, constant_unit, features)
         else:
             names = data.feature_names

@@ -1,6 +1,5 @@
 """The Gauss-Newton optimizer, and the planning of its steps."""
 
-
 import numpy as np
 import pytest
 from qiskit.circuit import ParameterVector, QuantumCircuit
