@@ -9,9 +9,7 @@ from qiskit.providers.basic_provider import BasicSimulator
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.transpiler import Target
 
-from qiskit_qnn.backends.bitstrings import (
-    ReadingError,
-)
+from qiskit_qnn.backends.bitstrings import ReadingError
 from qiskit_qnn.backends.entries import ProviderEntry
 from qiskit_qnn.backends.hardware.backend import DeviceBackend
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
@@ -43,7 +41,7 @@ class FreeProviderBackend(DeviceBackend):
 
 
 class PaidProviderBackend(PaidBackend):
-    """``max_shots`` caps all that the ledger called ``name`` has counted."""
+    """A device that may bill. ``max_shots`` caps all that the ledger called ``name`` counts."""
 
     entry: ProviderEntry
 
@@ -58,7 +56,7 @@ class PaidProviderBackend(PaidBackend):
 
 
 class _PaidProviderDevice(PaidDevice):
-    """``BackendV2`` has no way to find a job again, so only a result that arrived is kept."""
+    """Journals a provider's jobs and stores their results, as ``BackendV2`` can't find a job."""
 
     def __init__(self, device: ProviderDevice, budget: Budget, run: Run) -> None:
         super().__init__(budget, run)

@@ -10,14 +10,17 @@ from qiskit_qnn.errors import JobError
 
 
 def pubs_of(job: Job) -> list[tuple[Any, ...]]:
-    """One pub a circuit, unless there are no parameters: IBM's Sampler would then run one row."""
+    """The Sampler's input: one pub for each circuit.
+
+    A circuit with no parameters gets one for each row, or the Sampler would run it only once.
+    """
     if job.circuit.num_parameters:
         return [(circuit, job.values) for circuit in job.circuits]
     return [(circuit,) for circuit in job.circuits for _ in job.values]
 
 
 def bits_of(result: Any, job: Job) -> Bools:
-    """(rows, shots, clbits), clbit 0 first."""
+    """The outcomes in a Sampler's result, as (rows, shots, clbits) with clbit 0 first."""
     register = job.circuit.cregs[0].name
     bits = np.array([pub.data[register].to_bool_array(order="little") for pub in result])
     bits = bits.reshape(-1, *bits.shape[-2:])

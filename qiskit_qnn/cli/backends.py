@@ -54,6 +54,8 @@ def backends(reset: str | None, as_json: bool) -> None:
 
 def _spending(charges: list["Charge"], cap: float) -> tuple[str, dict[str, float]]:
     """What an entry has spent, in words and as figures. Unbilled work counts at its limit."""
+    # A job that IBM has never listed has most likely not been taken.
+    charges = [charge for charge in charges if charge.unseen_since is None]
     spent = sum(charge.held for charge in charges)
     unbilled = sum(charge.held for charge in charges if charge.stage != "billed")
     units = sum(charge.resource_units or 0.0 for charge in charges)

@@ -21,7 +21,7 @@ class Room(NamedTuple):
 
 @dataclass(frozen=True)
 class Budget:
-    """``how_to_raise`` completes the sentence "To spend more, …"."""
+    """A cap on a ledger's total. ``how_to_raise`` completes the sentence "To spend more, …"."""
 
     ledger: Ledger
     cap: float

@@ -17,6 +17,7 @@ from qiskit_qnn.runs.record_store import RecordStore
 from qiskit_qnn.runs.record_table import Layout, RecordTable, field
 
 Unit = Literal["QPU seconds", "shots"]
+SECONDS: Unit = "QPU seconds"
 #: A charge is open while it can still grow, and pending from then until the bill arrives.
 Stage = Literal["open", "pending", "billed"]
 _STAGES = ("open", "pending", "billed")
@@ -44,8 +45,11 @@ class Charge(Record):
     resource_units: NonNegativeFloat | None = None
     #: Whether the bill couldn't be read, so that ``amount`` is the limit.
     is_at_limit: bool = False
-    #: The limit of an earlier copy of this job, which wasn't found but may have been accepted.
-    copy_limit: NonNegativeFloat = 0.0
+    #: For a job that was sent but not found at the service: since when, in Unix time, the room
+    #: that is still held for it, and whether its run has given it up.
+    unseen_since: float | None = None
+    unseen_hold: NonNegativeFloat = 0.0
+    is_abandoned: bool = False
     #: For a session: the jobs that ``estimate`` covers, and the part of ``limit`` that is kept
     #: back from its clock for a last job that runs past its end.
     jobs: NonNegativeInt = 0
@@ -56,7 +60,7 @@ class Charge(Record):
         """What other work must leave free for it: its limit, until its bill is final."""
         if self.stage == "billed":
             return self.amount
-        return max(self.amount, self.limit) + (self.copy_limit if self.stage == "open" else 0.0)
+        return max(self.amount, self.limit) if self.unseen_since is None else self.unseen_hold
 
 
 class _Header(Document):
@@ -77,7 +81,7 @@ _LAYOUT = Layout(
 
 
 class Ledger:
-    """Charges are kept by tag, so entering one again after a crash never counts it twice.
+    """An entry's charges, kept by tag so that entering one again never counts it twice.
 
     Only ``charges`` takes longer as the ledger grows, so work done for each job uses the others.
     """

@@ -113,7 +113,7 @@ def _change_ours(changes: dict[State, State]) -> None:
 
 
 def _homes_with_claims() -> list[Path]:
-    """Workers may have made claims in a state folder that this process has never used."""
+    """The state folders in which this process or its workers hold claims."""
     homes = {*_memory.homes, state_folder()}
     return [home for home in homes if any(c.is_ours for c in Claims(home).by_run.values())]
 

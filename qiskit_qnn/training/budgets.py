@@ -87,7 +87,6 @@ class _Compiled(Backend):
     def __init__(self, backend: Backend) -> None:
         self.entry = backend.entry
         self._backend, self._evaluators = backend, dict[Program, Evaluator]()
-        self.entry = backend.entry
 
     def compile(self, program: Program, run: Run) -> Evaluator:
         if program not in self._evaluators:

@@ -132,7 +132,8 @@ def test_reservations_made_at_once_never_pass_the_cap():
 
 
 def test_a_charge_counts_at_its_limit_until_its_bill_is_final():
-    enter("running", 1, limit=4, copy_limit=5)
+    enter("running", 1, limit=4)
+    enter("running/unseen", 0, limit=8, unseen_since=0, unseen_hold=5)
     enter("late", 2, limit=10, stage="pending")
     enter("billed", 3, limit=20, stage="billed")
     enter("session", 4, limit=30, is_session=True)

@@ -67,6 +67,8 @@ class Cloud:
         self.devices, self.jobs, self.sessions = {}, {}, {}
         self.add_device("ibm_small", "lagos", queue_length=5)
         self.queue_polls = 0
+        #: The ids of jobs that are left out of the list of jobs, as a new one may be for a while.
+        self.unlisted = set()
         self.billing = Billing()
         #: Seconds on a session's clock before each job, over and above its QPU time.
         self.session_gap = 1.0
@@ -166,6 +168,7 @@ class Cloud:
     def list_jobs(self, request):
         tags = set(request.query.get("tags", ()))
         jobs = [j for j in self.jobs.values() if j.instance == request.crn and tags <= set(j.tags)]
+        jobs = [job for job in jobs if job.id not in self.unlisted]
         page = jobs[::-1][int(request.query.get("offset", [0])[0]) :]
         page = page[: int(request.query["limit"][0])]
         listed = [_describe(job) | {"usage": self._usage_of(job)} for job in page]

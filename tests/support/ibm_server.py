@@ -39,6 +39,7 @@ QUICK_PACE = {
     "FIRST_PAUSE": 0.01,
     "LONGEST_PAUSE": 0.02,
     "LOOKS": (0.0, 0.02, 0.06),
+    "UNSEEN_HOLD": 0.004,
     "FIRST_POLL": 0.001,
     "LONGEST_POLL": 0.01,
     "SUBMISSION_FACTOR": 1,

@@ -24,9 +24,10 @@ _INSTRUCTIONS_PER_JOB = 20_000_000
 
 
 class Arrangement:
-    """``circuits`` holds the packed circuit at each of the noise ``factors``.
+    """A program laid out on the tiles of one calibration, which builds and prices its jobs.
 
-    ``weights`` combine their values into one. Without ``zne`` there is one circuit, of weight 1.
+    ``circuits`` holds the packed circuit at each of the noise ``factors``, and
+    ``weights`` combine their values. Without ``zne`` there is one circuit, of weight 1.
     """
 
     def __init__(

@@ -14,7 +14,7 @@ _DeviceEntry = AerEntry | IbmEntry | NativeEntry | ProviderEntry
 
 
 class DeviceBackend(Backend):
-    """A subclass says how to reach its device; all else is shared."""
+    """A backend that runs packed jobs on a device. A subclass says how to reach the device."""
 
     is_device = True
     entry: _DeviceEntry

@@ -44,7 +44,10 @@ class Job:
 
 @dataclass(frozen=True)
 class JobResult:
-    """``bits`` is (rows, shots, clbits), clbit 0 first. ``usage`` is as billed, where known."""
+    """A job's outcomes and cost.
+
+    ``bits`` is (rows, shots, clbits), clbit 0 first. ``usage`` is as billed, where known.
+    """
 
     bits: Bools
     usage: Usage

@@ -24,8 +24,9 @@ _BLOCK = 1 << 20
 
 @dataclass(frozen=True)
 class Readout:
-    """A term's mean of ∏(outcome - ``offset``) over its bits is ``contrast`` × its true value.
+    """The readout correction of each tile.
 
+    A term's mean of ∏(outcome - ``offset``) over its bits is ``contrast`` × its true value.
     ``reads`` (terms, bits) marks each term's bits and ``offset`` is (tiles, bits). ``contrast``
     and ``hopeless`` are (tiles, terms).
     """
@@ -41,7 +42,7 @@ class Readout:
         return cls(reads, np.zeros((n_tiles, reads.shape[1])), contrast, contrast == 0)
 
     def of_reading_alone(self) -> "Readout":
-        """With no more gain than misreading can explain, so that it leaves deep gate noise in.
+        """The correction with no more gain than misreading explains, so gate noise is left in.
 
         Calibration rows pass through the circuit's gates. Those that a user has fenced in with
         barriers are meant to show their noise.
@@ -102,7 +103,10 @@ class Pool:
         return cls(reads, np.zeros(0), np.zeros((0, 2, n_tiles, sum(reads.shape))))
 
     def topped_up(self, bits: Bools) -> "Pool":
-        """``bits`` is (rows, shots, tiles, bits), from rows that prepare 0 and 1 in turn."""
+        """The pool with a job's calibration added, and the oldest dropped.
+
+        ``bits`` is (rows, shots, tiles, bits), from rows that prepare 0 and 1 in turn.
+        """
         parities = [np.logical_xor.reduce(bits[..., read], axis=-1) for read in self.reads]
         seen = np.concatenate([bits, np.stack(parities, axis=-1)], axis=-1)
         ones = np.concatenate([self.ones, [[seen[state::2].sum(axis=(0, 1)) for state in (0, 1)]]])

@@ -40,5 +40,5 @@ def gone_bad(circuit: QuantumCircuit, then: Chip, now: Chip) -> list[str]:
 def _is_worse(
     place: Place, then: dict[Place, float], now: dict[Place, float], floor: float
 ) -> bool:
-    """The tables list only what works."""
+    """Whether a part has died or its error has grown much. The tables list only what works."""
     return place in then and (place not in now or now[place] > max(_GROWTH * then[place], floor))

@@ -10,7 +10,6 @@ from qiskit_ibm_runtime import IBMBackend
 
 from qiskit_qnn.backends.entries import IbmEntry
 from qiskit_qnn.backends.hardware.device import Job, JobResult
-from qiskit_qnn.backends.ibm.bills import SECONDS
 from qiskit_qnn.backends.ibm.device import IbmDevice
 from qiskit_qnn.backends.ibm.flight import Flight
 from qiskit_qnn.backends.ibm.login import Login
@@ -21,13 +20,16 @@ from qiskit_qnn.backends.paid.backend import PaidBackend
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.runs.budget import Budget
 from qiskit_qnn.runs.journal import JobRecord, Journal
-from qiskit_qnn.runs.ledger import Ledger
+from qiskit_qnn.runs.ledger import SECONDS, Ledger
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.runs.workers import refuse_remote_worker
 
 
 class IbmBackend(PaidBackend):
-    """Spends from the ledger called ``name``. ``device_object`` brings its own credentials."""
+    """IBM's devices, paid for from the ledger called ``name``.
+
+    A ``device_object`` brings its own credentials.
+    """
 
     entry: IbmEntry
     # Every job has a price of its own, so callers send all their rows and the packing splits them.

@@ -3,8 +3,9 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 from qiskit_ibm_runtime import RuntimeJobV2
@@ -13,11 +14,11 @@ from qiskit_qnn.backends.ibm import pace
 from qiskit_qnn.backends.ibm.faults import NotFoundError, PassingError
 from qiskit_qnn.backends.ibm.service import Service
 from qiskit_qnn.backends.ibm.statuses import has_ended
+from qiskit_qnn.backends.ibm.unseen import look_for_unseen
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.notices import notify
-from qiskit_qnn.runs.ledger import Charge, Ledger, Unit
+from qiskit_qnn.runs.ledger import SECONDS, Charge, Ledger
 
-SECONDS: Unit = "QPU seconds"
 # Bills arrive oldest first, so after a few that are still pending the rest will be too.
 _PENDING_BEFORE_GIVING_UP = 4
 
@@ -96,12 +97,20 @@ def billed_at_limit(charge: Charge, problem: str) -> Charge:
     return charge.replace(stage="billed", amount=most, is_at_limit=True)
 
 
-def catch_up(service: Service, ledger: Ledger, thoroughly: bool = False) -> None:
+def catch_up(
+    service: Service, ledger: Ledger, thoroughly: bool = False, waited: float = 0.0
+) -> None:
     """Enter the bills that have come in since, whichever run they belong to.
 
     A charge that can't be looked up now stands as it is. Done ``thoroughly``, every charge is
-    asked after, on any instance that the account can reach.
+    asked after, on any instance that the account can reach. ``waited`` is how many seconds the
+    caller has been waiting for this news.
     """
+    for tag, charge in ledger.unbilled().items():
+        if charge.unseen_since is not None and (thoroughly or charge.instance == service.crn):
+            with suppress(JobError):
+                payer = service.of_instance(charge.instance or service.crn)
+                look_for_unseen(payer, ledger, tag, charge, waited)
     unbilled = [
         (tag, charge)
         for tag, charge in ledger.unbilled().items()
@@ -139,10 +148,10 @@ def wait_for_bills(
         "Too little is left while earlier jobs' bills aren't final. "
         f"Waiting up to {sum(pauses):.0f} s for them."
     )
-    for pause in pauses:
+    for pause, waited in zip(pauses, accumulate(pauses), strict=True):
         show_status(f"waiting for IBM's bills: {len(ledger.unbilled())} to come")
         time.sleep(pause)
-        catch_up(service, ledger, thoroughly=True)
+        catch_up(service, ledger, thoroughly=True, waited=waited)
         yield
 
 

@@ -10,7 +10,7 @@ from qiskit import QuantumCircuit
 
 from qiskit_qnn.backends.hardware.device import Job, JobResult
 from qiskit_qnn.backends.ibm import admission, pace
-from qiskit_qnn.backends.ibm.bills import SECONDS, catch_up
+from qiskit_qnn.backends.ibm.bills import catch_up
 from qiskit_qnn.backends.ibm.faults import pause_after
 from qiskit_qnn.backends.ibm.flight import ExpiredError, FailedError, Flight
 from qiskit_qnn.backends.ibm.login import Login
@@ -34,6 +34,8 @@ _JOBS_TO_JUDGE_A_SESSION = 2
 
 
 class IbmDevice(PaidDevice):
+    """Runs journalled jobs on the device in ``snapshot``, at prices learnt from its bills."""
+
     def __init__(self, snapshot: Snapshot, login: Login, mode: JobMode, run: Run) -> None:
         super().__init__(mode.budget, run)
         self.name, self.target = snapshot.name, snapshot.target()
@@ -52,6 +54,8 @@ class IbmDevice(PaidDevice):
         # By the formula: the work that was admitted and hasn't run yet.
         self._plan = Usage()
         self._is_quota_known, self._jobs_run = True, 0
+        # The seconds that were reported for each job whose bill wasn't final, by tag.
+        self._provisional: dict[str, float] = {}
 
     def price(self, usage: Usage, circuit: QuantumCircuit, is_first: bool) -> Usage:
         return self._prices().applied_to(usage)
@@ -102,7 +106,7 @@ class IbmDevice(PaidDevice):
             notify(f"Reattached to the job {flight.record.name} on {record.device}.")
             self._found[record.tag] = flight
         else:
-            flight.ledger.release(record.tag, SECONDS)
+            flight.mark_unseen()
         return flight.record
 
     def abandon(self, journal: Journal, record: JobRecord) -> None:
@@ -150,9 +154,10 @@ class IbmDevice(PaidDevice):
             else:
                 self._jobs_run += 1
                 self._strike_from_plan(formula)
-                usage = replace(job.usage, qpu_seconds=seconds + self._mode.cost_of(flight.record))
+                seconds += self._cost_of(flight.record)
+                usage = replace(job.usage, qpu_seconds=max(seconds, 0.0))
                 return JobResult(bits_of(result, job), usage, flight.record.job_id)
-            seconds += self._mode.cost_of(flight.record)
+            seconds += self._cost_of(flight.record)
             flight = earlier = None
 
     def how_to_go_on(self, journal: Journal) -> str:
@@ -160,6 +165,23 @@ class IbmDevice(PaidDevice):
 
     def close(self) -> None:
         self._mode.close(self._is_idle)
+
+    def _cost_of(self, record: JobRecord) -> float:
+        """An ended job's seconds, plus what earlier jobs' late bills have since added to theirs.
+
+        So a fit's usage follows the bills, and its own budget is held to them.
+        """
+        seconds = self._mode.cost_of(record)
+        if record.session is not None or record.ledger != self.budget.ledger.name:
+            return seconds
+        self._provisional[record.tag] = seconds
+        for tag, reported in list(self._provisional.items()):
+            charges = self.budget.ledger.starting_with(tag).values()
+            self._provisional[tag] = sum(c.amount for c in charges) if charges else reported
+            seconds += self._provisional[tag] - reported
+            if all(charge.stage == "billed" for charge in charges):
+                del self._provisional[tag]
+        return seconds
 
     def _prices(self) -> Prices:
         if self._quoted is None:

@@ -127,7 +127,7 @@ def _fault(state: RetryCallState) -> PassingError:
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """The client wraps what went wrong on the wire, and often hides it with ``from None``."""
+    """An error and its causes, including those that the client hides with ``from None``."""
     while error is not None and not isinstance(error, QNNError):
         yield error
         error = error.__cause__ or error.__context__

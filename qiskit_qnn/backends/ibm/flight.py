@@ -2,22 +2,23 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from qiskit.providers import JobError as FailedJobError
 from qiskit_ibm_runtime import RuntimeJobV2
-from qiskit_ibm_runtime.exceptions import RuntimeInvalidStateError, RuntimeJobMaxTimeoutError
+from qiskit_ibm_runtime.exceptions import RuntimeJobMaxTimeoutError
 
 from qiskit_qnn.backends.ibm import pace
-from qiskit_qnn.backends.ibm.bills import SECONDS, billed_at_limit, billed_job
+from qiskit_qnn.backends.ibm.bills import billed_at_limit, billed_job
 from qiskit_qnn.backends.ibm.faults import NotFoundError, PassingError, RefusedError
-from qiskit_qnn.backends.ibm.service import Service
+from qiskit_qnn.backends.ibm.service import Service, cancel_job
 from qiskit_qnn.backends.ibm.statuses import PROGRESS, has_ended, ran_too_long, was_cancelled
+from qiskit_qnn.backends.ibm.unseen import copy_tag, highest_limit, mark_seen, mark_unseen
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.journal import CancelledError, JobRecord, Journal
-from qiskit_qnn.runs.ledger import Charge, Ledger
+from qiskit_qnn.runs.ledger import SECONDS, Charge, Ledger
 
 T = TypeVar("T")
 
@@ -34,7 +35,10 @@ class ExpiredError(FailedError):
 
 
 class Flight:
-    """Every step may be repeated after a crash: the journal and the ledger go by the tag."""
+    """Follows one journalled job at the service, and keeps its record and its charge up to date.
+
+    Every step may be repeated after a crash, because the journal and the ledger go by the tag.
+    """
 
     def __init__(self, service: Service, journal: Journal, record: JobRecord) -> None:
         self.service, self.journal, self.record = service, journal, record
@@ -54,22 +58,38 @@ class Flight:
             return True
         for pause in pace.LOOKS if self.record.sends else ():
             time.sleep(pause)
-            if copies := self._copies():
-                self.attach(max(copies, key=lambda job: PROGRESS.get(self._status(job), 0)))
+            if self.look():
                 return True
         return False
 
+    def look(self) -> bool:
+        """Look once for a job with this tag, and follow the one that has come furthest."""
+        copies = self._copies() if self.record.sends else []
+        if copies:
+            self.attach(max(copies, key=self._progress))
+        return bool(copies)
+
     def attach(self, job: RuntimeJobV2) -> None:
-        self._job = job
+        """Follow this job from now on."""
+        self._job, tag = job, self.record.tag
         self.note(job_id=job.job_id())
         if self.record.session is None:
-            self._enter(self.record.tag, self._charge().replace(remote_id=job.job_id()))
+            limit = highest_limit(self.ledger, tag)
+            self._enter(tag, self._charge().replace(remote_id=job.job_id(), limit=limit))
+            mark_seen(self.ledger, tag, job.job_id(), self.record.sends)
+
+    def mark_unseen(self) -> None:
+        """Note in the ledger that the job wasn't found, though the service may have taken it."""
+        if self.record.sends:
+            mark_unseen(self.ledger, self.record.tag)
+        else:
+            self.ledger.release(self.record.tag, SECONDS)
 
     def wait(self, show_status: Callable[[str], object]) -> Any:
-        """The job's result. However it ends, the ledger and then the journal say so."""
+        """Wait for the job's result. However it ends, that goes in the ledger and the journal."""
+        self._keep_one_copy()
+        status = self._wait_for_end(show_status)
         job = self._attached()
-        self._cancel_copies()
-        status = self._wait_for_end(job, show_status)
         if status == "DONE":
             self._end(job, "done")
             return self._fetch("fetch the result of", lambda: _result(job))
@@ -88,8 +108,10 @@ class Flight:
         raise FailedError(f"{name} failed: {reason}.")
 
     def cancel(self) -> list[str]:
-        """Cancel what can be, and return those ids. A result that is ready is kept."""
+        """Cancel the job and its duplicates, and return their ids. A finished result is kept."""
         if not self.find():
+            if self.record.sends:
+                mark_unseen(self.ledger, self.record.tag, is_abandoned=True)
             self.forget()
             return []
         job = self._attached()
@@ -102,9 +124,10 @@ class Flight:
         self.ledger.release(self.record.tag, SECONDS)
         self.note(state="void")
 
-    def _wait_for_end(self, job: RuntimeJobV2, show_status: Callable[[str], object]) -> str:
+    def _wait_for_end(self, show_status: Callable[[str], object]) -> str:
         polls, polls_unknown, pauses = 0, 0, pace.polls()
         while True:
+            job = self._attached()
             status = self._status(job)
             show_status(f"job {job.job_id()} {status.lower()} on {self.record.device}")
             if has_ended(status):
@@ -120,7 +143,20 @@ class Flight:
             is_on_the_clock = self.record.session and not polls_unknown
             time.sleep(pace.FIRST_POLL if is_on_the_clock else next(pauses))
             if self.record.sends > 1:
-                self._cancel_copies()
+                self._keep_one_copy()
+
+    def _keep_one_copy(self) -> None:
+        """Cancel all but one of the jobs with this tag. One that has begun is the one to keep."""
+        own = self._attached()
+        others = [copy for copy in self._copies() if copy.job_id() != own.job_id()]
+        if others:
+            furthest = max(others, key=self._progress)
+            if self._progress(furthest) > self._progress(own) == PROGRESS["QUEUED"]:
+                self.attach(furthest)
+            self._cancel_copies()
+
+    def _progress(self, job: RuntimeJobV2) -> int:
+        return PROGRESS.get(self._status(job), 0)
 
     def _has_expired(self, job: RuntimeJobV2) -> bool:
         """Whether the job is in a batch or a session that takes no more jobs."""
@@ -155,32 +191,21 @@ class Flight:
         for copy in self._copies():
             if copy.job_id() == self.record.job_id:
                 continue
-            tag = f"{self.record.tag}/{copy.job_id()}"
+            tag = copy_tag(self.record.tag, copy.job_id())
             if self._cancel(copy):
                 cancelled.append(copy.job_id())
                 notify(f"Cancelled {copy.job_id()}, a duplicate of the job {self.record.job_id}.")
             if self.record.session is None and self.ledger.charge(tag) is None:
-                own = self._charge()
-                charge = self._new_charge().replace(limit=max(own.limit, own.copy_limit))
+                limit = highest_limit(self.ledger, self.record.tag)
+                charge = self._new_charge().replace(limit=limit)
                 self._enter(tag, billed_job(self.service, copy, charge))
         return cancelled
 
     def _cancel(self, job: RuntimeJobV2) -> bool:
-        def cancel() -> bool:
-            if has_ended(job.status()):
-                return False
-            # It may have ended in the meantime.
-            with suppress(RuntimeInvalidStateError):
-                job.cancel()
-            return bool(job.cancelled())
-
-        return self._ask("cancel", cancel)
+        return self._ask("cancel", partial(cancel_job, job))
 
     def _copies(self) -> list[RuntimeJobV2]:
-        def search() -> list[RuntimeJobV2]:
-            return list(self.service.jobs(job_tags=[self.record.tag], include_mocks=True))
-
-        return self._ask("look for", search)
+        return self._ask("look for", partial(self.service.jobs_tagged, self.record.tag))
 
     def _status(self, job: RuntimeJobV2) -> str:
         return str(self._ask("ask after", job.status))
@@ -193,7 +218,7 @@ class Flight:
             raise type(error)(f"Couldn't {doing}: {error}") from None
 
     def _fetch(self, doing: str, call: Callable[[], T]) -> T:
-        """Ask for something without which the job is of no use, though it stays counted."""
+        """Ask for the job or its result. If IBM has lost it, it is void but stays counted."""
         try:
             return self._ask(doing, call)
         except NotFoundError:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from qiskit_ibm_runtime import Batch, IBMBackend, Session
 
-from qiskit_qnn.backends.ibm.bills import SECONDS, billed_session, catch_up, wait_for_bills
+from qiskit_qnn.backends.ibm.bills import billed_session, catch_up, wait_for_bills
 from qiskit_qnn.backends.ibm.faults import RefusedError
 from qiskit_qnn.backends.ibm.limits import safe_limit, shared_limit, time_limit
 from qiskit_qnn.backends.ibm.prices import Prices, learn_prices
@@ -16,7 +16,7 @@ from qiskit_qnn.errors import BudgetError, JobError
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.budget import Budget, Room
 from qiskit_qnn.runs.journal import JobRecord, new_tag
-from qiskit_qnn.runs.ledger import Charge, Ledger
+from qiskit_qnn.runs.ledger import SECONDS, Charge, Ledger
 
 # Closing happens on the way out, often after Ctrl-C, so it mustn't take minutes.
 _TRIES_TO_CLOSE = 3
@@ -57,21 +57,14 @@ class JobMode:
 
     def reserve(self, record: JobRecord) -> int:
         """Set money aside for a job, and return its time limit."""
-        earlier = self.budget.ledger.charge(record.tag)
 
         def charge_for(room: Room, prices: Prices) -> Charge:
             expected, free = prices.job_seconds(record.formula), room.free
-            copy_limit = 0.0
-            if record.sends:
-                # An earlier try wasn't found, but may yet turn up and run beside this one.
-                sent_with = max(earlier.limit, earlier.copy_limit) if earlier else free / 2
-                copy_limit = max(min(sent_with, free - math.ceil(expected)), 0.0)
-                free -= copy_limit
             limit = time_limit(expected, free)
             if room.has_late_bills or self._was_bill_unreadable:
                 limit = min(limit, shared_limit(expected, free, self._outlook.planned))
-            limit = max(limit, safe_limit(expected, room.after_bills - copy_limit))
-            charge = self._charge(expected).replace(estimate=record.formula, copy_limit=copy_limit)
+            limit = max(limit, safe_limit(expected, room.after_bills))
+            charge = self._charge(expected).replace(estimate=record.formula)
             return charge.replace(limit=float(min(limit, math.floor(free))))
 
         return int(self._set_aside(record.tag, record, charge_for).limit)
@@ -90,7 +83,7 @@ class JobMode:
         return False
 
     def close(self, is_idle: bool) -> None:
-        """``is_idle`` says that no job is in flight."""
+        """Close the batch or session, if any. ``is_idle`` says that no job is in flight."""
 
     def _set_aside(
         self, tag: str, record: JobRecord, charge_for: Callable[[Room, Prices], Charge]

@@ -17,6 +17,9 @@ JOB_TRIES = 3
 #: A job whose sending was cut short may be slow to show in the list. These are the pauses
 #: before each look for it.
 LOOKS = (0.0, 2.0, 6.0)
+#: If those don't find it, room is held for it for this long, and it is looked for for this long.
+UNSEEN_HOLD = 30.0
+UNSEEN_SEARCH = 1800.0
 #: Pauses between questions about a job grow from the first to the longest. In a session, whose
 #: clock is billed, they stay at the first.
 FIRST_POLL = 0.1

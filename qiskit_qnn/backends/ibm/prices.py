@@ -58,7 +58,7 @@ class Prices:
 
 def learn_prices(ledger: Ledger, device: str, in_session: bool) -> Prices:
     """The prices that explain a device's latest bills. They are never below the formula's."""
-    prices = _job_prices(_telling(ledger.latest_overruns(device, _RECENT_BILLS)))
+    prices = _job_prices(_without_stale_guesses(ledger.latest_overruns(device, _RECENT_BILLS)))
     if not in_session:
         return prices
     sessions = ledger.latest_overruns(device, _RECENT_BILLS, of_sessions=True)
@@ -97,7 +97,7 @@ def _explain(execution: Floats, excess: Floats) -> Floats:
     return np.array([max(overhead, 0.0), extra_rate])
 
 
-def _telling(charges: list[Charge]) -> list[Charge]:
+def _without_stale_guesses(charges: list[Charge]) -> list[Charge]:
     """Leave out the guess for a job that was cut off, once one as long has been billed."""
     kept, longest_billed = [], 0.0
     for charge in reversed(charges):

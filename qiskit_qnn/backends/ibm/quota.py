@@ -41,7 +41,7 @@ def read_quota(service: Service, ledger: Ledger, device: str) -> Quota:
 
 
 def _units_per_second(service: Service, ledger: Ledger, device: str) -> float | None:
-    """There is no fixed rate, so take that of the latest bill, on this device if there is one."""
+    """The resource units that a second cost in the latest bill, on this device if it has one."""
     for charge in reversed(ledger.latest_overruns(device, _RECENT_JOBS)):
         if charge.instance == service.crn and charge.resource_units and charge.amount:
             return charge.resource_units / charge.amount

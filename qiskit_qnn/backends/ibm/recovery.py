@@ -1,4 +1,4 @@
-"""Taking up, or putting down, what an earlier process left at the service."""
+"""Closing the sessions, and cancelling the jobs, that an earlier process left at the service."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from qiskit_qnn.runs.program import discard_call
 
 
 def close_old_sessions(login: Login, journal: Journal, except_for: str | None = None) -> None:
-    """A session that a crash left open is still on the clock."""
+    """Close the sessions that a crash left open, whose clocks are still running."""
     for tag, record in _sessions(journal).items():
         if tag != except_for:
             is_idle = all(job.session != tag for job in unfinished_jobs(journal.folder))
@@ -41,6 +41,7 @@ def cancel_jobs(folder: Path) -> list[str]:
 
 
 def how_to_go_on(journal: Journal) -> str:
+    """Sentences that name any job in flight, and say how to resume or cancel the run."""
     jobs = [job for job in unfinished_jobs(journal.folder) if job.sends]
     if not jobs:
         return "No job is in flight. Run the same fit or call again to resume."

@@ -8,25 +8,40 @@ from qiskit_qnn.backends.ibm.faults import PassingError, RefusedError
 from qiskit_qnn.backends.ibm.flight import Flight
 from qiskit_qnn.backends.ibm.modes import JobMode
 from qiskit_qnn.backends.pubs import pubs_of
-from qiskit_qnn.errors import ConfigError, QNNError
+from qiskit_qnn.errors import BudgetError, ConfigError, QNNError
 
 
 def send(flight: Flight, job: Job, mode: JobMode) -> None:
-    """Journal, reserve, send. A try that may have reached the service is looked for first."""
+    """Journal a job, reserve its cost and send it.
+
+    A try that may have reached the service is looked for before another is sent.
+    """
     service = flight.service
-    is_in_doubt = False
+    # Whether the latest try may have reached the service, and whether any before it may have.
+    is_in_doubt, was_in_doubt = False, flight.record.sends > 0
 
     def post() -> None:
-        nonlocal is_in_doubt
-        if is_in_doubt and flight.find():
-            return
-        is_in_doubt = False
+        nonlocal is_in_doubt, was_in_doubt
+        if is_in_doubt:
+            if flight.find():
+                return
+            flight.mark_unseen()
+            is_in_doubt, was_in_doubt = False, True
         service.check_quota()
         mode.drop_if_expired()
         flight.note(session=mode.session_tag())
+        # Reserving waits while an unseen try is in the way, and that try may turn up meanwhile.
+        try:
+            limit = mode.reserve(flight.record)
+        except BudgetError:
+            if flight.look():
+                return
+            raise
+        if flight.look():
+            return
         options = {
             **job.options,
-            "max_execution_time": mode.reserve(flight.record),
+            "max_execution_time": limit,
             "environment": {"job_tags": ["qiskit-qnn", flight.record.tag]},
         }
         sampler = Sampler(mode.destination(), options)
@@ -50,7 +65,7 @@ def send(flight: Flight, job: Job, mode: JobMode) -> None:
     try:
         service.caller.patiently(f"send a job to {flight.record.device}", post)
     except QNNError:
-        # After an earlier try in doubt the record stays open, in case that job shows up late.
-        if not is_in_doubt and flight.record.sends <= 1:
+        # After a try in doubt the record stays open, in case that job shows up late.
+        if not (is_in_doubt or was_in_doubt):
             flight.forget()
         raise

@@ -6,15 +6,18 @@ no setting for any of these, so this module reaches for its transport.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from qiskit_ibm_runtime import IBMBackend, QiskitRuntimeService
+from qiskit_ibm_runtime import IBMBackend, QiskitRuntimeService, RuntimeJobV2
 from qiskit_ibm_runtime.api.client import RuntimeClient
+from qiskit_ibm_runtime.exceptions import RuntimeInvalidStateError
 from requests import PreparedRequest, Response
 from requests.adapters import HTTPAdapter
 
 from qiskit_qnn.backends.ibm import pace
 from qiskit_qnn.backends.ibm.faults import Caller, NotFoundError, RefusedError
+from qiskit_qnn.backends.ibm.statuses import has_ended
 
 
 class _OneTry(HTTPAdapter):
@@ -63,6 +66,9 @@ class Service(QiskitRuntimeService):
                 "best model so far."
             )
 
+    def jobs_tagged(self, tag: str) -> list[RuntimeJobV2]:
+        return list(self.jobs(job_tags=[tag], include_mocks=True))
+
     def accepts_jobs(self, group_id: str) -> bool:
         """Whether a batch or a session is still open to new jobs."""
         try:
@@ -73,7 +79,7 @@ class Service(QiskitRuntimeService):
         return bool(details.get("accepting_jobs")) and not is_closed
 
     def check_quota(self) -> None:
-        """The client only warns of this, and the job would then sit in the queue."""
+        """Raise if the quota is spent. The client only warns, and its job then never runs."""
         if self.usage().get("usage_limit_reached"):
             raise RefusedError(
                 "The IBM instance has no quota left. Wait until it renews, or name another "
@@ -86,3 +92,13 @@ class Service(QiskitRuntimeService):
             self.client._session.mount(scheme, _OneTry())
         devices = self.listed_devices()
         return [(name, device.get("class") == "mock") for name, device in devices.items()]
+
+
+def cancel_job(job: RuntimeJobV2) -> bool:
+    """Cancel a job unless it has ended. Returns whether it was cancelled."""
+    if has_ended(job.status()):
+        return False
+    # It may have ended in the meantime.
+    with suppress(RuntimeInvalidStateError):
+        job.cancel()
+    return bool(job.cancelled())

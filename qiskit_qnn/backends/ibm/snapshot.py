@@ -30,7 +30,7 @@ class Snapshot(Document):
     properties: dict[str, Any]
 
     def target(self) -> Target:
-        """Without fractional gates, whose range of angles a shift would leave."""
+        """The device as a ``Target``. Fractional gates are left out: shifts pass their range."""
         # The client's decoders change what they are given.
         raw_configuration, raw_properties = copy.deepcopy((self.configuration, self.properties))
         configuration = configuration_from_server_data(raw_configuration)

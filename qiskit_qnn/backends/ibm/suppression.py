@@ -32,8 +32,9 @@ def twirled(circuit: QuantumCircuit) -> QuantumCircuit:
 
 
 def _twirling(shots: int) -> dict[str, Any]:
-    """Left to itself the client rounds shots up to a multiple of 64 or more, and they are billed.
+    """Twirling options that run exactly this many shots.
 
+    Left to itself the client rounds shots up to a multiple of 64 or more, and they are billed.
     Every row is randomized on its own, so one randomization is enough for a row of few shots.
     """
     most = max(1, min(_MOST_RANDOMIZATIONS, shots // _FEWEST_SHOTS))

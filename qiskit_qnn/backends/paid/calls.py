@@ -37,7 +37,7 @@ def call_settings(backend: dict[str, Any], program: Program) -> dict[str, Any]:
 
 
 def describe_call(settings: dict[str, Any], angles: Floats, request: Request) -> Description:
-    """A call is known by its content: the shared settings, its angles and its shots."""
+    """Describe a call by its content: the shared settings, its angles and its shots."""
     sizes = {name: int(size) for name, size in request._asdict().items()}
     return Description("call", _hash(angles.tobytes()), settings | sizes)
 

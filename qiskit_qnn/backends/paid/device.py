@@ -159,7 +159,7 @@ class PaidDevice(Device):
     def run_folded(
         self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
     ) -> list[JobResult]:
-        """A job's circuits go to the service together, so that it is queued and billed once."""
+        """Run each job with its folded circuits, so that it is queued and billed once."""
         return self.run(jobs, rng, key)
 
     def _run(

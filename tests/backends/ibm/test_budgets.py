@@ -41,6 +41,14 @@ def test_bills_above_the_plan_shorten_a_fit_to_its_budget(ibm_server, caplog):
     assert "to stay within its budget" in caplog.text
 
 
+@pytest.mark.parametrize("factor", [1.5, 2.2])
+def test_bills_that_come_late_count_against_the_budget_too(ibm_server, factor):
+    ibm_server.billing.factor, ibm_server.billing.pending_polls = factor, 1
+    model = classifier(budget_seconds=20, shots=4).fit(X, y)
+    assert 14 < ibm_server.billed <= 20
+    assert model.usage_.qpu_seconds == pytest.approx(ibm_server.billed, abs=0.5)
+
+
 def fit_digits():
     rows, digits = load_digits(return_X_y=True)
     model = QNNClassifier(backend="ibm").fit(rows[:1437], digits[:1437])

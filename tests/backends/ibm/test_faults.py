@@ -50,35 +50,6 @@ def test_a_job_that_was_taken_though_sending_failed_is_not_sent_again(ibm_server
     assert_paid_once(ibm_server, 2)
 
 
-def hide_first_job(server, until):
-    """The first job is taken, but is missing from the list until this fault."""
-    hidden = []
-
-    def hide():
-        hidden.append(server.jobs["job0"].tags)
-        server.jobs["job0"].tags = []
-
-    def show():
-        server.jobs["job0"].tags = hidden[0]
-
-    server.inject("submit", 502, after_acting=True, then=hide)
-    server.inject(**until, then=show)
-
-
-def test_a_job_that_is_slow_to_be_listed_is_waited_for(ibm_server):
-    hide_first_job(ibm_server, until={"route": "list_jobs", "skip": 1})
-    train(ibm(), [0])
-    assert len(ibm_server.jobs) == 1
-
-
-def test_a_job_that_is_listed_only_after_its_replacement_is_cancelled(ibm_server, caplog):
-    ibm_server.queue_polls = 5
-    hide_first_job(ibm_server, until={"route": "job", "skip": 1})
-    train(ibm(), [0])
-    assert "Cancelled job0, a duplicate of the job job1" in caplog.text
-    assert_paid_once(ibm_server, 1)
-
-
 def test_a_duplicate_that_did_run_counts_in_the_ledger(ibm_server):
     def duplicate():
         ibm_server.jobs["twin"] = replace(ibm_server.jobs["job0"], id="twin")
