@@ -5,15 +5,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from qiskit.providers import JobError as FailedJobError
 from qiskit_ibm_runtime import RuntimeJobV2
-from qiskit_ibm_runtime.exceptions import RuntimeJobMaxTimeoutError
 
 from qiskit_qnn.backends.ibm import pace
 from qiskit_qnn.backends.ibm.bills import billed_at_limit, billed_job
-from qiskit_qnn.backends.ibm.faults import NotFoundError, PassingError, RefusedError
+from qiskit_qnn.backends.ibm.endings import failure_of, result_of
+from qiskit_qnn.backends.ibm.faults import NotFoundError, RefusedError
 from qiskit_qnn.backends.ibm.service import Service, cancel_job
-from qiskit_qnn.backends.ibm.statuses import PROGRESS, has_ended, ran_too_long, was_cancelled
+from qiskit_qnn.backends.ibm.statuses import PROGRESS, has_ended, was_cancelled
 from qiskit_qnn.backends.ibm.unseen import copy_tag, highest_limit, mark_seen, mark_unseen
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.notices import notify
@@ -92,11 +91,11 @@ class Flight:
         job = self._attached()
         if status == "DONE":
             self._end(job, "done")
-            return self._fetch("fetch the result of", lambda: _result(job))
+            return self._fetch("fetch the result of", lambda: result_of(job))
         name = f"The job {job.job_id()} on {self.record.device}"
         reason, was_cut_off = "it was cancelled", False
         if not was_cancelled(status):
-            reason, was_cut_off = self._ask("ask after", lambda: _failure(job))
+            reason, was_cut_off = self._ask("ask after", lambda: failure_of(job))
         has_expired = not was_cut_off and self._ask("ask after", lambda: self._has_expired(job))
         self._end(job, "void", was_cut_off)
         reason = self.service.caller.redact(reason).rstrip(".")
@@ -246,31 +245,3 @@ class Flight:
 
     def _enter(self, tag: str, charge: Charge) -> None:
         self.ledger.enter(tag, charge, SECONDS)
-
-
-def _result(job: RuntimeJobV2) -> Any:
-    try:
-        result = job.result()
-    except (ValueError, TypeError):
-        result = None
-    if result is None:
-        raise PassingError("the result came back empty or garbled.")
-    return result
-
-
-def _failure(job: RuntimeJobV2) -> tuple[str, bool]:
-    """Why a job failed, and whether it was cut off at its time limit."""
-    status = job.status()
-    if status != "ERROR":
-        # The client would wait for ever for the result of a job with this status.
-        is_cut_off = ran_too_long(status)
-        return (
-            "it ran past its time limit" if is_cut_off else f"its status is {status!r}"
-        ), is_cut_off
-    try:
-        job.result()
-    except RuntimeJobMaxTimeoutError:
-        return "it ran past its time limit", True
-    except FailedJobError as error:
-        return error.message.removeprefix("Unable to retrieve job result. "), False
-    raise AssertionError("A failed job gave a result.")

@@ -73,6 +73,8 @@ def look_for_unseen(
                 del charges[unseen_tag]
             elif age >= pace.UNSEEN_HOLD and unseen.unseen_hold:
                 charges[unseen_tag] = unseen.replace(unseen_hold=0.0)
-    for job in others if own or unseen.is_abandoned else ():
+    # While the run's own job is in flight, the run chooses which of the two to keep.
+    is_needless = own.stage != "open" if own else unseen.is_abandoned
+    for job in others if is_needless else ():
         if once(partial(cancel_job, job)):
             notify(f"Cancelled the job {job.job_id()}, which IBM listed too late to be of use.")

@@ -13,7 +13,7 @@ from qiskit_qnn.runs.journal import DAMAGE_ADVICE
 
 
 class Outcomes(Document):
-    """One job's stored outcomes. ``bits`` holds (rows, shots, clbits), eight to a byte, in base 64."""
+    """One job's outcomes. ``bits`` is (rows, shots, clbits), eight to a byte, in base 64."""
 
     FORMAT = "qiskit-qnn outcomes"
 
