@@ -63,7 +63,7 @@ def within_budget(
     sizes = _sizes(problem, keywords)
 
     def plan(steps: int, size: tuple[int, int]) -> Problem:
-        return resized(problem, *size, max_steps=steps, **budget)
+        return resized(problem, size[0], size[1], max_steps=steps, **budget)
 
     def is_too_dear(steps: int, size: tuple[int, int]) -> bool:
         return plan(steps, size).setup.settings.is_past_budget(price(plan(steps, size)))

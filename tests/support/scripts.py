@@ -19,6 +19,7 @@ from tests.support.ibm_server import QUICK_PACE
 
 #: With these, a fit is three jobs: two steps and the closing validation. A score is one more.
 SMALL = {"n_qubits": 2, "n_layers": 1, "batch_size": 4, "max_steps": 2, "predict_shots": 64}
+SMALL |= {"optimizer": "adam", "alpha": 1, "initial_slopes": 0.5}
 
 _REPOSITORY = Path(__file__).parents[2]
 _PATIENCE_SECONDS = 300
