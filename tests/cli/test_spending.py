@@ -13,7 +13,10 @@ from qiskit_qnn.training.loop import Trainer
 from tests.support.fits import Child
 from tests.support.paid import assert_paid_once
 
-TRAIN = "train iris --backend ibm --n-qubits 2 --n-layers 1 --alpha 1 --initial-slopes 0.5 --batch-size 4 --predict-shots 64"
+TRAIN = (
+    "train iris --backend ibm --n-qubits 2 --n-layers 1 --alpha 1 --initial-slopes 0.5 "
+    "--batch-size 4 --predict-shots 64"
+)
 
 
 def cap(seconds):
