@@ -5,7 +5,10 @@ from itertools import product
 from typing import NamedTuple
 
 from qiskit import QuantumCircuit
+from qiskit.quantum_info import SparsePauliOp
 
+from qiskit_qnn.circuits.observables import as_operators
+from qiskit_qnn.circuits.preparations import qubits_for
 from qiskit_qnn.training.architecture import Architecture
 from qiskit_qnn.training.data import Data
 from qiskit_qnn.training.keywords import Keywords
@@ -82,19 +85,29 @@ def _obeying(keywords: Keywords, data: Data, listed: Candidate) -> Candidate:
     alpha = listed.alpha * round(data.shape.rows / data.effective_rows, 6)
     return Candidate(
         keywords.n_layers or (1 if is_taken_as_written else listed.n_layers),
-        given_width(keywords, data) or listed.n_qubits,
+        given_width(keywords, data) or max(listed.n_qubits, _fewest_qubits(keywords, data)),
         alpha if keywords.alpha is None else keywords.alpha,
         slopes if is_reuploading else 0.0,
     )
 
 
 def given_width(keywords: Keywords, data: Data) -> int | None:
-    """The number of qubits, if a keyword sets it."""
-    own = [
-        part for part in (keywords.encoding, keywords.ansatz) if isinstance(part, QuantumCircuit)
-    ]
-    implied = data.shape.features if keywords.encoding == "angle" else own and own[0].num_qubits
-    return keywords.n_qubits or implied or None
+    """The number of qubits, if it is given or follows from the circuits or the observables."""
+    if keywords.n_qubits:
+        return keywords.n_qubits
+    if keywords.encoding == "angle":
+        return data.shape.features
+    parts = [keywords.encoding, keywords.ansatz]
+    if keywords.observables is not None:
+        parts += as_operators(keywords.observables)
+    widths = (part.num_qubits for part in parts if isinstance(part, QuantumCircuit | SparsePauliOp))
+    return next(widths, None)
+
+
+def _fewest_qubits(keywords: Keywords, data: Data) -> int:
+    """The fewest qubits that the head can read. One of bitstrings needs an outcome per class."""
+    is_one_per_class = keywords.head == "bitstrings" and keywords.multiclass == "softmax"
+    return qubits_for(data.shape.targets) if is_one_per_class else 1
 
 
 def widened(candidate: Candidate, keywords: Keywords, data: Data) -> Candidate:

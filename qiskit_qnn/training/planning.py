@@ -15,6 +15,7 @@ from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import TooWideError
+from qiskit_qnn.runs.describing import describe
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.defaults import Stage
 from qiskit_qnn.training.keywords import Keywords
@@ -134,7 +135,10 @@ class _Trial:
         trial = Problem(problem.setup, sample, resolve_backend({"kind": "native"}), seed=0)
         plain = {"validation_fraction": 0.0, "patience": None, "feature_noise": 0.0, "epochs": None}
         trial = resized(trial, n_rows, 0, max_steps=_TRIAL_STEPS, **plain)
-        key = problem.setup.architecture, digest(data.digest, problem.penalty, initial_weights)
+        setup = problem.setup
+        scaling = describe([setup.scaler, setup.target_scale])
+        start = setup.initial_slopes, initial_weights
+        key = setup.architecture, digest(data.digest, scaling, problem.penalty, *start)
         return cls(key, trial, initial_weights)
 
 
