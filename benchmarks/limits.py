@@ -11,7 +11,7 @@ from benchmarks.contenders import OURS, qiskit_model
 from benchmarks.report import figure, heading, line, milliseconds
 from benchmarks.runs import Run
 from benchmarks.scaling import warm_seconds
-from qiskit_qnn.backends.native.plan import Plan, make_plan
+from qiskit_qnn.backends.native.plan import KernelPlan, make_plan
 from qiskit_qnn.backends.native.tables import GATE, PHASE, TERM
 from qiskit_qnn.circuits.lowering import lower
 
@@ -48,7 +48,7 @@ def _machine() -> tuple[float, float]:
     return 2 * len(matrix) ** 3 / product, 2 * source.nbytes / copy
 
 
-def _work_per_row(plan: Plan) -> tuple[float, float]:
+def _work_per_row(plan: KernelPlan) -> tuple[float, float]:
     """The sweeps' arithmetic in a step, and the bytes between blocks and the stored state.
 
     Spare lanes, the gates' own sines and running the last pass again are overhead, not counted.

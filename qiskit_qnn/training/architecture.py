@@ -21,7 +21,7 @@ from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import CircuitError, ConfigError
 from qiskit_qnn.runs.identity import describe
 from qiskit_qnn.training.assembly import Assembly
-from qiskit_qnn.training.data import Shape
+from qiskit_qnn.training.data import TableShape
 from qiskit_qnn.training.heads import (
     CrossEntropy,
     Head,
@@ -60,7 +60,7 @@ class Architecture:
 
     @classmethod
     def of(
-        cls, keywords: Keywords, shape: Shape, recipe: Recipe, n_qubits: int, n_layers: int
+        cls, keywords: Keywords, shape: TableShape, recipe: Recipe, n_qubits: int, n_layers: int
     ) -> Self:
         """The architecture that the keywords describe, at this size."""
         encoding, ansatz = (

@@ -26,7 +26,7 @@ class Task:
     streams: Sequence[tuple[int, int]]
 
 
-class Rows(NamedTuple):
+class PaddedRows(NamedTuple):
     """Rows for every model, (models, width, …), padded to one width.
 
     ``weights`` weighs each row in its model's mean, and is 0 just where ``real`` is False.
@@ -108,7 +108,7 @@ class Batcher:
         sizes: Ints = self._size + (positions % self.per_epoch < self._larger)
         return sizes
 
-    def batch(self, positions: Ints, active: Bools) -> Rows:
+    def batch(self, positions: Ints, active: Bools) -> PaddedRows:
         """The next batch of each active model."""
         index, noise = self.draw(positions, active.astype(int))
         # Over the batch's size, not its own weight, so that the epoch's mean is unbiased.
@@ -157,16 +157,16 @@ class Batcher:
             self._dealt[model] = start, dealt
         return dealt[batches.start - start : batches.stop - start]
 
-    def validation(self, start: int, stop: int) -> Rows:
+    def validation(self, start: int, stop: int) -> PaddedRows:
         """That stretch of each model's validation rows."""
         index = np.full((len(self._models), min(stop, self.n_validation.max()) - start), -1)
         for model, rows in enumerate(self.task.validation_rows):
             index[model, : len(rows[start:stop])] = rows[start:stop]
         return self._gather(index, self.validation_weight)
 
-    def _gather(self, index: Ints, total_weight: Floats) -> Rows:
+    def _gather(self, index: Ints, total_weight: Floats) -> PaddedRows:
         task, real = self.task, index >= 0
-        return Rows(
+        return PaddedRows(
             task.features.take(index, axis=0),
             task.codes[self._models, task.labels.take(index)],
             task.row_weights.take(index) * real / total_weight[:, None],

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.native.fits import records
-from qiskit_qnn.backends.native.fits.runner import Runner, make_runner
+from qiskit_qnn.backends.native.fits.runner import StepRunner, make_runner
 from qiskit_qnn.backends.protocol import Evaluator, Usage
 from qiskit_qnn.circuits.fixed_columns import as_products
 from qiskit_qnn.circuits.observables import PauliSums
@@ -44,7 +44,7 @@ _MOST_DRAWN = 1 << 19
 class CompiledSteps:
     """Takes a state many steps on. The result is the same wherever the calls are cut."""
 
-    runner: Runner
+    runner: StepRunner
     batcher: Batcher
     #: As in ``Meter``. It decides how many jobs a step counts as.
     rows_per_call: int
@@ -118,9 +118,9 @@ def compile_steps(
         patience=(settings.patience or 0) * batcher.per_epoch * (batcher.n_validation > 0),
         least_progress=LEAST_PROGRESS,
     )
-    readout = records.Readout(float(head.gain), bool(head.bias_only), loss)
+    scoring = records.Scoring(float(head.gain), bool(head.bias_only), loss)
     runner = make_runner(
-        evaluator, model.lowered, products, readout, examples, schedule, batcher.width
+        evaluator, model.lowered, products, scoring, examples, schedule, batcher.width
     )
     return None if runner is None else CompiledSteps(runner, batcher, rows_per_call)
 

@@ -21,7 +21,7 @@ LabelForm = Literal["plain", "dense", "sparse matrix", "sparse array"]
 
 
 @dataclass(frozen=True)
-class Shape:
+class TableShape:
     """The size of a table."""
 
     rows: int
@@ -46,9 +46,9 @@ class Data:
     label_form: LabelForm = "plain"
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> TableShape:
         targets = self.y[0].size if self.classes is None else len(self.classes)
-        return Shape(len(self.X), self.X.shape[1], targets, self.classes is None)
+        return TableShape(len(self.X), self.X.shape[1], targets, self.classes is None)
 
     @property
     def effective_rows(self) -> float:

@@ -15,7 +15,7 @@ from qiskit_qnn.backends.protocol import DEFAULT_SHOTS, Backend
 from qiskit_qnn.circuits.preparations import qubits_for
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.training.candidates import given_width
-from qiskit_qnn.training.data import Data, Shape
+from qiskit_qnn.training.data import Data, TableShape
 from qiskit_qnn.training.fitted import Setup, TrialResult
 from qiskit_qnn.training.keywords import Keywords
 from qiskit_qnn.training.optimizers import optimizer_class
@@ -116,7 +116,7 @@ def _as_before(
     )
 
 
-def trial_settings(keywords: Keywords, shape: Shape, alpha: float) -> Settings:
+def trial_settings(keywords: Keywords, shape: TableShape, alpha: float) -> Settings:
     """A shorter form of Adam's schedule on exact, whatever the fit's own will be."""
     return Settings(
         optimizer="adam",
@@ -137,12 +137,12 @@ def trial_settings(keywords: Keywords, shape: Shape, alpha: float) -> Settings:
     )
 
 
-def _brisk_rate(shape: Shape) -> float:
+def _brisk_rate(shape: TableShape) -> float:
     """Adam's rate for a new model on exact. A step moves an angle by up to √features times it."""
     return min(0.1, max(_STEADY_RATE, 0.3 / math.sqrt(shape.features)))
 
 
-def _usual_batch(shape: Shape, is_costly: bool) -> int:
+def _usual_batch(shape: TableShape, is_costly: bool) -> int:
     return 64 if shape.rows >= (_VERY_MANY_ROWS if is_costly else _MANY_ROWS) else 32
 
 
@@ -158,7 +158,7 @@ def _optimizer(keywords: Keywords, recipe: Recipe, backend: Backend, stage: Stag
     return keywords.optimizer or ("gauss_newton" if wants_few_steps else "adam")
 
 
-def _steps(shape: Shape, is_costly: bool) -> int:
+def _steps(shape: TableShape, is_costly: bool) -> int:
     if not is_costly:
         return min(4000, 600 + shape.rows // 2)
     detail = shape.rows * max(2, shape.targets) * math.sqrt(shape.features) / 300
@@ -168,7 +168,7 @@ def _steps(shape: Shape, is_costly: bool) -> int:
 
 
 def _settings(
-    keywords: Keywords, recipe: Recipe, shape: Shape, backend: Backend, stage: Stage
+    keywords: Keywords, recipe: Recipe, shape: TableShape, backend: Backend, stage: Stage
 ) -> Settings:
     """The schedule. Nothing in it follows from its length, so two short fits equal a long one."""
     name, is_costly = _optimizer(keywords, recipe, backend, stage), backend.is_costly
@@ -225,7 +225,9 @@ def _require_fixed_loss(name: str, backend: Backend, stage: Stage) -> None:
         )
 
 
-def _shots(keywords: Keywords, recipe: Recipe, shape: Shape, backend: Backend) -> tuple[int, int]:
+def _shots(
+    keywords: Keywords, recipe: Recipe, shape: TableShape, backend: Backend
+) -> tuple[int, int]:
     """Shots for each shifted circuit, and for each row's outputs."""
     if not backend.has_shot_noise:
         return 0, 0
@@ -237,7 +239,7 @@ def _shots(keywords: Keywords, recipe: Recipe, shape: Shape, backend: Backend) -
     return shots, shots * math.ceil(_FEWEST_OUTPUT_SHOTS * ample**2 / shots)
 
 
-def _validation(keywords: Keywords, shape: Shape, backend: Backend) -> float:
+def _validation(keywords: Keywords, shape: TableShape, backend: Backend) -> float:
     """All rows train, unless something has to be watched: the patience, or a device's drift."""
     if keywords.validation_fraction is not None:
         return keywords.validation_fraction

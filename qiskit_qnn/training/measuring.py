@@ -8,7 +8,7 @@ import numpy as np
 from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Request, Usage
 from qiskit_qnn.circuits.angles import Trace
-from qiskit_qnn.training.batches import Batcher, Rows
+from qiskit_qnn.training.batches import Batcher, PaddedRows
 from qiskit_qnn.training.model import Model
 from qiskit_qnn.training.optimizers.protocol import Measurement, Query
 
@@ -93,14 +93,14 @@ class Meter:
             usage, job_ids, angles = usage + evaluation.usage, job_ids + evaluation.job_ids, []
         return Answer(measurements, score, loss, usage, job_ids)
 
-    def _validation_rows(self, start: int, due: Bools) -> Rows:
+    def _validation_rows(self, start: int, due: Bools) -> PaddedRows:
         rows = self._first_validation
         if start:
             rows = self._batcher.validation(start, start + self._stretch)
         return rows._replace(real=rows.real & due[:, None], weights=rows.weights * due[:, None])
 
     def _measurement(
-        self, query: Query, place: int, batch: Rows, trace: Trace, evaluation: Evaluation
+        self, query: Query, place: int, batch: PaddedRows, trace: Trace, evaluation: Evaluation
     ) -> Measurement:
         """The measurement at the query's point number ``place``. References come last."""
         model, point, real = self._model, [*query.points, *query.references][place], batch.real

@@ -56,7 +56,7 @@ def planned(problem: Problem, keywords: Keywords, stage: Stage) -> Problem:
             keywords.shots or backend.shots
         )
         if is_new and is_open:
-            difficulty = _difficulty(_Trial.of(problem, keywords.initial_weights))
+            difficulty = _difficulty(_PlanningTrial.of(problem, keywords.initial_weights))
         steps = _steps(difficulty) if is_new else _STEPS_OF_A_WARM_START
         shots = keywords.shots or backend.shots or _shots(problem, rows, difficulty)
     return resized(
@@ -119,7 +119,7 @@ def _shots(problem: Problem, rows: int, difficulty: int) -> int:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _PlanningTrial:
     """A fit on ``exact``. ``estimate`` and ``fit`` make equal ones, which then run only once."""
 
     key: tuple[object, ...]
@@ -127,7 +127,7 @@ class _Trial:
     initial_weights: Floats | None = field(compare=False)
 
     @classmethod
-    def of(cls, problem: Problem, initial_weights: Floats | None) -> "_Trial":
+    def of(cls, problem: Problem, initial_weights: Floats | None) -> "_PlanningTrial":
         """The trial for a problem, on a sample of its rows and with a fixed seed."""
         data, n_rows = problem.data, min(_TRIAL_ROWS, most_rows(problem))
         rows = np.random.default_rng(0).permutation(len(data.X))[:n_rows]
@@ -143,7 +143,7 @@ class _Trial:
 
 
 @lru_cache(maxsize=16)
-def _difficulty(wanted: _Trial) -> int:
+def _difficulty(wanted: _PlanningTrial) -> int:
     """How many steps without shot noise take the loss nearly to its end."""
     trial, initial_weights = wanted.problem, wanted.initial_weights
     try:

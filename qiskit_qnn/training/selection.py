@@ -26,7 +26,7 @@ from qiskit_qnn.training.keywords import Keywords
 from qiskit_qnn.training.recipes import Recipe
 from qiskit_qnn.training.scaling import Scaler, TargetScale, range_scaler, standardiser
 from qiskit_qnn.training.tails import Compression
-from qiskit_qnn.training.trials import RowScores, Scaling, Trials, telling_rows
+from qiskit_qnn.training.trials import CandidateTrials, RowScores, Scaling, telling_rows
 
 _FEWEST_ROWS, _FEWEST_TELLING_ROWS = 40, 8
 _MOST_QUBITS = 9
@@ -59,7 +59,7 @@ class _Question:
 
     key: tuple[object, ...]
     #: The rows are in a list that is emptied once answered, so the cache doesn't keep them alive.
-    trials: list[Trials] = field(compare=False)
+    trials: list[CandidateTrials] = field(compare=False)
     more_to_come: bool
 
 
@@ -68,7 +68,7 @@ def select(keywords: Keywords, data: Data, recipe: Recipe, more_to_come: bool) -
     mild = mild_candidate(keywords, data)
     architecture = Architecture.of(keywords, data.shape, recipe, mild.n_qubits, mild.n_layers)
     key = (data.digest, architecture, keywords.feature_noise, *candidates(keywords, data))
-    selection = _answer(_Question(key, [Trials(keywords, data, recipe)], more_to_come))
+    selection = _answer(_Question(key, [CandidateTrials(keywords, data, recipe)], more_to_come))
     candidate = widened(selection.candidate, keywords, data)
     return selection._replace(candidate=sized_for_weights(candidate, keywords, data, recipe))
 
@@ -102,7 +102,7 @@ def _answer(question: _Question) -> Selection:
 
 
 def _race(
-    entrants: Sequence[_Entrant], run: Callable[[_Entrant, int], RowScores], trials: Trials
+    entrants: Sequence[_Entrant], run: Callable[[_Entrant, int], RowScores], trials: CandidateTrials
 ) -> dict[_Entrant, RowScores]:
     """The scores of those that last to the end. The race ends early if only one is left."""
     scores = {entrant: run(entrant, 0) for entrant in entrants}
@@ -138,7 +138,7 @@ def _leader(scores: dict[_Entrant, RowScores]) -> _Entrant:
 
 
 def _close_to_leader(
-    scores: dict[_Entrant, RowScores], standard_errors: float, trials: Trials
+    scores: dict[_Entrant, RowScores], standard_errors: float, trials: CandidateTrials
 ) -> list[_Entrant]:
     """Those whose error is within that many standard errors of the least, compared row by row.
 
@@ -156,7 +156,7 @@ def _close_to_leader(
     return [entrant for entrant, rows in scores.items() if is_close(rows)]
 
 
-def _is_cheap(candidate: Candidate, trials: Trials) -> bool:
+def _is_cheap(candidate: Candidate, trials: CandidateTrials) -> bool:
     """Whether the candidate's trials take no more than a few seconds."""
     if candidate.n_qubits > _MOST_QUBITS:
         return False
@@ -170,7 +170,7 @@ def _is_cheap(candidate: Candidate, trials: Trials) -> bool:
     return bool(on_weights + architecture.n_models * n_gates * 2**candidate.n_qubits <= _MOST_WORK)
 
 
-def _scalings(trials: Trials, more_to_come: bool) -> list[Scaling]:
+def _scalings(trials: CandidateTrials, more_to_come: bool) -> list[Scaling]:
     """With and without compression of whatever has heavy tails. The first needs no trial."""
     keywords, data = trials.keywords, trials.data
     # Nothing is learnt about a constant column, so it is ignored unless later rows may vary it.

@@ -59,7 +59,7 @@ class RowScores(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trials:
+class CandidateTrials:
     """The folds of one table. They and the fits' seeds are fixed, so only the data decides."""
 
     keywords: Keywords

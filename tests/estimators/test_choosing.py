@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 from benchmarks import synthetic
 from qiskit_qnn import QNNClassifier, load, textbook_classifier
 from qiskit_qnn.training import selection
-from qiskit_qnn.training.trials import Trials, _sample
+from qiskit_qnn.training.trials import CandidateTrials, _sample
 
 
 def exact(**keywords):
@@ -25,8 +25,8 @@ def chosen(model):
 @pytest.fixture
 def trials_run(monkeypatch):
     """The trials that are run from now on, with none cached."""
-    calls, run = [], Trials.run
-    monkeypatch.setattr(Trials, "run", lambda *call: calls.append(call) or run(*call))
+    calls, run = [], CandidateTrials.run
+    monkeypatch.setattr(CandidateTrials, "run", lambda *call: calls.append(call) or run(*call))
     selection._answer.cache_clear()
     return calls
 

@@ -10,7 +10,7 @@ from qiskit import ClassicalRegister
 from qiskit_aer import AerSimulator
 
 from qiskit_qnn.arrays import Floats, Ints
-from qiskit_qnn.backends.aer.templates import Template
+from qiskit_qnn.backends.aer.templates import AerTemplate
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.sampling import Group, Sampler, Samples
 from qiskit_qnn.backends.simulated_noise import Misreads
@@ -30,7 +30,7 @@ class _AerSampler(Sampler):
     chunk_rows = 512
 
     def __init__(
-        self, program: Program, template: Template, simulator: AerSimulator, seconds: Timing
+        self, program: Program, template: AerTemplate, simulator: AerSimulator, seconds: Timing
     ) -> None:
         self._template, self._simulator, self._seconds = template, simulator, seconds
         self._program, self._circuit = program, template.circuit.copy()
@@ -73,7 +73,7 @@ class ProbabilitySampler(_AerSampler):
     def __init__(
         self,
         program: Program,
-        template: Template,
+        template: AerTemplate,
         simulator: AerSimulator,
         seconds: Timing,
         misreads: Misreads,
@@ -112,7 +112,7 @@ class ShotSampler(_AerSampler):
     """Lets Aer measure each shot, which is right under any noise model and any method."""
 
     def __init__(
-        self, program: Program, template: Template, simulator: AerSimulator, seconds: Timing
+        self, program: Program, template: AerTemplate, simulator: AerSimulator, seconds: Timing
     ) -> None:
         super().__init__(program, template, simulator, seconds)
         self._circuit.add_register(ClassicalRegister(len(program.measured)))

@@ -16,7 +16,7 @@ from qiskit_qnn.circuits.program import Channel, Entangler, Fixed, Program, Rota
 
 
 @dataclass(frozen=True)
-class Template:
+class AerTemplate:
     """A circuit for Aer. ``values`` takes (rows, slots) angles to its (parameters, rows)."""
 
     circuit: QuantumCircuit
@@ -24,7 +24,7 @@ class Template:
     values: Callable[[Floats], Floats]
 
 
-def fused(program: Program) -> Template:
+def fused(program: Program) -> AerTemplate:
     """Each run of one-qubit gates on a wire as a single ``u``. Any other step ends a run."""
     circuit = QuantumCircuit(program.n_qubits)
     parameters: list[Parameter] = []
@@ -50,4 +50,4 @@ def fused(program: Program) -> Template:
         euler = [(theta, b - a, -a - b) for theta, a, b in folded]
         return np.reshape(euler, (len(parameters), len(angles)))
 
-    return Template(circuit, parameters, values)
+    return AerTemplate(circuit, parameters, values)

@@ -6,7 +6,7 @@ import numpy as np
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.native.outcomes import CALL_CYCLES, CALL_NUMBERS
-from qiskit_qnn.backends.native.plan import Plan, make_plan
+from qiskit_qnn.backends.native.plan import KernelPlan, make_plan
 from qiskit_qnn.backends.native.simulator import Simulator
 from qiskit_qnn.backends.native.tables import BINS
 from qiskit_qnn.circuits.bins import powers_of_two
@@ -14,11 +14,11 @@ from qiskit_qnn.circuits.program import Program
 
 # Each share of a row has sums of its own, so a row with more bins stays on one thread.
 _MOST_SHARED_BINS = 1 << 12
-# A measured cost, in the units of ``Plan.cycles``.
+# A measured cost, in the units of ``KernelPlan.cycles``.
 _CYCLES_PER_BIN = 100
 
 
-def plan_bins(program: Program) -> Plan:
+def plan_bins(program: Program) -> KernelPlan:
     """The plan of the program's outcomes, changed to add each one to its bin."""
     assert program.bins is not None
     plan, powers = make_plan(program, outcomes=True), powers_of_two(len(program.terms))

@@ -25,7 +25,7 @@ from qiskit_qnn.circuits.program import Program
 AMPLITUDE_BYTES = 16
 # Up to this width, sharing the sines and cosines of two cones pays for their larger state.
 _MERGED_QUBITS = 6
-# Copying an angle to a cone and its derivative back, in the units of ``Plan.cycles``.
+# Copying an angle to a cone and its derivative back, in the units of ``KernelPlan.cycles``.
 _CYCLES_PER_ANGLE = 3
 # With more products than this in an average angle, a matrix is the faster way to make the angles.
 _SPARSE_TERMS_PER_SLOT = 4
@@ -85,7 +85,7 @@ class _AlikeCones:
 
 
 class ConeSimulator:
-    """Values and adjoint gradients, cone by cone. ``cycles`` is as in ``Plan``."""
+    """Values and adjoint gradients, cone by cone. ``cycles`` is as in ``KernelPlan``."""
 
     def __init__(self, program: Program, threads: int | None) -> None:
         alike = cone_programs(program).values()

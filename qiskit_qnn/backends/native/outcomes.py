@@ -14,7 +14,7 @@ CALL_CYCLES = 1 << 30
 CALL_NUMBERS = 1 << 20
 # A binomial draw per outcome costs as much as searching for this many shots.
 _SHOTS_PER_BINOMIAL = 8
-# Measured costs, in the units of ``Plan.cycles``.
+# Measured costs, in the units of ``KernelPlan.cycles``.
 _CYCLES_PER_OUTCOME, _CYCLES_PER_SHOT, _CYCLES_PER_BIT = 8, 10, 3
 
 

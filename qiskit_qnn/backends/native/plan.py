@@ -24,7 +24,7 @@ Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Plan:
+class KernelPlan:
     """With one pass, the lanes hold different rows. With more, different blocks of one row."""
 
     passes: NDArray[np.void]
@@ -44,7 +44,9 @@ class Plan:
 
 
 @lru_cache(maxsize=256)
-def make_plan(program: Program, *, outcomes: bool = False, block_bits: int = BLOCK_BITS) -> Plan:
+def make_plan(
+    program: Program, *, outcomes: bool = False, block_bits: int = BLOCK_BITS
+) -> KernelPlan:
     """Plan the terms' values, or with ``outcomes`` the probabilities of their joint results."""
     gates, terms = fuse(program)
     operations = gates if outcomes else gates + terms
@@ -64,7 +66,7 @@ def make_plan(program: Program, *, outcomes: bool = False, block_bits: int = BLO
         builder.add_pass(members)
     if outcomes:
         builder.add_outcomes(readout.basis)
-    return Plan(
+    return KernelPlan(
         _table(builder.passes, tables.PASS),
         _table(builder.operations, tables.OPERATION),
         np.array(builder.turns, dtype=tables.TURN),

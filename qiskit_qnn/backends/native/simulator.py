@@ -9,7 +9,7 @@ import numpy as np
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.native.compiled import kernels
 from qiskit_qnn.backends.native.kernel import scratch_doubles
-from qiskit_qnn.backends.native.plan import Plan
+from qiskit_qnn.backends.native.plan import KernelPlan
 from qiskit_qnn.backends.native.tables import LANES
 from qiskit_qnn.backends.native.threads import Counters, share
 
@@ -51,7 +51,7 @@ _scratch = _Scratch()
 class Simulator:
     """It holds no state between calls, so threads may share it."""
 
-    def __init__(self, plan: Plan, threads: int | None) -> None:
+    def __init__(self, plan: KernelPlan, threads: int | None) -> None:
         self.plan, self.threads = plan, threads
         self.tables = plan.passes, plan.operations, plan.turns, plan.outcome_masks
         self._scratch_size = scratch_doubles(len(plan.operations), len(plan.turns))

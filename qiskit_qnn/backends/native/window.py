@@ -23,7 +23,7 @@ _CACHED_AMPLITUDES = 1 << 14
 # The most that threads may hold together.
 _THREAD_AMPLITUDES = 1 << 24
 _CYCLES_PER_THREAD = 100_000
-# Measured costs, in the units of ``Plan.cycles``.
+# Measured costs, in the units of ``KernelPlan.cycles``.
 _CYCLES_PER_TURN, _CYCLES_PER_DRAW = 130, 20
 _HALF_TURNS = {"x": (0, -1j), "y": (0, 1), "z": (-1j, 0)}
 

@@ -13,14 +13,14 @@ from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
 
 
 @dataclass(eq=False)
-class Node:
+class WindowNode:
     """An entangler, a run of one-qubit gates, or with no gates the measurement of a qubit."""
 
     qubits: tuple[int, ...]
     entangler: Entangler | None = None
     run: list[Rotation | Fixed] = field(default_factory=list)
     #: The nodes that must come first.
-    parents: list["Node"] = field(default_factory=list)
+    parents: list["WindowNode"] = field(default_factory=list)
     #: The qubits of this node and of all its ancestors, as bits.
     needs: int = 0
 
@@ -28,7 +28,7 @@ class Node:
 class Window(NamedTuple):
     """The nodes in their order, and the most qubits that are in use at once."""
 
-    nodes: list[Node]
+    nodes: list[WindowNode]
     n_qubits: int
 
 
@@ -36,8 +36,8 @@ class Window(NamedTuple):
 def plan_window(program: Program) -> Window:
     """Measure next, again and again, the qubit that brings the fewest new ones into use."""
     waiting = _measurements(program)
-    order: list[Node] = []
-    placed: set[Node] = set()
+    order: list[WindowNode] = []
+    placed: set[WindowNode] = set()
     started = widest = 0
     while waiting:
         new_qubits = [(node.needs & ~started).bit_count() for node in waiting]
@@ -55,15 +55,15 @@ def plan_window(program: Program) -> Window:
     return Window(order, widest)
 
 
-def _measurements(program: Program) -> list[Node]:
+def _measurements(program: Program) -> list[WindowNode]:
     """Each qubit's measurement, from which ``parents`` lead to every gate."""
     # On each qubit, the latest nodes that commute with one another there, and the ones before.
-    latest: dict[int, list[Node]] = defaultdict(list)
-    earlier: dict[int, list[Node]] = defaultdict(list)
+    latest: dict[int, list[WindowNode]] = defaultdict(list)
+    earlier: dict[int, list[WindowNode]] = defaultdict(list)
     latest_axis: dict[int, str | None] = {}
     runs: dict[int, list[Rotation | Fixed]] = defaultdict(list)
 
-    def add(node: Node, *axes: str | None) -> Node:
+    def add(node: WindowNode, *axes: str | None) -> WindowNode:
         for qubit, axis in zip(node.qubits, axes, strict=True):
             if axis is None or axis != latest_axis.get(qubit):
                 earlier[qubit], latest[qubit], latest_axis[qubit] = latest[qubit], [], axis
@@ -79,15 +79,19 @@ def _measurements(program: Program) -> list[Node]:
             is_diagonal = all(
                 g.axis == "z" if isinstance(g, Rotation) else not g.theta for g in run
             )
-            add(Node((qubit,), run=run), "z" if is_diagonal else None)
+            add(WindowNode((qubit,), run=run), "z" if is_diagonal else None)
 
     for gate in program.gates:
         if isinstance(gate, Entangler):
             end_run(gate.control)
             end_run(gate.target)
-            add(Node((gate.control, gate.target), gate), "z", "x" if gate.name == "cx" else "z")
+            add(
+                WindowNode((gate.control, gate.target), gate),
+                "z",
+                "x" if gate.name == "cx" else "z",
+            )
         else:
             runs[gate.qubit].append(gate)
     for qubit in range(program.n_qubits):
         end_run(qubit)
-    return [add(Node((qubit,)), None) for qubit in range(program.n_qubits)]
+    return [add(WindowNode((qubit,)), None) for qubit in range(program.n_qubits)]

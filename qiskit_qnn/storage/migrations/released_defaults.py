@@ -11,7 +11,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 
 from qiskit_qnn.backends.protocol import Backend
-from qiskit_qnn.training.data import Data, Shape
+from qiskit_qnn.training.data import Data, TableShape
 from qiskit_qnn.training.defaults import Choice, Stage
 from qiskit_qnn.training.fitted import Setup
 from qiskit_qnn.training.keywords import Keywords
@@ -63,7 +63,7 @@ def _scaler(keywords: Keywords, data: Data) -> Scaler:
     return Scaler(means, np.where(deviations > 0, deviations, np.inf), 0.0, -bound, bound)
 
 
-def _size(keywords: Keywords, shape: Shape, has_shots: bool) -> tuple[int, int]:
+def _size(keywords: Keywords, shape: TableShape, has_shots: bool) -> tuple[int, int]:
     own = [
         part for part in (keywords.encoding, keywords.ansatz) if isinstance(part, QuantumCircuit)
     ]
@@ -76,7 +76,7 @@ def _size(keywords: Keywords, shape: Shape, has_shots: bool) -> tuple[int, int]:
     return n_qubits, 2 + is_deeper + (not has_shots or shape.rows >= 4000)
 
 
-def _settings(keywords: Keywords, shape: Shape, backend: Backend) -> Settings:
+def _settings(keywords: Keywords, shape: TableShape, backend: Backend) -> Settings:
     optimizer, has_shots = keywords.optimizer or "adam", backend.has_shot_noise
     is_textbook, is_short = keywords.protocol == "textbook", has_shots and shape.rows < 1000
     steps, rate, shots, output_shots = min(4000, 600 + shape.rows // 2), 0.03, 0, 0

@@ -22,7 +22,7 @@ _BACKTRACK = 0.4
 _LAST_JOB_SHOTS = 2
 
 
-class _Memory(NamedTuple):
+class _StepState(NamedTuple):
     """What one model carries from step to step."""
 
     #: The weights that the latest step began from, and their loss then.
@@ -47,7 +47,7 @@ class GaussNewton(Optimizer):
 
     @classmethod
     def init(cls, weights: Floats, seed: int) -> NamedArrays:
-        return _stacked([_Memory(own, math.inf, 0.0, _FIRST_DAMPING) for own in weights])
+        return _stacked([_StepState(own, math.inf, 0.0, _FIRST_DAMPING) for own in weights])
 
     def query(self, state: State) -> Query:
         shots, output_shots = self.settings.shots, self.settings.output_shots
@@ -59,8 +59,8 @@ class GaussNewton(Optimizer):
 
     def update(self, state: State, measurements: Sequence[Measurement]) -> Update:
         weights, now = state.weights.copy(), measurements[0]
-        arrays = [state.optimizer[name] for name in _Memory._fields]
-        memories = [_Memory(*own) for own in zip(*arrays, strict=True)]
+        arrays = [state.optimizer[name] for name in _StepState._fields]
+        memories = [_StepState(*own) for own in zip(*arrays, strict=True)]
         for index in np.flatnonzero(state.remaining).tolist():
             penalty = self.penalty[index]
             pull = penalty * (1 / self.settings.batch_fraction - 1)
@@ -72,11 +72,15 @@ class GaussNewton(Optimizer):
         return Update(weights, _stacked(memories), gradient)
 
 
-def _first_step(weights: Floats, memory: _Memory, *local: LocalModel) -> tuple[Floats, _Memory]:
+def _first_step(
+    weights: Floats, memory: _StepState, *local: LocalModel
+) -> tuple[Floats, _StepState]:
     return _advance(local[0], local[0].refit_head(), min(memory.damping, _FIRST_DAMPING))
 
 
-def _later_step(weights: Floats, memory: _Memory, *local: LocalModel) -> tuple[Floats, _Memory]:
+def _later_step(
+    weights: Floats, memory: _StepState, *local: LocalModel
+) -> tuple[Floats, _StepState]:
     now, before = (each.refit_head() for each in local)
     if _is_spoilt(local[1], before, memory):
         return weights, memory._replace(accepted_loss=math.inf)
@@ -90,24 +94,26 @@ def _later_step(weights: Floats, memory: _Memory, *local: LocalModel) -> tuple[F
     if gained >= -doubt:
         return _advance(local[0], now, damping)
     shorter = before.weights + _BACKTRACK * (now.weights - before.weights)
-    return shorter, _Memory(before.weights, before.loss, _BACKTRACK * memory.promised, damping)
+    return shorter, _StepState(before.weights, before.loss, _BACKTRACK * memory.promised, damping)
 
 
-def _last_step(weights: Floats, memory: _Memory, *local: LocalModel) -> tuple[Floats, _Memory]:
+def _last_step(
+    weights: Floats, memory: _StepState, *local: LocalModel
+) -> tuple[Floats, _StepState]:
     now, before = (each.refit_head() for each in local)
     if _is_spoilt(local[1], before, memory):
         return memory.accepted, memory
     best = now if now.loss <= before.loss else before
-    return best.weights, _Memory(best.weights, best.loss, 0.0, memory.damping)
+    return best.weights, _StepState(best.weights, best.loss, 0.0, memory.damping)
 
 
-def _advance(local: LocalModel, start: Solution, damping: float) -> tuple[Floats, _Memory]:
+def _advance(local: LocalModel, start: Solution, damping: float) -> tuple[Floats, _StepState]:
     """Accept ``start``, and step from it to the local model's minimum."""
     end = local.minimise(start.weights, damping)
-    return end.weights, _Memory(start.weights, start.loss, start.loss - end.loss, damping)
+    return end.weights, _StepState(start.weights, start.loss, start.loss - end.loss, damping)
 
 
-def _is_spoilt(local: LocalModel, before: Solution, memory: _Memory) -> bool:
+def _is_spoilt(local: LocalModel, before: Solution, memory: _StepState) -> bool:
     """Whether weights that were good a job ago have lost most of their worth in this one.
 
     Then the job is at fault, as when a device goes wrong for a while, and nothing is learnt from
@@ -120,6 +126,8 @@ def _is_spoilt(local: LocalModel, before: Solution, memory: _Memory) -> bool:
     return before.loss - memory.accepted_loss > knowing_nothing - before.loss
 
 
-def _stacked(memories: Sequence[_Memory]) -> NamedArrays:
+def _stacked(memories: Sequence[_StepState]) -> NamedArrays:
     columns = zip(*memories, strict=True)
-    return {name: np.array(column) for name, column in zip(_Memory._fields, columns, strict=True)}
+    return {
+        name: np.array(column) for name, column in zip(_StepState._fields, columns, strict=True)
+    }

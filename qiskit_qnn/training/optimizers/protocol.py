@@ -13,7 +13,7 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 
 from qiskit_qnn.arrays import Bools, Floats, Ints
-from qiskit_qnn.training.batches import Rows
+from qiskit_qnn.training.batches import PaddedRows
 from qiskit_qnn.training.model import Model
 from qiskit_qnn.training.settings import Settings
 from qiskit_qnn.training.state import NamedArrays, State
@@ -43,7 +43,7 @@ class Measurement(NamedTuple):
     """The answer to a query at one of its points. An idle model's entries are 0."""
 
     weights: Floats
-    rows: Rows
+    rows: PaddedRows
     #: (models, rows, outputs)
     outputs: Floats
     #: Each model's mean loss on its rows, without the penalty.

@@ -11,7 +11,7 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import amplitude_damping_error, depolarizing_error, thermal_relaxation_error
 from scipy import stats
 
-from qiskit_qnn.backends.native.noisy.circuit import NoisyCircuit, Readout
+from qiskit_qnn.backends.native.noisy.circuit import NoisyCircuit, QubitReadout
 from qiskit_qnn.backends.native.noisy.simulator import NoisySimulator
 from qiskit_qnn.backends.native.noisy.tape import Method
 from qiskit_qnn.circuits.program import Channel, Entangler, Fixed, Rotation
@@ -51,7 +51,7 @@ def random_circuit(rng, n_qubits, length=30):
         else:
             steps.append(Channel((a, b, c)[: kind - 2], _channel_on(rng, kind - 2)))
     read = rng.permutation(n_qubits)[: rng.integers(2, n_qubits + 1)].tolist()
-    readouts = {q: Readout(bit, tuple(rng.uniform(0, 0.1, 2))) for bit, q in enumerate(read)}
+    readouts = {q: QubitReadout(bit, tuple(rng.uniform(0, 0.1, 2))) for bit, q in enumerate(read)}
     return NoisyCircuit(tuple(steps), readouts)
 
 
@@ -110,7 +110,7 @@ def chain(n_qubits, layers, rate=0.01):
         steps += [Rotation("y", q, q % SLOTS) for q in range(n_qubits)]
         for q in range(n_qubits - 1):
             steps += [Entangler("cx", q, q + 1), Channel((q, q + 1), noise)]
-    return NoisyCircuit(tuple(steps), {q: Readout(q, (0.01, 0.02)) for q in range(n_qubits)})
+    return NoisyCircuit(tuple(steps), {q: QubitReadout(q, (0.01, 0.02)) for q in range(n_qubits)})
 
 
 @pytest.mark.parametrize("method", Method)

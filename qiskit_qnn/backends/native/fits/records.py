@@ -39,7 +39,7 @@ class Circuit(NamedTuple):
     offsets: Floats
 
 
-class Readout(NamedTuple):
+class Scoring(NamedTuple):
     """scores = gain · outputs @ A + b, or with ``bias_only`` outputs + b."""
 
     gain: float

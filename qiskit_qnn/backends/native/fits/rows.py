@@ -14,7 +14,7 @@ from qiskit_qnn.backends.native.fits.records import (
     Circuit,
     Examples,
     Private,
-    Readout,
+    Scoring,
     Shared,
 )
 from qiskit_qnn.backends.native.jit import borrowing, caller
@@ -31,7 +31,7 @@ _simulate = caller(SIMULATE_TYPES)
 @borrowing
 def measure_rows(
     circuit: Circuit,
-    readout: Readout,
+    scoring: Scoring,
     examples: Examples,
     batches: Batches,
     shared: Shared,
@@ -80,25 +80,25 @@ def measure_rows(
         _multiply(values, observables, n_terms, n_outputs, n_outputs, 1, 1.0, outputs)
         for j in range(n_outputs):
             outputs[j] += circuit.offsets[j]
-        if readout.bias_only:
+        if scoring.bias_only:
             scores[0] = outputs[0]
         else:
-            _multiply(outputs, matrix, n_outputs, n_scores, n_scores, 1, readout.gain, scores)
+            _multiply(outputs, matrix, n_outputs, n_scores, n_scores, 1, scoring.gain, scores)
         for k in range(n_scores):
             scores[k] += bias[k]
 
         code = model * examples.codes.shape[1] + examples.labels[rows[row]]
         targets = advance(pointer_to(examples.codes), code * n_scores)
         weight = examples.row_weights[rows[row]] / total_weight
-        loss, score = _judge(readout.loss, scores, targets, n_scores, weight)
+        loss, score = _loss_and_score(scoring.loss, scores, targets, n_scores, weight)
         shared.losses[first + row], shared.scores[first + row] = weight * loss, weight * score
 
         if is_training:
             d_outputs = pointer_to(own.outputs)
-            if readout.bias_only:
+            if scoring.bias_only:
                 d_outputs[0] = scores[0]
             else:
-                _multiply(scores, matrix, n_scores, n_outputs, 1, n_scores, readout.gain, d_outputs)
+                _multiply(scores, matrix, n_scores, n_outputs, 1, n_scores, scoring.gain, d_outputs)
             d_values = advance(pointer_to(own.d_values), row * n_terms)
             _multiply(d_outputs, observables, n_outputs, n_terms, 1, n_outputs, 1.0, d_values)
 
@@ -187,7 +187,7 @@ def _multiply(
 
 
 @borrowing
-def _judge(
+def _loss_and_score(
     kind: int, scores: Pointer, targets: Pointer, n_scores: int, weight: float
 ) -> tuple[float, float]:
     """A row's loss and validation score. ``scores`` become the weighted loss's derivatives."""

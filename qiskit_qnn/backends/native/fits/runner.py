@@ -19,8 +19,8 @@ from qiskit_qnn.backends.native.fits.records import (
     Log,
     Private,
     Progress,
-    Readout,
     Schedule,
+    Scoring,
     Shared,
 )
 from qiskit_qnn.backends.native.jit import address_of, entry_point
@@ -52,12 +52,12 @@ _ALIGNMENT = 8
 
 
 @dataclass(frozen=True)
-class Runner:
+class StepRunner:
     """Takes the steps of one fit. ``make_runner`` builds it."""
 
     simulator: Simulator
     circuit: Circuit
-    readout: Readout
+    scoring: Scoring
     examples: Examples
     schedule: Schedule
     #: The most rows in a batch.
@@ -91,7 +91,7 @@ class Runner:
 
     def _call(self, progress: Progress, batches: Batches, log: Log, idle_until: int) -> None:
         """Run the loop once. Threads divide the rows where that pays, and otherwise the models."""
-        fit = self.circuit, self.readout, self.examples, batches, self.schedule, progress
+        fit = self.circuit, self.scoring, self.examples, batches, self.schedule, progress
         shared, board = self._shared(), np.zeros(len(steps.BOARD), np.int64)
 
         def work(counters: Counters, is_helper: bool) -> None:
@@ -145,11 +145,11 @@ def make_runner(
     evaluator: Evaluator,
     lowered: Lowered,
     products: Products,
-    readout: Readout,
+    scoring: Scoring,
     examples: Examples,
     schedule: Schedule,
     width: int,
-) -> Runner | None:
+) -> StepRunner | None:
     """A runner for batches of up to ``width`` rows, or None if this fit is not for the loop.
 
     That never depends on the number of threads, so neither does a fit's result.
@@ -177,10 +177,10 @@ def make_runner(
     )
     if n_threads > 1:
         groups_per_task = min(groups_per_task, CYCLES_PER_BATCH * n_groups // simulated + 1)
-    return Runner(
+    return StepRunner(
         simulator,
         circuit,
-        readout,
+        scoring,
         examples,
         schedule,
         width,

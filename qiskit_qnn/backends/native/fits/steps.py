@@ -17,8 +17,8 @@ from qiskit_qnn.backends.native.fits.records import (
     Log,
     Private,
     Progress,
-    Readout,
     Schedule,
+    Scoring,
     Shared,
 )
 from qiskit_qnn.backends.native.fits.rows import VALIDATION, measure_rows
@@ -45,7 +45,7 @@ _PATIENCE = 1_000_000
 
 def take_steps(
     circuit: Circuit,
-    readout: Readout,
+    scoring: Scoring,
     examples: Examples,
     batches: Batches,
     schedule: Schedule,
@@ -68,7 +68,7 @@ def take_steps(
     while is_helper and looks < _PATIENCE and not read_count(advance(board, _IS_CLOSED)):
         looks += 1
         if read_count(advance(board, _CLAIMED)) < read_count(advance(board, _POSTED)):
-            _work(circuit, readout, examples, batches, shared, own, board)
+            _work(circuit, scoring, examples, batches, shared, own, board)
             looks = 0
     if is_helper:
         return
@@ -86,7 +86,7 @@ def take_steps(
             if n_validation and progress.unscored[model] and is_time:
                 _measure_at(circuit, progress, shared, model, 0.0)
                 _post(board, model, VALIDATION, n_validation, len(own.angles))
-                _work(circuit, readout, examples, batches, shared, own, board)
+                _work(circuit, scoring, examples, batches, shared, own, board)
                 loss, score = _collect(board, shared)
                 keep_if_best(progress, model, score, loss, schedule.least_progress)
                 record[records.DUE], record[records.VALIDATION_ROWS] = 1, n_validation
@@ -99,9 +99,9 @@ def take_steps(
                 n_rows -= 1
             _measure_at(circuit, progress, shared, model, look_ahead)
             _post(board, model, step, n_rows, len(own.angles))
-            _work(circuit, readout, examples, batches, shared, own, board)
+            _work(circuit, scoring, examples, batches, shared, own, board)
             loss, _ = _collect(board, shared)
-            start_gradient(readout, shared, n_rows)
+            start_gradient(scoring, shared, n_rows)
             add_circuit_gradient(circuit, shared, n_rows, examples.features.shape[1] + 1)
             square = 0.0
             for i in range(n_weights):
@@ -142,7 +142,7 @@ def _post(board: Pointer, model: int, batch: int, n_rows: int, rows_per_task: in
 @borrowing
 def _work(
     circuit: Circuit,
-    readout: Readout,
+    scoring: Scoring,
     examples: Examples,
     batches: Batches,
     shared: Shared,
@@ -159,7 +159,7 @@ def _work(
             model, batch, n_rows = board[_MODEL], board[_BATCH], board[_N_ROWS]
             first = (task - board[_FIRST_TASK]) * len(own.angles)
             measure_rows(
-                circuit, readout, examples, batches, shared, own, model, batch, n_rows, first
+                circuit, scoring, examples, batches, shared, own, model, batch, n_rows, first
             )
             count_up(advance(board, _DONE), 1)
 

@@ -9,8 +9,8 @@ from qiskit_qnn.backends.native.fits.records import (
     ADAM,
     NESTEROV,
     Progress,
-    Readout,
     Schedule,
+    Scoring,
     Shared,
 )
 from qiskit_qnn.backends.native.jit import borrowing
@@ -18,7 +18,7 @@ from qiskit_qnn.backends.native.pointers import advance, pointer_to
 
 
 @borrowing
-def start_gradient(readout: Readout, shared: Shared, n_rows: int) -> None:
+def start_gradient(scoring: Scoring, shared: Shared, n_rows: int) -> None:
     """Set the gradient to the derivatives by the head's weights, and the others to 0."""
     gradient, n_outputs = shared.gradient, shared.outputs.shape[1]
     for i in range(len(gradient)):
@@ -30,8 +30,8 @@ def start_gradient(readout: Readout, shared: Shared, n_rows: int) -> None:
         for k in range(n_scores):
             d_score = shared.d_scores[row, k]
             d_bias[k] += d_score
-            for j in range(0 if readout.bias_only else n_outputs):
-                d_matrix[j * n_scores + k] += readout.gain * shared.outputs[row, j] * d_score
+            for j in range(0 if scoring.bias_only else n_outputs):
+                d_matrix[j * n_scores + k] += scoring.gain * shared.outputs[row, j] * d_score
 
 
 @borrowing

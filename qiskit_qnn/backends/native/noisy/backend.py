@@ -7,7 +7,7 @@ import numpy as np
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.entries import AerEntry, NativeEntry
-from qiskit_qnn.backends.native.noisy.circuit import Action, NoisyCircuit, Readout
+from qiskit_qnn.backends.native.noisy.circuit import Action, NoisyCircuit, QubitReadout
 from qiskit_qnn.backends.native.noisy.simulator import NoisySimulator
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Usage
 from qiskit_qnn.backends.sampling import Group, Sampler, Samples
@@ -40,7 +40,7 @@ class NoisyBackend(Backend):
 
     def _sampler(self, program: Program, misreads: Misreads) -> Sampler:
         steps = _with_depolarizing(program.steps, self.entry.depolarizing_error)
-        readouts = {q: Readout(bit, misreads[bit]) for bit, q in enumerate(program.measured)}
+        readouts = {q: QubitReadout(bit, misreads[bit]) for bit, q in enumerate(program.measured)}
         circuit = NoisyCircuit(tuple(steps), readouts)
         simulator = NoisySimulator(circuit, len(readouts), self.entry.threads)
 

@@ -12,7 +12,7 @@ Action = Gate | Channel
 
 
 @dataclass(frozen=True)
-class Readout:
+class QubitReadout:
     """Where a qubit's outcome goes, and the chances that a 0 and a 1 are misread."""
 
     bit: int
@@ -24,7 +24,7 @@ class NoisyCircuit:
     """Steps applied to |0…0⟩. Qubits may have any numbers, and rotations may share a slot."""
 
     steps: tuple[Action, ...]
-    readouts: Mapping[int, Readout]
+    readouts: Mapping[int, QubitReadout]
 
     def parts(self) -> list["NoisyCircuit"]:
         """Circuits that no step links, and so have independent outcomes. Each reads something."""

@@ -10,7 +10,7 @@ from qiskit.circuit import Instruction, Parameter
 from qiskit.quantum_info import SuperOp
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.native.noisy.circuit import Action, NoisyCircuit, Readout
+from qiskit_qnn.backends.native.noisy.circuit import Action, NoisyCircuit, QubitReadout
 from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.decomposition import Decomposition
 from qiskit_qnn.circuits.program import Channel, Gate, Rotation
@@ -49,7 +49,7 @@ def read_circuit(
         qubits = tuple(number[qubit] for qubit in instruction.qubits)
         if instruction.name == "measure":
             bit = circuit.find_bit(instruction.clbits[0]).index
-            readouts[qubits[0]] = Readout(bit, noise.misreads(qubits[0]))
+            readouts[qubits[0]] = QubitReadout(bit, noise.misreads(qubits[0]))
         else:
             known = len(parts.steps)
             parts.add_instruction(instruction, qubits)

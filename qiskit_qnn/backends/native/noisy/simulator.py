@@ -13,7 +13,7 @@ from qiskit_qnn.backends.memory import usable_bytes
 from qiskit_qnn.backends.native.jit import entry_point
 from qiskit_qnn.backends.native.noisy import kernel, tables
 from qiskit_qnn.backends.native.noisy.circuit import NoisyCircuit
-from qiskit_qnn.backends.native.noisy.tape import Method, Tape, widths, write_tape
+from qiskit_qnn.backends.native.noisy.tape import Method, NoisyTape, widths, write_tape
 from qiskit_qnn.backends.native.tables import LANES
 from qiskit_qnn.backends.native.threads import default_threads
 from qiskit_qnn.errors import TooWideError
@@ -28,20 +28,20 @@ _LARGE_ANGLE = 2.0**22
 _NARROW, _SOME_SHOTS = 12, 32
 
 
-class _Part:
+class _Subcircuit:
     """Qubits that no step links to the rest. A tape is written when it may be the cheapest."""
 
     def __init__(self, circuit: NoisyCircuit) -> None:
         self.circuit, self._order = circuit, list(circuit.cone_by_cone())
         self.widths = widths(self._order)
-        self._tapes: dict[Method, Tape] = {}
+        self._tapes: dict[Method, NoisyTape] = {}
 
-    def tape(self, method: Method) -> Tape:
+    def tape(self, method: Method) -> NoisyTape:
         if method not in self._tapes:
             self._tapes[method] = write_tape(self.circuit, self._order, method)
         return self._tapes[method]
 
-    def cheapest(self, shots: float, most_amplitudes: int) -> Tape:
+    def cheapest(self, shots: float, most_amplitudes: int) -> NoisyTape:
         best = self.tape(Method.STREAMED)
         for method in (Method.SHARED, Method.DENSITY):
             size = 1 << self.widths[method]
@@ -55,7 +55,7 @@ class NoisySimulator:
     """Draws a noisy circuit's shots. ``width`` is the most qubits that must be held at once."""
 
     def __init__(self, circuit: NoisyCircuit, n_bits: int, threads: int | None = None) -> None:
-        self._parts = [_Part(part) for part in circuit.parts()]
+        self._parts = [_Subcircuit(part) for part in circuit.parts()]
         self._n_bits, self._threads, self._memory = n_bits, threads, usable_bytes()
         self.width = max((part.widths[Method.STREAMED] for part in self._parts), default=0)
         self.fits = _AMPLITUDE_BYTES << self.width <= self._memory
@@ -96,10 +96,10 @@ class NoisySimulator:
     def _seconds_alone(self, shots: float) -> float:
         return sum(tape.cycles(shots) for tape in self._tapes(shots)) / _CYCLES_PER_SECOND
 
-    def _tapes(self, shots: float) -> list[Tape]:
+    def _tapes(self, shots: float) -> list[NoisyTape]:
         return [part.cheapest(shots, self._memory // _AMPLITUDE_BYTES) for part in self._parts]
 
-    def _run(self, tapes: list[Tape], seeds: list[int], angles: Floats, bits: Bools) -> None:
+    def _run(self, tapes: list[NoisyTape], seeds: list[int], angles: Floats, bits: Bools) -> None:
         if not (bits.size and tapes):
             return
         if angles.size and max(angles.max(), -angles.min()) > _LARGE_ANGLE:
@@ -133,7 +133,7 @@ class NoisySimulator:
                 stop[0] = 1
 
 
-def _working_space(tapes: list[Tape]) -> tuple[np.ndarray, ...]:
+def _working_space(tapes: list[NoisyTape]) -> tuple[np.ndarray, ...]:
     dimension = max(tape.dimension for tape in tapes)
     return (
         _aligned(2 * LANES * max(tape.size for tape in tapes)),

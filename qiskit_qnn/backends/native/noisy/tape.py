@@ -36,7 +36,7 @@ class Method(Enum):
 
 
 @dataclass(frozen=True)
-class Tape:
+class NoisyTape:
     """A noisy circuit as the kernel runs it, with estimates of its cost.
 
     ``arrays`` are the kernel's first arguments, and ``size`` is the most amplitudes held.
@@ -75,7 +75,7 @@ def widths(order: Sequence[Action | int]) -> dict[Method, int]:
     return {Method.SHARED: n_qubits, Method.STREAMED: most, Method.DENSITY: 2 * n_qubits}
 
 
-def write_tape(circuit: NoisyCircuit, order: Sequence[Action | int], method: Method) -> Tape:
+def write_tape(circuit: NoisyCircuit, order: Sequence[Action | int], method: Method) -> NoisyTape:
     writer = _Writer(circuit, method)
     for item in order:
         if isinstance(item, int):
@@ -133,7 +133,7 @@ class _Writer:
             self._operate(tables.MEASURE, wire, len(self._reads) - 1 if readout else tables.UNREAD)
             self._held.remove(qubit)
 
-    def tape(self) -> Tape:
+    def tape(self) -> NoisyTape:
         self._operate(tables.END, 0, 0)
         hazards = np.cumsum([0.0, *(-math.log1p(-c) if c < 1 else _CERTAIN for c in self._chances)])
         arrays = (
@@ -148,7 +148,7 @@ class _Writer:
             np.concatenate(self._operators),
             hazards,
         )
-        return Tape(
+        return NoisyTape(
             self._method,
             arrays,
             size=max(operation[1] for operation in self._operations),
