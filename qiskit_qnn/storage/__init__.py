@@ -1,1 +1,1 @@
-"""The model file, which checkpoints are too, and its migrations."""
+"""The file format of saved models and checkpoints, and its migrations from earlier releases."""

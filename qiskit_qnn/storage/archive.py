@@ -66,7 +66,7 @@ def write_archive(path: Path, content: dict[str, Any]) -> None:
 
 @contextmanager
 def read_archive(path: Path) -> Iterator[dict[str, Any]]:
-    """The document. Whatever goes wrong while it is made sense of counts as damage."""
+    """Read a file's document. Any error inside the ``with`` block is reported as a damaged file."""
     path = with_home(path)
     try:
         file = path.open("rb")
@@ -107,6 +107,7 @@ def _read_document(path: Path, file: BinaryIO) -> dict[str, Any]:
 
 
 def _read_member(path: Path, archive: zipfile.ZipFile, file_size: int, name: str) -> bytes:
+    """Read one entry of the zip, unless it claims a size that can't be right or is too large."""
     entry = archive.getinfo(name)
     if entry.compress_type != zipfile.ZIP_STORED:
         _check_unpacked_size(path, entry.file_size)
@@ -135,7 +136,7 @@ def _check_version(path: Path, document: dict[str, Any]) -> None:
 
 
 def _encode(arrays: list[NDArray[Any]], value: object) -> object:
-    """The JSON for a value that isn't plain data. Arrays of numbers are added to ``arrays``."""
+    """Encode a value that JSON has no type for. Arrays of numbers are added to ``arrays``."""
     if isinstance(value, np.ndarray) and value.dtype.kind in _BINARY_KINDS:
         arrays.append(value.astype(value.dtype.newbyteorder("<"), copy=False))
         return {"@binary": arrays[-1].dtype.str, "shape": value.shape}
@@ -161,7 +162,7 @@ def _to_qpy(circuit: QuantumCircuit) -> bytes:
 
 
 def _survives_qpy(circuit: QuantumCircuit) -> bool:
-    """QPY writes some of Qiskit's own gates so that they come back changed, or not at all."""
+    """Whether QPY gives the circuit back unchanged. It spoils some of Qiskit's own gates."""
     try:
         back = qpy.load(io.BytesIO(_to_qpy(circuit)))[0]
         same_names = [p.name for p in back.parameters] == [p.name for p in circuit.parameters]
@@ -171,6 +172,7 @@ def _survives_qpy(circuit: QuantumCircuit) -> bool:
 
 
 def _decode(path: Path, arrays: io.BytesIO, table: dict[str, Any]) -> object:
+    """Undo ``_encode`` for one JSON object."""
     if "@binary" in table:
         return _next_array(arrays, np.dtype(table["@binary"]), table["shape"])
     if "@array" in table:
@@ -187,6 +189,7 @@ def _decode(path: Path, arrays: io.BytesIO, table: dict[str, Any]) -> object:
 
 
 def _next_array(arrays: io.BytesIO, dtype: np.dtype[Any], shape: list[int]) -> NDArray[Any]:
+    """Read the next array from the bytes of ``arrays.bin``."""
     if dtype.kind not in _BINARY_KINDS or min(shape, default=0) < 0:
         raise ValueError(f"no array is stored with the type {dtype} and the shape {shape}")
     # This reads no more than is there, whatever the shape claims.

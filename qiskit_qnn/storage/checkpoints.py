@@ -26,7 +26,7 @@ def read_checkpoint(run: Run) -> Saved | None:
 
 
 class CheckpointWriter:
-    """Writes ``saved`` with one state after another. For a run that isn't kept, it does nothing."""
+    """Writes ``saved``, with the latest state, as a run's checkpoint, if the run is kept."""
 
     def __init__(self, run: Run, saved: Saved, every_step: bool) -> None:
         self._path, self._saved, self._every_step = run.checkpoint, saved, every_step
@@ -42,5 +42,6 @@ class CheckpointWriter:
             self._due = started + max(_SECONDS_BETWEEN, took / _MOST_OF_THE_TIME)
 
     def write_if_due(self, state: State) -> None:
+        """Write the checkpoint if every step is kept, or if enough time has passed."""
         if self._every_step or time.monotonic() >= self._due:
             self.write(state)

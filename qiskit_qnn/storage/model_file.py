@@ -20,7 +20,7 @@ _COUNTS = ("step", "shots")
 
 
 class Saved(BaseModel):
-    """The estimator's keywords, its fit, and how raw tables are prepared for it, if they are."""
+    """A model file's content: the keywords, the fitted model and any preparation of raw tables."""
 
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
 
@@ -32,6 +32,7 @@ class Saved(BaseModel):
 
 
 def write_saved(path: Path, saved: Saved) -> None:
+    """Write a model file or a checkpoint."""
     state = saved.fitted.state
     by_name = state._asdict() | {"best": state.best._asdict(), "history": _columns(state.records)}
     content = {
@@ -44,6 +45,7 @@ def write_saved(path: Path, saved: Saved) -> None:
 
 
 def read_saved(path: Path) -> Saved:
+    """Read a model file or a checkpoint of any format version, and check what it holds."""
     with read_archive(path) as stored:
         document = migrated(stored)
         keywords, state = document["keywords"], document["fitted"]["state"]
@@ -63,7 +65,7 @@ def read_saved(path: Path) -> Saved:
 
 
 def _columns(records: list[StepRecord]) -> dict[str, Any]:
-    """A history by column, with its numbers in arrays. NaN stands for what wasn't measured."""
+    """Turn a history into an array for each field. NaN stands for what wasn't measured."""
     rows: list[Any] = records
     columns: dict[str, Any] = {
         name: np.array([row[name] for row in rows], dtype=int if name in _COUNTS else float)
@@ -75,6 +77,7 @@ def _columns(records: list[StepRecord]) -> dict[str, Any]:
 
 
 def _records(columns: dict[str, Any]) -> list[dict[str, Any]]:
+    """Undo ``_columns``."""
     jobs = columns.pop("job_id")
     values = [
         [None if math.isnan(n) else n for n in column.tolist()] for column in columns.values()
@@ -86,6 +89,7 @@ def _records(columns: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _storable(keywords: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    """The keywords in forms that a file can hold, with a generator replaced by the fit's seed."""
     stored = {**keywords, "checkpoint": None, "backend": _storable_backend(keywords["backend"])}
     if isinstance(keywords["random_state"], np.random.RandomState | np.random.Generator):
         stored["random_state"] = seed
@@ -101,7 +105,7 @@ def _storable(keywords: Mapping[str, Any], seed: int) -> dict[str, Any]:
 
 
 def _storable_backend(backend: object) -> object:
-    """A name, or a simulator's plain dict. Nothing that leads to an account is written."""
+    """The backend as a name, or as a simulator's plain dict. No account details are written."""
     if backend is None or isinstance(backend, str):
         return backend
     if not isinstance(backend, Mapping):

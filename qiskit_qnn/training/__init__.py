@@ -1,1 +1,1 @@
-"""From keywords and rows to a problem, and from a problem to trained weights."""
+"""Training: keywords and rows become a ``Problem``, which the loop turns into trained weights."""

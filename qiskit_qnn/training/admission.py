@@ -1,4 +1,4 @@
-"""Holding a fit to the entry's cap before its first job, and saying what would fit instead."""
+"""Checking a fit against its backend's spending cap before the first job, with advice if over."""
 
 import math
 from bisect import bisect_right
@@ -22,7 +22,7 @@ _LEAST_STEP = Usage(shots=2500, qpu_seconds=1.0)
 def admit(
     evaluator: Evaluator, usage: Usage, state: State, price: Price, predict_rows: int = 0
 ) -> None:
-    """Refuse the rest of a fit, and whatever else ``usage`` holds, if it would pass the cap."""
+    """Raise ``BudgetError``, with advice, if the work in ``usage`` would pass the cap."""
     try:
         evaluator.admit(usage)
     except BudgetError as error:
@@ -33,7 +33,7 @@ def admit(
 def tell_if_past_cap(
     evaluator: Evaluator, usage: Usage, state: State, price: Price, predict_rows: int
 ) -> None:
-    """Say what ``admit`` would, if the cap doesn't cover the work. Nothing is refused."""
+    """Give the message of ``admit`` as a notice, without refusing anything."""
     try:
         evaluator.check_cap(usage)
     except BudgetError as error:
@@ -43,6 +43,7 @@ def tell_if_past_cap(
 def _advice(
     error: BudgetError, evaluator: Evaluator, usage: Usage, state: State, price: Price, rows: int
 ) -> str:
+    """Sentences that say what the user can do within the cap."""
     if state.steps_taken:
         return "The steps so far are kept: `qiskit-qnn runs --export` saves their model."
     cheapest = _prediction_only(evaluator, state, rows or _SOME_ROWS)

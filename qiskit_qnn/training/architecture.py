@@ -1,4 +1,4 @@
-"""From an encoding, an ansatz and a size to the circuit and the head."""
+"""A model's architecture: its circuit, head and loss, built from an encoding, ansatz and size."""
 
 import math
 from collections.abc import Sequence
@@ -40,7 +40,10 @@ _SOFTMAX_GAIN = 2.0
 
 @dataclass(frozen=True, eq=False)
 class Architecture:
-    """All that fixes the meaning of the weights. ``multiclass`` is None in regression."""
+    """The structure of a model, which gives its weights their meaning.
+
+    ``multiclass`` is None in regression. Two architectures are equal if their contents are.
+    """
 
     encoding: Encoding
     ansatz: Ansatz
@@ -51,9 +54,9 @@ class Architecture:
     observables: list[SparsePauliOp] | None
     multiclass: Multiclass | None
     recipe: Recipe
-    #: Classes, or targets.
+    #: The number of classes, or of targets in regression.
     n_targets: int
-    #: By name. See ``Keywords``.
+    #: The names of the circuits' features, and of the weights that both circuits share.
     input_params: tuple[str, ...] | None = None
     tied_weights: tuple[str, ...] = ()
     head_kind: HeadKind = "linear"
@@ -118,7 +121,7 @@ class Architecture:
         return digest(describe(self))
 
     def differences(self, other: "Architecture") -> list[str]:
-        """The fields that give the weights another meaning. How a circuit is written doesn't."""
+        """The names of the fields that differ. Circuits are compared by their gates."""
 
         def meaning(value: object) -> object:
             return circuit_digest(value) if isinstance(value, QuantumCircuit) else describe(value)
@@ -137,11 +140,13 @@ class Architecture:
 
     @property
     def reads_one_output(self) -> bool:
+        """Whether a score is one observable plus a bias, as in the textbook's binary models."""
         is_binary = self.multiclass != "softmax"
         return self.recipe.binary_head == "offset" and is_binary and self.head_kind == "linear"
 
     @property
     def n_models(self) -> int:
+        """How many models train side by side: one, or one for each class or pair of classes."""
         if self.multiclass in (None, "softmax") or self.n_targets == 2:
             return 1
         return self.n_targets if self.multiclass == "ovr" else math.comb(self.n_targets, 2)
@@ -152,7 +157,7 @@ class Architecture:
 
     @property
     def n_weights(self) -> int:
-        """Of one model: the circuit's, then the head's."""
+        """The number of weights in one model, the circuit's and the head's together."""
         return self.n_circuit_weights + self.head.n_weights
 
     @property
@@ -183,10 +188,11 @@ class Architecture:
 
     @property
     def model(self) -> Model:
+        """The lowered circuit with its head and loss. Equal architectures share one."""
         return _model(self)
 
     def circuit(self) -> QuantumCircuit:
-        """Over the vectors ``x`` and ``w``."""
+        """The Qiskit circuit, over the vectors ``x`` of features and ``w`` of weights."""
         x, w = _vectors(self)
         return self.bind(list(x), list(w))
 
@@ -199,7 +205,7 @@ class Architecture:
         return self.assembly.circuit(x, w, spelt_out)
 
     def penalty_factors(self) -> Floats:
-        """How much of ``alpha`` each weight bears. Biases and the first offsets bear none."""
+        """Each weight's multiple of ``alpha``. It is 0 for biases and the first layer's offsets."""
         on_slopes, on_angles, on_head = self.recipe.penalty_factors
         head, (slopes, first_offsets) = self.head, self.assembly.upload_weights()
         circuit = np.where(slopes, on_slopes, on_angles) * ~first_offsets
@@ -209,7 +215,7 @@ class Architecture:
 
 @lru_cache(maxsize=32)
 def _vectors(architecture: Architecture) -> tuple[ParameterVector, ParameterVector]:
-    """Kept, so that one ``circuit_`` can be bound with the parameters of another."""
+    """The vectors ``x`` and ``w``, cached so that equal models' circuits share their parameters."""
     return (
         ParameterVector("x", architecture.n_features),
         ParameterVector("w", architecture.n_circuit_weights),
@@ -218,6 +224,7 @@ def _vectors(architecture: Architecture) -> tuple[ParameterVector, ParameterVect
 
 @lru_cache(maxsize=32)
 def _model(architecture: Architecture) -> Model:
+    """Lower the circuit. One parameter stands for each mixed angle, which is far quicker."""
     x, w = map(list, _vectors(architecture))
     shorthands: dict[Parameter, Terms] = {}
 

@@ -97,6 +97,7 @@ class Assembly:
         return circuit
 
     def _append_encoding(self, circuit: QuantumCircuit, x: Sequence[Any], w: Sequence[Any]) -> None:
+        """Append an encoding that is applied once. "reuploading" adds nothing here."""
         if isinstance(self._encoding, QuantumCircuit):
             _append_rebound(circuit, self._encoding, self._in_encoding.values(x, w))
         elif self._encoding == "amplitude":
@@ -106,7 +107,7 @@ class Assembly:
                 circuit.rx(feature, qubit)
 
     def upload_weights(self) -> tuple[Bools, Bools]:
-        """Which circuit weights multiply a feature, and which are the first layer's offsets."""
+        """Masks of the circuit's weights: the features' slopes, and the first layer's offsets."""
         layer, index = np.divmod(np.arange(self.n_weights), max(1, self._layer_size))
         uploads = index < self._upload_size
         offsets = uploads & (index % (self._n_features + 1) == self._n_features)

@@ -14,7 +14,10 @@ from qiskit_qnn.training.settings import BatchRule
 
 @dataclass(frozen=True)
 class Task:
-    """The data of a fit. Model m's target for row i is ``codes[m, labels[i]]``."""
+    """The scaled rows of a fit, and which of them each model trains and validates on.
+
+    Model m's target for row i is ``codes[m, labels[i]]``.
+    """
 
     features: Floats
     labels: Ints
@@ -39,8 +42,9 @@ class PaddedRows(NamedTuple):
 
 
 def hold_out(strata: Ints, fraction: float, rng: np.random.Generator) -> Bools:
-    """That share of the rows, rounded up, from each stratum in proportion but never all of one.
+    """Choose ``fraction`` of the rows for validation, in proportion from each stratum.
 
+    The count is rounded up, and every stratum keeps a row to train on.
     scikit-learn's stratified split would refuse a class with one row, or more classes than rows.
     """
     names, sizes = np.unique(strata, return_counts=True)
@@ -55,7 +59,7 @@ def hold_out(strata: Ints, fraction: float, rng: np.random.Generator) -> Bools:
 
 
 class Batcher:
-    """Deals each model's rows into near-equal batches, shuffled anew in every epoch.
+    """Splits each model's rows into near-equal batches, shuffled anew in every epoch.
 
     A model's *position* counts its batches, and fixes the rows of the next one.
     ``feature_noise`` is the standard deviation of the noise that a batch's features get.
@@ -101,10 +105,12 @@ class Batcher:
         return cls(whole, first._batch_size, first._rule, first.feature_noise)
 
     def _weight_of(self, rows_by_model: Sequence[Ints]) -> Floats:
+        """The total weight of each model's rows, or 1 if it has none."""
         totals = np.array([self.task.row_weights[rows].sum() for rows in rows_by_model])
         return np.where(totals > 0, totals, 1.0)
 
     def sizes(self, positions: Ints) -> Ints:
+        """The number of rows in each model's batch at these positions."""
         sizes: Ints = self._size + (positions % self.per_epoch < self._larger)
         return sizes
 
@@ -158,13 +164,14 @@ class Batcher:
         return dealt[batches.start - start : batches.stop - start]
 
     def validation(self, start: int, stop: int) -> PaddedRows:
-        """That stretch of each model's validation rows."""
+        """Each model's validation rows from number ``start`` up to ``stop``."""
         index = np.full((len(self._models), min(stop, self.n_validation.max()) - start), -1)
         for model, rows in enumerate(self.task.validation_rows):
             index[model, : len(rows[start:stop])] = rows[start:stop]
         return self._gather(index, self.validation_weight)
 
     def _gather(self, index: Ints, total_weight: Floats) -> PaddedRows:
+        """Look up the rows in ``index``, where -1 is padding."""
         task, real = self.task, index >= 0
         return PaddedRows(
             task.features.take(index, axis=0),

@@ -27,15 +27,16 @@ _FINENESS = 1.05
 def within_budget(
     problem: Problem, keywords: Keywords, start: Callable[[Problem], State]
 ) -> Problem:
-    """The problem, resized to ``budget_seconds`` and ``budget_shots``. ``start`` gives its state.
+    """Resize the problem to ``budget_seconds`` and ``budget_shots``.
 
+    ``start`` gives a problem's first state, from which it is priced.
     The number of steps is settled first, and each step is then made as large as the budget
     allows. A given ``batch_size`` or ``shots`` is obeyed, and a given length is never passed.
     """
     seconds, shots = keywords.budget_seconds, keywords.budget_shots
     if not (problem.backend.has_shot_noise and (seconds or shots)):
         return problem
-    backend = _Compiled(problem.backend)
+    backend = _CompileOnce(problem.backend)
 
     def price(candidate: Problem) -> Usage:
         return Trainer([replace(candidate, backend=backend)], Run()).price(start(candidate))
@@ -65,11 +66,11 @@ def within_budget(
     def plan(steps: int, size: tuple[int, int]) -> Problem:
         return resized(problem, size[0], size[1], max_steps=steps, **budget)
 
-    def is_too_dear(steps: int, size: tuple[int, int]) -> bool:
+    def is_over_budget(steps: int, size: tuple[int, int]) -> bool:
         return plan(steps, size).setup.settings.is_past_budget(price(plan(steps, size)))
 
     wanted = _steps(problem, keywords, usual, seconds, shots)
-    steps = bisect_left(range(1, wanted + 1), True, key=lambda n: is_too_dear(n, sizes[0]))
+    steps = bisect_left(range(1, wanted + 1), True, key=lambda n: is_over_budget(n, sizes[0]))
     if not steps:
         least = price(plan(1, sizes[0]))
         needs = f"{least.qpu_seconds:.1f} QPU seconds and " * bool(seconds)
@@ -78,11 +79,12 @@ def within_budget(
             f"Not one step fits {given}: the smallest takes {needs}{least.shots:,} shots."
         )
     # Packing makes the price rise unevenly, but bisection only ever ends beside a size that fits.
-    return plan(steps, sizes[bisect_left(sizes, True, 1, key=lambda s: is_too_dear(steps, s)) - 1])
+    first_over = bisect_left(sizes, True, 1, key=lambda size: is_over_budget(steps, size))
+    return plan(steps, sizes[first_over - 1])
 
 
-class _Compiled(Backend):
-    """A backend that compiles once, so that many plans are priced on one calibration."""
+class _CompileOnce(Backend):
+    """Wraps a backend to compile each program once, so all plans are priced on one calibration."""
 
     def __init__(self, backend: Backend) -> None:
         self.entry = backend.entry
@@ -138,6 +140,6 @@ def _sizes(problem: Problem, keywords: Keywords) -> list[tuple[int, int]]:
 
 
 def _rising(least: int, most: int) -> list[int]:
-    """Whole numbers from one to the other, each a little larger than the last."""
+    """Whole numbers from ``least`` to ``most``, each a little larger than the last."""
     count = math.ceil(math.log(most / least, _FINENESS))
     return sorted({most, *(min(most, round(least * _FINENESS**k)) for k in range(count))})

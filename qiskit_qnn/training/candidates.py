@@ -23,7 +23,7 @@ _MOST_LAYERS_OF_GIVEN_WEIGHTS = 16
 
 
 class Candidate(NamedTuple):
-    """A model's size, and how it is held back and started."""
+    """A model to try: its size, its L2 penalty and the spread of its starting slopes."""
 
     n_layers: int
     n_qubits: int
@@ -32,7 +32,7 @@ class Candidate(NamedTuple):
 
     @property
     def size(self) -> tuple[int, int]:
-        """For sorting. Depth comes first, because it costs most on a device."""
+        """The key that orders candidates by size. Depth comes first: it costs most on a device."""
         return self.n_layers, self.n_qubits
 
 
@@ -54,7 +54,7 @@ _ENCODED_ONCE = [(layers, False, alpha, 0.0) for layers, alpha in product((2, 4)
 
 
 def candidates(keywords: Keywords, data: Data) -> list[Candidate]:
-    """The candidates that are left once the given settings are obeyed."""
+    """List the distinct candidates for this table, with the user's settings in place of ours."""
     rows = _REUPLOADING if keywords.encoding == "reuploading" else _ENCODED_ONCE
     if data.shape.features > _MOST_FEATURES_FOR_STEEP_SLOPES:
         rows = [row for row in rows if row[-1] <= _GENTLE_SLOPES]
@@ -62,22 +62,24 @@ def candidates(keywords: Keywords, data: Data) -> list[Candidate]:
     if data.shape.rows >= _MANY_ROWS:  # They can pin down more weights, and pay for more trials.
         wide, rows = _WIDEST, [_LARGEST if row[:2] == (3, True) else row for row in rows]
     listed = [
-        _obeying(keywords, data, Candidate(layers, wide if is_wide else _NARROW, alpha, slopes))
+        _with_given_settings(
+            keywords, data, Candidate(layers, wide if is_wide else _NARROW, alpha, slopes)
+        )
         for layers, is_wide, alpha, slopes in rows
     ]
     return list(dict.fromkeys(listed))
 
 
 def mild_candidate(keywords: Keywords, data: Data) -> Candidate:
-    """The model for when no trial can be made. It can still fit the training rows."""
+    """The fallback for when no trial can be made, with a penalty that lets it fit the rows."""
     slopes = min(1.0, max(_GENTLE_SLOPES, 6 / data.shape.features))
     # The penalty is divided by the rows, and a few rows must still be able to outweigh it.
     alpha = min(1.0, data.shape.rows / 2000)
-    return _obeying(keywords, data, Candidate(3, _NARROW, alpha, slopes))
+    return _with_given_settings(keywords, data, Candidate(3, _NARROW, alpha, slopes))
 
 
-def _obeying(keywords: Keywords, data: Data, listed: Candidate) -> Candidate:
-    """The candidate with the user's settings, and with the penalty that the rows' weights need."""
+def _with_given_settings(keywords: Keywords, data: Data, listed: Candidate) -> Candidate:
+    """Put the user's settings into a candidate, and raise its penalty for unequal row weights."""
     is_reuploading = keywords.encoding == "reuploading"
     is_taken_as_written = not is_reuploading and isinstance(keywords.ansatz, QuantumCircuit)
     slopes = listed.initial_slopes if keywords.initial_slopes is None else keywords.initial_slopes
@@ -105,7 +107,7 @@ def given_width(keywords: Keywords, data: Data) -> int | None:
 
 
 def _fewest_qubits(keywords: Keywords, data: Data) -> int:
-    """The fewest qubits that the head can read. One of bitstrings needs an outcome per class."""
+    """The fewest qubits that the head can read. "bitstrings" needs an outcome for each class."""
     is_one_per_class = keywords.head == "bitstrings" and keywords.multiclass == "softmax"
     return qubits_for(data.shape.targets) if is_one_per_class else 1
 
@@ -126,7 +128,7 @@ def widened(candidate: Candidate, keywords: Keywords, data: Data) -> Candidate:
 def sized_for_weights(
     candidate: Candidate, keywords: Keywords, data: Data, recipe: Recipe
 ) -> Candidate:
-    """The candidate, or else one of another size, that has room for just ``initial_weights``."""
+    """Resize the candidate, if need be, so that it has as many weights as ``initial_weights``."""
     if keywords.initial_weights is None:
         return candidate
     given = given_width(keywords, data)

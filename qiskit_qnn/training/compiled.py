@@ -42,7 +42,7 @@ _MOST_DRAWN = 1 << 19
 
 @dataclass(frozen=True)
 class CompiledSteps:
-    """Takes a state many steps on. The result is the same wherever the calls are cut."""
+    """Takes many steps in one call. The result doesn't depend on how steps are split into calls."""
 
     runner: StepRunner
     batcher: Batcher
@@ -86,7 +86,7 @@ def compile_steps(
     validate_every: int,
     rows_per_call: int,
 ) -> CompiledSteps | None:
-    """The fast path of this fit, or None if it has a part that the compiled loop doesn't know."""
+    """Set up the compiled loop for a fit, or give None if it has a part that the loop lacks."""
     model, settings, task = optimizer.model, optimizer.settings, batcher.task
     rule, loss, head = _RULES.get(type(optimizer)), _LOSSES.get(type(model.loss)), model.head
     has_known_outputs = type(head) is heads.Head and type(model.lowered.observables) is PauliSums
@@ -126,7 +126,7 @@ def compile_steps(
 
 
 def _plain(array: NDArray[Any], dtype: type) -> NDArray[Any]:
-    """The array as the compiled loop takes it. It is copied only if it has to be."""
+    """Make an array contiguous, writable and of this type, with a copy only if that is needed."""
     return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE", "ENSUREARRAY"])
 
 

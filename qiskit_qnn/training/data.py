@@ -26,14 +26,14 @@ class TableShape:
 
     rows: int
     features: int
-    #: Classes, or targets.
+    #: The number of classes, or of targets in regression.
     targets: int
     is_regression: bool
 
 
 @dataclass(frozen=True)
 class Data:
-    """Checked rows, all of positive weight.
+    """The rows of a fit, already checked. All have a positive weight.
 
     ``y`` indexes ``classes``, or without classes holds the targets in the shape they came in.
     """
@@ -57,6 +57,7 @@ class Data:
         return float(relative.sum() ** 2 / np.square(relative).sum())
 
     def take(self, rows: Bools) -> Self:
+        """The rows that the mask selects."""
         return replace(self, X=self.X[rows], y=self.y[rows], weights=self.weights[rows])
 
     @cached_property
@@ -66,7 +67,7 @@ class Data:
 
 @dataclass(frozen=True)
 class RowTally:
-    """How many different rows a model has trained on, which its penalty is set against.
+    """Counts the distinct rows that a model has trained on. Its penalty is divided by that count.
 
     ``partial_fit`` meets the same rows again in every epoch, perhaps in other batches. They are
     recognised in constant memory by keeping only the lowest of the rows' hashes: the more
@@ -81,7 +82,7 @@ class RowTally:
         return cls(len(data.X), np.unique(_row_hashes(data))[:_KEPT_HASHES])
 
     def including(self, data: Data) -> "RowTally":
-        """The tally after these rows too."""
+        """The tally once these rows have been seen too."""
         lowest = np.union1d(self.lowest_hashes, _row_hashes(data))[:_KEPT_HASHES]
         distinct = len(lowest)
         if np.array_equal(lowest, self.lowest_hashes):
@@ -92,6 +93,7 @@ class RowTally:
 
 
 def _row_hashes(data: Data) -> Ints:
+    """A hash of each row's features and targets."""
     hashes = np.zeros(len(data.X), np.uint64)
     for column in [*data.X.T, *data.y.reshape(len(data.y), -1).T]:
         hashes = _mixed(hashes ^ column.astype(float).view(np.uint64))

@@ -38,7 +38,7 @@ _MOST_VALIDATION_ROWS_ON_A_DEVICE = 64
 
 @dataclass(frozen=True)
 class Choice:
-    """The user's settings, and ours for those that were left out."""
+    """A fit's resolved model and settings: the user's where given, and otherwise our choices."""
 
     recipe: Recipe
     n_qubits: int
@@ -81,7 +81,7 @@ def choose(
 
 
 def _with_implied(keywords: Keywords, data: Data, is_new: bool) -> Keywords:
-    """The keywords with what their circuits imply filled in, so that no trial chooses it."""
+    """Fill in the keywords that the encoding and ansatz imply, so that no trial chooses them."""
     implied: dict[str, object] = {}
     if keywords.loads_amplitudes:
         implied["feature_range"] = None
@@ -97,7 +97,7 @@ def _with_implied(keywords: Keywords, data: Data, is_new: bool) -> Keywords:
 def _as_before(
     keywords: Keywords, data: Data, recipe: Recipe, settings: Settings, previous: Setup
 ) -> Choice:
-    """A model that trains on keeps what was chosen, whatever these rows would choose."""
+    """The choice for a warm start or ``partial_fit``: the fitted model's, with a new schedule."""
     noise = _given(keywords.feature_noise, previous.settings.feature_noise)
     settings = replace(
         settings,
@@ -117,10 +117,10 @@ def _as_before(
 
 
 def trial_settings(keywords: Keywords, shape: TableShape, alpha: float) -> Settings:
-    """A shorter form of Adam's schedule on exact, whatever the fit's own will be."""
+    """The settings of a trial: a shortened Adam fit on ``exact``, whatever the real fit uses."""
     return Settings(
         optimizer="adam",
-        learning_rate=_brisk_rate(shape),
+        learning_rate=_new_model_rate(shape),
         final_rate_fraction=0.05,
         momentum=0.9,
         batch_size=_usual_batch(shape, is_costly=False),
@@ -137,8 +137,8 @@ def trial_settings(keywords: Keywords, shape: TableShape, alpha: float) -> Setti
     )
 
 
-def _brisk_rate(shape: TableShape) -> float:
-    """Adam's rate for a new model on exact. A step moves an angle by up to √features times it."""
+def _new_model_rate(shape: TableShape) -> float:
+    """Adam's rate for a new model on ``exact``. A step moves an angle by up to √features × it."""
     return min(0.1, max(_STEADY_RATE, 0.3 / math.sqrt(shape.features)))
 
 
@@ -147,7 +147,7 @@ def _usual_batch(shape: TableShape, is_costly: bool) -> int:
 
 
 def _optimizer(keywords: Keywords, recipe: Recipe, backend: Backend, stage: Stage) -> str:
-    """Where there are shots, a few large steps cost least, unless the user expects descent."""
+    """The optimizer's name. With shots it is Gauss-Newton, unless the call implies descent."""
     expects_descent = (
         keywords.learning_rate is not None
         or keywords.momentum is not None
@@ -159,6 +159,7 @@ def _optimizer(keywords: Keywords, recipe: Recipe, backend: Backend, stage: Stag
 
 
 def _steps(shape: TableShape, is_costly: bool) -> int:
+    """Adam's default number of steps."""
     if not is_costly:
         return min(4000, 600 + shape.rows // 2)
     detail = shape.rows * max(2, shape.targets) * math.sqrt(shape.features) / 300
@@ -170,14 +171,17 @@ def _steps(shape: TableShape, is_costly: bool) -> int:
 def _settings(
     keywords: Keywords, recipe: Recipe, shape: TableShape, backend: Backend, stage: Stage
 ) -> Settings:
-    """The schedule. Nothing in it follows from its length, so two short fits equal a long one."""
+    """Resolve the schedule.
+
+    No other setting depends on a given length, so two short fits equal one long one.
+    """
     name, is_costly = _optimizer(keywords, recipe, backend, stage), backend.is_costly
     optimizer, steps = optimizer_class(name), _steps(shape, is_costly)
     # A short schedule has to take long strides, and can't wait for momentum to build.
     is_short = is_costly and shape.rows < _MANY_ROWS
     rate = max(0.04, 0.15 * math.sqrt(_FEWEST_STEPS / steps)) if is_costly else _STEADY_RATE
     if (name, stage, recipe.name) == ("adam", "first", "default") and not is_costly:
-        rate = _brisk_rate(shape)
+        rate = _new_model_rate(shape)
     rate, steps = rate * optimizer.rate_factor, math.ceil(steps * optimizer.steps_factor)
     if shape.is_regression or recipe.binary_head == "offset":
         rate = min(rate, optimizer.highest_rate_on_squared_error)
@@ -213,6 +217,7 @@ def _settings(
 
 
 def _require_fixed_loss(name: str, backend: Backend, stage: Stage) -> None:
+    """Refuse shots and ``partial_fit`` for an optimizer that needs the same loss at every step."""
     if backend.has_shot_noise:
         raise ConfigError(
             f"optimizer={name!r} compares losses exactly, and {backend.name!r} has shot noise. "
@@ -240,7 +245,7 @@ def _shots(
 
 
 def _validation(keywords: Keywords, shape: TableShape, backend: Backend) -> float:
-    """All rows train, unless something has to be watched: the patience, or a device's drift."""
+    """The validation fraction. It is 0 unless given, or needed for patience or a device's drift."""
     if keywords.validation_fraction is not None:
         return keywords.validation_fraction
     if backend.is_device:

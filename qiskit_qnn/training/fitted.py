@@ -1,4 +1,4 @@
-"""What a fit makes, and a model file stores: how it was set up, and where its training stands."""
+"""A fitted model as it is stored: how it was set up, and where its training stands."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,7 +27,7 @@ class TrialResult:
 
 @dataclass(frozen=True)
 class Setup:
-    """All that is settled before a fit's first step."""
+    """Everything that is decided before a fit's first step: architecture, settings and scaling."""
 
     architecture: Architecture
     settings: Settings
@@ -53,11 +53,11 @@ class Fitted:
 
     setup: Setup
     state: State
-    #: Of the model that has most.
+    #: Where binary models have different rows, the largest of their counts.
     batches_per_epoch: int
 
     def check(self) -> None:
-        """Raise ``ValueError`` unless the parts belong together, as a file's may not."""
+        """Raise ``ValueError`` if the parts' shapes disagree, as they may in a damaged file."""
         setup, state = self.setup, self.state
         architecture = setup.architecture
         shape = (architecture.n_models, architecture.n_weights)
@@ -80,7 +80,7 @@ class Fitted:
             raise ValueError("The optimizer's state doesn't fit the weights.")
 
     def with_weights(self, weights: Floats) -> "Fitted":
-        """The model with weights that a user has edited. Training goes on from those too."""
+        """The same model with the user's edited weights, from which training then goes on."""
         state, optimizer = self.state, optimizer_class(self.setup.settings.optimizer)
         if np.array_equal(weights, state.best_weights()):
             return self

@@ -13,8 +13,9 @@ from qiskit_qnn.arrays import Floats
 
 @dataclass(frozen=True)
 class Head:
-    """scores = gain · outputs @ A + b, from the weights [A, b].
+    """The linear map from a circuit's outputs to scores: scores = gain · outputs @ A + b.
 
+    Its weights are A, flattened, and then b.
     The gain lets outputs within ±1 make confident scores in few steps. With ``bias_only``, the
     one output is the score but for b.
     """
@@ -49,7 +50,7 @@ class Head:
 
 
 class NoHead(Head):
-    """The outputs are the scores, and there are no weights."""
+    """A head with no weights, whose scores are the circuit's outputs."""
 
     @property
     def n_biases(self) -> int:
@@ -63,6 +64,8 @@ class NoHead(Head):
 
 
 class Loss(ABC):
+    """A training loss, with the score that validation goes by."""
+
     @abstractmethod
     def with_gradient(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats]:
         """Each row's loss, and its derivatives by the row's scores."""
@@ -73,7 +76,7 @@ class Loss(ABC):
 
 
 class CrossEntropy(Loss):
-    """Of the scores' softmax, against targets that sum to 1. The score is accuracy."""
+    """The cross-entropy of the scores' softmax against the targets. Its score is the accuracy."""
 
     def with_gradient(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats]:
         shifted = scores - scores.max(axis=-1, keepdims=True)
@@ -87,7 +90,7 @@ class CrossEntropy(Loss):
 
 
 class ProbabilityCrossEntropy(CrossEntropy):
-    """Of scores that are probabilities already.
+    """The cross-entropy of scores that are probabilities already.
 
     A measured probability can be 0, and a corrected or extrapolated one can be negative. So below
     ``FLOOR`` the logarithm gives way to the parabola that has its value, slope and curvature there.
@@ -105,7 +108,7 @@ class ProbabilityCrossEntropy(CrossEntropy):
 
 
 class SquaredError(Loss):
-    """The mean over the targets. They are standardised, so the score approximates R²."""
+    """The squared error, averaged over the standardised targets. Its score approximates R²."""
 
     def with_gradient(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats]:
         errors = scores - targets
@@ -116,7 +119,7 @@ class SquaredError(Loss):
 
 
 class SignedSquaredError(SquaredError):
-    """Against a target of -1 or +1. Its score is the accuracy of the sign."""
+    """The squared error against a target of -1 or +1. Its score is the accuracy of the sign."""
 
     def score(self, scores: Floats, targets: Floats) -> Floats:
         hits: Floats = 1.0 * ((scores[..., 0] > 0) == (targets[..., 0] > 0))

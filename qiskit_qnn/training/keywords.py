@@ -1,4 +1,4 @@
-"""The estimators' keywords, checked once at the door."""
+"""The estimators' keywords, checked once at the start of a call."""
 
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
@@ -46,6 +46,7 @@ def _describable(part: Any) -> Any:
 
 
 def _parameter_names(value: Any) -> Any:
+    """Turn ``input_params`` into a list of distinct names."""
     if value is None:
         return None
     is_several = isinstance(value, Iterable) and not isinstance(value, str)
@@ -79,7 +80,11 @@ Seed = Annotated[int, Field(ge=0)] | np.random.RandomState | np.random.Generator
 
 
 class Keywords(BaseModel):
-    """A description says what is accepted. The regressor lacks those that have a default."""
+    """An estimator's keywords, once checked.
+
+    A field's description says what it accepts, and goes into the error message. Fields have a
+    default where an estimator or a stored model may lack them.
+    """
 
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, allow_inf_nan=False)
 
@@ -92,7 +97,7 @@ class Keywords(BaseModel):
     input_params: Annotated[tuple[str, ...] | None, BeforeValidator(_parameter_names)] = Field(
         None, description="a list of distinct Parameters or of their names, or None"
     )
-    #: No keyword, but a fact about the two circuits that a description of each would miss.
+    #: Not a keyword: the weights that both circuits share, which neither circuit shows alone.
     tied_weights: tuple[str, ...] = Field(
         default_factory=lambda given: tied_weights(
             given.get("encoding"), given.get("ansatz"), given.get("input_params")
@@ -151,7 +156,7 @@ class Keywords(BaseModel):
         return self.encoding == "amplitude" or bool(amplitude_loadings(self.encoding, self.ansatz))
 
     def seed(self) -> int | None:
-        """The user's seed. A generator stays as it is, so an interrupted fit finds its run."""
+        """The seed from ``random_state``. A generator isn't advanced, so a rerun finds its run."""
         return _draw_seed(deepcopy(self.random_state))
 
     def use_up_seed(self) -> None:
@@ -164,6 +169,7 @@ def _draw_seed(state: Seed) -> int | None:
 
 
 def check_keywords(given: Mapping[str, Any]) -> Keywords:
+    """Check an estimator's keywords, and raise a ``ConfigError`` that names the first bad one."""
     try:
         keywords = Keywords.model_validate(given)
     except ValidationError as error:

@@ -37,7 +37,7 @@ def train(
     stop: Callable[[], bool] = lambda: False,
     every_step: bool = False,
 ) -> Generator[State, None, None]:
-    """Yield the state once the work is admitted, as it moves on, and last with its ``result``.
+    """Train, and yield the state at the start, after the steps, and last with its ``result``.
 
     States come after each step, except that the compiled loop of ``exact`` takes a fraction of a
     second's worth at a time. ``every_step`` has it take one, which changes no result.
@@ -61,7 +61,7 @@ def train(
 
 
 class Trainer:
-    """Takes a state to the next, and prices the steps from a state on."""
+    """Takes training steps, and estimates what the remaining ones will cost."""
 
     def __init__(self, problems: Sequence[Problem], run: Run) -> None:
         setup, backend = problems[0].setup, problems[0].backend
@@ -82,6 +82,7 @@ class Trainer:
 
     @cached_property
     def _compiled(self) -> "CompiledSteps | None":
+        """The compiled loop for this fit, or None if it can't take it."""
         if not self._is_exact:
             return None
         from qiskit_qnn.training.compiled import compile_steps  # It imports Numba.
@@ -95,7 +96,7 @@ class Trainer:
         return self.evaluator.estimate(list(self._requests(state)))
 
     def rough_price(self, state: State) -> Usage:
-        """``price``, from one step. Pricing each step of a quick fit takes longer than the fit."""
+        """Estimate ``price`` from one step. Pricing every step of a quick fit outlasts the fit."""
         active = state.remaining > 0
         if not active.any():
             return Usage()
@@ -113,6 +114,7 @@ class Trainer:
         )
 
     def _requests(self, state: State) -> Iterator[Request]:
+        """The backend requests that the remaining steps and the last validation will make."""
         while state.steps_left:
             active, due = state.remaining > 0, self._due(state)
             yield from self._meter.requests(self._optimizer.query(state), active, due)
@@ -155,18 +157,18 @@ class Trainer:
         return self._within_budget(moved) if self._watches_budget else moved
 
     def _within_budget(self, state: State) -> State:
-        """The state, with fewer steps left if bills above the plan have used up its budget."""
+        """Cut the remaining steps if jobs cost more than planned and the budget is short."""
 
         def shortened(steps: int) -> State:
             cut = state.remaining - state.remaining.clip(max=steps)
             return state._replace(planned=state.planned - cut, remaining=state.remaining - cut)
 
-        def is_too_dear(steps: int) -> bool:
+        def is_over_budget(steps: int) -> bool:
             return self._settings.is_past_budget(state.usage + self.price(shortened(steps)))
 
-        if not state.steps_left or not is_too_dear(state.steps_left):
+        if not state.steps_left or not is_over_budget(state.steps_left):
             return state
-        steps = bisect_left(range(1, state.steps_left), True, key=is_too_dear)
+        steps = bisect_left(range(1, state.steps_left), True, key=is_over_budget)
         notify(
             f"Jobs have cost more than was planned, so to stay within its budget the fit ends "
             f"after {state.steps_taken + steps} steps, not {state.steps_taken + state.steps_left}."
@@ -201,7 +203,7 @@ class Trainer:
             )
 
     def _closing_query(self, state: State) -> Query:
-        """A query for nothing, with which only validation rows ride."""
+        """An empty query, for the last call, which measures only the validation rows."""
         settings = self._settings
         return Query([], state.positions, "values", settings.shots, settings.output_shots)
 
@@ -210,6 +212,7 @@ class Trainer:
         return state.unscored & self._validates & (state.step % self._validate_every == 0)
 
     def _out_of_patience(self, state: State) -> Bools:
+        """The models whose validation has made no progress for ``patience`` epochs."""
         if self._settings.patience is None:
             return np.zeros_like(state.unscored)
         waited = state.updates - state.best.progress_at
@@ -222,7 +225,7 @@ class Trainer:
 
 
 def _counted(state: State, active: Bools) -> State:
-    """The state with its counters moved on by one step of the active models."""
+    """Advance the state's counters by one step of the active models."""
     return state._replace(
         step=state.step + 1,
         updates=state.updates + active,
@@ -245,6 +248,7 @@ def _updated(state: State, update: Update, active: Bools) -> State:
 
 
 def _record(step: int, answer: Answer, update: Update, active: Bools) -> StepRecord:
+    """The entry of ``history_`` for a step."""
     summed = sum(float(measurement.loss.sum()) for measurement in answer.measurements)
     return StepRecord(
         step=step,

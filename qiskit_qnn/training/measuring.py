@@ -33,27 +33,27 @@ class Answer(NamedTuple):
 class Meter:
     """Turns queries into backend calls, and their values into losses and derivatives.
 
-    Validation rows ride with the query. Only those past ``rows_per_call`` a model get calls of
-    their own.
+    Validation rows go in the same call as the query. If a model has more than ``rows_per_call``
+    of them, the rest take further calls.
     """
 
     def __init__(
         self, model: Model, batcher: Batcher, evaluator: Evaluator, rows_per_call: int
     ) -> None:
         self._model, self._batcher, self._evaluator = model, batcher, evaluator
-        self._stretch = rows_per_call
+        self._rows_per_call = rows_per_call
         self._first_validation = batcher.validation(0, rows_per_call)
 
     def requests(self, query: Query, active: Bools, due: Bools) -> Iterator[Request]:
-        """The calls that answering takes, when only the ``active`` models are measured."""
+        """The backend calls for a query of the ``active`` models and the ``due`` validations."""
         n_rows = int(self._batcher.sizes(query.batches)[active].sum())
         queried = n_rows * (len(query.points) + len(query.references))
         gradient_rows = 0 if query.want == "values" else n_rows * len(query.points)
         left = self._batcher.n_validation[due].tolist()
-        while rows := queried + sum(min(count, self._stretch) for count in left):
+        while rows := queried + sum(min(count, self._rows_per_call) for count in left):
             yield Request(rows, gradient_rows, query.shots, query.output_shots)
             queried = gradient_rows = 0
-            left = [count - self._stretch for count in left if count > self._stretch]
+            left = [count - self._rows_per_call for count in left if count > self._rows_per_call]
 
     def answer(
         self,
@@ -63,7 +63,7 @@ class Meter:
         rng: np.random.Generator,
         key: str,
     ) -> Answer:
-        """Run those calls. ``key`` names them in the run's journal."""
+        """Measure a query and the due validations. ``key`` names the calls in the run's journal."""
         model, batch = self._model, self._batcher.batch(query.batches, active)
         points = [*query.points, *query.references]
         traces = [model.lowered.angles(batch.features, model.split(p)[0]) for p in points]
@@ -72,7 +72,7 @@ class Meter:
         score, loss = np.zeros((2, len(active)))
         usage, job_ids = Usage(), tuple[str, ...]()
         for number, request in enumerate(self.requests(query, active, validation.due)):
-            start, n_queried = number * self._stretch, sum(map(len, angles))
+            start, n_queried = number * self._rows_per_call, sum(map(len, angles))
             if request.rows > n_queried:
                 rows = self._validation_rows(start, validation.due)
                 trace = model.lowered.angles(rows.features, model.split(validation.weights)[0])
@@ -96,7 +96,7 @@ class Meter:
     def _validation_rows(self, start: int, due: Bools) -> PaddedRows:
         rows = self._first_validation
         if start:
-            rows = self._batcher.validation(start, start + self._stretch)
+            rows = self._batcher.validation(start, start + self._rows_per_call)
         return rows._replace(real=rows.real & due[:, None], weights=rows.weights * due[:, None])
 
     def _measurement(
@@ -133,6 +133,7 @@ class Meter:
         return Measurement(point, batch, outputs, loss, gradient, jacobian)
 
     def _outputs(self, values: Floats, real: Bools) -> Floats:
+        """From the real rows' term values to padded (models, rows, outputs)."""
         outputs = np.zeros((*real.shape, self._model.head.n_outputs))
         outputs[real] = self._model.lowered.observables.outputs(values)
         return outputs

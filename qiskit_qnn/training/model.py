@@ -11,7 +11,10 @@ from qiskit_qnn.training.heads import Head, Loss
 
 @dataclass(frozen=True)
 class Model:
-    """Weights are (models, n): each model's circuit weights, then its head's."""
+    """A lowered circuit, a head and a loss.
+
+    Weights are (models, n): each model's circuit weights, then its head's.
+    """
 
     lowered: Lowered
     head: Head
@@ -22,11 +25,7 @@ class Model:
         lowered = lowered_for(backend, self.lowered)
         return self if lowered is self.lowered else replace(self, lowered=lowered)
 
-    @property
-    def n_weights(self) -> int:
-        return self.lowered.angles.n_weights + self.head.n_weights
-
     def split(self, weights: Floats) -> tuple[Floats, Floats]:
-        """The circuit's weights and the head's."""
+        """Split (models, n) weights into the circuit's and the head's."""
         boundary = self.lowered.angles.n_weights
         return weights[:, :boundary], weights[:, boundary:]

@@ -1,4 +1,4 @@
-"""How classes become the targets of one or more models, and their scores a decision."""
+"""Turning classes into the targets of one or more models, and their scores into predictions."""
 
 from itertools import combinations
 
@@ -16,18 +16,18 @@ def _smoothed(one_hot: Floats, smoothing: float) -> Floats:
     return smoothed
 
 
-def _log_shares(scores: Floats, smoothing: float) -> Floats:
-    """Log-probabilities, up to a constant, from scores that were trained on smoothed targets."""
+def _unsmoothed_logits(scores: Floats, smoothing: float) -> Floats:
+    """Undo label smoothing, giving log-probabilities up to a constant."""
     if not smoothing:
         return scores
     floor = smoothing / scores.shape[-1]
     # A softplus, not a cut at the floor, so that classes keep their order and none gets 0.
-    shares: Floats = np.log(np.logaddexp(0, 4 * (softmax(scores, axis=-1) / floor - 1)))
-    return shares
+    logits: Floats = np.log(np.logaddexp(0, 4 * (softmax(scores, axis=-1) / floor - 1)))
+    return logits
 
 
 def _sides(architecture: Architecture) -> Floats:
-    """(binary models, classes): +1 or -1, or 0 for a class that the model leaves out."""
+    """Each class's side in each binary model, (models, classes): +1, -1, or 0 if it is left out."""
     unit = np.eye(architecture.n_targets)
     if architecture.multiclass == "ovr" and len(unit) > 2:
         return 2 * unit - 1
@@ -47,12 +47,12 @@ def class_codes(architecture: Architecture) -> tuple[Floats, Bools]:
 
 
 def margins(architecture: Architecture, scores: Floats) -> Floats:
-    """(rows, binary models): positive for a model's +1 side."""
+    """Each binary model's margin, (rows, models), which is positive for its +1 side."""
     return (scores[..., 0] if architecture.reads_one_output else scores[..., 1] - scores[..., 0]).T
 
 
 def decision(architecture: Architecture, scores: Floats) -> Floats:
-    """From (models, rows, scores) to (rows, classes), or to (rows,) for two classes."""
+    """The decision function of (models, rows, scores): (rows, classes), or (rows,) for two."""
     if architecture.n_targets == 2:
         return margins(architecture, scores)[:, 0]
     if architecture.multiclass == "softmax":
@@ -68,16 +68,18 @@ def decision(architecture: Architecture, scores: Floats) -> Floats:
 
 
 def probabilities(architecture: Architecture, scores: Floats) -> Floats:
-    """(rows, classes), in the same order as ``decision``."""
+    """The class probabilities, (rows, classes), which rank the classes as ``decision`` does."""
     smoothing, logits = architecture.recipe.label_smoothing, scores
     if architecture.head_kind == "bitstrings":
         # Shots can make a probability 0, and readout correction can make it negative.
         logits = np.log(np.maximum(scores, _LEAST_PROBABILITY))
     if architecture.multiclass == "softmax":
-        log_odds = _log_shares(logits[0], smoothing)
+        log_odds = _unsmoothed_logits(logits[0], smoothing)
     else:
         # The textbook's f gives odds of exp(2f): near f = 0 that is the probability (f + 1)/2.
-        calibrated = 2 * logits if architecture.reads_one_output else _log_shares(logits, smoothing)
+        calibrated = (
+            2 * logits if architecture.reads_one_output else _unsmoothed_logits(logits, smoothing)
+        )
         log_odds = margins(architecture, calibrated)
         if architecture.n_targets == 2:
             log_odds = np.column_stack([np.zeros(len(log_odds)), log_odds])
@@ -85,12 +87,15 @@ def probabilities(architecture: Architecture, scores: Floats) -> Floats:
             return _coupled(log_odds, architecture, decision(architecture, scores))
         elif not (smoothing or architecture.reads_one_output):
             log_odds = log_expit(log_odds)  # Each model's own probability, to be normalised.
-    shares: Floats = softmax(log_odds, axis=1)
-    return shares
+    normalised: Floats = softmax(log_odds, axis=1)
+    return normalised
 
 
 def _coupled(log_odds: Floats, architecture: Architecture, ranks: Floats) -> Floats:
-    """p(k) ∝ 1 / (1 + Σ odds against k), dealt out in the order that the votes decided."""
+    """Combine one-vs-one odds into probabilities, with p(k) ∝ 1 / (1 + Σ odds against k).
+
+    They are then reordered to follow the votes, so that they agree with ``predict``.
+    """
     sides = _sides(architecture)
     against = [-log_odds[:, side != 0] * side[side != 0] for side in sides.T]
     coupled = softmax([-np.logaddexp(0, logsumexp(odds, axis=1)) for odds in against], axis=0).T

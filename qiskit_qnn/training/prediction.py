@@ -32,7 +32,7 @@ class Predictor:
         return self._evaluator.estimate([request for _, request in self._chunks(n_rows)])
 
     def scores(self, X: Floats, weights: Floats, seed: int) -> Iterator[tuple[slice, Floats]]:
-        """Each chunk's rows, and its (models, rows, scores)."""
+        """Yield each chunk's slice of ``X``, with its (models, rows, scores) array."""
         lowered, (circuit_weights, head_weights) = self._model.lowered, self._model.split(weights)
         self._evaluator.admit(self.price(len(X)))
         with closing(self._evaluator):

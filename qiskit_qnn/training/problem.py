@@ -33,6 +33,7 @@ class Problem:
 
     @cached_property
     def batcher(self) -> Batcher:
+        """The scaled rows, split into training batches and validation rows for each model."""
         setup, data, n_rows = self.setup, self.data, len(self.data.X)
         if setup.target_scale is None:
             labels, (codes, trains_on) = data.y, class_codes(setup.architecture)
@@ -65,19 +66,19 @@ class Problem:
 
     @property
     def penalty(self) -> Floats:
-        """(models, weights): the loss gains ½·Σ penalty·weight²."""
+        """The L2 penalty on each weight, (models, weights). The loss gains ½·Σ penalty·weight²."""
         architecture = self.setup.architecture
         strength = self.setup.settings.alpha / self.setup.rows_seen.count
         return np.tile(strength * architecture.penalty_factors(), (architecture.n_models, 1))
 
     @property
     def layout(self) -> tuple[object, ...]:
-        """Problems with equal layouts may train together, and each ends as it would alone."""
+        """A key that is equal for problems that can train together, each ending as if alone."""
         setup, batcher = self.setup, self.batcher
         return setup.architecture, setup.settings, batcher.width, int(batcher.n_validation.max())
 
     def fitted(self, state: State) -> Fitted:
-        """The model at this state, without the rows."""
+        """The fitted model at this state, which holds none of the rows."""
         return Fitted(self.setup, state, int(self.batcher.per_epoch.max()))
 
 
@@ -90,7 +91,7 @@ def prepare(
     stage: Stage = "first",
     choose: Chooser = defaults.choose,
 ) -> Problem:
-    """Resolve every setting. A model that trains on keeps what was chosen for ``previous``."""
+    """Resolve every setting into a problem. A model that trains on keeps those of ``previous``."""
     if previous and stage == "partial":
         rows_seen = previous.rows_seen.including(data)
     else:

@@ -1,4 +1,4 @@
-"""Every random draw of a run comes from its seed and from where in the run it happens.
+"""Random generators, each derived from a run's seed and from the place where it is used.
 
 So the seed and the step number are all the random state that a checkpoint needs.
 """
@@ -21,6 +21,8 @@ _FEWEST_AT_ONCE = 4
 
 
 class Stream(IntEnum):
+    """What random numbers are for. Each purpose has generators of its own."""
+
     WEIGHTS = 0
     VALIDATION = 1
     SHUFFLE = 2

@@ -20,9 +20,10 @@ _MOST_WORK = 10**9
 
 @dataclass(frozen=True)
 class Reach:
-    """A ball around the origin, cut off at both ends of each direction in which the targets grow.
+    """The region that holds the scaled training rows, into which later rows are drawn.
 
-    A scaled row outside it is drawn straight towards the origin, until it is inside.
+    It is a ball around the origin, cut off at both ends of each direction in which a linear model
+    says that the targets grow. A row outside moves straight towards the origin until it is inside.
     """
 
     radius: float
@@ -36,9 +37,9 @@ class Reach:
     def of(cls, X: Floats, targets: Floats, weights: Floats) -> "Reach":
         """The reach of scaled rows, whose ``targets`` are scaled values or one-hot classes."""
         every = 1 + X.size * min(X.shape) // _MOST_WORK
-        shares = weights[::every] / weights[::every].sum()
-        centred = targets[::every] - shares @ targets[::every]
-        root = np.sqrt(shares)[:, None]
+        fractions = weights[::every] / weights[::every].sum()
+        centred = targets[::every] - fractions @ targets[::every]
+        root = np.sqrt(fractions)[:, None]
         directions = _ridge_regression(root * X[::every], root * centred)
         return cls(0.0, directions, *np.zeros((2, targets.shape[1]))).including(X)
 
@@ -65,7 +66,7 @@ class Reach:
 
 
 def _ridge_regression(X: Floats, targets: Floats) -> Floats:
-    """Solved over the features or over the rows, whichever are fewer."""
+    """Solve for the slopes, over the features or over the rows, whichever are fewer."""
     n_rows, n_features = X.shape
     if n_features <= n_rows:
         slopes = np.linalg.solve(X.T @ X + _RIDGE * np.eye(n_features), X.T @ targets)

@@ -8,7 +8,7 @@ from qiskit_qnn.training.settings import BatchRule
 
 @dataclass(frozen=True)
 class Recipe:
-    """Plain values that are stored with a model, so a later release can't change their meaning."""
+    """The choices of one ``protocol``. A model stores them, so a later release can't alter them."""
 
     #: The value of ``protocol`` that selects it.
     name: str
@@ -27,7 +27,7 @@ class Recipe:
     always_validates_every_step: bool
     #: How much of ``alpha`` falls on the features' slopes, the other gate angles and the head.
     penalty_factors: tuple[float, float, float]
-    #: Whether a classifier's biases start at the logarithms of the classes' shares, or at 0.
+    #: Whether a classifier's biases start at the logarithms of the classes' frequencies, or at 0.
     starts_at_class_shares: bool = False
 
 

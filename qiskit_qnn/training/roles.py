@@ -22,7 +22,7 @@ _MOST_NAMED = 8
 
 @dataclass(frozen=True)
 class Roles:
-    """The meaning of each parameter of one circuit."""
+    """Which parameters of one circuit are features, and which are weights."""
 
     #: By name: the column of each feature, and the place of each weight among the circuit's own.
     features: dict[str, int]
@@ -30,8 +30,8 @@ class Roles:
 
     @classmethod
     def of(cls, part: object, columns: dict[str, int], not_its_own: Sequence[str] = ()) -> Self:
-        """A built-in encoding or ansatz has no parameters of the user's."""
-        parameters = list(part.parameters) if isinstance(part, QuantumCircuit) else []
+        """Sort a circuit's parameters by role. A built-in encoding or ansatz has none."""
+        parameters = _parameters(part)
         features = {p.name: columns[p.name] for p in parameters if p.name in columns}
         taken = {*features, *not_its_own}
         others = [parameter.name for parameter in parameters if parameter.name not in taken]
@@ -68,7 +68,7 @@ def tied_weights(
 ) -> tuple[str, ...]:
     """The names of the weights that are in both circuits.
 
-    These go by the object, since unrelated ansätze all call their weights θ[0], θ[1] and so on.
+    Parameters are compared as objects, since unrelated ansätze all have a θ[0], a θ[1] and so on.
     """
     if input_params is None:
         return ()
@@ -101,6 +101,7 @@ def _parameters(part: object) -> list[Parameter]:
 
 
 def _declared(names: Sequence[str], found: list[Parameter], n_features: int) -> dict[str, int]:
+    """The columns that ``input_params`` gives, checked against the circuits' parameters."""
     if len(names) != n_features:
         raise ConfigError(
             f"input_params names {len(names)} features, but the data has {n_features}."
@@ -117,7 +118,7 @@ def _declared(names: Sequence[str], found: list[Parameter], n_features: int) -> 
 
 
 def _numbered(parameters: list[Parameter], n_features: int) -> dict[str, int]:
-    """Without ``input_params``, all of the encoding's parameters are features."""
+    """The columns without ``input_params``: all the encoding's parameters, in numerical order."""
     if len({_series(parameter.name) for parameter in parameters}) != 1:
         raise CircuitError(
             f"The encoding's parameters are: {_listed(parameters)}. Their names don't say which "

@@ -1,4 +1,4 @@
-"""Bringing features to the range that an encoding expects, by the training rows alone."""
+"""Scaling features for an encoding, and targets for a regressor, by the training rows alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,9 +18,29 @@ _FARTHEST = 4.0
 
 @dataclass(frozen=True)
 class Scaler:
-    """clip((x - origin) / unit + start, low, high). An infinite unit ignores its column.
+    """Turns rows of features into a circuit's inputs. A fitted estimator has one as ``scaler_``.
 
-    ``compression`` comes before that, and ``reach`` after it.
+    Each feature x becomes ``clip((x - origin) / unit + start, low, high)``.
+
+    Attributes
+    ----------
+    origin, unit : ndarray of shape (n_features,)
+        Each feature's offset and scale. An infinite unit makes the model ignore its column.
+    start : float
+        The value that ``origin`` is mapped to.
+    low, high : ndarray of shape (n_features,)
+        The bounds of the scaled features.
+    compression : Compression or None
+        The map that heavy-tailed features go through first.
+    reach : Reach or None
+        The region of the training rows, into which a scaled row is drawn last.
+
+    Examples
+    --------
+    >>> from qiskit_qnn import QNNClassifier
+    >>> model = QNNClassifier(backend="exact", max_steps=1).fit([[10.0], [30.0]], [0, 1])
+    >>> model.scaler_.transform([[10.0], [25.0], [500.0]]).ravel().round(6).tolist()
+    [-1.0, 0.5, 1.0]
     """
 
     origin: Floats
@@ -45,23 +65,34 @@ class Scaler:
         return cls(np.zeros(n_features), np.ones(n_features), 0.0, -bound, bound)
 
     def transform(self, X: ArrayLike) -> Floats:
-        """Rows of features, (rows, features), as the circuit's parameters ``x`` take them."""
+        """Scale rows as the model does.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            The features, in the columns and units that the model was fitted on.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_features)
+            The values of the circuit's parameters ``x``.
+        """
         rows = np.asarray(X, dtype=float)
         if rows.shape[1:] != self.origin.shape:
             raise DataError(f"X must have the shape (rows, {len(self.origin)}), not {rows.shape}.")
         return self(rows)
 
     def including(self, X: Floats) -> "Scaler":
-        """The same scale, with its bounds widened for more training rows. A range stays fixed."""
+        """Widen the bounds to hold more training rows. A ``feature_range`` stays as it is."""
         if self.reach is None:
             return self
-        columns = self.compression.without_strays(X) if self.compression else X
+        columns = self.compression.without_outliers(X) if self.compression else X
         scaled = self._unclipped(columns).clip(-_FARTHEST, _FARTHEST)
         low, high = np.minimum(self.low, scaled.min(axis=0)), np.maximum(self.high, scaled.max(0))
         return replace(self, low=low, high=high, reach=self.reach.including(scaled))
 
     def takes(self, n_features: int) -> bool:
-        """Whether all its parts are for that many features."""
+        """Whether all the scaler's parts are for that many features."""
         shapes = [part.shape for part in (self.origin, self.unit, self.low, self.high)]
         shapes += [self.reach.directions.shape[:1]] if self.reach else []
         compressed = self.compression.columns.tolist() if self.compression else []
@@ -77,23 +108,39 @@ class Scaler:
 
 @dataclass(frozen=True)
 class TargetScale:
-    """A regressor learns (y - mean) / deviation. Both have the shape of one row of y.
+    """Standardises a regressor's targets. A fitted regressor has one as ``target_scaler_``.
 
-    With a ``compression``, they are those of the compressed targets.
+    The model learns ``(y - mean) / deviation``, and ``inverse`` takes its scores back to y.
+
+    Attributes
+    ----------
+    mean, deviation : ndarray, shaped like one row of y
+        The mean and standard deviation of the training targets, after any compression.
+    compression : Compression or None
+        The map that heavy-tailed targets go through first.
+    bounds : ndarray of shape (2, n_targets) or None
+        The lowest and highest compressed targets. Undoing the compression magnifies an
+        overshoot, so predictions are held between them.
+
+    Examples
+    --------
+    >>> from qiskit_qnn import QNNRegressor
+    >>> model = QNNRegressor(backend="exact", max_steps=1).fit([[0.0], [1.0]], [10.0, 30.0])
+    >>> model.target_scaler_.inverse([[0.0], [1.0]]).round(6).tolist()
+    [20.0, 30.0]
     """
 
     mean: Floats
     deviation: Floats
     compression: Compression | None = None
-    #: The lowest and highest compressed targets, (2, targets). Undoing the compression magnifies
-    #: an overshoot, so predictions are held between them.
     bounds: Floats | None = None
 
     @classmethod
     def of(cls, y: Floats, weights: Floats, compression: Compression | None = None) -> Self:
+        """Fit the scale to weighted targets."""
         columns, bounds = y.reshape(len(y), -1), None
         if compression:
-            columns = compression.without_strays(columns)
+            columns = compression.without_outliers(columns)
             bounds = np.array([columns.min(axis=0), columns.max(axis=0)])
         mean, deviation = mean_and_deviation(columns, weights)
         deviation = np.where(deviation > 0, deviation, np.where(mean, np.abs(mean), 1.0))
@@ -104,32 +151,45 @@ class TargetScale:
             y = self.compression(y.reshape(len(y), -1)).clip(*self.bounds)
         return (y.reshape(len(y), *self.mean.shape) - self.mean) / self.deviation
 
-    def inverse(self, scores: Floats) -> Floats:
-        """From (rows, targets) scores back to the targets' own units and shape."""
-        y = scores.reshape(-1, *self.mean.shape) * self.deviation + self.mean
+    def inverse(self, scores: ArrayLike) -> Floats:
+        """Turn the head's scores into predictions.
+
+        Parameters
+        ----------
+        scores : array-like of shape (n_rows, n_targets)
+            The head's results.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
+            The predictions, in the units and shape that y had in ``fit``.
+        """
+        y = np.asarray(scores, float).reshape(-1, *self.mean.shape) * self.deviation + self.mean
         if self.compression and self.bounds is not None:
-            return self.compression.inverse(y.reshape(len(y), -1).clip(*self.bounds)).reshape(
-                y.shape
-            )
+            columns = y.reshape(len(y), -1).clip(*self.bounds)
+            return self.compression.inverse(columns).reshape(y.shape)
         return y
 
     def including(self, y: Floats) -> "TargetScale":
-        """The same scale, with its bounds widened for more training rows, but not for strays."""
+        """Widen the bounds to hold more training targets, apart from outliers."""
         if self.compression is None or self.bounds is None:
             return self
-        known = np.vstack([self.bounds, self.compression.without_strays(y.reshape(len(y), -1))])
+        known = np.vstack([self.bounds, self.compression.without_outliers(y.reshape(len(y), -1))])
         return replace(self, bounds=np.array([known.min(axis=0), known.max(axis=0)]))
 
 
 def mean_and_deviation(columns: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Weighted, at any magnitude. A column that is constant but for rounding gets 0."""
+    """Each column's weighted mean and standard deviation, computed without overflow.
+
+    A column that is constant but for rounding gets a deviation of 0.
+    """
     means, deviations = np.zeros((2, columns.shape[1]))
-    shares = weights / weights.sum()
+    fractions = weights / weights.sum()
     for index, column in enumerate(columns.T):
         size = np.abs(column).max() or 1.0
         relative = column / size
-        mean = relative @ shares
-        deviation = np.sqrt((relative - mean) ** 2 @ shares) if np.ptp(relative) > 1e-15 else 0.0
+        mean = relative @ fractions
+        deviation = np.sqrt((relative - mean) ** 2 @ fractions) if np.ptp(relative) > 1e-15 else 0.0
         means[index], deviations[index] = mean * size, deviation * size
     return means, deviations
 
@@ -141,12 +201,12 @@ def standardiser(
     constant_unit: float,
     compression: Compression | None = None,
 ) -> Scaler:
-    """Scale each feature to a mean of 0 and a deviation of 1, and hold later rows within these.
+    """Fit a scaler that standardises each feature, and holds later rows within these rows' reach.
 
     A feature that would then pass ±4 is scaled down further, so that no training row is clipped.
     ``targets`` are scaled values or one-hot classes, (rows, targets).
     """
-    columns = compression.without_strays(X) if compression else X
+    columns = compression.without_outliers(X) if compression else X
     means, deviations = mean_and_deviation(columns, weights)
     farthest = np.maximum(columns.max(axis=0) - means, means - columns.min(axis=0))
     unit = np.where(deviations > 0, np.maximum(deviations, farthest / _FARTHEST), constant_unit)
@@ -162,11 +222,11 @@ def range_scaler(
     constant_unit: float,
     compression: Compression | None = None,
 ) -> Scaler:
-    """Scale the training rows to the range, and clip later rows to it. None scales nothing."""
+    """Fit a scaler that maps these rows to the range, and clips later ones. None scales nothing."""
     if feature_range is None:
         return Scaler.identity(X.shape[1])
     low, high = feature_range
-    X = compression.without_strays(X) if compression else X
+    X = compression.without_outliers(X) if compression else X
     least, most = X.min(axis=0), X.max(axis=0)
     turns = (high - low) / (2 * np.pi)
     if round(turns) and abs(turns - round(turns)) < 1e-3:

@@ -26,9 +26,9 @@ from qiskit_qnn.training.keywords import Keywords
 from qiskit_qnn.training.recipes import Recipe
 from qiskit_qnn.training.scaling import Scaler, TargetScale, range_scaler, standardiser
 from qiskit_qnn.training.tails import Compression
-from qiskit_qnn.training.trials import CandidateTrials, RowScores, Scaling, telling_rows
+from qiskit_qnn.training.trials import CandidateTrials, RowScores, Scaling, informative_rows
 
-_FEWEST_ROWS, _FEWEST_TELLING_ROWS = 40, 8
+_FEWEST_ROWS, _FEWEST_INFORMATIVE_ROWS = 40, 8
 _MOST_QUBITS = 9
 # A little over the work of a row through 8 qubits and 4 layers. See ``_is_cheap``.
 _MOST_WORK = 45_000
@@ -39,14 +39,14 @@ _CROWD = 5
 
 
 class _Entrant(NamedTuple):
-    """A candidate, with the number of its scaling."""
+    """A candidate in the race, with the index of the scaling that it is tried with."""
 
     candidate: Candidate
     scaling: int
 
 
 class Selection(NamedTuple):
-    """What was chosen. ``trial`` is None if nothing was validated."""
+    """The chosen candidate and scaling. ``trial`` is None if they weren't chosen by validation."""
 
     candidate: Candidate
     scaling: Scaling
@@ -54,11 +54,11 @@ class Selection(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Question:
-    """All that decides a selection. ``estimate`` and ``fit`` ask equal ones, answered only once."""
+class _SelectionInputs:
+    """The inputs of a selection, as a cache key, so that ``estimate`` and ``fit`` share trials."""
 
     key: tuple[object, ...]
-    #: The rows are in a list that is emptied once answered, so the cache doesn't keep them alive.
+    #: The rows are in a list that is emptied after use, so the cache doesn't keep them alive.
     trials: list[CandidateTrials] = field(compare=False)
     more_to_come: bool
 
@@ -68,17 +68,21 @@ def select(keywords: Keywords, data: Data, recipe: Recipe, more_to_come: bool) -
     mild = mild_candidate(keywords, data)
     architecture = Architecture.of(keywords, data.shape, recipe, mild.n_qubits, mild.n_layers)
     key = (data.digest, architecture, keywords.feature_noise, *candidates(keywords, data))
-    selection = _answer(_Question(key, [CandidateTrials(keywords, data, recipe)], more_to_come))
+    trials = CandidateTrials(keywords, data, recipe)
+    selection = _choose(_SelectionInputs(key, [trials], more_to_come))
     candidate = widened(selection.candidate, keywords, data)
     return selection._replace(candidate=sized_for_weights(candidate, keywords, data, recipe))
 
 
 @lru_cache(maxsize=64)
-def _answer(question: _Question) -> Selection:
-    trials = question.trials.pop()
+def _choose(inputs: _SelectionInputs) -> Selection:
+    """Choose the scaling and then the candidate, each by a race over the folds."""
+    trials = inputs.trials.pop()
     keywords, data = trials.keywords, trials.data
-    scalings, listed = _scalings(trials, question.more_to_come), candidates(keywords, data)
-    has_enough_rows = len(data.X) >= _FEWEST_ROWS and telling_rows(data) >= _FEWEST_TELLING_ROWS
+    scalings, listed = _scalings(trials, inputs.more_to_come), candidates(keywords, data)
+    has_enough_rows = (
+        len(data.X) >= _FEWEST_ROWS and informative_rows(data) >= _FEWEST_INFORMATIVE_ROWS
+    )
     can_try = has_enough_rows and trials.recipe.name != "textbook"
     affordable = [candidate for candidate in listed if can_try and _is_cheap(candidate, trials)]
     if not affordable or (len(listed) == 1 and len(scalings) == 1):
@@ -89,7 +93,7 @@ def _answer(question: _Question) -> Selection:
         return trials.run(entrant.candidate, scalings[entrant.scaling], fold)
 
     scaling = 0
-    if len(scalings) > 1:  # It is settled first, on the most flexible of the smallest candidates.
+    if len(scalings) > 1:  # The scaling comes first, on the least penalised small candidate.
         probes = [_Entrant(min(affordable), number) for number in range(len(scalings))]
         scaling = _leader(_race(probes, run, trials)).scaling
     scores = _race([_Entrant(candidate, scaling) for candidate in affordable], run, trials)
@@ -104,7 +108,7 @@ def _answer(question: _Question) -> Selection:
 def _race(
     entrants: Sequence[_Entrant], run: Callable[[_Entrant, int], RowScores], trials: CandidateTrials
 ) -> dict[_Entrant, RowScores]:
-    """The scores of those that last to the end. The race ends early if only one is left."""
+    """Score the entrants fold by fold, dropping those behind, and give the survivors' scores."""
     scores = {entrant: run(entrant, 0) for entrant in entrants}
     for fold in range(1, trials.n_folds):
         left = _close_to_leader(scores, _BEHIND, trials)
@@ -120,7 +124,7 @@ def _race(
 
 
 def _ahead_of_all_smaller(scores: dict[_Entrant, RowScores]) -> list[_Entrant]:
-    """A larger circuit wins only by a clear lead, which one that trails is unlikely to gain."""
+    """Keep the entrants that beat every smaller one, since a larger circuit must lead to win."""
     standings = [(entrant, rows.mean(rows.error)) for entrant, rows in scores.items()]
     return [
         entrant
@@ -140,17 +144,18 @@ def _leader(scores: dict[_Entrant, RowScores]) -> _Entrant:
 def _close_to_leader(
     scores: dict[_Entrant, RowScores], standard_errors: float, trials: CandidateTrials
 ) -> list[_Entrant]:
-    """Those whose error is within that many standard errors of the least, compared row by row.
+    """The entrants within that many standard errors of the leader, compared row by row.
 
     Where nearly every row is right, tiny gaps would be significant. So some slack is allowed too.
     """
     best = scores[_leader(scores)]
-    shares, (one_row, small_gain) = best.weight / best.weight.sum(), trials.slack(best)
+    fractions = best.weight / best.weight.sum()
+    one_row, small_gain = trials.slack(best)
 
     def is_close(rows: RowScores) -> bool:
         differences = rows.error - best.error
         gap = rows.mean(differences)
-        standard_error = np.sqrt(np.sum((shares * (differences - gap)) ** 2))
+        standard_error = np.sqrt(np.sum((fractions * (differences - gap)) ** 2))
         return bool(gap <= max(standard_errors * standard_error + one_row, small_gain))
 
     return [entrant for entrant, rows in scores.items() if is_close(rows)]
@@ -171,7 +176,10 @@ def _is_cheap(candidate: Candidate, trials: CandidateTrials) -> bool:
 
 
 def _scalings(trials: CandidateTrials, more_to_come: bool) -> list[Scaling]:
-    """With and without compression of whatever has heavy tails. The first needs no trial."""
+    """List the scalings to try: with and without compression of heavy tails.
+
+    The first is the one to use if no trial can be made.
+    """
     keywords, data = trials.keywords, trials.data
     # Nothing is learnt about a constant column, so it is ignored unless later rows may vary it.
     constant_unit = 1.0 if more_to_come else np.inf

@@ -12,7 +12,7 @@ BatchRule = Literal["at most", "at least"]
 
 @dataclass(frozen=True)
 class Settings:
-    """The resolved training settings. They are stored, so a resumed fit keeps its own."""
+    """A fit's resolved training settings. They are stored, so a resumed fit keeps its own."""
 
     optimizer: str
     learning_rate: float
@@ -24,13 +24,13 @@ class Settings:
     #: Training ends at whichever of these two is set and comes first.
     epochs: int | None
     max_steps: int | None
-    #: For each shifted circuit, and for each row's outputs. Both are 0 on an exact backend.
+    #: Shots for a shifted circuit, and for a row's outputs. Both are 0 on an exact backend.
     shots: int
     output_shots: int
     validation_fraction: float
     #: If not, validation is spaced out so that it takes no more rows than training does.
     validates_every_step: bool
-    #: In epochs.
+    #: The epochs without progress after which a model stops.
     patience: int | None
     alpha: float
     #: The standard deviation of the noise that a batch's scaled features get.
@@ -40,10 +40,10 @@ class Settings:
     #: The most that the fit may spend.
     budget_seconds: float | None = None
     budget_shots: int | None = None
-    #: The share of the rows seen that one step's batch holds, where a step solves for its batch.
+    #: The fraction of all rows seen that a batch holds. Gauss-Newton takes shorter steps below 1.
     batch_fraction: float = 1.0
 
     def is_past_budget(self, usage: Usage) -> bool:
-        """Whether that is more than the fit may spend."""
+        """Whether ``usage`` is more than the fit may spend."""
         seconds, shots = self.budget_seconds or math.inf, self.budget_shots or math.inf
         return usage.qpu_seconds > seconds or usage.shots > shots

@@ -14,12 +14,12 @@ from qiskit_qnn.training.state import Best, State
 
 
 def start_anew(problem: Problem, initial_weights: Floats | None = None) -> State:
-    """The first state of new models. What ``initial_weights`` leaves out is drawn."""
+    """The first state of new models. Weights that ``initial_weights`` lacks are drawn at random."""
     architecture = problem.setup.architecture
     weights = _draw_weights(problem.setup, generator(problem.seed, Stream.WEIGHTS))
     n_biases = architecture.head.n_biases
     if architecture.recipe.starts_at_class_shares and architecture.multiclass and n_biases:
-        weights[:, -n_biases:] = _log_class_shares(problem)
+        weights[:, -n_biases:] = _log_class_priors(problem)
     if initial_weights is not None:
         _place(initial_weights, weights, architecture.n_circuit_weights)
     steps = problem.steps
@@ -68,10 +68,10 @@ def _fresh(problem: Problem, weights: Floats) -> State:
     return State.fresh(problem.seed, weights, arrays)
 
 
-def _log_class_shares(problem: Problem) -> Floats:
-    """(models, scores): the biases of models that know only how common each class is.
+def _log_class_priors(problem: Problem) -> Floats:
+    """The starting biases, (models, scores), that predict each class at its frequency.
 
-    From 0, the circuit would be bent to do the biases' work long before they got there.
+    Biases that began at 0 would move so slowly that the circuit would learn to do their work.
     """
     data = problem.data
     codes, trains_on = class_codes(problem.setup.architecture)
@@ -83,6 +83,7 @@ def _log_class_shares(problem: Problem) -> Floats:
 
 
 def _draw_weights(setup: Setup, rng: np.random.Generator) -> Floats:
+    """Draw the random starting weights, (models, weights), as the recipe says."""
     architecture = setup.architecture
     n_models, head = architecture.n_models, architecture.head
     shape = (n_models, architecture.n_circuit_weights)

@@ -17,7 +17,33 @@ LEAST_PROGRESS = 1e-4
 
 
 class StepRecord(TypedDict):
-    """One step of ``history_``. Losses and scores are means over the models at work."""
+    """One step of training, as an entry of an estimator's ``history_``.
+
+    It is a plain dict. Where several binary models train, losses and scores are means over them.
+
+    Attributes
+    ----------
+    step : int
+        The step's number, from 1. A warm start counts on.
+    loss : float
+        The loss on the step's batch, before the update and without the penalty.
+    validation_score, validation_loss : float or None
+        The accuracy (in regression, about R²) and the loss on the validation rows after the
+        update. None if the step wasn't validated.
+    gradient_norm : float
+        The length of the loss's gradient.
+    shots : int
+        The shots that the step took.
+    job_id : str or None
+        The ids of the step's jobs on a device, separated by spaces.
+
+    Examples
+    --------
+    >>> from qiskit_qnn import QNNClassifier
+    >>> model = QNNClassifier(backend="exact", max_steps=3).fit([[0.0], [1.0]], [0, 1])
+    >>> [record["step"] for record in model.history_]
+    [1, 2, 3]
+    """
 
     step: int
     loss: float
@@ -39,12 +65,13 @@ class Best(NamedTuple):
 
     @classmethod
     def unset(cls, weights: Floats, updates: Ints) -> "Best":
+        """The record of models that haven't been validated yet."""
         worst = np.full(len(weights), np.inf)
         return cls(weights, -worst, worst, updates)
 
 
 class State(NamedTuple):
-    """Where a fit stands. Arrays have the models on their first axis, and are never changed."""
+    """The state of training. Its arrays have the models on the first axis, and never change."""
 
     seed: int
     #: Steps since the first fit began.
@@ -73,26 +100,25 @@ class State(NamedTuple):
     def fresh(cls, seed: int, weights: Floats, optimizer: NamedArrays) -> "State":
         """The state of models that have taken no step, and have none planned."""
         zeros = np.zeros(len(weights), dtype=np.intp)
-        best = Best.unset(weights, zeros)
         return cls(
-            seed,
-            0,
-            weights,
-            optimizer,
-            zeros,
-            zeros,
-            zeros,
-            zeros,
-            zeros > 0,
-            best,
-            [],
-            Usage(),
-            {},
+            seed=seed,
+            step=0,
+            weights=weights,
+            optimizer=optimizer,
+            updates=zeros,
+            positions=zeros,
+            planned=zeros,
+            remaining=zeros,
+            unscored=zeros > 0,
+            best=Best.unset(weights, zeros),
+            history=[],
+            usage=Usage(),
+            memory={},
         )
 
     @classmethod
     def joined(cls, states: Sequence["State"]) -> "State":
-        """The states of several fits that have not begun, as more models of one."""
+        """Join the first states of several fits into one, which holds all their models."""
         first = states[0]
         weights = np.concatenate([state.weights for state in states])
         steps = np.concatenate([state.planned for state in states])
@@ -108,7 +134,7 @@ class State(NamedTuple):
 
     @property
     def steps_taken(self) -> int:
-        """In the current fit."""
+        """The number of steps that the current fit has taken."""
         return int(self.planned.max()) - self.steps_left
 
     @property
@@ -127,7 +153,10 @@ class State(NamedTuple):
         return np.where(np.isfinite(self.best.loss)[:, None], self.best.weights, self.weights)
 
     def validated(self, score: Floats, loss: Floats, due: Bools) -> "State":
-        """The state once the ``due`` models are scored. A lower loss breaks a tie in score."""
+        """Record the ``due`` models' validation, and keep their best weights.
+
+        A lower loss breaks a tie in score.
+        """
         best = self.best
         score = score.round(12)  # Equal counts of right answers must tie, however they were summed.
         better = due & ((score > best.score) | (score == best.score) & (loss < best.loss))

@@ -1,4 +1,4 @@
-"""Drawing in the long tails of skewed columns, so that a few rows don't set the scale for all."""
+"""Compressing the long tails of skewed columns, so that a few rows don't set the scale for all."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -15,7 +15,7 @@ _ONE_SIDED_SKEWNESS = 0.25
 
 @dataclass(frozen=True)
 class Compression:
-    """asinh((x - centre) / width) of some columns: linear near the centre, logarithmic far off."""
+    """Maps some columns by asinh((x - centre) / width): linear nearby, and logarithmic far off."""
 
     columns: Ints
     centre: Floats
@@ -46,8 +46,8 @@ class Compression:
         table[:, self.columns] = np.sinh(compressed[:, self.columns]) * self.width + self.centre
         return table
 
-    def without_strays(self, table: Floats) -> Floats:
-        """The compressed table, with values that still lie far from all others moved closer."""
+    def without_outliers(self, table: Floats) -> Floats:
+        """Compress the table, and clip the values that still lie far from all the others."""
         compressed = self(table)
         for index in self.columns.tolist():
             values = np.unique(compressed[:, index])
@@ -64,7 +64,10 @@ def _kurtosis(column: Floats) -> float:
 
 
 def _centre_and_width(values: Floats) -> tuple[float, float]:
-    """From a column's distinct values, in order. One long tail is measured from the other end."""
+    """Choose a column's centre and width from its sorted distinct values.
+
+    A column with one long tail is centred on its other end, and any other on its median.
+    """
     low, median, high = np.quantile(values, [0.1, 0.5, 0.9])
     skewness = ((high - median) - (median - low)) / (high - low)
     if skewness > _ONE_SIDED_SKEWNESS:

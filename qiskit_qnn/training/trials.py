@@ -44,7 +44,7 @@ class Scaling(NamedTuple):
 
 
 class RowScores(NamedTuple):
-    """How one candidate did on each scored row. Less is better in all but ``weight``."""
+    """A candidate's results on each scored row. Less is better in all but ``weight``."""
 
     #: What candidates are compared by. One bad row can't outweigh all the others in it.
     error: Floats
@@ -60,7 +60,7 @@ class RowScores(NamedTuple):
 
 @dataclass(frozen=True)
 class CandidateTrials:
-    """The folds of one table. They and the fits' seeds are fixed, so only the data decides."""
+    """Runs trials on one table. The folds and seeds are fixed, so only the data decides."""
 
     keywords: Keywords
     data: Data
@@ -72,7 +72,7 @@ class CandidateTrials:
 
     @cached_property
     def _folds(self) -> list[tuple[Data, Data]]:
-        """The rows to train on and those to score. Each fold has its share of every class."""
+        """Each fold's rows to train on and rows to score, stratified by class or by target."""
         sample = self._sample
         order = np.random.default_rng(0).permutation(len(sample.X))
         order = order[np.argsort(sample.y.reshape(len(order), -1)[order, 0], kind="stable")]
@@ -85,7 +85,7 @@ class CandidateTrials:
     @cached_property
     def n_folds(self) -> int:
         """How many of the folds are worth running."""
-        return min(FOLDS, math.ceil(FOLDS * _ENOUGH_SCORED_ROWS / telling_rows(self._sample)))
+        return min(FOLDS, math.ceil(FOLDS * _ENOUGH_SCORED_ROWS / informative_rows(self._sample)))
 
     @cached_property
     def _backend(self) -> Backend:
@@ -93,19 +93,19 @@ class CandidateTrials:
 
     @cached_property
     def _usual_targets(self) -> tuple[Floats, Floats, Floats]:
-        """Each target's lowest and highest value and deviation, with any wild values tamed."""
+        """Each target's minimum, maximum and standard deviation, once outliers are clipped."""
         y = self._sample.y.reshape(len(self._sample.y), -1)
         if compression := Compression.of(y):
-            y = compression.inverse(compression.without_strays(y))
+            y = compression.inverse(compression.without_outliers(y))
         return y.min(axis=0), y.max(axis=0), TargetScale.of(y, self._sample.weights).deviation
 
     def slack(self, scores: RowScores) -> tuple[float, float]:
-        """A gap in mean error that one row could make, and one not worth a larger circuit."""
+        """Two gaps in error to ignore: one row's worth, and one not worth a larger circuit."""
         one_row = float(np.square(scores.weight / scores.weight.sum()).sum())
         if self.data.classes is None:
             return _SMALL_SQUARED_ERROR * one_row, 0.0
-        shares = np.bincount(self._sample.y, self._sample.weights) / self._sample.weights.sum()
-        return one_row, _SMALL_GAIN * (1 - float(shares.max()))
+        frequencies = np.bincount(self._sample.y, self._sample.weights) / self._sample.weights.sum()
+        return one_row, _SMALL_GAIN * (1 - float(frequencies.max()))
 
     def run(self, candidate: Candidate, scaling: Scaling, fold: int) -> RowScores:
         """Train the candidate without one fold, and score it on that fold."""
@@ -138,15 +138,15 @@ class CandidateTrials:
         return _value_scores(residuals, scored.weights)
 
 
-def telling_rows(data: Data) -> float:
-    """The size of a balanced, unweighted table that would tell as much as this one."""
+def informative_rows(data: Data) -> float:
+    """The number of rows in a balanced, unweighted table that is as informative as this one."""
     if data.classes is None:
         return data.effective_rows
     return min(data.effective_rows, 2.0 * (len(data.y) - np.bincount(data.y).max()))
 
 
 def _sample(data: Data) -> Data:
-    """A large table's common classes are thinned, and the rows that are left weigh more for it."""
+    """Sample a large table down by thinning its common classes, whose kept rows weigh more."""
     if len(data.X) <= _MOST_ROWS:
         return data
     strata = np.zeros(len(data.X), np.intp) if data.classes is None else data.y
@@ -158,17 +158,17 @@ def _sample(data: Data) -> Data:
     return replace(data, weights=data.weights / chances).take(kept)
 
 
-def _class_scores(shares: Floats, labels: Ints, weights: Floats) -> RowScores:
-    """The error is the mean of the Brier score and of the miss."""
-    of_label = shares[np.arange(len(labels)), labels]
-    brier = np.vecdot(shares, shares) - 2 * of_label + 1
-    miss = 1.0 * (shares.argmax(axis=1) != labels)
+def _class_scores(predicted: Floats, labels: Ints, weights: Floats) -> RowScores:
+    """Score predicted probabilities. The error is the mean of the Brier score and the 0-1 loss."""
+    of_label = predicted[np.arange(len(labels)), labels]
+    brier = np.vecdot(predicted, predicted) - 2 * of_label + 1
+    miss = 1.0 * (predicted.argmax(axis=1) != labels)
     loss = -np.log(np.maximum(of_label, 1e-15))
     return RowScores((brier + miss) / 2, loss, miss, weights)
 
 
 def _value_scores(residuals: Floats, weights: Floats) -> RowScores:
-    """The error is Huber's: the square up to one standard deviation, and linear past it."""
+    """Score residuals. The error is Huber's: square up to one standard deviation, then linear."""
     sizes, squared = np.abs(residuals), np.square(residuals).mean(axis=1)
     huber = np.where(sizes < 1, sizes**2, 2 * sizes - 1).mean(axis=1)
     return RowScores(huber, squared, squared, weights)

@@ -27,7 +27,7 @@ def trials_run(monkeypatch):
     """The trials that are run from now on, with none cached."""
     calls, run = [], CandidateTrials.run
     monkeypatch.setattr(CandidateTrials, "run", lambda *call: calls.append(call) or run(*call))
-    selection._answer.cache_clear()
+    selection._choose.cache_clear()
     return calls
 
 
@@ -45,7 +45,7 @@ def test_ten_classes_get_a_wide_and_shallow_circuit():
 
 def test_the_backend_the_seed_and_the_schedule_have_no_say(iris):
     first = chosen(exact().fit(*iris))
-    selection._answer.cache_clear()
+    selection._choose.cache_clear()
     other = exact(backend="sampled", random_state=1, optimizer="spsa", max_steps=2, batch_size=7)
     assert chosen(other.fit(*iris)) == first
 

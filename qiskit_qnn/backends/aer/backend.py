@@ -5,7 +5,7 @@ from functools import partial
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
 
-from qiskit_qnn.backends.aer.methods import Size
+from qiskit_qnn.backends.aer.methods import CircuitSize
 from qiskit_qnn.backends.aer.samplers import ProbabilitySampler, ShotSampler
 from qiskit_qnn.backends.aer.templates import fused
 from qiskit_qnn.backends.entries import AerEntry
@@ -24,6 +24,8 @@ _MAX_NARROW_QUBITS = 12
 
 
 class AerBackend(Backend):
+    """The ``aer`` kind of backend: shots from Qiskit Aer, with or without noise."""
+
     entry: AerEntry
 
     def __init__(self, name: str, entry: AerEntry) -> None:
@@ -39,7 +41,7 @@ class AerBackend(Backend):
         rate, options = self.entry.depolarizing_error, dict(self.entry.options)
         asked, template = options.pop("method", "automatic"), fused(program)
         options.pop("noise_model", None)
-        size = Size.of(template.circuit)
+        size = CircuitSize.of(template.circuit)
         has_channels = any(isinstance(step, Channel) for step in program.steps)
         method = asked
         if asked == "automatic":

@@ -10,6 +10,7 @@ from qiskit_qnn.backends.memory import require_memory, usable_bytes
 from qiskit_qnn.circuits.bonds import bond_bits
 
 MATRIX_PRODUCT = "matrix_product_state"
+_TENSOR_METHODS = (MATRIX_PRODUCT, "tensor_network")
 _AMPLITUDE_BYTES = 16
 # A gate on a matrix product state costs about as much as this many amplitudes, times bond³.
 _FIXED_PRODUCT_WORK, _PRODUCT_WORK = 8000, 16
@@ -18,8 +19,11 @@ _CONTROLLED = frozenset({"cx", "cy", "cz", "ecr", "rxx", "ryy", "rzz", "rzx"})
 
 
 @dataclass(frozen=True)
-class Size:
-    """The qubits in use, and the most that a bond of their matrix product state can reach."""
+class CircuitSize:
+    """What a circuit's cost on Aer depends on: its qubits, bond dimension and operations.
+
+    ``bond`` is the most that a bond of its matrix product state can reach.
+    """
 
     n_qubits: int
     bond: int
@@ -38,13 +42,14 @@ class Size:
         return cls(max(1, len(used)), 2 ** bond_bits(used, links), len(steps))
 
     def pure_method(self) -> str:
-        """The cheaper of a state vector and a matrix product state, among those that fit."""
+        """Choose between a state vector and a matrix product state: the cheaper one that fits."""
         methods = ["statevector", MATRIX_PRODUCT]
         fitting = [method for method in methods if self.n_bytes(method) <= usable_bytes()]
         return min(fitting, key=self._work, default="statevector")
 
     def n_bytes(self, method: str) -> int:
-        if method in (MATRIX_PRODUCT, "tensor_network"):
+        """The memory that the method needs for this circuit."""
+        if method in _TENSOR_METHODS:
             return 2 * _AMPLITUDE_BYTES * self.n_qubits * self.bond**2
         return _AMPLITUDE_BYTES << self.n_qubits * (2 if method == "density_matrix" else 1)
 
@@ -53,7 +58,7 @@ class Size:
 
         The bound on a bond may be far too high, so a tensor method that the user chose passes.
         """
-        if not (is_chosen and method in (MATRIX_PRODUCT, "tensor_network")):
+        if not (is_chosen and method in _TENSOR_METHODS):
             require_memory(self.n_bytes(method), self.n_qubits, backend)
 
     def seconds(self, method: str, shots: float, *, has_gate_noise: bool) -> float:
@@ -64,6 +69,7 @@ class Size:
         return float(6e-5 + evolutions * each + shots * drawing)
 
     def _work(self, method: str) -> float:
-        if method in (MATRIX_PRODUCT, "tensor_network"):
+        """The work of one gate, counted in amplitudes."""
+        if method in _TENSOR_METHODS:
             return float(_FIXED_PRODUCT_WORK + _PRODUCT_WORK * min(self.bond, 2**100) ** 3)
         return float(np.exp2(min(self.n_qubits * (2 if method == "density_matrix" else 1), 1000)))

@@ -27,6 +27,8 @@ Timing = Callable[[float], float]
 
 
 class _AerSampler(Sampler):
+    """What the two samplers share: one circuit, run for many rows of angles in one call."""
+
     chunk_rows = 512
 
     def __init__(
@@ -49,7 +51,7 @@ class _AerSampler(Sampler):
         return bins.of_bits(numbers & powers[self._program.bit_order] != 0)
 
     def _run(self, angles: Floats, shots: int, rng: np.random.Generator) -> list[Any]:
-        """Each row's result data, from one call."""
+        """Run all rows in one call to Aer, and give each row's result data."""
         values = self._template.values(angles).tolist()
         binds = dict(zip(self._template.parameters, values, strict=True))
         result = self._simulator.run(

@@ -25,7 +25,7 @@ class AerTemplate:
 
 
 def fused(program: Program) -> AerTemplate:
-    """Each run of one-qubit gates on a wire as a single ``u``. Any other step ends a run."""
+    """Write a program for Aer, with each run of one-qubit gates on a wire fused into one ``u``."""
     circuit = QuantumCircuit(program.n_qubits)
     parameters: list[Parameter] = []
     runs: list[list[Rotation | Fixed]] = []

@@ -14,7 +14,7 @@ from qiskit_aer import AerSimulator
 from scipy.cluster.hierarchy import DisjointSet
 
 from qiskit_qnn.arrays import Bools, Floats
-from qiskit_qnn.backends.aer.methods import Size
+from qiskit_qnn.backends.aer.methods import CircuitSize
 from qiskit_qnn.backends.hardware.device import Job
 from qiskit_qnn.backends.hardware.noise import CalibrationNoise
 from qiskit_qnn.backends.memory import usable_bytes
@@ -44,7 +44,7 @@ class _Tile:
     packed: QuantumCircuit
     qubits: list[int]
     circuit: QuantumCircuit
-    size: Size
+    size: CircuitSize
     parts: dict[str, _Part] = field(default_factory=dict)
 
 
@@ -89,7 +89,7 @@ class TileSimulator:
             self._tiles = dict([*self._tiles.items(), (id(packed), tiles)][-_CIRCUITS_KEPT:])
         return tiles
 
-    def _method_for(self, size: Size, shots: float) -> str:
+    def _method_for(self, size: CircuitSize, shots: float) -> str:
         """Choose Aer's method. A density matrix costs 2^width states, and a noisy shot a few."""
         method = self._method
         if method == "automatic":
@@ -177,7 +177,7 @@ def _cut_into_tiles(packed: QuantumCircuit) -> list[_Tile]:
         for step, place in zip(steps, places, strict=True):
             if group_of[place[0]] == group:
                 circuit.append(step)
-        tiles.append(_Tile(packed, qubits, circuit, Size.of(circuit)))
+        tiles.append(_Tile(packed, qubits, circuit, CircuitSize.of(circuit)))
     return tiles
 
 

@@ -1,4 +1,4 @@
-"""From angles to fused gates, and from a fused gate's overlaps back to its angles.
+"""Fusing a run of rotations into one gate, and taking its derivatives back to their angles.
 
 A gate w - i(xX + yY + zZ) is held as the quaternion (w, x, y, z). Its overall sign is a global
 phase, so half angles are taken modulo π.
@@ -22,11 +22,12 @@ from qiskit_qnn.backends.native.vectors import (
     splat,
 )
 
-# π in three parts. The first two have at most 30 bits, so their multiples are exact up to _LARGE.
+# π in three parts. The first two have at most 30 bits, so their multiples are exact.
 _PI_HIGH = math.floor(math.pi * 2**28) / 2**28
 _PI_MIDDLE = math.pi - _PI_HIGH
 _PI_LOW = math.sin(math.pi)
-_LARGE = 2.0**22
+#: Up to this angle, ``wrap`` takes off multiples of π without losing precision.
+LARGE_ANGLE = 2.0**22
 
 # Taylor coefficients, highest first. On ±π/2 the next terms are below 2e-17.
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(10, -1, -1))
@@ -42,6 +43,7 @@ def wrap(angle: Vector) -> tuple[Vector, Vector]:
 
 @inner
 def cos_sin(wrapped: Vector) -> tuple[Vector, Vector]:
+    """The cosine and sine of an angle within ±π/2, by Taylor series."""
     square = wrapped * wrapped
     cosine, sine = splat(_COSINE[0]), splat(_SINE[0])
     for k in range(1, len(_SINE)):
@@ -51,12 +53,13 @@ def cos_sin(wrapped: Vector) -> tuple[Vector, Vector]:
 
 @inner
 def _shrink(angle: float) -> float:
-    """The C library reduces any double exactly."""
-    return math.atan(math.tan(angle)) if abs(angle) > _LARGE else angle
+    """Reduce a very large angle modulo π, which the C library does exactly for any double."""
+    return math.atan(math.tan(angle)) if abs(angle) > LARGE_ANGLE else angle
 
 
 @inner
 def forget(trig: Pointer, n_turns: int) -> None:
+    """Mark the cached cosines and sines as unknown."""
     for index in range(n_turns):
         trig[TRIG * index] = splat(math.nan)
 
@@ -65,7 +68,7 @@ def forget(trig: Pointer, n_turns: int) -> None:
 def prepare(
     operation: Record, turns: Pointer, angles: Pointer, rows: Places, trig: Pointer, cell: Pointer
 ) -> None:
-    """Multiply an operation's turns into its cell, and keep their cosines and sines."""
+    """Multiply an operation's rotations into one gate in ``cell``, caching their trigonometry."""
     zero = splat(0.0)
     w, total = splat(1.0), zero
     for k in range(1, HALF_ANGLE):
@@ -80,7 +83,7 @@ def prepare(
         # Rows mostly share their weights, so the last task's cosine and sine often still hold.
         if differ(half, known[0]):
             known[0] = half
-            if any_above(half * half, _LARGE**2):
+            if any_above(half * half, LARGE_ANGLE**2):
                 a, b, c, d = lane(half, 0), lane(half, 1), lane(half, 2), lane(half, 3)
                 half = pack(_shrink(a), _shrink(b), _shrink(c), _shrink(d))
             known[1] = wrap(half)[0]
@@ -103,7 +106,10 @@ def add_gradients(
     rows: Places,
     live: Vector,
 ) -> None:
-    """The last turn's derivative is the overlap along its axis. Rotating back gives the rest."""
+    """Add the derivatives by an operation's angles to ``out``.
+
+    The last rotation's is the overlap along its axis. Rotating the overlaps back gives the rest.
+    """
     overlaps = advance(cell, SUMS)
     for index in range(operation.end_turn - 1, operation.first_turn - 1, -1):
         turn = record_at(turns, index)

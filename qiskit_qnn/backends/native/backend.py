@@ -56,6 +56,8 @@ _ShotSimulator = OutcomeSimulator | WindowSimulator | BinSimulator
 
 
 class NativeBackend(Backend):
+    """The ``native`` kind of backend without noise, which ``exact`` and ``sampled`` are."""
+
     entry: NativeEntry
 
     def __init__(self, name: str, entry: NativeEntry) -> None:
@@ -89,7 +91,7 @@ def _compile_sampled(program: Program, threads: int | None) -> Evaluator:
 
 @lru_cache(maxsize=128)
 def _compile_exact(program: Program, threads: int | None) -> Evaluator:
-    """The whole circuit or its light cones, whichever takes less work."""
+    """Build an evaluator of the whole circuit or of its light cones, whichever is less work."""
     # A bin depends on all of an outcome's bits together, so their cones can't be taken apart.
     if program.n_qubits <= _NARROW_QUBITS or program.bins:
         return AdjointEvaluator(program, threads)
@@ -102,7 +104,7 @@ def _compile_exact(program: Program, threads: int | None) -> Evaluator:
 
 
 class _ExactEvaluator(Evaluator):
-    """What the exact evaluators share. ``cycles`` is roughly the work of one row, forward."""
+    """Base of the exact evaluators. ``cycles`` is roughly the work of one row's values."""
 
     def __init__(self, program: Program, cycles: int, threads: int | None) -> None:
         self.cycles, self._threads = cycles, threads
@@ -119,12 +121,12 @@ class _ExactEvaluator(Evaluator):
 
 
 class AdjointEvaluator(_ExactEvaluator):
-    """Exact values. The pullback undoes the gates on the state and on its adjoint."""
+    """Exact values from the whole state, with gradients by the adjoint method."""
 
     def __init__(self, program: Program, threads: int | None = None) -> None:
         plan = plan_bins(program) if program.bins else make_plan(program)
         super().__init__(program, plan.cycles, threads)
-        self._simulator, self._trainable = Simulator(plan, threads), program.trainable
+        self.simulator, self._trainable = Simulator(plan, threads), program.trainable
 
     def evaluate(
         self,
@@ -135,11 +137,11 @@ class AdjointEvaluator(_ExactEvaluator):
     ) -> Evaluation:
         angles = _checked(angles, request.rows, self._n_slots)
         differentiated = angles[: request.gradient_rows].copy()
-        values, kept = self._simulator.forward(angles, self._n_terms, len(differentiated))
+        values, kept = self.simulator.forward(angles, self._n_terms, len(differentiated))
 
         def pullback(cotangent: Floats) -> Floats:
             cotangent = _checked(cotangent, len(differentiated), self._n_terms)
-            return self._simulator.backward(differentiated, cotangent, kept)
+            return self.simulator.backward(differentiated, cotangent, kept)
 
         jacobian = partial(self._jacobian, differentiated)
         return Evaluation(values, pullback, Usage(1, request.rows), jacobian=jacobian)
@@ -150,12 +152,12 @@ class AdjointEvaluator(_ExactEvaluator):
         for slot in self._trainable:
             shift = np.pi / 2 * (np.arange(self._n_slots) == slot)
             both = np.concatenate([angles + shift, angles - shift])
-            up, down = np.split(self._simulator.forward(both, self._n_terms)[0], 2)
+            up, down = np.split(self.simulator.forward(both, self._n_terms)[0], 2)
             jacobian[..., slot] = (up - down) / 2
         return jacobian
 
     def shortcut(self, angle_map: AngleMap) -> Shortcut | None:
-        return make_shortcut(self._simulator, angle_map, self._n_terms)
+        return make_shortcut(self.simulator, angle_map, self._n_terms)
 
 
 class ConeEvaluator(_ExactEvaluator):
@@ -185,7 +187,7 @@ class ConeEvaluator(_ExactEvaluator):
 
 
 class NativeSampler(Sampler):
-    """Shots drawn from the exact joint distribution of the terms.
+    """Draws shots from the exact joint distribution of the terms.
 
     The whole state is simulated once for all of a row's shots, and a sliding window once for each.
     Each group of rows takes whichever is less work.
@@ -228,11 +230,12 @@ class NativeSampler(Sampler):
 
 
 def _rows_per_call(cycles: int, wanted: int) -> int:
-    """How many rows a call takes: a usual batch unless that is slow, and some for each thread."""
+    """How many rows a call takes: ``wanted`` or a usual batch, or fewer if they would be slow."""
     return max(32, min(max(wanted, 256), CALL_CYCLES // (cycles + 1)))
 
 
 def _seconds(usage: Usage, cycles_per_circuit: int, threads: int | None) -> float:
+    """Roughly how long that work takes, on the threads that it can keep busy."""
     cycles = usage.circuits * cycles_per_circuit
     busy_threads = min(threads or default_threads(), cycles / max(1, usage.jobs) / _CYCLES_TO_SHARE)
     return usage.jobs * _SECONDS_PER_CALL + cycles / max(1, busy_threads) / _CYCLES_PER_SECOND

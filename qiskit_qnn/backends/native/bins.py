@@ -19,7 +19,7 @@ _CYCLES_PER_BIN = 100
 
 
 def plan_bins(program: Program) -> KernelPlan:
-    """The plan of the program's outcomes, changed to add each one to its bin."""
+    """Plan the probabilities of a program's bins: those of its outcomes, each added to its bin."""
     assert program.bins is not None
     plan, powers = make_plan(program, outcomes=True), powers_of_two(len(program.terms))
     # The plan numbers only the outcomes that can occur. Each of its bits flips some of ours.
@@ -38,7 +38,7 @@ def plan_bins(program: Program) -> KernelPlan:
 
 
 class BinSimulator:
-    """Shots drawn straight from the bins' exact probabilities."""
+    """Draws shots straight from the bins' exact probabilities."""
 
     def __init__(self, program: Program, threads: int | None) -> None:
         self._simulator, self._count = Simulator(plan_bins(program), threads), program.n_values
@@ -50,7 +50,7 @@ class BinSimulator:
     def draw_into(
         self, means: Floats, angles: Floats, shots: int, rng: np.random.Generator
     ) -> None:
-        """Fill in each bin's share of each row's shots."""
+        """Fill ``means`` with the fraction of each row's shots that fall in each bin."""
         size = min(max(4, CALL_NUMBERS // self._count), max(32, CALL_CYCLES // self.cycles(shots)))
         for first in range(0, len(angles), size):
             chances, _ = self._simulator.forward(angles[first : first + size], self._count)

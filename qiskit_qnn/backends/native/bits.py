@@ -22,7 +22,7 @@ def restrict(mask: int, basis: Sequence[int]) -> int:
 
 
 def strides(basis: Iterable[int]) -> list[int]:
-    """Counting k = 1, 2, … and XORing stride ``trailing_zeros(k)`` visits the whole span."""
+    """The strides of a Gray-code walk over the span: step k XORs stride ``trailing_zeros(k)``."""
     return list(accumulate(basis, xor))
 
 
@@ -48,6 +48,7 @@ class Span:
             self.basis.append(vector)
 
     def coordinates(self, member: int) -> int:
+        """The basis vectors whose XOR is ``member``, as bits."""
         return self._reduce(member)[1]
 
     def echelon(self) -> list[int]:

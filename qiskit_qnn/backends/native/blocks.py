@@ -1,4 +1,4 @@
-"""One block's trip through a pass: in from the stored state, through the operations, and out.
+"""Taking one block through a pass: loading it, applying the operations, and storing it.
 
 A block is a set of amplitudes that a pass's operations mix only with each other. Stored amplitudes
 are complex numbers. In a block they are split into real and imaginary vectors.
@@ -32,7 +32,7 @@ from qiskit_qnn.backends.native.vectors import (
 _LOOKAHEAD = 16
 
 
-class Bench(NamedTuple):
+class Workspace(NamedTuple):
     """A thread's scratch memory, and the operations that work on it."""
 
     operations: Pointer
@@ -43,39 +43,41 @@ class Bench(NamedTuple):
 
 
 @inner
-def origins_of(trip: Record, block: int) -> Places:
+def origins_of(pass_: Record, block: int) -> Places:
     """The index in the stored state of each lane's first amplitude."""
-    origin, mask = 0, trip.block_mask
+    origin, mask = 0, pass_.block_mask
     while block:
         origin |= (mask & -mask) * (block & 1)
         mask &= mask - 1
         block >>= 1
-    low, high = trip.low_lane, trip.high_lane
+    low, high = pass_.low_lane, pass_.high_lane
     return origin, origin | low, origin | high, origin | low | high
 
 
 @inner
-def load(trip: Record, stored: Pointer, origins: Places, block: Pointer, size: int) -> None:
+def load(pass_: Record, stored: Pointer, origins: Places, block: Pointer, size: int) -> None:
+    """Copy a block out of the stored state, splitting it into real and imaginary vectors."""
     offset = ahead = 0
     for count in range(1, _LOOKAHEAD + 1):
-        ahead ^= stride(trip, count)
+        ahead ^= stride(pass_, count)
     for i in range(size // 2):
         prefetch_complex(stored, origins, ahead)
         block[2 * i], block[2 * i + 1] = gather_complex(stored, origins, offset)
-        offset ^= stride(trip, i + 1)
-        ahead ^= stride(trip, i + 1 + _LOOKAHEAD)
+        offset ^= stride(pass_, i + 1)
+        ahead ^= stride(pass_, i + 1 + _LOOKAHEAD)
 
 
 @inner
-def store(trip: Record, stored: Pointer, origins: Places, block: Pointer, size: int) -> None:
+def store(pass_: Record, stored: Pointer, origins: Places, block: Pointer, size: int) -> None:
+    """Copy a block back into the stored state."""
     offset = ahead = 0
     for count in range(1, _LOOKAHEAD + 1):
-        ahead ^= stride(trip, count)
+        ahead ^= stride(pass_, count)
     for i in range(size // 2):
         prefetch_complex(stored, origins, ahead)
         scatter_complex(stored, origins, offset, block[2 * i], block[2 * i + 1])
-        offset ^= stride(trip, i + 1)
-        ahead ^= stride(trip, i + 1 + _LOOKAHEAD)
+        offset ^= stride(pass_, i + 1)
+        ahead ^= stride(pass_, i + 1 + _LOOKAHEAD)
 
 
 @inner
@@ -91,18 +93,18 @@ def clear(block: Pointer, size: int) -> None:
 
 
 @inner
-def run(bench: Bench, trip: Record, origins: Places, measuring: bool) -> None:
+def run(space: Workspace, pass_: Record, origins: Places, measuring: bool) -> None:
     """Apply a pass to the state block, which grows as it goes."""
-    state, size, k = bench.state, trip.old_size, trip.first
-    while k < trip.end:
-        operation, cell = record_at(bench.operations, k), advance(bench.cells, CELL * k)
+    state, size, k = space.state, pass_.old_size, pass_.first
+    while k < pass_.end:
+        operation, cell = record_at(space.operations, k), advance(space.cells, CELL * k)
         clear(advance(state, size), operation.size - size)
         size = operation.size
         if operation.kind == GATE:
             sweeps.apply_gate(operation, cell, origins, state)
         elif operation.run > 1:
-            phases, table = advance(bench.operations, k), bench.phase_table
-            sweeps.sweep_phase_run(phases, cell, origins, state, bench.adjoint, table, 1.0)
+            phases, table = advance(space.operations, k), space.phase_table
+            sweeps.sweep_phase_run(phases, cell, origins, state, space.adjoint, table, 1.0)
         elif operation.kind == PHASE:
             sweeps.apply_phase(operation, cell, origins, state)
         elif measuring and operation.kind == TERM:
@@ -111,16 +113,18 @@ def run(bench: Bench, trip: Record, origins: Places, measuring: bool) -> None:
 
 
 @inner
-def undo(bench: Bench, trip: Record, origins: Places, cotangents: Pointer, rows: Places) -> None:
-    """Take a pass off the state and its adjoint, and leave the overlaps in the cells."""
-    state, adjoint, k = bench.state, bench.adjoint, trip.end
-    while k > trip.first_undone:
-        k -= record_at(bench.operations, k - 1).run
-        operation, cell = record_at(bench.operations, k), advance(bench.cells, CELL * k)
+def undo(
+    space: Workspace, pass_: Record, origins: Places, cotangents: Pointer, rows: Places
+) -> None:
+    """Undo a pass on the state and its adjoint, and leave the overlaps in the cells."""
+    state, adjoint, k = space.state, space.adjoint, pass_.end
+    while k > pass_.first_undone:
+        k -= record_at(space.operations, k - 1).run
+        operation, cell = record_at(space.operations, k), advance(space.cells, CELL * k)
         if operation.kind == GATE:
             sweeps.undo_gate(operation, cell, origins, state, adjoint)
         elif operation.run > 1:
-            phases, table = advance(bench.operations, k), bench.phase_table
+            phases, table = advance(space.operations, k), space.phase_table
             sweeps.sweep_phase_run(phases, cell, origins, state, adjoint, table, -1.0)
         elif operation.kind == PHASE:
             sweeps.undo_phase(operation, cell, origins, state, adjoint)
@@ -178,7 +182,7 @@ def add_probabilities(
 
 @inner
 def weigh_by_bins(
-    bench: Bench,
+    space: Workspace,
     readout: Record,
     masks: Pointer,
     origins: Places,
@@ -187,7 +191,7 @@ def weigh_by_bins(
 ) -> None:
     """Start the adjoint: the bins' cotangents are a diagonal observable, applied to the state."""
     first, bins = _outcomes_at(origins, readout, masks), advance(masks, readout.count)
-    state, adjoint, outcome = bench.state, bench.adjoint, 0
+    state, adjoint, outcome = space.state, space.adjoint, 0
     for i in range(readout.size // 2):
         weight = gather(cotangents, _places_of_bins(bins, first, outcome, rows))
         adjoint[2 * i], adjoint[2 * i + 1] = weight * state[2 * i], weight * state[2 * i + 1]

@@ -1,7 +1,7 @@
 """Simulating a wide program as the light cones of its terms.
 
 Cones with the same gates, as along a chain, differ only in their angles. So they are more rows of
-one small program, and a call takes a few trips to the kernel however wide the circuit is.
+one small program, and a call takes a few runs of the kernel however wide the circuit is.
 """
 
 from collections import defaultdict
@@ -33,7 +33,7 @@ _SPARSE_TERMS_PER_SLOT = 4
 
 @lru_cache(maxsize=256)
 def state_bits(program: Program) -> int:
-    """The simulator holds 2 to this power of the program's amplitudes. The rest are always 0."""
+    """The base-2 logarithm of how many amplitudes the simulator holds. The rest are always 0."""
     gates, terms = fuse(program)
     return len(Span(operation.pauli.flips for operation in gates + terms))
 
@@ -48,7 +48,10 @@ def cone_programs(program: Program) -> dict[Program, list[Part]]:
 
 
 class _AlikeCones:
-    """Cones with one program. ``slots`` and ``terms`` list those of one cone after another."""
+    """Simulates cones that have the same program, as more rows of that program.
+
+    ``slots`` and ``terms`` list those of one cone after another.
+    """
 
     def __init__(self, parts: Sequence[Part], threads: int | None, kept_bytes: int) -> None:
         self._program, self._count = parts[0].program, len(parts)

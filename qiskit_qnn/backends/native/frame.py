@@ -1,4 +1,4 @@
-"""From gates to operations, in a frame where CX and CZ cost nothing.
+"""Turning a program's gates into operations, in a Clifford frame where CX and CZ cost nothing.
 
 The entanglers are never applied. With C the product of those seen so far, the simulator holds
 C†|ψ⟩, and a later gate or term P acts on it as C†PC, which is another Pauli string.
@@ -15,7 +15,7 @@ _X, _Y, _Z = range(3)
 
 
 class Pauli(NamedTuple):
-    """i^power · X^flips · Z^signs, with one bit per qubit in each mask."""
+    """The Pauli string i^power · X^flips · Z^signs, with one bit per qubit in each mask."""
 
     flips: int = 0
     signs: int = 0
@@ -59,7 +59,7 @@ class Operation:
 
 
 def fuse(program: Program) -> tuple[list[Operation], list[Operation]]:
-    """The program's fused one-qubit runs in order, and its terms."""
+    """Fuse a program into operations: its runs of one-qubit gates in order, and its terms."""
     frame = _Frame(program.n_qubits)
     for gate in program.gates:
         if isinstance(gate, Entangler):
@@ -73,6 +73,7 @@ def fuse(program: Program) -> tuple[list[Operation], list[Operation]]:
 
 
 def _turns(gate: Rotation | Fixed) -> list[Turn]:
+    """A one-qubit gate as rotations about X, Y and Z."""
     if isinstance(gate, Rotation):
         return [Turn("xyz".index(gate.axis), gate.slot)]
     euler = (_Z, gate.lam), (_Y, gate.theta), (_Z, gate.phi)
@@ -80,6 +81,8 @@ def _turns(gate: Rotation | Fixed) -> list[Turn]:
 
 
 class _Frame:
+    """Tracks what each qubit's X and Z have become, and its one-qubit gates not yet fused."""
+
     def __init__(self, n_qubits: int) -> None:
         self.x = [Pauli(flips=1 << qubit) for qubit in range(n_qubits)]
         self.z = [Pauli(signs=1 << qubit) for qubit in range(n_qubits)]
@@ -106,6 +109,7 @@ class _Frame:
             self.runs[qubit] = []
 
     def image(self, term: str) -> Pauli:
+        """A term as a Pauli string in this frame."""
         product = Pauli(power=term.count("Y") % 4)  # Y = iXZ
         for letter, x, z in zip(term, self.x, self.z, strict=True):
             if letter in "XY":

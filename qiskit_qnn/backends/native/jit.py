@@ -48,7 +48,7 @@ def inner(function: Function) -> Function:
 
 
 def borrowing(function: Function) -> Function:
-    """``inner``, for a function that makes no arrays, and so counts no references to them.
+    """Compile as ``inner`` does, but without reference counts, for a function that makes no arrays.
 
     Counting is atomic, so threads that pass the same arrays around would wait for each other.
     """

@@ -48,6 +48,7 @@ def scratch_doubles(n_operations: int, n_turns: int) -> int:
 
 @inner
 def _await(counter: Pointer, count: int) -> None:
+    """Spin until the counter reaches ``count``, or for about 0.1 ms."""
     for _ in range(_PATIENCE):
         if read_count(counter) >= count:
             return
@@ -79,8 +80,9 @@ def simulate(
     stored: Floats,
     scratch: Floats,
 ) -> None:
-    """Take ``batch`` tasks at a time until none is left, and add their results to ``out``.
+    """Run a plan on rows of angles, and add the values or the gradients to ``out``.
 
+    Each thread that calls this takes ``batch`` tasks at a time, until none is left.
     A task is a row, or with one pass a row per lane. With ``slices``, there is one row and one leg,
     and a task is a share of its blocks with a row of ``out`` to itself.
     The first tasks each have a row of ``kept``, which carries their state to the backward call.
@@ -89,7 +91,7 @@ def simulate(
     operations, turns = pointer_to(operation_table), pointer_to(turn_table)
     state = as_vectors(pointer_to(scratch))
     adjoint, cells = advance(state, _BLOCK_ROOM), advance(state, 3 * _BLOCK_ROOM)
-    bench = blocks.Bench(operations, cells, state, adjoint, advance(state, 2 * _BLOCK_ROOM))
+    space = blocks.Workspace(operations, cells, state, adjoint, advance(state, 2 * _BLOCK_ROOM))
     trig = advance(cells, CELL * len(operation_table))
     forget(trig, len(turn_table))
     own_state, results = pointer_to(stored), pointer_to(out)
@@ -117,50 +119,52 @@ def simulate(
         for leg in range(first_leg, end_leg):
             undoing = leg >= n_passes
             number = 2 * n_passes - 1 - leg if undoing else leg
-            trip, is_last = passes[number], number == n_passes - 1
+            pass_, is_last = passes[number], number == n_passes - 1
             if not (forward or undoing) and (is_kept or is_last):
                 continue
-            lanes = last_row - row + (1 << bit_count(trip.low_lane | trip.high_lane))
+            lanes = last_row - row + (1 << bit_count(pass_.low_lane | pass_.high_lane))
             live = pack(1.0, lanes > 1, lanes > 2, lanes > 3)
-            for k in range(trip.first, trip.end):
+            for k in range(pass_.first, pass_.end):
                 operation, cell = record_at(operations, k), advance(cells, CELL * k)
                 prepare(operation, turns, pointer_to(angles), angle_rows, trig, cell)
 
-            for block in range(trip.blocks * share // shares, trip.blocks * (share + 1) // shares):
-                origins = blocks.origins_of(trip, block)
+            for block in range(
+                pass_.blocks * share // shares, pass_.blocks * (share + 1) // shares
+            ):
+                origins = blocks.origins_of(pass_, block)
                 if undoing and not is_last:
-                    blocks.load(trip, own_state, origins, state, trip.size)
-                    blocks.load(trip, own_adjoint, origins, adjoint, trip.size)
+                    blocks.load(pass_, own_state, origins, state, pass_.size)
+                    blocks.load(pass_, own_adjoint, origins, adjoint, pass_.size)
                 elif undoing and by_rows and is_kept:
-                    blocks.copy(as_vectors(forward_state), state, trip.size)
+                    blocks.copy(as_vectors(forward_state), state, pass_.size)
                 else:
                     if number == 0:
                         state[0], state[1] = splat(1.0), splat(0.0)
                     else:
-                        blocks.load(trip, forward_state, origins, state, trip.old_size)
-                    blocks.run(bench, trip, origins, forward)
+                        blocks.load(pass_, forward_state, origins, state, pass_.old_size)
+                    blocks.run(space, pass_, origins, forward)
 
-                final = record_at(operations, trip.end - 1)
+                final = record_at(operations, pass_.end - 1)
                 if undoing:
                     if is_last and final.kind == BINS:
-                        blocks.weigh_by_bins(bench, final, masks, origins, wanted, cotangent_rows)
+                        blocks.weigh_by_bins(space, final, masks, origins, wanted, cotangent_rows)
                     elif is_last:
-                        blocks.clear(adjoint, trip.size)
-                    blocks.undo(bench, trip, origins, wanted, cotangent_rows)
+                        blocks.clear(adjoint, pass_.size)
+                    blocks.undo(space, pass_, origins, wanted, cotangent_rows)
                     if number > 0:
-                        blocks.store(trip, own_state, origins, state, trip.old_size)
-                        blocks.store(trip, own_adjoint, origins, adjoint, trip.old_size)
+                        blocks.store(pass_, own_state, origins, state, pass_.old_size)
+                        blocks.store(pass_, own_adjoint, origins, adjoint, pass_.old_size)
                 elif not is_last:
-                    blocks.store(trip, forward_state, origins, state, trip.size)
+                    blocks.store(pass_, forward_state, origins, state, pass_.size)
                 else:
                     if final.kind == OUTCOMES or final.kind == BINS:
                         blocks.add_probabilities(
                             final, masks, origins, state, results, out_rows, live
                         )
                     if by_rows and is_kept:
-                        blocks.copy(state, as_vectors(forward_state), trip.size)
+                        blocks.copy(state, as_vectors(forward_state), pass_.size)
 
-            for k in range(trip.first_undone if undoing else trip.first, trip.end):
+            for k in range(pass_.first_undone if undoing else pass_.first, pass_.end):
                 operation, cell = record_at(operations, k), advance(cells, CELL * k)
                 if undoing:
                     add_gradients(operation, turns, trig, cell, results, out_rows, live)

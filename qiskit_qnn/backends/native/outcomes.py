@@ -1,4 +1,4 @@
-"""Shots drawn from the probabilities of a program's outcomes, for which its whole state is held."""
+"""Drawing shots from the probabilities of a program's outcomes, found from its whole state."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ _CYCLES_PER_OUTCOME, _CYCLES_PER_SHOT, _CYCLES_PER_BIT = 8, 10, 3
 
 
 class OutcomeSimulator:
-    """Shots with the exact joint distribution of a program's terms, which hold only I and Z."""
+    """Draws shots from the whole state, for a program whose terms hold only I and Z."""
 
     def __init__(self, program: Program, threads: int | None) -> None:
         self._plan = plan = make_plan(program, outcomes=True)

@@ -1,4 +1,4 @@
-"""A program as the tables that the kernel walks."""
+"""Turning a program into the tables that the kernel runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +25,10 @@ Record = dict[str, Any]
 
 @dataclass(frozen=True)
 class KernelPlan:
-    """With one pass, the lanes hold different rows. With more, different blocks of one row."""
+    """A program as the kernel's tables. ``tables.py`` describes their records.
+
+    With one pass, the lanes hold different rows. With more, they hold different blocks of one row.
+    """
 
     passes: NDArray[np.void]
     operations: NDArray[np.void]
@@ -79,12 +82,15 @@ def make_plan(
 
 
 def _in_basis(operation: Operation, state: Span) -> Operation:
+    """Rewrite an operation's masks in the coordinates of the state's basis."""
     flips, signs, power = operation.pauli
     pauli = Pauli(state.coordinates(flips), restrict(signs, state.basis), power)
     return replace(operation, pauli=pauli, z=restrict(operation.z, state.basis))
 
 
 class _Builder:
+    """Collects a plan's records pass by pass, and adds up its cost."""
+
     def __init__(self, trainable: frozenset[int]) -> None:
         self.passes: list[Record] = []
         self.operations: list[Record] = []
@@ -179,6 +185,7 @@ def _split(basis: Sequence[int], mask: int) -> tuple[list[int], int]:
 
 
 def _join_phases(operations: Sequence[Record]) -> None:
+    """Mark each long run of phases, so that the kernel applies it in one sweep."""
     for kind, group in groupby(operations, key=lambda record: record["kind"]):
         run = list(group)
         if kind == PHASE and len(run) >= _SHORTEST_RUN:
@@ -187,6 +194,7 @@ def _join_phases(operations: Sequence[Record]) -> None:
 
 
 def _table(records: Sequence[Record], dtype: np.dtype[np.void]) -> NDArray[np.void]:
+    """Pack records into a structured array. A missing field is 0."""
     table = np.zeros(len(records), dtype)
     for name in dtype.names or ():
         if name != "strides":

@@ -16,7 +16,7 @@ _WINDOW = 512
 
 
 def reorder(operations: Sequence[Operation], block_bits: int) -> list[Operation]:
-    """An equivalent order that takes new directions late and stays within a block for long."""
+    """Reorder commuting operations so that the state grows late, and the passes are few."""
     ordered: list[Operation] = []
     state, block = Span(), Span()
     for start in range(0, len(operations), _WINDOW):
@@ -42,7 +42,7 @@ def reorder(operations: Sequence[Operation], block_bits: int) -> list[Operation]
 
 
 def cut(operations: Sequence[Operation], block_bits: int) -> list[list[Operation]]:
-    """Passes whose directions fit in a block.
+    """Cut the operations into passes whose directions fit in a block.
 
     They are filled from the back, since whatever the last pass adds to the state is never stored.
     """

@@ -18,6 +18,7 @@ _MOST_PRODUCTS = 1 << 13
 
 
 def make_shortcut(simulator: Simulator, angle_map: AngleMap, n_terms: int) -> Shortcut | None:
+    """Build the quick path for small batches, or give None if an angle isn't affine."""
     if angle_map.affine_terms is None:
         return None
     places, coefficients = angle_map.affine_terms

@@ -49,7 +49,7 @@ _scratch = _Scratch()
 
 
 class Simulator:
-    """It holds no state between calls, so threads may share it."""
+    """Runs a plan on rows of angles. It holds no state between calls, so threads may share it."""
 
     def __init__(self, plan: KernelPlan, threads: int | None) -> None:
         self.plan, self.threads = plan, threads
@@ -73,12 +73,12 @@ class Simulator:
             self.most_serial_rows = min(by_work, KEPT_BYTES // (8 * self._kept_size))
 
     def memory_for(self, rows: int) -> tuple[Floats, Floats, Floats]:
-        """The kernel's ``kept``, ``stored`` and ``scratch``, for this thread to take a gradient."""
+        """Allocate this thread's ``kept``, ``stored`` and ``scratch`` for a gradient."""
         kept = np.empty((-(-rows // self._rows_per_task), self._kept_size))
         return kept, np.empty(2 * self._state_size), _scratch.take(self._scratch_size)
 
     def run_serially(self, angles: Floats, width: int) -> tuple[Floats, Callable[[Floats], Floats]]:
-        """``forward``, and ``backward`` from it, for up to ``most_serial_rows``."""
+        """Give the values and their pullback on one thread, for up to ``most_serial_rows``."""
         out = np.zeros((len(angles), width))
         kept = np.empty((-(-len(angles) // LANES), self._kept_size))
         job = angles, _NOTHING, out, kept, 0, 1, 0, len(kept)
@@ -93,7 +93,7 @@ class Simulator:
         return out, backward
 
     def forward(self, angles: Floats, width: int, kept_rows: int = 0) -> tuple[Floats, Floats]:
-        """The (rows, width) results, and the states that ``backward`` can start from."""
+        """Give the (rows, width) results, and the states that ``backward`` can start from."""
         out, kept = np.zeros((len(angles), width)), _NOTHING
         if kept_rows:
             tasks = min(-(-kept_rows // self._rows_per_task), KEPT_BYTES // (8 * self._kept_size))
@@ -102,6 +102,7 @@ class Simulator:
         return out, kept
 
     def backward(self, angles: Floats, cotangents: Floats, kept: Floats) -> Floats:
+        """Take derivatives by the results back to derivatives by the angles."""
         out = np.zeros(angles.shape)
         if self.end_leg > self._n_passes:
             self._run(angles, cotangents, out, kept, self.end_leg, BACKWARD_COST)
@@ -134,6 +135,7 @@ class Simulator:
         end_leg: int,
         stored: Floats,
     ) -> None:
+        """Run the rows one at a time, with each row's blocks divided among threads."""
         for row in range(len(angles)):
             sums = np.zeros((_SLICES, out.shape[1]))
             arrays = angles[row : row + 1], cotangents[row : row + 1], sums, kept[row : row + 1]

@@ -23,6 +23,7 @@ def _rotate(block: Pointer, i: int, j: int, w: Vector, x: Vector, y: Vector, z: 
 
 @inner
 def apply_gate(gate: Record, cell: Pointer, origins: Places, state: Pointer) -> None:
+    """Apply the fused one-qubit gate in ``cell`` to a block."""
     x_sign, z_sign = gate.sign * signs(origins, gate.sign_mask), signs(origins, gate.z_mask)
     w, x, y, z = cell[0], x_sign * cell[1], x_sign * z_sign * cell[2], z_sign * cell[3]
     partner = gate.partner
@@ -38,7 +39,7 @@ def apply_gate(gate: Record, cell: Pointer, origins: Places, state: Pointer) -> 
 def undo_gate(
     gate: Record, cell: Pointer, origins: Places, state: Pointer, adjoint: Pointer
 ) -> None:
-    """Add the gate's three overlaps to its cell, and take it off both vectors."""
+    """Add the gate's three overlaps to its cell, and undo it on the state and the adjoint."""
     x_sign, z_sign = gate.sign * signs(origins, gate.sign_mask), signs(origins, gate.z_mask)
     partner = gate.partner
     for half in range(gate.halves):
@@ -71,6 +72,7 @@ def _shift_phase(block: Pointer, i: int, cos: Vector, sin: Vector) -> None:
 
 @inner
 def apply_phase(phase: Record, cell: Pointer, origins: Places, state: Pointer) -> None:
+    """Apply a rotation about a string of Zs to a block."""
     cos, sin = cell[0], signs(origins, phase.z_mask) * cell[3]
     for half in range(phase.halves):
         i = half * phase.odd
@@ -84,6 +86,7 @@ def apply_phase(phase: Record, cell: Pointer, origins: Places, state: Pointer) -
 def undo_phase(
     phase: Record, cell: Pointer, origins: Places, state: Pointer, adjoint: Pointer
 ) -> None:
+    """Add the phase's overlap to its cell, and undo it on the state and the adjoint."""
     sign = signs(origins, phase.z_mask)
     for half in range(phase.halves):
         cos, sin, overlap = cell[0], -1.0 * sign * cell[3], splat(0.0)
@@ -152,6 +155,7 @@ def sweep_phase_run(
 
 @inner
 def measure_term(term: Record, cell: Pointer, origins: Places, state: Pointer) -> None:
+    """Add the block's part of a term's expectation value to the term's cell."""
     sign, partner = term.sign * signs(origins, term.sign_mask), term.partner
     imaginary_sign = 1.0 - 2.0 * (partner & 1)
     for half in range(term.halves):
@@ -172,6 +176,7 @@ def measure_term(term: Record, cell: Pointer, origins: Places, state: Pointer) -
 def add_term(
     term: Record, weight: Vector, origins: Places, state: Pointer, adjoint: Pointer
 ) -> None:
+    """Add ``weight`` × the term × the state to the adjoint."""
     weight, partner = term.sign * signs(origins, term.sign_mask) * weight, term.partner
     for half in range(term.halves):
         imaginary_weight = (1.0 - 2.0 * (partner & 1)) * weight

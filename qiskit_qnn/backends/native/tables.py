@@ -10,7 +10,8 @@ BLOCK_BITS = 11
 GATE, PHASE, TERM, OUTCOMES, BINS = range(5)
 CONSTANT = -1
 
-#: The axes X, Y and Z are 0, 1 and 2. The other two follow the turn's own in cyclic order.
+#: A turn is one rotation. The axes X, Y and Z are 0, 1 and 2, and the other two follow the turn's
+#: own in cyclic order.
 TURN = np.dtype(
     [("axis", "i8"), ("second_axis", "i8"), ("third_axis", "i8"), ("slot", "i8"), ("angle", "f8")]
 )
@@ -40,7 +41,7 @@ OPERATION = np.dtype(
     ]
 )
 
-#: One trip over the state, block by block.
+#: A pass applies some operations to the whole state, a block at a time.
 PASS = np.dtype(
     [
         _STRIDES,
@@ -56,7 +57,7 @@ PASS = np.dtype(
     ]
 )
 
-# Scratch vectors per operation: its quaternion, three running sums and its half angle.
+# An operation's cell is its scratch vectors: its quaternion, three running sums and its half angle.
 CELL, SUMS, HALF_ANGLE = 8, 4, 7
 # And per turn: the latest half angle, that angle wrapped, its cosine and its sine.
 TRIG = 4

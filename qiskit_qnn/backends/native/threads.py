@@ -35,10 +35,13 @@ def default_threads() -> int:
 
 
 class _Team:
+    """The process's pool of helper threads, which are started when first needed."""
+
     def __init__(self) -> None:
         self.start_afresh()
 
     def start_afresh(self) -> None:
+        """Forget all helpers, as a forked child must."""
         default_threads.cache_clear()
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._lock = threading.Lock()

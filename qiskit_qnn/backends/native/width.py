@@ -1,4 +1,4 @@
-"""What a wide program takes in each way of simulating it, and refusing one that fits in none."""
+"""Choosing how to simulate a wide program by the memory it needs, and refusing one too wide."""
 
 from qiskit_qnn.backends.memory import require_memory, usable_bytes
 from qiskit_qnn.backends.native.cones import AMPLITUDE_BYTES, cone_programs, state_bits

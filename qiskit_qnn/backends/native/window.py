@@ -29,7 +29,7 @@ _HALF_TURNS = {"x": (0, -1j), "y": (0, 1), "z": (-1j, 0)}
 
 
 class WindowSimulator:
-    """Shots with the exact joint distribution of a program's terms, which hold only I and Z."""
+    """Draws shots through a sliding window, for a program whose terms hold only I and Z."""
 
     def __init__(self, program: Program, threads: int | None) -> None:
         window = plan_window(program)
@@ -92,7 +92,7 @@ def _compiled() -> Callable[..., None]:
 
 
 def _steps(window: Window) -> Iterator[tuple[int, int, int, int, int, complex, complex]]:
-    """The records of ``kernel.STEP``."""
+    """Write a window's gates and measurements as records of ``kernel.STEP``."""
     held: list[int] = []
     for node in window.nodes:
         for qubit in node.qubits:
@@ -112,6 +112,7 @@ def _steps(window: Window) -> Iterator[tuple[int, int, int, int, int, complex, c
 
 
 def _turn(gate: Rotation | Fixed) -> tuple[int, complex, complex]:
+    """A one-qubit gate as the ``index``, ``top`` and ``bottom`` of a step."""
     if isinstance(gate, Rotation):
         return gate.slot, *_HALF_TURNS[gate.axis]
     theta, top, bottom = (angle[0] for angle in fold_run([gate], np.empty((1, 0))))

@@ -64,7 +64,10 @@ def _entangle(parts: Pointer, lanes: int, size: int, control: int, bit: int, fli
 def _draw(
     real: Pointer, imag: Pointer, lanes: int, size: int, bit: int, uniforms: Pointer, keep: Pointer
 ) -> int:
-    """Each lane's outcome as a bit. ``keep`` gets the factors for the halves with 0 and with 1."""
+    """Measure a qubit in every lane, and give the outcomes as bits.
+
+    ``keep`` gets the factors by which ``_collapse`` scales the halves with 0 and with 1.
+    """
     for lane in range(2 * lanes):
         keep[lane] = 0.0
     for amplitude in range(size):
@@ -100,6 +103,7 @@ def _take_shots(
     scratch: Floats,
     outcomes: Pointer,
 ) -> None:
+    """Take one shot in each lane, and write each qubit's outcomes as the bits of an integer."""
     keep = pointer_to(scratch)
     real = advance(keep, 2 * MOST_LANES)
     imag = advance(real, len(scratch) // 2 - MOST_LANES)

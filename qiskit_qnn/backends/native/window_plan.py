@@ -34,7 +34,7 @@ class Window(NamedTuple):
 
 @lru_cache(maxsize=16)
 def plan_window(program: Program) -> Window:
-    """Measure next, again and again, the qubit that brings the fewest new ones into use."""
+    """Order the gates greedily: the next qubit measured is the one that needs fewest new ones."""
     waiting = _measurements(program)
     order: list[WindowNode] = []
     placed: set[WindowNode] = set()
@@ -56,7 +56,7 @@ def plan_window(program: Program) -> Window:
 
 
 def _measurements(program: Program) -> list[WindowNode]:
-    """Each qubit's measurement, from which ``parents`` lead to every gate."""
+    """Build the gates' dependency graph, and give the node of each qubit's measurement."""
     # On each qubit, the latest nodes that commute with one another there, and the ones before.
     latest: dict[int, list[WindowNode]] = defaultdict(list)
     earlier: dict[int, list[WindowNode]] = defaultdict(list)
@@ -85,11 +85,8 @@ def _measurements(program: Program) -> list[WindowNode]:
         if isinstance(gate, Entangler):
             end_run(gate.control)
             end_run(gate.target)
-            add(
-                WindowNode((gate.control, gate.target), gate),
-                "z",
-                "x" if gate.name == "cx" else "z",
-            )
+            target_axis = "x" if gate.name == "cx" else "z"
+            add(WindowNode((gate.control, gate.target), gate), "z", target_axis)
         else:
             runs[gate.qubit].append(gate)
     for qubit in range(program.n_qubits):

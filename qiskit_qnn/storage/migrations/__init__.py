@@ -1,1 +1,1 @@
-"""All that is known of the formats that earlier releases stored."""
+"""Reading what earlier releases stored. Only these modules know the old formats."""

@@ -50,6 +50,7 @@ def backend_identity(backend: Any) -> dict[str, Any] | None:
 
 
 def _changed_keys(entry: Any) -> set[str]:
+    """The entry's keys whose values aren't the defaults."""
     fields = type(entry).model_fields
     return {
         key for key, value in entry if value != fields[key].get_default(call_default_factory=True)
@@ -66,7 +67,7 @@ def _aer_options(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_simulator(device: BackendV2) -> bool:
-    """That release knew an object by its name, which all of these share, whatever their noise."""
+    """Whether the device is a simulator, whose name in that release didn't tell its noise."""
     from qiskit.providers.fake_provider import GenericBackendV2
     from qiskit_aer import AerSimulator
 

@@ -38,9 +38,9 @@ def migrated(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_own_weights(parts: dict[str, Any]) -> dict[str, Any]:
-    """In version 1 all of an ansatz's parameters were weights, even those named as features.
+    """Rename an ansatz's parameters if some are named as features, so that they stay weights.
 
-    They get new names in the same order, so that they stay weights.
+    In version 1 all of an ansatz's parameters were weights. The new names keep their order.
     """
     encoding, ansatz = parts["encoding"], parts["ansatz"]
     if not uploads_again(encoding, ansatz):
@@ -51,6 +51,7 @@ def _with_own_weights(parts: dict[str, Any]) -> dict[str, Any]:
 
 
 def _setup(old: dict[str, Any], backend: Any) -> dict[str, Any]:
+    """The fields of ``Setup``, from a version 1 model."""
     architecture, settings = dict(old["architecture"]), dict(old["settings"])
     architecture["recipe"] = recipe = released_defaults.RECIPES[architecture.pop("protocol")]
     has_shots = settings["shots"] > 0
@@ -94,6 +95,7 @@ def _backend_digest(old_digest: str, stored_backend: Any) -> str:
 
 
 def _state(old: dict[str, Any]) -> dict[str, Any]:
+    """The fields of ``State``, from a version 1 model."""
     state, history = dict(old["state"]), old["history"]
     moments, best = state.pop("moments"), state["best"]
     so_far = np.where(np.isfinite(best["loss"])[:, None], best["weights"], state["weights"])

@@ -31,7 +31,7 @@ _HIGHEST_RATES_ON_SQUARED_ERROR = {"sgd": 0.15, "nesterov": 0.06}
 def choose(
     keywords: Keywords, data: Data, backend: Backend, stage: Stage, previous: Setup | None
 ) -> Choice:
-    """The choice for a first fit, which is all that a grid makes."""
+    """Fill in a first fit's settings as release 0.1 did. A grid makes no other kind of fit."""
     n_qubits, n_layers = _size(keywords, data.shape, backend.has_shot_noise)
     return Choice(
         RECIPES[keywords.protocol],

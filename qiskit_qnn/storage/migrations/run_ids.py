@@ -205,7 +205,7 @@ def uploads_again(encoding: object, ansatz: object) -> bool:
 
 
 def _as_checked(name: str, value: Any) -> Any:
-    """A value after that release's check of it, which made 1 into 1.0 where a float was due."""
+    """Convert a keyword's value as that release did, such as 1 to 1.0 where it took a float."""
     if name in _FLOATS:
         return float(value)
     if name == "feature_range":

@@ -69,7 +69,7 @@ def adopt_released_command(
 
 
 def _under_least_busy(fit: "Fit") -> list["Fit"]:
-    """The same fit with no device named. Its run is taken up if it was on the one named now."""
+    """The same IBM fit with ``device="least_busy"``, under which its run may have been stored."""
     entry = fit.backend.entry
     if not isinstance(entry, IbmEntry) or entry.device == "least_busy":
         return []
@@ -80,6 +80,7 @@ def _under_least_busy(fit: "Fit") -> list["Fit"]:
 
 
 def _released_start(previous: Fitted) -> tuple[object, ...]:
+    """The weights and state that a warm start goes on from, as release 0.1 hashed them."""
     state = previous.state
     moments = np.zeros((2, *state.weights.shape))
     for name, place in MOMENTS[previous.setup.settings.optimizer].items():

@@ -18,7 +18,7 @@ ADAM_BETA2 = 0.99
 
 
 class Descent(Optimizer):
-    """Measures the gradient on the next batch, and subtracts a change that is made from it."""
+    """Base of the optimizers that measure the gradient on the next batch, and step against it."""
 
     #: The names of the state's arrays, each shaped like the weights and 0 at first.
     moments: ClassVar[tuple[str, ...]] = ()

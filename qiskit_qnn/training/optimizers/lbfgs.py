@@ -59,7 +59,7 @@ class Lbfgs(Optimizer):
 
 
 def _start(weights: Floats) -> NamedArrays:
-    """One model's arrays, at the moment when ``setulb`` asks for the first loss."""
+    """Set up one model's work arrays, and run ``setulb`` until it asks for the first loss."""
     n, m = len(weights), _CORRECTIONS
     arrays: NamedArrays = {
         "point": weights.copy(),

@@ -32,7 +32,7 @@ class Query(NamedTuple):
     batches: Ints
     #: The losses alone, their gradient too, or each output's derivative by each gate angle.
     want: Literal["values", "pullback", "jacobian"]
-    #: For each shifted circuit, and for each row's outputs. An exact backend ignores both.
+    #: Shots for a shifted circuit, and for a row's outputs. An exact backend ignores both.
     shots: int
     output_shots: int
     #: More sets of weights to compare with on those rows, at which only values are wanted.
@@ -68,7 +68,7 @@ class Update(NamedTuple):
 
 @dataclass(frozen=True)
 class Optimizer(ABC):
-    """Minimises each model's loss + ½·Σ penalty·weight². It never changes: state goes in and out.
+    """Minimises each model's loss + ½·Σ penalty·weight². It is immutable: state goes in and out.
 
     The class attributes say how the settings that a user leaves out are chosen for it.
     """

@@ -11,7 +11,7 @@ from qiskit_qnn.training.randomness import Stream, generator
 from qiskit_qnn.training.state import NamedArrays, State
 
 # How far each weight is moved. Under shot noise, the two losses must differ by more than it.
-_NUDGE, _NUDGE_WITH_SHOTS = 0.01, 0.1
+_PERTURBATION, _PERTURBATION_WITH_SHOTS = 0.01, 0.1
 
 
 class Spsa(Adam):
@@ -31,24 +31,24 @@ class Spsa(Adam):
         return {**super().init(weights, seed), "seeds": seeds}
 
     def query(self, state: State) -> Query:
-        nudge = self._nudge * _directions(state)
-        points = [state.weights + nudge, state.weights - nudge]
+        offset = self._perturbation * _directions(state)
+        points = [state.weights + offset, state.weights - offset]
         return Query(points, state.positions, "values", 0, self.settings.output_shots)
 
     def update(self, state: State, measurements: Sequence[Measurement]) -> Update:
         above, below = measurements
-        slope = (above.loss - below.loss) / (2 * self._nudge)
+        slope = (above.loss - below.loss) / (2 * self._perturbation)
         gradient = slope[:, None] * np.sign(above.weights - below.weights)
         change, moments = self.change(state, gradient + self.penalty * state.weights)
         return Update(state.weights - change, state.optimizer | moments, gradient)
 
     @property
-    def _nudge(self) -> float:
-        return _NUDGE_WITH_SHOTS if self.settings.output_shots else _NUDGE
+    def _perturbation(self) -> float:
+        return _PERTURBATION_WITH_SHOTS if self.settings.output_shots else _PERTURBATION
 
 
 def _directions(state: State) -> Floats:
-    """Δ for each model, drawn from its own seed and its number of updates."""
+    """Draw Δ, a ±1 for each weight, from each model's own seed and its number of updates."""
     places = zip(state.optimizer["seeds"].tolist(), state.updates.tolist(), strict=True)
     draws = [
         generator(seed, Stream.PERTURBATION, updates).random(state.weights.shape[1])

@@ -1,6 +1,6 @@
 """From features and weights to angles, and the chain rule back, on vectors of four rows."""
 
-from qiskit_qnn.backends.native.fits.records import Circuit, Shared
+from qiskit_qnn.backends.native.fits.records import CircuitTables, SharedArrays
 from qiskit_qnn.backends.native.jit import borrowing
 from qiskit_qnn.backends.native.pointers import Pointer, advance, pointer_to
 from qiskit_qnn.backends.native.tables import LANES
@@ -8,8 +8,8 @@ from qiskit_qnn.backends.native.vectors import as_vectors, lane, splat
 
 
 @borrowing
-def weigh_products(circuit: Circuit, shared: Shared) -> None:
-    """Multiply in the weights, which all rows share."""
+def weigh_products(circuit: CircuitTables, shared: SharedArrays) -> None:
+    """Multiply each product's coefficient by its weight, once for all rows."""
     point = pointer_to(shared.point)
     for k in range(len(shared.factors)):
         shared.factors[k] = circuit.coefficients[k] * point[circuit.weight_of[k]]
@@ -46,8 +46,13 @@ def mix(
 
 
 @borrowing
-def add_circuit_gradient(circuit: Circuit, shared: Shared, n_rows: int, n_columns: int) -> None:
-    """Sum over the rows in their order, so that it doesn't matter which thread did which."""
+def add_circuit_gradient(
+    circuit: CircuitTables, shared: SharedArrays, n_rows: int, n_columns: int
+) -> None:
+    """Add the derivatives by the circuit's weights to ``shared.gradient``.
+
+    Rows are summed in their order, so that it doesn't matter which thread measured which.
+    """
     features, d_angles = pointer_to(shared.features), pointer_to(shared.d_angles)
     gradient, no_weight = pointer_to(shared.gradient), len(shared.gradient) - 1
     n_slots, n_groups = len(circuit.starts) - 1, (n_rows + LANES - 1) // LANES

@@ -18,7 +18,7 @@ ACTIVE, TRAINING_ROWS, LOSS, GRADIENT_SQUARE = LOG_COLUMNS[:4]
 DUE, VALIDATION_ROWS, SCORE, VALIDATION_LOSS = LOG_COLUMNS[4:]
 
 
-class Circuit(NamedTuple):
+class CircuitTables(NamedTuple):
     """A plan's tables, with the maps to its angles and from its terms."""
 
     passes: NDArray[Any]
@@ -40,7 +40,10 @@ class Circuit(NamedTuple):
 
 
 class Scoring(NamedTuple):
-    """scores = gain · outputs @ A + b, or with ``bias_only`` outputs + b."""
+    """The head and the kind of loss.
+
+    The scores are gain · outputs @ A + b, or with ``bias_only`` outputs + b.
+    """
 
     gain: float
     bias_only: bool
@@ -48,7 +51,7 @@ class Scoring(NamedTuple):
 
 
 class Examples(NamedTuple):
-    """Model m's target for row i is ``codes[m, labels[i]]``."""
+    """The rows of a fit. Model m's target for row i is ``codes[m, labels[i]]``."""
 
     features: Floats
     labels: Ints
@@ -63,7 +66,7 @@ class Examples(NamedTuple):
 
 
 class Batches(NamedTuple):
-    """What was drawn for the steps of one call."""
+    """The rows and the feature noise that were drawn for the steps of one call."""
 
     #: (models, steps, width), padded with -1.
     rows: Ints
@@ -115,8 +118,8 @@ class Log(NamedTuple):
     lengths: Ints
 
 
-class Shared(NamedTuple):
-    """What a leader and its helpers hand each other about the model at work."""
+class SharedArrays(NamedTuple):
+    """The arrays that all threads working on one model share."""
 
     #: The weights to measure at, and then a 1. The gradient has the same length.
     point: Floats
@@ -133,7 +136,7 @@ class Shared(NamedTuple):
     scores: Floats
 
 
-class Private(NamedTuple):
+class ThreadArrays(NamedTuple):
     """One thread's memory for the rows of one task."""
 
     features: Floats

@@ -11,11 +11,11 @@ from qiskit_qnn.backends.native.fits.records import (
     CROSS_ENTROPY,
     SQUARED_ERROR,
     Batches,
-    Circuit,
+    CircuitTables,
     Examples,
-    Private,
     Scoring,
-    Shared,
+    SharedArrays,
+    ThreadArrays,
 )
 from qiskit_qnn.backends.native.jit import borrowing, caller
 from qiskit_qnn.backends.native.pointers import Pointer, advance, pointer_to
@@ -30,18 +30,21 @@ _simulate = caller(SIMULATE_TYPES)
 
 @borrowing
 def measure_rows(
-    circuit: Circuit,
+    circuit: CircuitTables,
     scoring: Scoring,
     examples: Examples,
     batches: Batches,
-    shared: Shared,
-    own: Private,
+    shared: SharedArrays,
+    own: ThreadArrays,
     model: int,
     batch: int,
     n_all: int,
     first: int,
 ) -> None:
-    """Measure a task's worth of the ``n_all`` rows, from row ``first`` on."""
+    """Find the loss of one task's rows and, in training, its derivatives by their angles.
+
+    The task begins at row ``first`` of the ``n_all`` in the batch.
+    """
     n_rows, is_training = min(len(own.angles), n_all - first), batch != VALIDATION
     if is_training:
         start = (model * batches.rows.shape[1] + batch) * batches.rows.shape[2] + first
@@ -123,7 +126,7 @@ def _load(
     is_noised: bool,
     features: Pointer,
 ) -> None:
-    """A vector for each feature, and one of ones. Lanes past ``last`` repeat that row."""
+    """Load four rows' features into vectors, and then one of ones. Spare lanes repeat ``last``."""
     b, c = min(1, last), min(2, last)
     places = rows[0] * n_features, rows[b] * n_features, rows[c] * n_features
     for j in range(n_features):
@@ -136,7 +139,9 @@ def _load(
 
 
 @borrowing
-def _run_circuit(circuit: Circuit, own: Private, n_rows: int, n_undone: int, n_kept: int) -> None:
+def _run_circuit(
+    circuit: CircuitTables, own: ThreadArrays, n_rows: int, n_undone: int, n_kept: int
+) -> None:
     """Fill ``own.values``, or if rows are to be undone, ``own.d_angles``."""
     out, end_leg = own.values, len(circuit.passes)
     if n_undone:
@@ -178,7 +183,7 @@ def _multiply(
     factor: float,
     out: Pointer,
 ) -> None:
-    """out = factor · vector @ matrix. Swapping the strides transposes the matrix."""
+    """Set ``out`` to factor · vector @ matrix. Swapping the strides transposes the matrix."""
     for j in range(n_out):
         total = 0.0
         for i in range(n_in):

@@ -14,14 +14,14 @@ from qiskit_qnn.backends.native.fits import steps
 from qiskit_qnn.backends.native.fits.records import (
     LOG_COLUMNS,
     Batches,
-    Circuit,
+    CircuitTables,
     Examples,
     Log,
-    Private,
     Progress,
     Schedule,
     Scoring,
-    Shared,
+    SharedArrays,
+    ThreadArrays,
 )
 from qiskit_qnn.backends.native.jit import address_of, entry_point
 from qiskit_qnn.backends.native.simulator import (
@@ -56,7 +56,7 @@ class StepRunner:
     """Takes the steps of one fit. ``make_runner`` builds it."""
 
     simulator: Simulator
-    circuit: Circuit
+    circuit: CircuitTables
     scoring: Scoring
     examples: Examples
     schedule: Schedule
@@ -109,10 +109,10 @@ class StepRunner:
         # The first call compiles, which no helper should be left doing after Ctrl-C.
         share(work, n_tasks, wanted if _loop.is_compiled else 1, self.simulator.threads)
 
-    def _shared(self) -> Shared:
+    def _shared(self) -> SharedArrays:
         n_groups, n_weights = -(-self.width // LANES), self.schedule.penalty.shape[1]
         most_rows = max(self.width, len(self.examples.validation_rows))
-        return Shared(
+        return SharedArrays(
             point=np.ones(n_weights + 1),
             gradient=np.empty(n_weights + 1),
             factors=np.empty(len(self.circuit.coefficients)),
@@ -124,11 +124,11 @@ class StepRunner:
             scores=np.empty(most_rows),
         )
 
-    def _private(self) -> Private:
+    def _private(self) -> ThreadArrays:
         n_rows, (n_terms, n_outputs) = self.rows_per_task, self.circuit.observables.shape
         angles, d_angles = np.empty((2, n_rows, len(self.circuit.starts) - 1))
         values, d_values = np.empty((2, n_rows, n_terms))
-        return Private(
+        return ThreadArrays(
             _vectors(self.examples.features.shape[1] + 1),
             angles,
             values,
@@ -150,13 +150,13 @@ def make_runner(
     schedule: Schedule,
     width: int,
 ) -> StepRunner | None:
-    """A runner for batches of up to ``width`` rows, or None if this fit is not for the loop.
+    """Build a runner for batches of up to ``width`` rows, or None if the loop can't take the fit.
 
     That never depends on the number of threads, so neither does a fit's result.
     """
     if type(evaluator) is not AdjointEvaluator:
         return None
-    simulator = evaluator._simulator
+    simulator = evaluator.simulator
     (n_models, n_weights), n_features = schedule.penalty.shape, examples.features.shape[1]
     circuit = _circuit(simulator, lowered, products, n_weights)
     n_validation = int(np.diff(examples.validation_starts).max())
@@ -190,10 +190,12 @@ def make_runner(
     )
 
 
-def _circuit(simulator: Simulator, lowered: Lowered, products: Products, n_weights: int) -> Circuit:
+def _circuit(
+    simulator: Simulator, lowered: Lowered, products: Products, n_weights: int
+) -> CircuitTables:
     slots, features, weights = products.places.T
     assert isinstance(lowered.observables, PauliSums), "The compiled loop declines probabilities."
-    return Circuit(
+    return CircuitTables(
         *simulator.tables,
         end_leg=simulator.end_leg,
         kernel_address=address_of(kernels().simulate),

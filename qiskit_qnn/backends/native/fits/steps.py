@@ -12,14 +12,14 @@ from qiskit_qnn.backends.native.fits import records
 from qiskit_qnn.backends.native.fits.mixing import add_circuit_gradient, weigh_products
 from qiskit_qnn.backends.native.fits.records import (
     Batches,
-    Circuit,
+    CircuitTables,
     Examples,
     Log,
-    Private,
     Progress,
     Schedule,
     Scoring,
-    Shared,
+    SharedArrays,
+    ThreadArrays,
 )
 from qiskit_qnn.backends.native.fits.rows import VALIDATION, measure_rows
 from qiskit_qnn.backends.native.fits.updates import descend, keep_if_best, start_gradient
@@ -44,21 +44,21 @@ _PATIENCE = 1_000_000
 
 
 def take_steps(
-    circuit: Circuit,
+    circuit: CircuitTables,
     scoring: Scoring,
     examples: Examples,
     batches: Batches,
     schedule: Schedule,
     progress: Progress,
-    shared: Shared,
-    own: Private,
+    shared: SharedArrays,
+    own: ThreadArrays,
     log: Log,
     idle_until: int,
     model_counters: Ints,
     board_array: Ints,
     is_helper: bool,
 ) -> None:
-    """Claim models until none is left, and take each on to the end of its batches or its steps.
+    """Train models through their batches. Each leader claims one after another until none is left.
 
     A model with no steps left only waits for its validation, up to step ``idle_until`` of the call.
     A model whose logged loss isn't finite stops there.
@@ -124,9 +124,9 @@ def take_steps(
 
 @borrowing
 def _measure_at(
-    circuit: Circuit, progress: Progress, shared: Shared, model: int, look_ahead: float
+    circuit: CircuitTables, progress: Progress, shared: SharedArrays, model: int, look_ahead: float
 ) -> None:
-    """Have the next round measured at the model's weights, less that much of its velocity."""
+    """Set the point to measure: the model's weights, less ``look_ahead`` times its velocity."""
     for i in range(progress.weights.shape[1]):
         shared.point[i] = progress.weights[model, i] - look_ahead * progress.mean[model, i]
     weigh_products(circuit, shared)
@@ -134,6 +134,7 @@ def _measure_at(
 
 @borrowing
 def _post(board: Pointer, model: int, batch: int, n_rows: int, rows_per_task: int) -> None:
+    """Post a batch, or the validation rows, as a round of tasks for threads to claim."""
     board[_FIRST_TASK], board[_MODEL] = board[_POSTED], model
     board[_BATCH], board[_N_ROWS] = batch, n_rows
     count_up(advance(board, _POSTED), (n_rows + rows_per_task - 1) // rows_per_task)
@@ -141,12 +142,12 @@ def _post(board: Pointer, model: int, batch: int, n_rows: int, rows_per_task: in
 
 @borrowing
 def _work(
-    circuit: Circuit,
+    circuit: CircuitTables,
     scoring: Scoring,
     examples: Examples,
     batches: Batches,
-    shared: Shared,
-    own: Private,
+    shared: SharedArrays,
+    own: ThreadArrays,
     board: Pointer,
 ) -> None:
     """Do tasks until none is left to claim."""
@@ -165,7 +166,7 @@ def _work(
 
 
 @borrowing
-def _collect(board: Pointer, shared: Shared) -> tuple[float, float]:
+def _collect(board: Pointer, shared: SharedArrays) -> tuple[float, float]:
     """Wait for the round's last task, and sum the rows' losses and scores."""
     while read_count(advance(board, _DONE)) < board[_POSTED]:
         pass

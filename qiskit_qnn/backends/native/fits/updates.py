@@ -1,4 +1,4 @@
-"""What follows from a model's measured rows: its gradient, its new weights and its best ones."""
+"""Using a model's measured rows: the head's gradient, the update, and keeping the best weights."""
 
 import math
 
@@ -11,14 +11,14 @@ from qiskit_qnn.backends.native.fits.records import (
     Progress,
     Schedule,
     Scoring,
-    Shared,
+    SharedArrays,
 )
 from qiskit_qnn.backends.native.jit import borrowing
 from qiskit_qnn.backends.native.pointers import advance, pointer_to
 
 
 @borrowing
-def start_gradient(scoring: Scoring, shared: Shared, n_rows: int) -> None:
+def start_gradient(scoring: Scoring, shared: SharedArrays, n_rows: int) -> None:
     """Set the gradient to the derivatives by the head's weights, and the others to 0."""
     gradient, n_outputs = shared.gradient, shared.outputs.shape[1]
     for i in range(len(gradient)):
@@ -35,7 +35,7 @@ def start_gradient(scoring: Scoring, shared: Shared, n_rows: int) -> None:
 
 
 @borrowing
-def descend(schedule: Schedule, progress: Progress, shared: Shared, model: int) -> float:
+def descend(schedule: Schedule, progress: Progress, shared: SharedArrays, model: int) -> float:
     """Update a model's weights and moments by its rule. Returns the sum of the new weights."""
     weights, mean, square = progress.weights[model], progress.mean[model], progress.square[model]
     gradient, penalty, n_weights = shared.gradient, schedule.penalty[model], len(weights)

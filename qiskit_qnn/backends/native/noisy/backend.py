@@ -58,7 +58,7 @@ class NoisyBackend(Backend):
 
 
 class NoisySampler(Sampler):
-    """Each term's mean over shots that the simulator draws a batch at a time."""
+    """Averages each term over the simulator's shots, which are drawn a batch at a time."""
 
     def __init__(self, program: Program, simulator: NoisySimulator) -> None:
         self._simulator, self._program = simulator, program
@@ -96,7 +96,7 @@ class NoisySampler(Sampler):
         return Samples(means, self.estimate([groups]))
 
     def _count(self, angles: Floats, shots: int, rng: np.random.Generator) -> Floats:
-        """(rows, values): how many of the shots fall in the bin, or give the term -1."""
+        """Count the shots that fall in each bin, or that give each term -1, as (rows, values)."""
         counts = np.zeros((len(angles), self._program.n_values))
         most = _BITS_AT_ONCE // self._n_bits
         for done in range(0, shots, most):
@@ -135,6 +135,7 @@ def _with_depolarizing(steps: Sequence[Step], rate: float) -> Iterator[Action]:
 
 @lru_cache(maxsize=16)
 def _depolarizing(rate: float, n_qubits: int) -> Floats:
+    """The superoperator of depolarising noise."""
     identity = np.eye(2**n_qubits).ravel()
     mixing: Floats = np.outer(identity, identity) / 2**n_qubits
     return (1 - rate) * np.eye(len(identity)) + rate * mixing

@@ -1,4 +1,4 @@
-"""Any noise channel as what it usually does, and a rare jump.
+"""Splitting a noise channel into what it usually does and a rare quantum jump.
 
 A channel is written as a unitary, followed with a fixed chance by another channel: the jump.
 That chance doesn't depend on the state, even for relaxation. So where a shot's jumps fall is
@@ -32,6 +32,7 @@ class Unravelled(NamedTuple):
 
 
 def unravel(channel: Channel) -> Unravelled:
+    """Split a channel into its usual unitary and its jumps."""
     return _unravel(np.asarray(channel.superop, complex).tobytes(), 2 ** len(channel.qubits))
 
 

@@ -21,13 +21,16 @@ class QubitReadout:
 
 @dataclass(frozen=True)
 class NoisyCircuit:
-    """Steps applied to |0…0⟩. Qubits may have any numbers, and rotations may share a slot."""
+    """Gates and noise channels applied to |0…0⟩, and the qubits that are then read.
+
+    Qubits may have any numbers, and rotations may share a slot.
+    """
 
     steps: tuple[Action, ...]
     readouts: Mapping[int, QubitReadout]
 
     def parts(self) -> list["NoisyCircuit"]:
-        """Circuits that no step links, and so have independent outcomes. Each reads something."""
+        """Split into circuits that no step links. Those that read no qubit are left out."""
         touched = [qubits_of(step) for step in self.steps]
         graph = rx.PyGraph(multigraph=False)
         graph.add_nodes_from(range(1 + max([0, *self.readouts, *map(max, touched)])))

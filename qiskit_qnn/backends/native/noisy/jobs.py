@@ -37,6 +37,7 @@ class NativeJobSimulator:
         self._prepared: dict[int, _Prepared] = {}
 
     def require_fit(self, copy: QuantumCircuit) -> None:
+        """Raise ``TooWideError`` unless our simulator or Aer can hold one copy of the circuit."""
         noiseless, _ = read_circuit(copy, list(copy.parameters), NoNoise())
         if not NoisySimulator(noiseless, copy.num_clbits).fits:
             self._aer.require_fit(copy)

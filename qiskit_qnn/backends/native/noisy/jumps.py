@@ -28,6 +28,7 @@ def _mix(bits: np.uint64) -> np.uint64:
 
 @inner
 def stream_of(seed: int, row: int, shot: int) -> np.uint64:
+    """The starting state of one shot's random stream."""
     return _mix(_mix(np.uint64(seed) + np.uint64(row) * _STEP) + np.uint64(shot) * _STEP)
 
 
@@ -60,7 +61,7 @@ def next_site(hazards: Pointer, start: int, n_sites: int, chance: float) -> int:
 
 @inner
 def misread(read: Record, is_one: bool, stream: Pointer) -> np.uint8:
-    """The bit as it is reported."""
+    """Apply the readout error to a measured bit."""
     return np.uint8(is_one != (uniform(stream) < (read.misread_1 if is_one else read.misread_0)))
 
 
@@ -96,7 +97,7 @@ def _turn_lane(lane: Pointer, site: Record, turn: tuple[float, float, float, flo
 
 @inner
 def _reduce(lane: Pointer, site: Record, offsets: Pointer, density: Pointer) -> None:
-    """The density matrix of the site's wires. Only its diagonal is filled in, if that will do."""
+    """Write the reduced density matrix of the site's wires, or its diagonal if that will do."""
     n = site.dimension
     for row in range(n):
         for column in range(row + 1):

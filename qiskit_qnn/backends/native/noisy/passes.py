@@ -9,7 +9,7 @@ from qiskit_qnn.backends.native.pointers import Pointer, Record, advance, record
 from qiskit_qnn.backends.native.vectors import Vector, splat
 
 #: A gate of SU(2) in each lane: the real and imaginary parts of its first column (a, b).
-Turn = tuple[Vector, Vector, Vector, Vector]
+Su2 = tuple[Vector, Vector, Vector, Vector]
 
 
 @inner
@@ -25,7 +25,7 @@ def clear(state: Pointer, start: int, end: int) -> None:
 
 
 @inner
-def turned(turn: Turn, xr: Vector, xi: Vector, yr: Vector, yi: Vector) -> Turn:
+def turned(turn: Su2, xr: Vector, xi: Vector, yr: Vector, yi: Vector) -> Su2:
     """The gate [[a, -b*], [b, a*]] times the column (x, y). Floats do as well as vectors."""
     ar, ai, br, bi = turn
     return (
@@ -37,7 +37,7 @@ def turned(turn: Turn, xr: Vector, xi: Vector, yr: Vector, yi: Vector) -> Turn:
 
 
 @inner
-def apply_turn(state: Pointer, size: int, wire: int, turn: Turn) -> None:
+def apply_turn(state: Pointer, size: int, wire: int, turn: Su2) -> None:
     index = 0
     while index < size:
         x, y = advance(state, 2 * index), advance(state, 2 * (index + wire))
@@ -67,7 +67,7 @@ def apply_cz(state: Pointer, size: int, wires: int) -> None:
 def apply_matrix(
     state: Pointer, size: int, wires: int, entries: Pointer, span: Record, sums: Pointer
 ) -> None:
-    """The same sparse matrix in every lane. Its entries come row by row, and no row is empty."""
+    """Apply one sparse matrix in every lane. Its entries come row by row, and no row is empty."""
     index = 0
     while index < size:
         group = advance(state, 2 * index)
@@ -92,7 +92,7 @@ def apply_matrix(
 
 @inner
 def weigh(state: Pointer, size: int, wire: int) -> tuple[Vector, Vector]:
-    """The chances of 0 and of 1 on a wire."""
+    """The probabilities of 0 and of 1 on a wire."""
     zero, one, index = splat(0.0), splat(0.0), 0
     while index < size:
         x, y = advance(state, 2 * index), advance(state, 2 * (index + wire))

@@ -27,6 +27,8 @@ class Noise(Protocol):
 
 
 class NoNoise:
+    """The ``Noise`` of an ideal device."""
+
     def after(self, operation: Instruction, qubits: tuple[int, ...]) -> SuperOp | None:
         return None
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.backends.memory import usable_bytes
+from qiskit_qnn.backends.native.angles import LARGE_ANGLE
 from qiskit_qnn.backends.native.jit import entry_point
 from qiskit_qnn.backends.native.noisy import kernel, tables
 from qiskit_qnn.backends.native.noisy.circuit import NoisyCircuit
@@ -22,14 +23,12 @@ _AMPLITUDE_BYTES = 16 * LANES
 _CYCLES_PER_SECOND = 2.5e9
 # Less work than this stays on the calling thread: about 4 ms.
 _CYCLES_PER_THREAD = 1e7
-# The kernel takes multiples of π off smaller angles exactly.
-_LARGE_ANGLE = 2.0**22
 # Up to this width, no other simulator is worth importing. Wider, they are compared at these shots.
 _NARROW, _SOME_SHOTS = 12, 32
 
 
 class _Subcircuit:
-    """Qubits that no step links to the rest. A tape is written when it may be the cheapest."""
+    """Qubits that no step links to the rest, with a tape for each method that was considered."""
 
     def __init__(self, circuit: NoisyCircuit) -> None:
         self.circuit, self._order = circuit, list(circuit.cone_by_cone())
@@ -42,6 +41,7 @@ class _Subcircuit:
         return self._tapes[method]
 
     def cheapest(self, shots: float, most_amplitudes: int) -> NoisyTape:
+        """The tape of the method that takes these shots soonest, among those that fit in memory."""
         best = self.tape(Method.STREAMED)
         for method in (Method.SHARED, Method.DENSITY):
             size = 1 << self.widths[method]
@@ -86,7 +86,7 @@ class NoisySimulator:
     def sample(
         self, angles: Floats, shots: int, rng: np.random.Generator, method: Method | None = None
     ) -> Bools:
-        """(rows, shots, bits) outcomes for (rows, slots) angles. ``method`` is for tests."""
+        """Draw (rows, shots, bits) outcomes for (rows, slots) angles, by ``method`` if given."""
         bits = np.zeros((len(angles), shots, self._n_bits), dtype=bool)
         tapes = [part.tape(method) for part in self._parts] if method else self._tapes(shots)
         seeds = rng.integers(2**63, size=len(tapes)).tolist()
@@ -94,6 +94,7 @@ class NoisySimulator:
         return bits
 
     def _seconds_alone(self, shots: float) -> float:
+        """Roughly how long one row takes on one thread."""
         return sum(tape.cycles(shots) for tape in self._tapes(shots)) / _CYCLES_PER_SECOND
 
     def _tapes(self, shots: float) -> list[NoisyTape]:
@@ -102,7 +103,7 @@ class NoisySimulator:
     def _run(self, tapes: list[NoisyTape], seeds: list[int], angles: Floats, bits: Bools) -> None:
         if not (bits.size and tapes):
             return
-        if angles.size and max(angles.max(), -angles.min()) > _LARGE_ANGLE:
+        if angles.size and max(angles.max(), -angles.min()) > LARGE_ANGLE:
             angles = 2 * np.arctan(np.tan(angles / 2))
         angles = np.ascontiguousarray(angles, np.float64)
         rows, shots, _ = bits.shape
@@ -134,6 +135,7 @@ class NoisySimulator:
 
 
 def _working_space(tapes: list[NoisyTape]) -> tuple[np.ndarray, ...]:
+    """Allocate one thread's scratch arrays, the last six arguments of the kernel."""
     dimension = max(tape.dimension for tape in tapes)
     return (
         _aligned(2 * LANES * max(tape.size for tape in tapes)),
@@ -146,7 +148,7 @@ def _working_space(tapes: list[NoisyTape]) -> tuple[np.ndarray, ...]:
 
 
 def _aligned(count: int) -> Floats:
-    """Doubles that begin on a cache line, so that they can be read as vectors too."""
+    """Allocate doubles that begin on a cache line, so that they can be read as vectors too."""
     doubles = np.empty(count + 8)
     return doubles[-doubles.ctypes.data % 64 // 8 :]
 

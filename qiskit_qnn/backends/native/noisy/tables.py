@@ -15,9 +15,9 @@ def _record(integers: str, doubles: str = "") -> np.dtype[np.void]:
     return np.dtype(fields, align=True)
 
 
-#: It acts on a state of ``size`` amplitudes. ``first`` and ``second`` are, by kind: a turn's wire
-#: and number; the wires of CX or CZ; a matrix's wires and number; a measurement's wire and number.
-#: Wires are always given as a mask of their bits in an amplitude's index.
+#: An operation on a state of ``size`` amplitudes. ``first`` and ``second`` are the two wires of CX
+#: or CZ. For a turn (a fused one-qubit gate), a matrix or a measurement, they are its wires and its
+#: number. Wires are always given as a mask of their bits in an amplitude's index.
 OPERATION = _record("kind size first second")
 #: A gate of SU(2) is held as the first column (a, b) of its matrix. A rotation's is
 #: (cos(t/2), 0) + sin(t/2)·(a, b), with t read from ``slot``.

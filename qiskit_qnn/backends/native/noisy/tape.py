@@ -27,6 +27,8 @@ _CYCLES_PER_READ, _CYCLES_PER_JUMP = 12, 20
 
 
 class Method(Enum):
+    """A way to simulate a noisy circuit's shots."""
+
     #: A state vector for all of a row's shots that have no jump, and one for each other shot.
     SHARED = auto()
     #: A state vector for each shot, from which each qubit is measured as soon as it is finished.
@@ -76,6 +78,7 @@ def widths(order: Sequence[Action | int]) -> dict[Method, int]:
 
 
 def write_tape(circuit: NoisyCircuit, order: Sequence[Action | int], method: Method) -> NoisyTape:
+    """Write the tape of a circuit for one method. ``order`` is from ``cone_by_cone``."""
     writer = _Writer(circuit, method)
     for item in order:
         if isinstance(item, int):
@@ -125,6 +128,7 @@ class _Writer:
             self._add_site(step, len(self._factors))
 
     def finish(self, qubit: int) -> None:
+        """Apply what is left for a qubit and note its readout. A streamed tape also measures it."""
         self._catch_up(qubit)
         wire = 1 << self._held.index(qubit)
         if readout := self._circuit.readouts.get(qubit):
@@ -216,6 +220,7 @@ class _Writer:
         self._cycles += _CYCLES_PER_ENTRY * (len(self._entries) - start) * self._size / len(matrix)
 
     def _add_site(self, channel: Channel, start: int) -> None:
+        """Note a place where the channel may cause a jump."""
         _, chance, jumps = unravel(channel)
         if not chance:
             return
