@@ -84,7 +84,7 @@ class Evaluation(NamedTuple):
 Shortcut = Callable[[Floats, Floats], tuple[Floats, Callable[[Floats], Floats]] | None]
 
 
-class Runner:
+class CompiledProgram:
     """What evaluators and samplers share: the life cycle of a compiled program."""
 
     #: How many rows a caller with more should send at a time.
@@ -114,7 +114,7 @@ class Runner:
         """Release a session or a batch. A later call may open another."""
 
 
-class Evaluator(Runner, ABC):
+class Evaluator(CompiledProgram, ABC):
     """A compiled program."""
 
     @property

@@ -85,7 +85,7 @@ def _from_object(entry: ProviderEntry) -> Backend:
 
         rehearsed = NativeEntry(sampling=True, device=device.name, **given)
         return RehearsalBackend(device.name, rehearsed, device)
-    from qiskit_qnn.backends.provider import FreeProviderBackend, PaidProviderBackend
+    from qiskit_qnn.backends.providers.backend import FreeProviderBackend, PaidProviderBackend
 
     if not isinstance(device, AerSimulator):
         return PaidProviderBackend(device.name, entry)

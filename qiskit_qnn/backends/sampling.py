@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.protocol import Runner, Usage
+from qiskit_qnn.backends.protocol import CompiledProgram, Usage
 
 
 class Group(NamedTuple):
@@ -33,7 +33,7 @@ class Samples(NamedTuple):
     job_ids: tuple[str, ...] = ()
 
 
-class Sampler(Runner, ABC):
+class Sampler(CompiledProgram, ABC):
     """A compiled program whose terms hold only I and Z, all read from the same shots."""
 
     def estimate(self, calls: Sequence[Sequence[Group]]) -> Usage:

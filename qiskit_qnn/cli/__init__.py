@@ -17,7 +17,7 @@ from qiskit_qnn.cli.runs import runs
 from qiskit_qnn.cli.streams import OutputClosedError, lasting_streams, require_output_written
 from qiskit_qnn.cli.train import train
 from qiskit_qnn.errors import QNNError
-from qiskit_qnn.runs import program
+from qiskit_qnn.runs import lifecycle
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
@@ -42,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         status: int = command.main(arguments, "qiskit-qnn", standalone_mode=False) or 0
         require_output_written()
-        program.ended_cleanly()
+        lifecycle.ended_cleanly()
         return status
     except OutputClosedError:
         return 0
@@ -56,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (QNNError, ValueError, OSError, MemoryError) as error:
         return _fail(str(error) or type(error).__name__, 1)
     finally:
-        program.was_cut_short()  # After a clean end, nothing is left for this to keep.
+        lifecycle.was_cut_short()  # After a clean end, nothing is left for this to keep.
 
 
 def _spare_the_garbage_collector() -> None:

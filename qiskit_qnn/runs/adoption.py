@@ -7,8 +7,8 @@ from qiskit_qnn.files import state_folder
 from qiskit_qnn.runs.claims import Claims
 from qiskit_qnn.runs.folders import (
     RunRecord,
-    driving,
     folder_name,
+    locked_run,
     names_under,
     next_numbered,
     readable_record,
@@ -60,7 +60,7 @@ def with_seed(description: Description, seed: int | None) -> Description:
 
 
 def _move(folder: Path, target: Path, record: RunRecord) -> None:
-    with driving(folder):
+    with locked_run(folder):
         devices = tuple(sorted({job.device for job in Journal(folder).records()}))
         record.replace(devices=devices).save(folder)
     try:

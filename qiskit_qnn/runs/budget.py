@@ -8,7 +8,7 @@ from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.runs.ledger import Charge, Ledger, Unit, unbilled_of
 
 
-class Room(NamedTuple):
+class Headroom(NamedTuple):
     """What is left of a cap."""
 
     #: With every charge at its limit until its bill is final.
@@ -28,7 +28,7 @@ class Budget:
     unit: Unit
     how_to_raise: str
 
-    def room(self, besides: str) -> Room:
+    def room(self, besides: str) -> Headroom:
         """What is left for the charge with the tag ``besides``, which may be there already."""
         spent, unbilled = self.ledger.totals()
         own = unbilled.pop(besides, None)
@@ -72,10 +72,10 @@ class Budget:
             affordable=min(max(left - margin, 0) / needed, 1.0),
         )
 
-    def _room(self, spent: float, unbilled: dict[str, Charge]) -> Room:
+    def _room(self, spent: float, unbilled: dict[str, Charge]) -> Headroom:
         charges = unbilled.values()
         sessions = [c for c in charges if c.is_session and c.stage == "open"]
-        return Room(
+        return Headroom(
             free=self.cap - spent - sum(c.held - c.amount for c in charges),
             after_bills=self.cap - spent - sum(c.held - c.amount for c in sessions),
             has_late_bills=any(c.stage == "pending" for c in charges),

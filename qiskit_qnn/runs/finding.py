@@ -22,7 +22,7 @@ from qiskit_qnn.runs.identity import Description
 _DEVICE = "backend.device"
 
 
-def lasting_folder(root: Path, description: Description) -> Path:
+def permanent_folder(root: Path, description: Description) -> Path:
     """The one folder that a seeded or checkpointed run has for good. It may not exist yet."""
     own = root / folder_name(description)
     if not own.exists():
@@ -42,7 +42,7 @@ def unclaimed_folder(root: Path, description: Description, claims: Claims) -> Pa
     return next((root / name for name in _numbered(names, description)), None)
 
 
-def refuse_if_driven_elsewhere(root: Path, description: Description, claims: Claims) -> None:
+def refuse_if_running_elsewhere(root: Path, description: Description, claims: Claims) -> None:
     """Raise ``RunBusyError`` if another program is in the middle of this repeatable run."""
     for name in _numbered(list(claims.by_run), description):
         claim = claims.by_run[name]

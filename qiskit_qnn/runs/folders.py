@@ -143,7 +143,7 @@ def busy_error(folder: Path) -> RunBusyError:
 
 
 @contextmanager
-def driving(folder: Path) -> Iterator[None]:
+def locked_run(folder: Path) -> Iterator[None]:
     """Hold a run's folder against every other process and thread, or raise ``RunBusyError``."""
     with ExitStack() as stack:
         try:
@@ -162,7 +162,7 @@ def remove(folder: Path) -> None:
 
 def remove_if_idle(folder: Path) -> bool:
     """Remove a run unless a process is driving it, and say whether it is gone."""
-    with suppress(RunBusyError), driving(folder):
+    with suppress(RunBusyError), locked_run(folder):
         remove(folder)
         return True
     return False

@@ -9,7 +9,7 @@ from qiskit_qnn.errors import JobError
 from qiskit_qnn.files import runs_folder
 from qiskit_qnn.runs.documents import Document, Record
 from qiskit_qnn.runs.record_store import RecordStore
-from qiskit_qnn.runs.record_table import Layout, field
+from qiskit_qnn.runs.record_table import TableSchema, field
 
 DAMAGE_ADVICE = (
     "Going on without it could pay for a job twice. Restore the file, or delete its folder to "
@@ -56,7 +56,7 @@ class JobRecord(Record):
         return self.job_id or f"tagged {self.tag}"
 
 
-class _Header(Document):
+class _JournalHeader(Document):
     FORMAT = "qiskit-qnn journal"
     VERSION = 2
 
@@ -64,7 +64,7 @@ class _Header(Document):
 _OF_KEY = f"{field('key')} = ?"
 _IS_OPEN = f"{field('state')} = 'open'"
 _SESSION = field("session")
-_LAYOUT = Layout(
+_SCHEMA = TableSchema(
     JobRecord, indexes=(f"({field('key')})", f"(position) WHERE {_IS_OPEN}", f"({_SESSION})")
 )
 
@@ -77,7 +77,7 @@ class Journal:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.path = folder, folder / "journal.json"
-        self._store = RecordStore(self.path, _Header, _LAYOUT, DAMAGE_ADVICE)
+        self._store = RecordStore(self.path, _JournalHeader, _SCHEMA, DAMAGE_ADVICE)
 
     def records(self) -> list[JobRecord]:
         """Every record."""

@@ -14,7 +14,7 @@ from qiskit_qnn.files import state_folder
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.documents import Document, Record
 from qiskit_qnn.runs.record_store import RecordStore
-from qiskit_qnn.runs.record_table import Layout, RecordTable, field
+from qiskit_qnn.runs.record_table import RecordTable, TableSchema, field
 
 Unit = Literal["QPU seconds", "shots"]
 SECONDS: Unit = "QPU seconds"
@@ -63,14 +63,14 @@ class Charge(Record):
         return max(self.amount, self.limit) if self.unseen_since is None else self.unseen_hold
 
 
-class _Header(Document):
+class _LedgerHeader(Document):
     FORMAT = "qiskit-qnn ledger"
     VERSION = 2
 
 
 _IS_UNBILLED = f"{field('stage')} != 'billed'"
 _HAS_OVERRUN = f"{field('overrun')} IS NOT NULL"
-_LAYOUT = Layout(
+_SCHEMA = TableSchema(
     Charge,
     indexes=(
         f"(position) WHERE {_IS_UNBILLED}",
@@ -94,7 +94,7 @@ class Ledger:
             "What has been spent is unknown, so nothing more will be. Restore the file, or "
             f"start again from nothing spent with `{self.reset_command}`."
         )
-        self._store = RecordStore(self.path, _Header, _LAYOUT, advice)
+        self._store = RecordStore(self.path, _LedgerHeader, _SCHEMA, advice)
 
     def exists(self) -> bool:
         """Whether any of the ledger's files is there, whole or not."""

@@ -14,8 +14,8 @@ from typing import Any, Generic
 from qiskit_qnn.errors import StorageError
 from qiskit_qnn.runs.documents import Document, damaged
 from qiskit_qnn.runs.locks import locked
-from qiskit_qnn.runs.record_migrations import records_of_version_1
-from qiskit_qnn.runs.record_table import DamageError, Layout, R, RecordTable
+from qiskit_qnn.runs.migrations import records_of_version_1
+from qiskit_qnn.runs.record_table import DamageError, R, RecordTable, TableSchema
 
 _PATIENCE_SECONDS = 600
 # These tell of the disk or of another process, and not of what the file holds.
@@ -34,9 +34,11 @@ _last_seen: dict[Path, tuple[str, int, int]] = {}
 class RecordStore(Generic[R]):
     """Records by tag, behind the header at ``path``. ``advice`` closes a message about damage."""
 
-    def __init__(self, path: Path, header: type[Document], layout: Layout[R], advice: str) -> None:
+    def __init__(
+        self, path: Path, header: type[Document], schema: TableSchema[R], advice: str
+    ) -> None:
         self.path, self.database = path, path.with_suffix(".sqlite")
-        self._header, self._layout, self._advice = header, layout, advice
+        self._header, self._schema, self._advice = header, schema, advice
         self._lock = path.with_suffix(".lock")
 
     @contextmanager
@@ -102,12 +104,12 @@ class RecordStore(Generic[R]):
     def _filled(self, connection: sqlite3.Connection, old_content: Any) -> RecordTable[R]:
         """A new table, holding the records of a version 1 file if its content is given."""
         connection.execute("BEGIN")
-        table = RecordTable.create(connection, self._layout)
+        table = RecordTable.create(connection, self._schema)
         if old_content is not None:
             try:
                 table.unit, records = records_of_version_1(self._header.FORMAT, old_content)
                 for tag, record in records.items():
-                    table[tag] = self._layout.record_type.model_validate(record)
+                    table[tag] = self._schema.record_type.model_validate(record)
             except (ValueError, LookupError, TypeError) as error:
                 raise damaged(self.path, self._advice) from error
         return table
@@ -120,7 +122,7 @@ class RecordStore(Generic[R]):
         address = f"{self.database.absolute().as_uri()}?mode=rw"
         with closing(sqlite3.connect(address, _PATIENCE_SECONDS, uri=True)) as connection:
             connection.execute("BEGIN")
-            table = RecordTable(connection, self._layout)
+            table = RecordTable(connection, self._schema)
             self._check_if_in_doubt(connection, table)
             yield table
 

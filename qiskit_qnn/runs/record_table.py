@@ -32,7 +32,7 @@ def field(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Layout(Generic[R]):
+class TableSchema(Generic[R]):
     """What a table holds. Each of ``indexes`` completes ``CREATE INDEX name ON records``."""
 
     record_type: type[R]
@@ -43,8 +43,8 @@ class Layout(Generic[R]):
 class RecordTable(MutableMapping[str, R]):
     """The records as seen by one open transaction, in the order in which they were added."""
 
-    def __init__(self, connection: sqlite3.Connection, layout: Layout[R]) -> None:
-        self._connection, self._layout = connection, layout
+    def __init__(self, connection: sqlite3.Connection, schema: TableSchema[R]) -> None:
+        self._connection, self._schema = connection, schema
         rows = connection.execute("SELECT body, checksum FROM summary").fetchall()
         if len(rows) != 1 or _checksum(rows[0][0]) != rows[0][1]:
             raise DamageError("The summary's checksum differs.")
@@ -57,18 +57,18 @@ class RecordTable(MutableMapping[str, R]):
         self._total, self._digest = Fraction(summary["total"]), int(summary["digest"], 16)
 
     @classmethod
-    def create(cls, connection: sqlite3.Connection, layout: Layout[R]) -> "RecordTable[R]":
+    def create(cls, connection: sqlite3.Connection, schema: TableSchema[R]) -> "RecordTable[R]":
         """Make an empty table in an empty database."""
         connection.execute("CREATE TABLE summary (body TEXT, checksum TEXT)")
         connection.execute(
             "CREATE TABLE records "
             "(position INTEGER PRIMARY KEY, tag TEXT UNIQUE, body TEXT, checksum TEXT)"
         )
-        for number, index in enumerate(layout.indexes):
+        for number, index in enumerate(schema.indexes):
             connection.execute(f"CREATE INDEX index_{number} ON records {index}")
         summary = _summary(unit=None, total=Fraction(0), digest=0)
         connection.execute("INSERT INTO summary VALUES (?, ?)", (summary, _checksum(summary)))
-        return cls(connection, layout)
+        return cls(connection, schema)
 
     @property
     def total(self) -> float:
@@ -110,7 +110,7 @@ class RecordTable(MutableMapping[str, R]):
 
     def __setitem__(self, tag: str, record: R) -> None:
         # `Record.replace` checks nothing, and a bad value would later read as damage.
-        body = self._layout.record_type.model_validate(dict(record)).model_dump_json()
+        body = self._schema.record_type.model_validate(dict(record)).model_dump_json()
         position = self._remove(tag)
         if position is None:
             (last,) = self._connection.execute("SELECT max(position) FROM records").fetchone()
@@ -118,7 +118,7 @@ class RecordTable(MutableMapping[str, R]):
         checksum = _checksum(position, tag, body)
         row = (position, tag, body, checksum)
         self._connection.execute("INSERT INTO records VALUES (?, ?, ?, ?)", row)
-        self._total += Fraction(self._layout.amount_of(self._parse(body)))
+        self._total += Fraction(self._schema.amount_of(self._parse(body)))
         self._digest ^= int(checksum, 16)
 
     def __delitem__(self, tag: str) -> None:
@@ -135,7 +135,7 @@ class RecordTable(MutableMapping[str, R]):
         """Delete a record if it is there, and return the position that it had."""
         for position, _, body, checksum in self._rows("WHERE tag = ?", tag):
             self._connection.execute("DELETE FROM records WHERE position = ?", (position,))
-            self._total -= Fraction(self._layout.amount_of(self._parse(body)))
+            self._total -= Fraction(self._schema.amount_of(self._parse(body)))
             self._digest ^= int(checksum, 16)
             return position
         return None
@@ -149,7 +149,7 @@ class RecordTable(MutableMapping[str, R]):
 
     def _parse(self, body: str) -> R:
         try:
-            return self._layout.record_type.model_validate_json(body)
+            return self._schema.record_type.model_validate_json(body)
         except ValidationError as error:
             raise DamageError("A row holds no valid record.") from error
 

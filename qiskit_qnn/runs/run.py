@@ -12,7 +12,7 @@ from pathlib import Path
 
 from qiskit_qnn.files import runs_folder, state_folder
 from qiskit_qnn.notices import notify
-from qiskit_qnn.runs import finding, folders, program
+from qiskit_qnn.runs import finding, folders, lifecycle
 from qiskit_qnn.runs.adoption import adopt, with_seed
 from qiskit_qnn.runs.claims import Claims
 from qiskit_qnn.runs.describing import is_unidentified
@@ -135,22 +135,22 @@ def open_run(
         yield run
         return
     wanted = with_seed(description() if callable(description) else description, seed)
-    owner = _Owner(run, run.root, wanted, seed is not None, checkpoint is not None, is_paid)
+    opener = _RunOpener(run, run.root, wanted, seed is not None, checkpoint is not None, is_paid)
     if dry:
-        owner.look()
+        opener.look()
         yield run
         return
     try:
-        with owner.holding():
+        with opener.holding():
             yield run
     except KeyboardInterrupt:
         if is_paid:
-            program.release_current_work()
+            lifecycle.release_current_work()
         raise
 
 
 @dataclass
-class _Owner:
+class _RunOpener:
     """The steps of opening and closing one run that is kept on disk."""
 
     run: Run
@@ -166,10 +166,10 @@ class _Owner:
 
     def look(self) -> None:
         if self.is_repeatable:
-            program.notice_uncaught_error()
+            lifecycle.notice_uncaught_error()
             folder = finding.unclaimed_folder(self.root, self.description, Claims(state_folder()))
         else:
-            folder = finding.lasting_folder(self.root, self.description)
+            folder = finding.permanent_folder(self.root, self.description)
         self.run.folder = folder
         if folder and (record := RunRecord.in_folder(folder)):
             self.run.seed = record.seed
@@ -192,10 +192,10 @@ class _Owner:
     def _lock(self, lock: ExitStack, home: Path) -> Path:
         """Choose the folder, lock it and, if it is paid for, claim it."""
         if not self.is_paid:
-            folder = finding.lasting_folder(self.root, self.description)
-            lock.enter_context(folders.driving(folder))
+            folder = finding.permanent_folder(self.root, self.description)
+            lock.enter_context(folders.locked_run(folder))
             return folder
-        program.before_paid_work()
+        lifecycle.before_paid_work()
         if is_unidentified(self.description.settings):
             notify(
                 "This paid work can't be resumed if it is cut short, because a setting holds an "
@@ -205,16 +205,16 @@ class _Owner:
             folder = self._choose(claims)
             if not folder.exists():
                 finding.tell_of_unfinished_siblings(folder, self.description, claims)
-            lock.enter_context(folders.driving(folder))
+            lock.enter_context(folders.locked_run(folder))
             claims.set(folder.name, "held", own_lineage())
         return folder
 
     def _choose(self, claims: Claims) -> Path:
         if not self.is_repeatable:
-            return finding.lasting_folder(self.root, self.description)
+            return finding.permanent_folder(self.root, self.description)
         # Two programs may well ask for the same prediction at once.
         if self.description.kind != "call":
-            finding.refuse_if_driven_elsewhere(self.root, self.description, claims)
+            finding.refuse_if_running_elsewhere(self.root, self.description, claims)
         found = finding.unclaimed_folder(self.root, self.description, claims)
         return found or folders.next_numbered(self.root, self.description)
 
@@ -248,7 +248,7 @@ class _Owner:
             if not has_begun:
                 folders.remove(folder)
             return
-        program.note_refusal(not (ended_well or has_begun))
+        lifecycle.note_refusal(not (ended_well or has_begun))
         with Claims.editing(home) as claims:
             if not has_begun:
                 folders.remove(folder)
@@ -256,6 +256,6 @@ class _Owner:
             if not has_begun or (ended_well and not self.is_repeatable):
                 claims.drop(folder.name)
             elif ended_well:
-                program.keep_finished(claims, folder.name)
+                lifecycle.keep_finished(claims, folder.name)
             elif claims.is_bound(folder.name):
                 claims.set(folder.name, "failed", own_lineage())

@@ -8,8 +8,13 @@ import pytest
 from qiskit.result import Result
 from qiskit_aer import AerSimulator
 
-from qiskit_qnn.backends.bitstrings import ReadingError, known_states, read_shots, require_states
 from qiskit_qnn.backends.protocol import Request
+from qiskit_qnn.backends.providers.bitstrings import (
+    ReadingError,
+    known_states,
+    read_shots,
+    require_states,
+)
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.runs.ledger import Ledger
 from qiskit_qnn.runs.run import Run

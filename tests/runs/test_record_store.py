@@ -20,7 +20,7 @@ from qiskit_qnn.runs.budget import Budget
 from qiskit_qnn.runs.documents import Document
 from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.ledger import Charge, Ledger
-from qiskit_qnn.runs.record_table import Layout
+from qiskit_qnn.runs.record_table import TableSchema
 from tests.support.commits import before_each_commit
 
 SECONDS = "QPU seconds"
@@ -186,8 +186,8 @@ def test_a_field_with_a_default_can_be_added(ledger):
         note: str = "none"
 
     enter(ledger, "a", 2)
-    layout = Layout(LaterCharge, (), lambda charge: charge.amount)
-    with mock.patch("qiskit_qnn.runs.ledger._LAYOUT", layout):
+    schema = TableSchema(LaterCharge, (), lambda charge: charge.amount)
+    with mock.patch("qiskit_qnn.runs.ledger._SCHEMA", schema):
         later = Ledger("ibm")
     later.enter("b", LaterCharge(amount=3, device="a", note="new"), SECONDS)
     assert [charge.note for charge in later.charges().values()] == ["none", "new"]

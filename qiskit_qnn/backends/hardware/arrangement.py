@@ -12,7 +12,7 @@ from qiskit_qnn.backends.hardware.cost import JOB_SECONDS, control_instructions,
 from qiskit_qnn.backends.hardware.device import Device, Job
 from qiskit_qnn.backends.hardware.extrapolation import fold, weights_at_zero
 from qiskit_qnn.backends.hardware.layout import lay_out, on_tiles, require_isa
-from qiskit_qnn.backends.hardware.packing import Plan, Room
+from qiskit_qnn.backends.hardware.packing import CallPlan, JobCapacity
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError
@@ -50,7 +50,7 @@ class Arrangement:
         self._row_seconds = sum(device.rep_delay + scheduled_seconds(c, target) for c in sent)
 
         count = len(self.circuits)
-        self.room = Room(
+        self.capacity = JobCapacity(
             len(self.tiles),
             self.template.n_values,
             device.max_shots,
@@ -60,13 +60,13 @@ class Arrangement:
         # Jobs are found again by their content, so older runs keep the limits that split them.
         if program.groups_shifts:
             rows = _INSTRUCTIONS_PER_JOB // sum(map(control_instructions, sent))
-            self.room = replace(
-                self.room,
+            self.capacity = replace(
+                self.capacity,
                 max_rows=min(rows, (device.max_circuits or rows * count) // count),
                 max_step_values=min(_VALUES_PER_CIRCUIT, _VALUES_PER_JOB // count),
             )
 
-    def usages(self, plan: Plan, is_first_call: bool) -> list[Usage]:
+    def usages(self, plan: CallPlan, is_first_call: bool) -> list[Usage]:
         """The estimate for each of a call's jobs."""
         usages = []
         for part, rows in enumerate(plan.job_rows):
@@ -76,7 +76,7 @@ class Arrangement:
             usages.append(self._device.price(usage, self.circuits[0], is_first_call and not part))
         return usages
 
-    def jobs(self, plan: Plan, grid: Floats, is_first_call: bool) -> list[Job]:
+    def jobs(self, plan: CallPlan, grid: Floats, is_first_call: bool) -> list[Job]:
         """Cut the (rows, parameters) grid of a call into jobs."""
         jobs, start = [], 0
         first, *folded = self.circuits

@@ -8,7 +8,7 @@ from zlib import crc32
 import numpy as np
 
 from qiskit_qnn.arrays import Bools, Floats, Ints
-from qiskit_qnn.backends.hardware.readout import Readout
+from qiskit_qnn.backends.hardware.readout import ReadoutCorrection
 from qiskit_qnn.circuits.bins import Bins
 from qiskit_qnn.circuits.program import Program
 
@@ -35,7 +35,7 @@ class ParityReader:
         sums = np.array([np.bincount(bin_of, own, bins.count) for own in signs])
         self._offsets, self._coefficients = sums[0] / len(bin_of), sums[1:] / len(bin_of)
 
-    def __call__(self, readout: Readout, bits: Bools, cells: Ints, shots: int) -> Floats:
+    def __call__(self, readout: ReadoutCorrection, bits: Bools, cells: Ints, shots: int) -> Floats:
         return np.asarray(self._offsets + readout.means(bits, cells, shots) @ self._coefficients)
 
 
@@ -51,13 +51,16 @@ class FlipReader:
         self.reads = np.eye(len(program.terms), dtype=bool)
         self._bins, self._bit_order = bins, program.bit_order
 
-    def __call__(self, readout: Readout, bits: Bools, cells: Ints, shots: int) -> Floats:
+    def __call__(self, readout: ReadoutCorrection, bits: Bools, cells: Ints, shots: int) -> Floats:
         _, job_shots, n_tiles, n_bits = bits.shape
         counted = (np.arange(cells.shape[1] * job_shots) < shots).reshape(-1, job_shots)
         # Seeded by the shots, so that a job that is read again gives the same values.
         rng = np.random.default_rng([crc32(np.packbits(bits).tobytes()), int(cells[0, 0])])
-        gain, clarity = readout.gain, readout.clarity.prod(axis=1) + np.finfo(float).tiny
-        shares = np.zeros((len(cells), self._bins.count))
+        gain, inverse_variance = (
+            readout.gain,
+            readout.inverse_variance.prod(axis=1) + np.finfo(float).tiny,
+        )
+        probabilities = np.zeros((len(cells), self._bins.count))
         step = max(1, _BLOCK // (counted.size * n_bits))
         for start in range(0, len(cells), step):
             level, tile = np.divmod(cells[start : start + step], n_tiles)
@@ -66,20 +69,20 @@ class FlipReader:
             trust = (1 - (1.0 - 2.0 * seen) * offset) * own_gain
             keep, flip = (1 + trust) / 2, (1 - trust) / 2
             size = np.abs(keep) + np.abs(flip)
-            weights = clarity[tile][..., None] * counted
+            weights = inverse_variance[tile][..., None] * counted
             weights *= size.prod(axis=-1) / weights.sum(axis=(1, 2), keepdims=True) / _DRAWS
             for _ in range(_DRAWS):
                 flipped = rng.random(seen.shape) * size < np.abs(flip)
                 signs = np.sign(np.where(flipped, flip, keep)).prod(axis=-1)
                 bins = self._bins.of_bits((seen ^ flipped)[..., self._bit_order])
-                shares[start : start + step] += self._bins.totals(bins, weights * signs)
+                probabilities[start : start + step] += self._bins.totals(bins, weights * signs)
         # The weights add up to 1 only on average.
-        shares += (1 - shares.sum(axis=1, keepdims=True)) / self._bins.count
-        return shares
+        probabilities += (1 - probabilities.sum(axis=1, keepdims=True)) / self._bins.count
+        return probabilities
 
 
 def bin_reader(program: Program, bins: Bins) -> ParityReader | FlipReader:
-    """A function like ``Readout.means``, for the bins. Its ``reads`` are the terms to calibrate."""
+    """A function like ``ReadoutCorrection.means``, for the bins. Its ``reads`` are the terms to calibrate."""
     n_bits = len(program.terms)
     if n_bits <= _MOST_ANALYSED_BITS:
         bin_of = bins.of_numbers(np.arange(1 << n_bits))
@@ -94,12 +97,12 @@ def bin_reader(program: Program, bins: Bins) -> ParityReader | FlipReader:
     return FlipReader(program, bins)
 
 
-def nearest_probabilities(shares: Floats) -> Floats:
+def nearest_probabilities(probabilities: Floats) -> Floats:
     """For each row, the nearest one that has no negative share and adds up to 1.
 
     >>> nearest_probabilities(np.array([[0.8, 0.3, -0.1]])).round(6).tolist()
     [[0.75, 0.25, 0.0]]
     """
-    sums_of_largest = np.sort(shares, axis=1)[:, ::-1].cumsum(axis=1)
-    excess = (sums_of_largest - 1) / np.arange(1, shares.shape[1] + 1)
-    return np.asarray((shares - excess.max(axis=1, keepdims=True)).clip(min=0))
+    sums_of_largest = np.sort(probabilities, axis=1)[:, ::-1].cumsum(axis=1)
+    excess = (sums_of_largest - 1) / np.arange(1, probabilities.shape[1] + 1)
+    return np.asarray((probabilities - excess.max(axis=1, keepdims=True)).clip(min=0))

@@ -18,7 +18,7 @@ _FREE = frozenset({"rz", "u1", "p", "id"})
 Key = TypeVar("Key")
 
 
-class Figure(NamedTuple):
+class OperationCalibration(NamedTuple):
     """One operation's calibration. ``qubits`` is None if it is offered on all of them."""
 
     name: str
@@ -32,7 +32,7 @@ class Chip:
     """Equal for equal calibrations, so that what is derived from one can be cached."""
 
     n_qubits: int
-    figures: tuple[Figure, ...]
+    figures: tuple[OperationCalibration, ...]
     operations: Mapping[str, Instruction] = field(compare=False)
     #: The seconds in one tick of the device's clock, in which it counts delays.
     dt: float | None = None
@@ -45,7 +45,7 @@ class Chip:
         for name in operations:
             for qubits, known in sorted(target[name].items(), key=lambda item: item[0] or ()):
                 known = known or InstructionProperties()
-                figures.append(Figure(name, qubits, known.error, known.duration))
+                figures.append(OperationCalibration(name, qubits, known.error, known.duration))
         return cls(target.num_qubits or width, tuple(figures), operations, target.dt)
 
     def working_target(self) -> Target:
@@ -56,7 +56,7 @@ class Chip:
         """A target that reads as this chip again, dead operations included."""
         return self._target(self.figures)
 
-    def _target(self, figures: Iterable[Figure]) -> Target:
+    def _target(self, figures: Iterable[OperationCalibration]) -> Target:
         known: dict[str, dict[tuple[int, ...] | None, InstructionProperties]] = defaultdict(dict)
         for name, qubits, error, duration in figures:
             known[name][qubits] = InstructionProperties(duration, error)
@@ -105,11 +105,11 @@ class Chip:
             beside[b].add(a)
         return beside
 
-    def _gates(self, width: int) -> list[Figure]:
+    def _gates(self, width: int) -> list[OperationCalibration]:
         gates = (figure for figure in self.figures if figure.name != "measure")
         return [figure for figure in gates if self.operations[figure.name].num_qubits == width]
 
-    def _by_qubit(self, figures: Iterable[Figure]) -> dict[int, float]:
+    def _by_qubit(self, figures: Iterable[OperationCalibration]) -> dict[int, float]:
         everywhere = range(self.n_qubits)
         return _working((q, f.error) for f in figures for q in f.qubits or everywhere)
 

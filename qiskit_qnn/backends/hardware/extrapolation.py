@@ -21,8 +21,8 @@ def fold(circuit: QuantumCircuit, factor: float) -> tuple[QuantumCircuit, float]
     n_pairs = int((factor - 1) / 2 * len(places) + 0.5)
     if not n_pairs:
         return circuit, 1.0
-    shares = np.diff(np.linspace(0, n_pairs, len(places) + 1).round()).astype(int)
-    pairs_at = dict(zip(places, shares, strict=True))
+    pairs = np.diff(np.linspace(0, n_pairs, len(places) + 1).round()).astype(int)
+    pairs_at = dict(zip(places, pairs, strict=True))
     folded = circuit.copy_empty_like()
     for at, step in enumerate(circuit.data):
         folded.append(step)

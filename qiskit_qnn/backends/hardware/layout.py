@@ -10,8 +10,8 @@ from qiskit.circuit import Parameter
 from qiskit.transpiler import CouplingMap, Target, TranspilerError
 
 from qiskit_qnn.backends.hardware.chip import Chip
-from qiskit_qnn.backends.hardware.template import Template
-from qiskit_qnn.backends.hardware.tiles import Shape, Tile, choose_tiles, find_places
+from qiskit_qnn.backends.hardware.template import DeviceTemplate
+from qiskit_qnn.backends.hardware.tiles import CircuitShape, Tile, choose_tiles, find_places
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import CircuitError, TooWideError
 
@@ -23,7 +23,7 @@ class Layout:
     ``copy`` is what runs on each tile: the template's circuit, routed if it had to be.
     """
 
-    template: Template
+    template: DeviceTemplate
     tiles: tuple[Tile, ...]
     circuit: QuantumCircuit
     copy: QuantumCircuit
@@ -37,13 +37,13 @@ def lay_out(program: Program, chip: Chip, most: int | None, device: str) -> Layo
             f"The circuit has {program.n_qubits} qubits, and {device} has {chip.n_qubits}. "
             "Use fewer qubits or a larger device."
         )
-    template = Template(program)
+    template = DeviceTemplate(program)
     copy = template.circuit
     try:
-        places = find_places(Shape.of(copy), chip)
+        places = find_places(CircuitShape.of(copy), chip)
         if not places:
             copy, routed_on = _route(copy, chip, device)
-            places = find_places(Shape.of(copy), chip) or {routed_on: 0.0}
+            places = find_places(CircuitShape.of(copy), chip) or {routed_on: 0.0}
         tiles = choose_tiles(places, chip, most)
         circuit = on_tiles(copy, tiles, chip)
     except TranspilerError as error:

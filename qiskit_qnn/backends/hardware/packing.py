@@ -21,7 +21,7 @@ _MAX_VALUES = 2_000_000
 
 
 @dataclass(frozen=True)
-class Room:
+class JobCapacity:
     """What one job can hold. ``n_values`` counts the parameters of one tile."""
 
     n_tiles: int
@@ -40,10 +40,10 @@ class Room:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CallPlan:
     """The size of a call's grid. ``calibration_rows`` counts those of one prepared state."""
 
-    room: Room
+    capacity: JobCapacity
     groups: tuple[Group, ...]
     shots: int
     calibration_shots: int
@@ -64,11 +64,13 @@ class Plan:
     @property
     def job_rows(self) -> list[int]:
         """The grid's rows, job by job. The cuts are even, so no pair is parted."""
-        room = self.room
-        values = room.max_step_values if any(g.paired for g in self.groups) else _MAX_VALUES
-        most = min(room.max_executions // self.shots, values // (room.n_tiles * room.n_values))
-        if room.max_rows is not None:
-            most = min(most, room.max_rows)
+        capacity = self.capacity
+        values = capacity.max_step_values if any(g.paired for g in self.groups) else _MAX_VALUES
+        most = min(
+            capacity.max_executions // self.shots, values // (capacity.n_tiles * capacity.n_values)
+        )
+        if capacity.max_rows is not None:
+            most = min(most, capacity.max_rows)
         most = max(2, most - most % 2)
         return [min(most, self.rows - start) for start in range(0, self.rows, most)]
 
@@ -78,7 +80,7 @@ class Plan:
         A row's repeats are on different tiles as far as there are any. Rows are shuffled, or a
         slot or a class that recurs with the tiles' period would always meet the same tile.
         """
-        n_tiles = self.room.n_tiles
+        n_tiles = self.capacity.n_tiles
         next_pair, next_single = 0, self._rows(paired=True) * n_tiles
         cells = []
         for group in self.groups:
@@ -98,23 +100,23 @@ class Plan:
     def _rows(self, paired: bool) -> int:
         cells = sum(g.rows * _ceil(g.shots, self.shots) for g in self.groups if g.paired == paired)
         height = 2 if paired else 1
-        return height * _ceil(cells, height * self.room.n_tiles)
+        return height * _ceil(cells, height * self.capacity.n_tiles)
 
 
 @lru_cache(maxsize=256)
-def plan_call(room: Room, groups: tuple[Group, ...], calibration_shots: int) -> Plan:
+def plan_call(capacity: JobCapacity, groups: tuple[Group, ...], calibration_shots: int) -> CallPlan:
     """The plan whose shot count takes the fewest executions and rows."""
-    most = max(1, min(room.max_shots, room.max_executions // 2))
+    most = max(1, min(capacity.max_shots, capacity.max_executions // 2))
     if not any(group.paired for group in groups):
-        spread = min(room.n_tiles, _SPREAD)
+        spread = min(capacity.n_tiles, _SPREAD)
         most = min(most, *(max(_ceil(group.shots, spread), _FEW_SHOTS) for group in groups))
     # Only an even split of some row's shots can be best, as any other count wastes more.
     counts = {
-        max(_ceil(wanted, _ceil(wanted, most) + more), room.min_shots)
+        max(_ceil(wanted, _ceil(wanted, most) + more), capacity.min_shots)
         for wanted in [group.shots for group in groups] + [calibration_shots or 1]
-        for more in range(max(64, room.n_tiles))
+        for more in range(max(64, capacity.n_tiles))
     }
-    plans = [Plan(room, groups, shots, calibration_shots) for shots in sorted(counts)]
+    plans = [CallPlan(capacity, groups, shots, calibration_shots) for shots in sorted(counts)]
     return min(plans, key=lambda plan: plan.rows * (plan.shots + _ROW_COST))
 
 

@@ -13,7 +13,7 @@ POOLED_SHOTS = 1000
 TOP_UP_SHOTS = 100
 
 # A qubit with less contrast than this is not amplified: there is only noise to amplify.
-_HOPELESS = 0.25
+_UNREADABLE_CONTRAST = 0.25
 # A long parity has little contrast even on good qubits, and a pool can't measure less than this.
 _LEAST_CONTRAST = 0.1
 # The contrast of a qubit that is misread once in 20 times, which is poor for one that is chosen.
@@ -23,46 +23,50 @@ _BLOCK = 1 << 20
 
 
 @dataclass(frozen=True)
-class Readout:
+class ReadoutCorrection:
     """The readout correction of each tile.
 
     A term's mean of ∏(outcome - ``offset``) over its bits is ``contrast`` × its true value.
     ``reads`` (terms, bits) marks each term's bits and ``offset`` is (tiles, bits). ``contrast``
-    and ``hopeless`` are (tiles, terms).
+    and ``unreadable`` are (tiles, terms).
     """
 
     reads: Bools
     offset: Floats
     contrast: Floats
-    hopeless: Bools
+    unreadable: Bools
 
     @classmethod
     def perfect(cls, reads: Bools, n_tiles: int) -> Self:
         contrast = np.ones((n_tiles, len(reads)))
         return cls(reads, np.zeros((n_tiles, reads.shape[1])), contrast, contrast == 0)
 
-    def of_reading_alone(self) -> "Readout":
+    def of_reading_alone(self) -> "ReadoutCorrection":
         """The correction with no more gain than misreading explains, so gate noise is left in.
 
         Calibration rows pass through the circuit's gates. Those that a user has fenced in with
         barriers are meant to show their noise.
         """
         least = _POOR_READING ** self.reads.sum(axis=1)
-        return Readout(self.reads, self.offset, np.maximum(self.contrast, least), self.hopeless)
+        return ReadoutCorrection(
+            self.reads, self.offset, np.maximum(self.contrast, least), self.unreadable
+        )
 
     @property
     def gain(self) -> Floats:
         """(tiles, terms): the factors that undo the loss of contrast."""
-        return 1 / np.where(self.hopeless, 1.0, np.maximum(self.contrast, _LEAST_CONTRAST))
+        return 1 / np.where(self.unreadable, 1.0, np.maximum(self.contrast, _LEAST_CONTRAST))
 
     @property
-    def clarity(self) -> Floats:
+    def inverse_variance(self) -> Floats:
         """(tiles, terms): the inverse of a repeat's variance, so that a bad tile fades out."""
         return np.maximum(self.contrast, 0.01) ** 2
 
-    def of_tiles(self, tiles: slice) -> "Readout":
+    def of_tiles(self, tiles: slice) -> "ReadoutCorrection":
         """The correction of some of the tiles."""
-        return Readout(self.reads, self.offset[tiles], self.contrast[tiles], self.hopeless[tiles])
+        return ReadoutCorrection(
+            self.reads, self.offset[tiles], self.contrast[tiles], self.unreadable[tiles]
+        )
 
     def means(self, bits: Bools, cells: Ints, shots: int) -> Floats:
         """Corrected (rows, terms) means of the first ``shots`` shots in each row's cells.
@@ -72,7 +76,7 @@ class Readout:
         _, job_shots, n_tiles, n_bits = bits.shape
         repeats = cells.shape[1]
         counted = (np.arange(repeats * job_shots) < shots).reshape(repeats, job_shots)
-        gain, clarity = self.gain, self.clarity
+        gain, inverse_variance = self.gain, self.inverse_variance
         means = np.empty((len(cells), len(self.reads)))
         step = max(1, _BLOCK // (counted.size * n_bits))
         for start in range(0, len(cells), step):
@@ -80,15 +84,15 @@ class Readout:
             centred = 1.0 - 2.0 * bits[level, :, tile] - self.offset[tile][:, :, None]
             for term, read in enumerate(self.reads):
                 sums = centred[..., read].prod(axis=-1).sum(axis=-1, where=counted)
-                weights = clarity[tile, term]
+                weights = inverse_variance[tile, term]
                 total = (weights * gain[tile, term] * sums).sum(axis=1)
                 means[start : start + step, term] = total / (weights @ counted.sum(axis=1))
         return means
 
 
 @dataclass(frozen=True)
-class Pool:
-    """Recent calibrations, oldest first. ``reads`` is ``Readout``'s and ``shots`` is (jobs,).
+class CalibrationPool:
+    """Recent calibrations, oldest first. ``reads`` is ``ReadoutCorrection``'s and ``shots`` is (jobs,).
 
     ``ones`` (jobs, prepared state, tiles, bits + terms) counts how often each bit, and then each
     term's parity, was 1.
@@ -102,7 +106,7 @@ class Pool:
     def empty(cls, reads: Bools, n_tiles: int) -> Self:
         return cls(reads, np.zeros(0), np.zeros((0, 2, n_tiles, sum(reads.shape))))
 
-    def topped_up(self, bits: Bools) -> "Pool":
+    def topped_up(self, bits: Bools) -> "CalibrationPool":
         """The pool with a job's calibration added, and the oldest dropped.
 
         ``bits`` is (rows, shots, tiles, bits), from rows that prepare 0 and 1 in turn.
@@ -112,9 +116,9 @@ class Pool:
         ones = np.concatenate([self.ones, [[seen[state::2].sum(axis=(0, 1)) for state in (0, 1)]]])
         shots = np.append(self.shots, bits[::2, :, 0, 0].size)
         kept = int(np.searchsorted(shots[::-1].cumsum(), POOLED_SHOTS)) + 1
-        return Pool(self.reads, shots[-kept:], ones[-kept:])
+        return CalibrationPool(self.reads, shots[-kept:], ones[-kept:])
 
-    def readout(self) -> Readout:
+    def readout(self) -> ReadoutCorrection:
         def product(by_bit: Floats) -> Floats:
             return np.asarray(np.where(self.reads, by_bit[:, None], 1.0).prod(axis=-1))
 
@@ -125,5 +129,7 @@ class Pool:
         # that may leave a parity whole, which the product alone would then amplify.
         sign = (-1) ** self.reads.sum(axis=1)
         excess = (parity_zero - product(zero) + sign * (parity_one - product(one))) / 2
-        hopeless = (contrast < _HOPELESS) @ self.reads.T
-        return Readout(self.reads, (zero + one) / 2, product(contrast) + excess, hopeless)
+        unreadable = (contrast < _UNREADABLE_CONTRAST) @ self.reads.T
+        return ReadoutCorrection(
+            self.reads, (zero + one) / 2, product(contrast) + excess, unreadable
+        )

@@ -13,7 +13,7 @@ from qiskit_qnn.arrays import Bools
 from qiskit_qnn.backends.entries import AerEntry, NativeEntry
 from qiskit_qnn.backends.hardware.backend import DeviceBackend
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
-from qiskit_qnn.backends.hardware.template import Template
+from qiskit_qnn.backends.hardware.template import DeviceTemplate
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError
@@ -70,7 +70,7 @@ class RehearsalBackend(DeviceBackend):
             build = _kept_simulator if self.device_object is None else _native_simulator
             simulator = build(self.name, snapshot, self.entry.threads)
         if program.n_qubits <= snapshot.num_qubits:
-            simulator.require_fit(Template(program).circuit)
+            simulator.require_fit(DeviceTemplate(program).circuit)
         return RehearsedDevice(snapshot, simulator)
 
 

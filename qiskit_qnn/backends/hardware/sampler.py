@@ -13,11 +13,16 @@ from qiskit_qnn.backends.entries import DeviceEntry
 from qiskit_qnn.backends.hardware.arrangement import Arrangement
 from qiskit_qnn.backends.hardware.bins import bin_reader, nearest_probabilities
 from qiskit_qnn.backends.hardware.chip import Chip
+from qiskit_qnn.backends.hardware.degradation import degraded_parts
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
-from qiskit_qnn.backends.hardware.packing import Plan, plan_call
-from qiskit_qnn.backends.hardware.readout import POOLED_SHOTS, TOP_UP_SHOTS, Pool, Readout
+from qiskit_qnn.backends.hardware.packing import CallPlan, plan_call
+from qiskit_qnn.backends.hardware.readout import (
+    POOLED_SHOTS,
+    TOP_UP_SHOTS,
+    CalibrationPool,
+    ReadoutCorrection,
+)
 from qiskit_qnn.backends.hardware.tiles import Tile
-from qiskit_qnn.backends.hardware.wear import gone_bad
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.sampling import Group, Sampler, Samples
 from qiskit_qnn.circuits.program import Program
@@ -42,12 +47,14 @@ class PackedSampler(Sampler):
         self._template = template = current.template
         self._corrects = entry.readout_correction
         self._reads = np.array([[t[q] != "I" for q in template.measured] for t in program.terms])
-        self._read: Callable[[Readout, Bools, Ints, int], Floats] = Readout.means
+        self._read: Callable[[ReadoutCorrection, Bools, Ints, int], Floats] = (
+            ReadoutCorrection.means
+        )
         if program.bins:
             reader = bin_reader(program, program.bins)
             self._read, self._reads = reader, reader.reads
-        self.chunk_rows = min(max(current.room.prediction_rows, 2048), 16_384)
-        self._told_of_hopeless = False
+        self.chunk_rows = min(max(current.capacity.prediction_rows, 2048), 16_384)
+        self._told_of_unreadable = False
         self._memory: dict[str, Floats] = {}
 
     @property
@@ -91,11 +98,11 @@ class PackedSampler(Sampler):
 
         # Calibration rows pass through the circuit's gates, so each factor has its own figures.
         # One factor's would divide gate noise out of the others, which are then fitted for it too.
-        readout = Readout.perfect(self._reads, bits.shape[2])
+        readout = ReadoutCorrection.perfect(self._reads, bits.shape[2])
         if self._corrects:
             pool = pool.topped_up(bits[plan.first_calibration :])
             readout = pool.readout()
-            self._tell_of_hopeless(readout, len(arrangement.tiles))
+            self._tell_of_unreadable(readout, len(arrangement.tiles))
             if self._program.written is not None:
                 readout = readout.of_reading_alone()
         self._memory = self._memory_of(arrangement, calls + 1, pool)
@@ -130,7 +137,9 @@ class PackedSampler(Sampler):
     def recall(self, memory: dict[str, Floats]) -> None:
         self._memory = memory
 
-    def _memory_of(self, arrangement: Arrangement, calls: int, pool: Pool) -> dict[str, Floats]:
+    def _memory_of(
+        self, arrangement: Arrangement, calls: int, pool: CalibrationPool
+    ) -> dict[str, Floats]:
         return {
             "tiles": np.array(arrangement.tiles, dtype=float),
             "factors": np.array(arrangement.factors),
@@ -140,13 +149,17 @@ class PackedSampler(Sampler):
             "calibration_ones": pool.ones,
         }
 
-    def _recalled(self, arrangement: Arrangement) -> tuple[int, Pool]:
+    def _recalled(self, arrangement: Arrangement) -> tuple[int, CalibrationPool]:
         """How many calls have run on these tiles, and their calibration."""
-        empty = Pool.empty(self._reads, len(arrangement.tiles) * len(arrangement.factors))
+        empty = CalibrationPool.empty(
+            self._reads, len(arrangement.tiles) * len(arrangement.factors)
+        )
         own, memory = self._memory_of(arrangement, 0, empty), {"factors": np.ones(1)} | self._memory
         # A pool from other qubits or terms says nothing of these, so we would calibrate afresh.
         if all(np.array_equal(memory.get(n, ()), own[n]) for n in ("tiles", "factors", "reads")):
-            pool = Pool(self._reads, memory["calibration_shots"], memory["calibration_ones"])
+            pool = CalibrationPool(
+                self._reads, memory["calibration_shots"], memory["calibration_ones"]
+            )
             if not self._corrects or pool.shots.sum() >= POOLED_SHOTS:
                 return int(memory["calls"][0]), pool
         return 0, empty
@@ -160,7 +173,7 @@ class PackedSampler(Sampler):
     def _moves_to(self, target: Target) -> bool:
         """Lay the circuit out anew on this calibration, if a tile has gone bad in it."""
         old, name = self._current, self.device.name
-        bad = gone_bad(self.circuit, old.chip, Chip.read(target, self._program.n_qubits))
+        bad = degraded_parts(self.circuit, old.chip, Chip.read(target, self._program.n_qubits))
         if not bad:
             return False
         news = f"On {name}, {', '.join(bad)} {'has' if len(bad) == 1 else 'have'} gone bad"
@@ -180,14 +193,16 @@ class PackedSampler(Sampler):
             )
         return True
 
-    def _plan(self, arrangement: Arrangement, groups: tuple[Group, ...], is_first: bool) -> Plan:
+    def _plan(
+        self, arrangement: Arrangement, groups: tuple[Group, ...], is_first: bool
+    ) -> CallPlan:
         calibration_shots = POOLED_SHOTS if is_first else TOP_UP_SHOTS
-        return plan_call(arrangement.room, groups, calibration_shots if self._corrects else 0)
+        return plan_call(arrangement.capacity, groups, calibration_shots if self._corrects else 0)
 
-    def _grid(self, plan: Plan, cells: list[Ints], angles: Floats) -> Floats:
+    def _grid(self, plan: CallPlan, cells: list[Ints], angles: Floats) -> Floats:
         """The (rows, parameters) values of a call's jobs."""
         template = self._template
-        grid = np.empty((plan.rows, plan.room.n_tiles, template.n_values))
+        grid = np.empty((plan.rows, plan.capacity.n_tiles, template.n_values))
         grid[:] = template.prepared[0]
         grid[plan.first_calibration + 1 :: 2] = template.prepared[1]
         by_cell = grid.reshape(-1, template.n_values)
@@ -212,18 +227,23 @@ class PackedSampler(Sampler):
         bits = np.concatenate(parts)
         return bits.reshape(*bits.shape[:2], bits.shape[2] * n_tiles, -1)
 
-    def _tell_of_hopeless(self, readout: Readout, n_tiles: int) -> None:
-        hopeless = readout.hopeless.any(axis=1).reshape(-1, n_tiles).any(axis=0)
-        if hopeless.any() and not self._told_of_hopeless:
-            self._told_of_hopeless = True
+    def _tell_of_unreadable(self, readout: ReadoutCorrection, n_tiles: int) -> None:
+        unreadable = readout.unreadable.any(axis=1).reshape(-1, n_tiles).any(axis=0)
+        if unreadable.any() and not self._told_of_unreadable:
+            self._told_of_unreadable = True
             notify(
-                f"On {self.device.name}, {hopeless.sum()} of {n_tiles} copies of the "
+                f"On {self.device.name}, {unreadable.sum()} of {n_tiles} copies of the "
                 "circuit have a qubit that can hardly tell 0 from 1, through bad readout or too "
                 "deep a circuit. Its values are mostly noise, and other copies' are preferred."
             )
 
     def _extrapolated(
-        self, arrangement: Arrangement, readout: Readout, bits: Bools, cells: Ints, shots: int
+        self,
+        arrangement: Arrangement,
+        readout: ReadoutCorrection,
+        bits: Bools,
+        cells: Ints,
+        shots: int,
     ) -> Floats:
         """The corrected (rows, values) means at each noise factor, combined into one."""
         n_tiles = len(arrangement.tiles)

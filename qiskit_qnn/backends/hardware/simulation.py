@@ -27,7 +27,7 @@ _NUMBERS_PER_RUN, _NUMBERS_PER_RESULT = 1 << 21, 1024
 
 
 @dataclass(frozen=True)
-class _Part:
+class _NoisyTile:
     """A tile as Aer runs it. ``columns`` are its parameters' among the job's."""
 
     circuit: QuantumCircuit
@@ -38,14 +38,14 @@ class _Part:
 
 
 @dataclass(frozen=True)
-class _Tile:
+class _TileCircuit:
     """Qubits of ``packed`` that no gate links to the rest, and their operations, by wire."""
 
     packed: QuantumCircuit
     qubits: list[int]
     circuit: QuantumCircuit
     size: CircuitSize
-    parts: dict[str, _Part] = field(default_factory=dict)
+    parts: dict[str, _NoisyTile] = field(default_factory=dict)
 
 
 class TileSimulator:
@@ -55,7 +55,7 @@ class TileSimulator:
         self._aer = AerSimulator(**{"runtime_parameter_bind_enable": True, **options})
         self._name, self._noise = name, CalibrationNoise(target)
         self._method: str = options.get("method", "automatic")
-        self._tiles: dict[int, list[_Tile]] = {}
+        self._tiles: dict[int, list[_TileCircuit]] = {}
 
     def require_fit(self, copy: QuantumCircuit) -> None:
         for tile in _cut_into_tiles(copy):
@@ -83,7 +83,7 @@ class TileSimulator:
         each = [s.seconds(self._method_for(s, shots), shots, has_gate_noise=True) for s in sizes]
         return rows * sum(each)
 
-    def _tiles_of(self, packed: QuantumCircuit) -> list[_Tile]:
+    def _tiles_of(self, packed: QuantumCircuit) -> list[_TileCircuit]:
         if not (tiles := self._tiles.get(id(packed))):
             tiles = _cut_into_tiles(packed)
             self._tiles = dict([*self._tiles.items(), (id(packed), tiles)][-_CIRCUITS_KEPT:])
@@ -100,7 +100,7 @@ class TileSimulator:
         return method
 
     def _from_probabilities(
-        self, part: _Part, values: Floats, shots: int, rng: np.random.Generator
+        self, part: _NoisyTile, values: Floats, shots: int, rng: np.random.Generator
     ) -> Bools:
         """Draw shots from the density matrix's diagonal, which is exactly their distribution."""
         distinct, which = np.unique(values, axis=0, return_inverse=True)
@@ -112,7 +112,7 @@ class TileSimulator:
         return np.asarray(outcomes[:, :, None] >> np.arange(len(part.clbits)) & 1, dtype=bool)
 
     def _from_trajectories(
-        self, part: _Part, values: Floats, shots: int, rng: np.random.Generator
+        self, part: _NoisyTile, values: Floats, shots: int, rng: np.random.Generator
     ) -> Bools:
         """Let Aer take the shots, row by row: one run's rows get nearby seeds, and correlate."""
         options = {"method": part.method, "shots": shots, "memory": True}
@@ -120,7 +120,7 @@ class TileSimulator:
         return np.array([[[bit == "1" for bit in reversed(word)] for word in row] for row in words])
 
     def _execute(
-        self, part: _Part, values: Floats, rng: np.random.Generator, **options: Any
+        self, part: _NoisyTile, values: Floats, rng: np.random.Generator, **options: Any
     ) -> Result:
         binds = [dict(zip(part.circuit.parameters, values.T.tolist(), strict=True))]
         seed = int(rng.integers(2**62))
@@ -129,7 +129,7 @@ class TileSimulator:
             raise ConfigError(f"Aer can't run {self._name!r} with its options: {result.status}")
         return result
 
-    def _with_noise(self, tile: _Tile, method: str) -> _Part:
+    def _with_noise(self, tile: _TileCircuit, method: str) -> _NoisyTile:
         """Write the noise into the tile's circuit, a fixed gate and its error as one channel."""
         is_exact = method == "density_matrix"
         circuit = QuantumCircuit(len(tile.qubits))
@@ -156,10 +156,10 @@ class TileSimulator:
             circuit.measure(read, circuit.clbits)
         column = {parameter: index for index, parameter in enumerate(tile.packed.parameters)}
         rates = np.array([self._noise.misreads(tile.qubits[wire])[0] for wire in read])
-        return _Part(circuit, [column[p] for p in circuit.parameters], clbits, rates, method)
+        return _NoisyTile(circuit, [column[p] for p in circuit.parameters], clbits, rates, method)
 
 
-def _cut_into_tiles(packed: QuantumCircuit) -> list[_Tile]:
+def _cut_into_tiles(packed: QuantumCircuit) -> list[_TileCircuit]:
     """The groups of linked qubits that something is read from. A barrier links nothing."""
     steps = [step for step in packed.data if step.name != "barrier"]
     places = [[packed.find_bit(qubit).index for qubit in step.qubits] for step in steps]
@@ -177,7 +177,7 @@ def _cut_into_tiles(packed: QuantumCircuit) -> list[_Tile]:
         for step, place in zip(steps, places, strict=True):
             if group_of[place[0]] == group:
                 circuit.append(step)
-        tiles.append(_Tile(packed, qubits, circuit, CircuitSize.of(circuit)))
+        tiles.append(_TileCircuit(packed, qubits, circuit, CircuitSize.of(circuit)))
     return tiles
 
 

@@ -28,7 +28,7 @@ _Break = Entangler | Barrier | Delay
 
 
 @dataclass(frozen=True)
-class _Run:
+class _GateRun:
     """One-qubit gates, sent as up to three parameters: ``leads``, ``tilts`` and ``trails``.
 
     The leading rz does nothing to |0⟩. The trailing one commutes with a CZ, a control, a
@@ -42,7 +42,7 @@ class _Run:
     trails: bool
 
 
-class Template:
+class DeviceTemplate:
     """The circuit that a device is sent for one copy of a program, and its parameters' values.
 
     ``circuit`` has only the qubits in use, and reads ``measured`` into its clbits in order.
@@ -53,7 +53,7 @@ class Template:
         # A job must read something, even if every term is the identity.
         self.measured = program.measured or (0,)
         steps = _fold(program, self.measured)
-        self._runs = [step for step in steps if isinstance(step, _Run)]
+        self._runs = [step for step in steps if isinstance(step, _GateRun)]
         self.n_values = sum(run.leads + run.tilts + run.trails for run in self._runs)
         used = {run.qubit for run in self._runs}
         used |= {q for s in steps if isinstance(s, Entangler | Delay) for q in qubits_of(s)}
@@ -64,7 +64,7 @@ class Template:
         parameters = iter(ParameterVector("v", self.n_values))
         last_tilt = {}
         for step in steps:
-            if not isinstance(step, _Run):
+            if not isinstance(step, _GateRun):
                 _append(circuit, step, [wire[qubit] for qubit in qubits_of(step) if qubit in wire])
                 continue
             if step.leads:
@@ -110,14 +110,16 @@ def _append(circuit: QuantumCircuit, step: _Break, wires: list[int]) -> None:
         circuit.barrier(wires)
 
 
-def _fold(program: Program, measured: tuple[int, ...]) -> list[_Run | _Break]:
-    steps: list[_Run | _Break] = []
+def _fold(program: Program, measured: tuple[int, ...]) -> list[_GateRun | _Break]:
+    steps: list[_GateRun | _Break] = []
     waiting: list[list[Rotation | Fixed]] = [[] for _ in range(program.n_qubits)]
     touched: set[int] = set()
     carrying: set[int] = set()
 
     def send(qubit: int, tilts: bool, trails: bool) -> None:
-        steps.append(_Run(qubit, tuple(waiting[qubit]), tilts and qubit in touched, tilts, trails))
+        steps.append(
+            _GateRun(qubit, tuple(waiting[qubit]), tilts and qubit in touched, tilts, trails)
+        )
         waiting[qubit].clear()
         (carrying.discard if trails else carrying.add)(qubit)
 

@@ -22,7 +22,7 @@ _GOOD_FACTOR, _GOOD_MARGIN = 1.5, 0.07
 
 
 @dataclass(frozen=True)
-class Shape:
+class CircuitShape:
     """What a circuit asks of its qubits: by wire, its pulses, readouts and two-qubit gates."""
 
     pulses: Counter[int]
@@ -44,7 +44,7 @@ class Shape:
         return shape
 
 
-def find_places(shape: Shape, chip: Chip) -> dict[Tile, float]:
+def find_places(shape: CircuitShape, chip: Chip) -> dict[Tile, float]:
     """Tiles that take the shape with no routing, each with its expected errors per shot."""
     width = len(shape.links)
     if chip.all_to_all:
@@ -90,7 +90,7 @@ def choose_tiles(places: dict[Tile, float], chip: Chip, most: int | None) -> tup
 class _Search:
     """A beam search that places one wire at a time, each next to those that it is linked to."""
 
-    def __init__(self, shape: Shape, chip: Chip) -> None:
+    def __init__(self, shape: CircuitShape, chip: Chip) -> None:
         self._chip, self._shape = chip, shape
         self._order = order = _placing_order(shape)
         self._position = position = {wire: index for index, wire in enumerate(order)}
@@ -139,7 +139,7 @@ class _Search:
         ]
 
 
-def _placing_order(shape: Shape) -> list[int]:
+def _placing_order(shape: CircuitShape) -> list[int]:
     """Wires so that each follows those that it has most links to, which narrows the search."""
     order: list[int] = []
     placed_links = dict.fromkeys(range(len(shape.links)), 0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from qiskit_qnn.backends.ibm.bills import catch_up, wait_for_bills
+from qiskit_qnn.backends.ibm.bills import update_bills, wait_for_bills
 from qiskit_qnn.backends.ibm.modes import JobMode
 from qiskit_qnn.backends.ibm.quota import read_quota
 from qiskit_qnn.errors import BudgetError
@@ -15,7 +15,7 @@ def admit(mode: JobMode, needed: float, note: str, show_status: Callable[[str], 
     Returns whether the quota could be judged.
     """
     service, budget = mode.service, mode.budget
-    catch_up(service, budget.ledger)
+    update_bills(service, budget.ledger)
     for _ in wait_for_bills(service, budget.ledger, show_status):
         quota = read_quota(service, budget.ledger, mode.device)
         # Nothing waits while a session's clock runs.

@@ -11,11 +11,11 @@ from qiskit_ibm_runtime import IBMBackend
 from qiskit_qnn.backends.entries import IbmEntry
 from qiskit_qnn.backends.hardware.device import Job, JobResult
 from qiskit_qnn.backends.ibm.device import IbmDevice
-from qiskit_qnn.backends.ibm.flight import Flight
 from qiskit_qnn.backends.ibm.login import Login
 from qiskit_qnn.backends.ibm.modes import MODES, JobMode
 from qiskit_qnn.backends.ibm.snapshot import Snapshot, pinned_snapshot, recalibrated, take_snapshot
 from qiskit_qnn.backends.ibm.suppression import sampler_options, twirled
+from qiskit_qnn.backends.ibm.tracking import TrackedJob
 from qiskit_qnn.backends.paid.backend import PaidBackend
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.runs.budget import Budget
@@ -65,7 +65,7 @@ class _EntryDevice(IbmDevice):
     def may_give_result(self, journal: Journal, record: JobRecord) -> bool:
         if record.job_id:
             return True
-        return Flight(self._login.service(record.instance), journal, record).find()
+        return TrackedJob(self._login.service(record.instance), journal, record).find()
 
     def latest_target(self) -> Target | None:
         latest = recalibrated(self._service, self._snapshot)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from qiskit_ibm_runtime import RuntimeJobV2
 
 from qiskit_qnn.backends.ibm import pace
-from qiskit_qnn.backends.ibm.faults import NotFoundError, PassingError
+from qiskit_qnn.backends.ibm.faults import NotFoundError, TransientError
 from qiskit_qnn.backends.ibm.service import Service
 from qiskit_qnn.backends.ibm.statuses import has_ended
 from qiskit_qnn.backends.ibm.unseen import look_for_unseen
@@ -33,16 +33,18 @@ class Bill(NamedTuple):
 
 def read_bill(usage: Any) -> Bill:
     """The bill in a ``usage`` object, with or without the time field that IBM will remove."""
-    seconds = figure(usage, "qpu_charge_time_seconds")
+    seconds = read_amount(usage, "qpu_charge_time_seconds")
     details = _field(usage, "details")
     if seconds is None and details and isinstance(details, list):
         # A job or a session has only QPU metrics, and those are in seconds.
-        parts = [figure(_field(detail, "metric"), "value") for detail in details]
+        parts = [read_amount(_field(detail, "metric"), "value") for detail in details]
         seconds = None if None in parts else sum(filter(None, parts))
-    return Bill(seconds, figure(usage, "value"), _field(usage, "status") not in (None, "pending"))
+    return Bill(
+        seconds, read_amount(usage, "value"), _field(usage, "status") not in (None, "pending")
+    )
 
 
-def figure(answer: Any, name: str) -> float | None:
+def read_amount(answer: Any, name: str) -> float | None:
     """An amount in one of IBM's answers, or None if it is missing or makes no sense."""
     value = _field(answer, name)
     return float(value) if isinstance(value, int | float) and 0 <= value < math.inf else None
@@ -74,7 +76,7 @@ def billed_job(service: Service, job: RuntimeJobV2, charge: Charge) -> Charge:
 def billed_session(details: dict[str, Any], charge: Charge) -> Charge:
     """The charge for a session, which is its time on the clock since its first job began."""
     bill, is_closed = read_bill(details.get("usage")), details.get("state") == "closed"
-    readings = (figure(details, "elapsed_time"), bill.seconds, _clock(details))
+    readings = (read_amount(details, "elapsed_time"), bill.seconds, _clock(details))
     seconds = next((reading for reading in readings if reading is not None), None)
     charge = charge.replace(resource_units=bill.resource_units)
     if seconds is None and is_closed and (bill.resource_units or charge.jobs):
@@ -97,7 +99,7 @@ def billed_at_limit(charge: Charge, problem: str) -> Charge:
     return charge.replace(stage="billed", amount=most, is_at_limit=True)
 
 
-def catch_up(
+def update_bills(
     service: Service, ledger: Ledger, thoroughly: bool = False, waited: float = 0.0
 ) -> None:
     """Enter the bills that have come in since, whichever run they belong to.
@@ -122,7 +124,7 @@ def catch_up(
             news = _look_up(service.of_instance(charge.instance or service.crn), charge)
         except NotFoundError:
             news = billed_at_limit(charge, "is no longer there")
-        except PassingError:
+        except TransientError:
             return
         except JobError:
             news = charge
@@ -141,7 +143,7 @@ def wait_for_bills(
     The caller leaves the loop when it has the room that it needs.
     """
     yield
-    catch_up(service, ledger, thoroughly=True)
+    update_bills(service, ledger, thoroughly=True)
     yield
     pauses = list(islice(pace.polls(), pace.POLLS_FOR_BILLS))
     notify(
@@ -151,7 +153,7 @@ def wait_for_bills(
     for pause, waited in zip(pauses, accumulate(pauses), strict=True):
         show_status(f"waiting for IBM's bills: {len(ledger.unbilled())} to come")
         time.sleep(pause)
-        catch_up(service, ledger, thoroughly=True, waited=waited)
+        update_bills(service, ledger, thoroughly=True, waited=waited)
         yield
 
 

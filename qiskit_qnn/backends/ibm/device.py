@@ -10,18 +10,18 @@ from qiskit import QuantumCircuit
 
 from qiskit_qnn.backends.hardware.device import Job, JobResult
 from qiskit_qnn.backends.ibm import admission, pace
-from qiskit_qnn.backends.ibm.bills import catch_up
+from qiskit_qnn.backends.ibm.bills import update_bills
 from qiskit_qnn.backends.ibm.faults import pause_after
-from qiskit_qnn.backends.ibm.flight import ExpiredError, FailedError, Flight
 from qiskit_qnn.backends.ibm.login import Login
-from qiskit_qnn.backends.ibm.modes import JobMode, Outlook
+from qiskit_qnn.backends.ibm.modes import JobMode, WorkAhead
 from qiskit_qnn.backends.ibm.prices import Prices
+from qiskit_qnn.backends.ibm.pubs import bits_of
 from qiskit_qnn.backends.ibm.recovery import close_old_sessions, how_to_go_on
 from qiskit_qnn.backends.ibm.sending import send
 from qiskit_qnn.backends.ibm.snapshot import Snapshot
+from qiskit_qnn.backends.ibm.tracking import JobExpiredError, JobFailedError, TrackedJob
 from qiskit_qnn.backends.paid.device import PaidDevice
 from qiskit_qnn.backends.protocol import Usage
-from qiskit_qnn.backends.pubs import bits_of
 from qiskit_qnn.errors import OneJobError, StorageError
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.journal import JobRecord, Journal, new_tag
@@ -46,7 +46,7 @@ class IbmDevice(PaidDevice):
         self._snapshot, self._login, self._mode = snapshot, login, mode
         self._service = mode.service
         # The jobs that were found again and have yet to be waited for, by tag.
-        self._found: dict[str, Flight] = {}
+        self._found: dict[str, TrackedJob] = {}
         self._announced_correction = 1.0
         self._is_idle = True
         # The prices that estimates are made with. They change only between calls.
@@ -65,7 +65,7 @@ class IbmDevice(PaidDevice):
 
     def admit(self, usage: Usage, paid_elsewhere: float = 0.0) -> None:
         prices, journal = self._prices(), self.owner.journal
-        self._plan, self._jobs_run = prices.taken_from(usage), 0
+        self._plan, self._jobs_run = prices.removed_from(usage), 0
         # ``usage`` holds the call that is paid for at today's prices, not at those of its day.
         for record in journal.latest_call() if journal else ():
             paid_elsewhere += prices.job_seconds(record.formula) + prices.gap - record.estimate
@@ -73,7 +73,7 @@ class IbmDevice(PaidDevice):
 
     def count_as_paid(self, usage: Usage) -> None:
         super().count_as_paid(usage)
-        self._strike_from_plan(self._prices().taken_from(usage))
+        self._strike_from_plan(self._prices().removed_from(usage))
 
     def check_cap(self, cost: float) -> None:
         self.budget.admit(cost, self._mode.margin)
@@ -101,18 +101,18 @@ class IbmDevice(PaidDevice):
                 self._is_idle = not (journal and journal.open_records())
 
     def recover(self, journal: Journal, record: JobRecord) -> JobRecord:
-        flight = Flight(self._login.service(record.instance), journal, record)
-        if flight.find():
-            notify(f"Reattached to the job {flight.record.name} on {record.device}.")
-            self._found[record.tag] = flight
+        tracked = TrackedJob(self._login.service(record.instance), journal, record)
+        if tracked.find():
+            notify(f"Reattached to the job {tracked.record.name} on {record.device}.")
+            self._found[record.tag] = tracked
         else:
-            flight.mark_unseen()
-        return flight.record
+            tracked.mark_unseen()
+        return tracked.record
 
     def abandon(self, journal: Journal, record: JobRecord) -> None:
-        flight = Flight(self._login.service(record.instance), journal, record)
-        flight.cancel()
-        flight.note(state="void")
+        tracked = TrackedJob(self._login.service(record.instance), journal, record)
+        tracked.cancel()
+        tracked.note(state="void")
 
     def tidy_up(self, journal: Journal) -> None:
         close_old_sessions(self._login, journal, except_for=self._mode.open_session)
@@ -128,37 +128,37 @@ class IbmDevice(PaidDevice):
         earlier: JobRecord | None,
         seed: int | None,
     ) -> JobResult:
-        flight = self._found.pop(earlier.tag, None) if earlier else None
-        formula = self._prices().taken_from(job.usage)
+        tracked = self._found.pop(earlier.tag, None) if earlier else None
+        formula = self._prices().removed_from(job.usage)
         blank = blank.replace(by_formula=formula.qpu_seconds)
         seconds, failures, expiries = 0.0, 0, 0
         while True:
-            if flight is None:
+            if tracked is None:
                 # A try that was never found keeps its tag, so that it is seen if it turns up.
                 tag, sends = (earlier.tag, earlier.sends) if earlier else (new_tag(), 0)
-                flight = Flight(self._service, journal, blank.replace(tag=tag, sends=sends))
+                tracked = TrackedJob(self._service, journal, blank.replace(tag=tag, sends=sends))
                 self.tidy_up(journal)
                 planned = self._prices().applied_to(self._plan).qpu_seconds
-                self._mode.prepare(flight.record, Outlook(planned, self.owner.show_status))
-                send(flight, job, self._mode)
+                self._mode.prepare(tracked.record, WorkAhead(planned, self.owner.show_status))
+                send(tracked, job, self._mode)
             try:
-                result = flight.wait(self.owner.show_status)
-            except ExpiredError as error:
+                result = tracked.wait(self.owner.show_status)
+            except JobExpiredError as error:
                 # A job that never ran costs nothing, so it gets as many tries as a request.
                 expiries += 1
                 _announce_retry(error, expiries, pace.TRIES)
-            except FailedError as error:
+            except JobFailedError as error:
                 failures += 1
                 _announce_retry(error, failures, pace.JOB_TRIES)
                 time.sleep(pause_after(failures))
             else:
                 self._jobs_run += 1
                 self._strike_from_plan(formula)
-                seconds += self._cost_of(flight.record)
+                seconds += self._cost_of(tracked.record)
                 usage = replace(job.usage, qpu_seconds=max(seconds, 0.0))
-                return JobResult(bits_of(result, job), usage, flight.record.job_id)
-            seconds += self._cost_of(flight.record)
-            flight = earlier = None
+                return JobResult(bits_of(result, job), usage, tracked.record.job_id)
+            seconds += self._cost_of(tracked.record)
+            tracked = earlier = None
 
     def how_to_go_on(self, journal: Journal) -> str:
         return how_to_go_on(journal)
@@ -185,7 +185,7 @@ class IbmDevice(PaidDevice):
 
     def _prices(self) -> Prices:
         if self._quoted is None:
-            catch_up(self._service, self.budget.ledger)
+            update_bills(self._service, self.budget.ledger)
             self._quoted = self._mode.prices()
         return self._quoted
 
@@ -218,7 +218,7 @@ class IbmDevice(PaidDevice):
         return note
 
 
-def _announce_retry(error: FailedError, count: int, most: int) -> None:
+def _announce_retry(error: JobFailedError, count: int, most: int) -> None:
     """Say that a job is sent again, or raise ``JobError`` if it has had all its tries."""
     if count == most:
         raise OneJobError(f"{error} That makes {count} failures in a row.") from None

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from qiskit.providers import JobError as FailedJobError
+from qiskit.providers import JobError as QiskitJobError
 from qiskit_ibm_runtime import RuntimeJobV2
 from qiskit_ibm_runtime.exceptions import RuntimeJobMaxTimeoutError
 
-from qiskit_qnn.backends.ibm.faults import PassingError
+from qiskit_qnn.backends.ibm.faults import TransientError
 from qiskit_qnn.backends.ibm.statuses import ran_too_long
 
 
@@ -17,7 +17,7 @@ def result_of(job: RuntimeJobV2) -> Any:
     except (ValueError, TypeError):
         result = None
     if result is None:
-        raise PassingError("the result came back empty or garbled.")
+        raise TransientError("the result came back empty or garbled.")
     return result
 
 
@@ -34,6 +34,6 @@ def failure_of(job: RuntimeJobV2) -> tuple[str, bool]:
         job.result()
     except RuntimeJobMaxTimeoutError:
         return "it ran past its time limit", True
-    except FailedJobError as error:
+    except QiskitJobError as error:
         return error.message.removeprefix("Unable to retrieve job result. "), False
     raise AssertionError("A failed job gave a result.")

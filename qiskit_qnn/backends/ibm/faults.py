@@ -22,7 +22,7 @@ HOW_TO_SAVE = (
 )
 
 
-class PassingError(JobError):
+class TransientError(JobError):
     """A fault that may be gone at the next try."""
 
     def __init__(self, message: str, retry_after: float = 0.0) -> None:
@@ -47,7 +47,7 @@ def pause_after(tries: int) -> float:
 
 
 @dataclass(frozen=True)
-class Caller:
+class ClientCaller:
     """Calls IBM's client. Its errors come out as ours, with ``secret`` struck from them."""
 
     secret: str = field(repr=False)
@@ -62,7 +62,7 @@ class Caller:
         # Raised out here, so that it keeps no link to an error whose request holds the key.
         raise fault
 
-    def patiently(self, doing: str, call: Callable[[], T], tries: int | None = None) -> T:
+    def with_retries(self, doing: str, call: Callable[[], T], tries: int | None = None) -> T:
         """Retry passing faults. ``doing`` completes the words "Couldn't …"."""
         tries = tries or pace.TRIES
 
@@ -79,7 +79,7 @@ class Caller:
             raise JobError(f"Couldn't {doing} in {tries} tries: {_fault(state)}")
 
         retrying = Retrying(
-            retry=retry_if_exception_type(PassingError),
+            retry=retry_if_exception_type(TransientError),
             stop=stop_after_attempt(tries),
             wait=pause,
             before_sleep=announce,
@@ -99,7 +99,7 @@ class Caller:
             if isinstance(link, RequestException) and link.response is not None:
                 return self._from_response(link.response)
             if isinstance(link, RequestException):
-                return PassingError(f"the connection to IBM failed ({type(link).__name__}).")
+                return TransientError(f"the connection to IBM failed ({type(link).__name__}).")
         if isinstance(error, QiskitBackendNotFoundError):
             return NotFoundError("IBM doesn't offer the device.")
         return JobError(f"IBM's client failed: {self.redact(str(error))}")
@@ -112,7 +112,7 @@ class Caller:
         if status < 400 or status >= 500 or status in (408, 429):
             asked = response.headers.get("Retry-After", "")
             wait = min(float(asked), pace.LONGEST_RETRY_AFTER) if asked.isdecimal() else 0.0
-            return PassingError(f"IBM answered {answer}.", wait)
+            return TransientError(f"IBM answered {answer}.", wait)
         if status == 401 or response.url.endswith("/identity/token"):
             return RefusedError(f"IBM refused the credentials with {answer}. {HOW_TO_SAVE}")
         kinds = {404: NotFoundError, **dict.fromkeys([400, 413, 422], RejectedError)}
@@ -120,9 +120,9 @@ class Caller:
         return kind(f"IBM refused the request with {answer}.")
 
 
-def _fault(state: RetryCallState) -> PassingError:
+def _fault(state: RetryCallState) -> TransientError:
     fault = state.outcome and state.outcome.exception()
-    assert isinstance(fault, PassingError)
+    assert isinstance(fault, TransientError)
     return fault
 
 

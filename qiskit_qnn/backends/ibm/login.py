@@ -8,7 +8,7 @@ from qiskit_ibm_runtime import IBMBackend
 from qiskit_ibm_runtime.accounts import Account, AccountManager, AccountNotFoundError
 from qiskit_ibm_runtime.exceptions import IBMAccountError
 
-from qiskit_qnn.backends.ibm.faults import HOW_TO_SAVE, Caller, PassingError
+from qiskit_qnn.backends.ibm.faults import HOW_TO_SAVE, ClientCaller, TransientError
 from qiskit_qnn.backends.ibm.service import Service
 from qiskit_qnn.errors import ConfigError, JobError
 
@@ -24,7 +24,7 @@ class Login:
 
     def __post_init__(self) -> None:
         self._account = self._find_account()
-        self._caller = Caller(self._account.token)
+        self._caller = ClientCaller(self._account.token)
         self._services: dict[str, Service] = {}
 
     def paying_service(self, instance: str | None) -> Service:
@@ -63,7 +63,7 @@ class Login:
                     f"These credentials can't reach the instance {crn}, which holds this run's "
                     "job. Use the account that sent it."
                 )
-            self._services[crn] = self._caller.patiently(
+            self._services[crn] = self._caller.with_retries(
                 "connect to IBM",
                 lambda: Service(self._caller, crn, self.service, **self._credentials()),
             )
@@ -76,11 +76,11 @@ class Login:
             plans = {instance["pricing_type"] for instance in instances}
             # The client hides a failure to read a plan, which may have been the free one.
             if "unknown" in plans and "free" not in plans and next(doubts, False):
-                raise PassingError("IBM's catalogue of plans didn't answer.")
+                raise TransientError("IBM's catalogue of plans didn't answer.")
             return instances
 
         doubts = iter([True, True])
-        return self._caller.patiently("sign in to IBM", list_instances)
+        return self._caller.with_retries("sign in to IBM", list_instances)
 
     def _is_preferred(self, instance: dict[str, Any]) -> bool:
         tags = {tag.lower() for tag in self._account.tags or ()}

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from qiskit_ibm_runtime import Batch, IBMBackend, Session
 
-from qiskit_qnn.backends.ibm.bills import billed_session, catch_up, wait_for_bills
+from qiskit_qnn.backends.ibm.bills import billed_session, update_bills, wait_for_bills
 from qiskit_qnn.backends.ibm.faults import RefusedError
 from qiskit_qnn.backends.ibm.limits import safe_limit, shared_limit, time_limit
 from qiskit_qnn.backends.ibm.prices import Prices, learn_prices
 from qiskit_qnn.backends.ibm.service import Service
 from qiskit_qnn.errors import BudgetError, JobError
 from qiskit_qnn.notices import notify
-from qiskit_qnn.runs.budget import Budget, Room
+from qiskit_qnn.runs.budget import Budget, Headroom
 from qiskit_qnn.runs.journal import JobRecord, new_tag
 from qiskit_qnn.runs.ledger import SECONDS, Charge, Ledger
 
@@ -22,7 +22,7 @@ from qiskit_qnn.runs.ledger import SECONDS, Charge, Ledger
 _TRIES_TO_CLOSE = 3
 
 
-class Outlook(NamedTuple):
+class WorkAhead(NamedTuple):
     """What a mode needs to know of the work that the next job is part of."""
 
     #: The expected seconds of this job and of those that were admitted with it and are to come.
@@ -41,15 +41,15 @@ class JobMode:
 
     def __init__(self, service: Service, device: str, budget: Budget) -> None:
         self.service, self.device, self.budget = service, device, budget
-        self._outlook, self._was_bill_unreadable = Outlook(), False
+        self._ahead, self._was_bill_unreadable = WorkAhead(), False
 
     def prices(self) -> Prices:
         """What jobs cost in this mode, going by the ledger as it is now."""
         return learn_prices(self.budget.ledger, self.device, self.is_on_the_clock)
 
-    def prepare(self, record: JobRecord, outlook: Outlook) -> None:
+    def prepare(self, record: JobRecord, ahead: WorkAhead) -> None:
         """Get ready for a job that is about to be sent."""
-        self._outlook = outlook
+        self._ahead = ahead
 
     def session_tag(self) -> str | None:
         """The tag of the session that will pay for the next job, to be journalled with it."""
@@ -58,11 +58,11 @@ class JobMode:
     def reserve(self, record: JobRecord) -> int:
         """Set money aside for a job, and return its time limit."""
 
-        def charge_for(room: Room, prices: Prices) -> Charge:
+        def charge_for(room: Headroom, prices: Prices) -> Charge:
             expected, free = prices.job_seconds(record.formula), room.free
             limit = time_limit(expected, free)
             if room.has_late_bills or self._was_bill_unreadable:
-                limit = min(limit, shared_limit(expected, free, self._outlook.planned))
+                limit = min(limit, shared_limit(expected, free, self._ahead.planned))
             limit = max(limit, safe_limit(expected, room.after_bills))
             charge = self._charge(expected).replace(estimate=record.formula)
             return charge.replace(limit=float(min(limit, math.floor(free))))
@@ -86,7 +86,7 @@ class JobMode:
         """Close the batch or session, if any. ``is_idle`` says that no job is in flight."""
 
     def _set_aside(
-        self, tag: str, record: JobRecord, charge_for: Callable[[Room, Prices], Charge]
+        self, tag: str, record: JobRecord, charge_for: Callable[[Headroom, Prices], Charge]
     ) -> Charge:
         """Reserve what lets the job run, waiting for bills if they would leave it more room."""
 
@@ -95,11 +95,11 @@ class JobMode:
                 tag, needed, lambda free: charge_for(room._replace(free=free), prices)
             )
 
-        for _ in wait_for_bills(self.service, self.budget.ledger, self._outlook.show_status):
+        for _ in wait_for_bills(self.service, self.budget.ledger, self._ahead.show_status):
             room, prices = self.budget.room(tag), self.prices()
-            expected, lead = prices.job_seconds(record.formula), self._lead(prices)
+            expected, lead = prices.job_seconds(record.formula), self._seconds_before_job(prices)
             if room.after_bills < lead + math.ceil(expected):
-                catch_up(self.service, self.budget.ledger, thoroughly=True)
+                update_bills(self.service, self.budget.ledger, thoroughly=True)
                 room = self.budget.room(tag)
                 if room.after_bills < lead + math.ceil(expected):
                     break
@@ -107,7 +107,7 @@ class JobMode:
                 return reserve(lead + safe_limit(expected, room.after_bills - lead))
         return reserve(lead + math.ceil(expected))
 
-    def _lead(self, prices: Prices) -> int:
+    def _seconds_before_job(self, prices: Prices) -> int:
         """The whole seconds that are billed before a job begins."""
         return 0
 
@@ -154,14 +154,14 @@ class SessionMode(BatchMode):
     _word = "session"
     _clock = 0.0
 
-    def prepare(self, record: JobRecord, outlook: Outlook) -> None:
+    def prepare(self, record: JobRecord, ahead: WorkAhead) -> None:
         """Close the session if this job needs more of its clock, or a higher limit, than it has."""
-        super().prepare(record, outlook)
+        super().prepare(record, ahead)
         charge = self.budget.ledger.charge(self.open_session) if self.open_session else None
         if charge is None:
             return
         prices, left = self.prices(), charge.limit - charge.amount
-        expected, lead = prices.job_seconds(record.formula), self._lead(prices)
+        expected, lead = prices.job_seconds(record.formula), self._seconds_before_job(prices)
         if charge.kept_back < safe_limit(expected, left - lead) or left - charge.kept_back < lead:
             self.close(is_idle=True)
 
@@ -172,7 +172,7 @@ class SessionMode(BatchMode):
     def cost_of(self, record: JobRecord) -> float:
         """The time on the clock since the job before, from which later sessions are priced."""
         ledger = self.budget.ledger
-        catch_up(self.service, ledger)
+        update_bills(self.service, ledger)
         charge = ledger.charge(record.session or "")
         if charge is None or record.session != self.open_session:
             return super().cost_of(record)
@@ -197,12 +197,12 @@ class SessionMode(BatchMode):
         if tag is not None:
             close_session(self.service, self.budget.ledger, tag, is_idle)
 
-    def _lead(self, prices: Prices) -> int:
+    def _seconds_before_job(self, prices: Prices) -> int:
         return math.floor(round(prices.gap, 6)) + 1
 
     def _open(self, record: JobRecord) -> None:
-        def charge_for(room: Room, prices: Prices) -> Charge:
-            limit, lead = math.floor(room.free), self._lead(prices)
+        def charge_for(room: Headroom, prices: Prices) -> Charge:
+            limit, lead = math.floor(room.free), self._seconds_before_job(prices)
             expected = prices.job_seconds(record.formula)
             wanted = (
                 time_limit(expected, limit - lead),
@@ -244,7 +244,7 @@ def close_session(service: Service, ledger: Ledger, tag: str, is_idle: bool) -> 
 
     try:
         doing = f"close the session {charge.remote_id}"
-        ledger.enter(tag, service.caller.patiently(doing, close, _TRIES_TO_CLOSE), SECONDS)
+        ledger.enter(tag, service.caller.with_retries(doing, close, _TRIES_TO_CLOSE), SECONDS)
     except JobError as error:
         notify(f"{error} The session is billed until it ends: close it on IBM Quantum Platform.")
 

@@ -46,7 +46,7 @@ class Prices:
             overhead_seconds=formula.overhead_seconds + overhead,
         )
 
-    def taken_from(self, expected: Usage) -> Usage:
+    def removed_from(self, expected: Usage) -> Usage:
         """The inverse of ``applied_to``."""
         return Prices(-self.extra_overhead, 1 / self.rate, -self.gap).applied_to(expected)
 

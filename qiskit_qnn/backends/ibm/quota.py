@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from qiskit_qnn.backends.ibm.bills import figure, read_bill
+from qiskit_qnn.backends.ibm.bills import read_amount, read_bill
 from qiskit_qnn.backends.ibm.service import Service
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.runs.ledger import Ledger
@@ -23,11 +23,15 @@ def read_quota(service: Service, ledger: Ledger, device: str) -> Quota:
 
     IBM's client also counts down an allocation, but that only sets priority in the queue.
     """
-    usage = service.caller.patiently("read the instance's quota", service.client.cloud_usage)
+    usage = service.caller.with_retries("read the instance's quota", service.client.cloud_usage)
 
     def left(unit: str) -> float | None:
-        limit = figure(usage, f"usage_limit_{unit}")
-        return max(limit - (figure(usage, f"usage_consumed_{unit}") or 0.0), 0.0) if limit else None
+        limit = read_amount(usage, f"usage_limit_{unit}")
+        return (
+            max(limit - (read_amount(usage, f"usage_consumed_{unit}") or 0.0), 0.0)
+            if limit
+            else None
+        )
 
     if usage.get("usage_limit_reached"):
         # No work fits, however little, and `Service.check_quota` says so before any is sent.

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from qiskit_qnn.backends.ibm.flight import Flight
 from qiskit_qnn.backends.ibm.login import Login
 from qiskit_qnn.backends.ibm.modes import close_session
+from qiskit_qnn.backends.ibm.tracking import TrackedJob
 from qiskit_qnn.runs.journal import JobRecord, Journal, unfinished_jobs
 from qiskit_qnn.runs.ledger import Ledger
-from qiskit_qnn.runs.program import discard_call
+from qiskit_qnn.runs.lifecycle import discard_call
 
 
 def close_old_sessions(login: Login, journal: Journal, except_for: str | None = None) -> None:
@@ -34,7 +34,7 @@ def cancel_jobs(folder: Path) -> list[str]:
     if left:
         login = Login(left[-1].account)
         for record in unfinished_jobs(folder):
-            cancelled += Flight(login.service(record.instance), journal, record).cancel()
+            cancelled += TrackedJob(login.service(record.instance), journal, record).cancel()
         close_old_sessions(login, journal)
     discard_call(folder)
     return cancelled

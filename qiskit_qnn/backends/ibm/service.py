@@ -16,7 +16,7 @@ from requests import PreparedRequest, Response
 from requests.adapters import HTTPAdapter
 
 from qiskit_qnn.backends.ibm import pace
-from qiskit_qnn.backends.ibm.faults import Caller, NotFoundError, RefusedError
+from qiskit_qnn.backends.ibm.faults import ClientCaller, NotFoundError, RefusedError
 from qiskit_qnn.backends.ibm.statuses import has_ended
 
 
@@ -36,7 +36,11 @@ class Service(QiskitRuntimeService):
     """
 
     def __init__(
-        self, caller: Caller, crn: str, of_instance: Callable[[str], "Service"], **credentials: Any
+        self,
+        caller: ClientCaller,
+        crn: str,
+        of_instance: Callable[[str], "Service"],
+        **credentials: Any,
     ) -> None:
         self.caller, self.crn, self.of_instance = caller, crn, of_instance
         self._devices: dict[str, IBMBackend] = {}

@@ -74,13 +74,13 @@ def take_snapshot(service: Service, device: str, n_qubits: int) -> Snapshot:
             properties=service.client.backend_properties(name) or {},
         )
 
-    return service.caller.patiently("read the device's calibration", take)
+    return service.caller.with_retries("read the device's calibration", take)
 
 
 def recalibrated(service: Service, snapshot: Snapshot) -> Snapshot | None:
     """The snapshot with the device's latest calibration, or None if the service gives none."""
     try:
-        properties = service.caller.patiently(
+        properties = service.caller.with_retries(
             "read the device's calibration",
             lambda: service.client.backend_properties(snapshot.name),
         )

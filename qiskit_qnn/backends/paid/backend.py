@@ -24,7 +24,7 @@ from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.runs.finding import unclaimed_calls
 from qiskit_qnn.runs.folders import work_in
 from qiskit_qnn.runs.journal import Journal
-from qiskit_qnn.runs.program import note_refusal, notice_uncaught_error
+from qiskit_qnn.runs.lifecycle import note_refusal, notice_uncaught_error
 from qiskit_qnn.runs.run import Run, open_run
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from qiskit.transpiler import Target
 
-from qiskit_qnn.backends.hardware.chip import Chip, Figure
+from qiskit_qnn.backends.hardware.chip import Chip, OperationCalibration
 from qiskit_qnn.runs.documents import Document, Record
 from qiskit_qnn.runs.journal import DAMAGE_ADVICE, JobRecord, Journal
 
@@ -16,7 +16,7 @@ class _Change(Record):
     """The figures that hold from the journal's record at the place ``first_job`` on."""
 
     first_job: int
-    figures: tuple[Figure, ...]
+    figures: tuple[OperationCalibration, ...]
 
 
 class _Changes(Document):
@@ -37,7 +37,7 @@ class Calibrations:
         #: What new jobs are built from.
         self.current = first
         # The figures of ``current``, unless they are stored elsewhere.
-        self._figures: tuple[Figure, ...] | None = None
+        self._figures: tuple[OperationCalibration, ...] | None = None
         self._last_offered = self._chip.figures
         if changes := _stored(journal):
             self._last_offered = changes[-1].figures
@@ -78,10 +78,10 @@ class Calibrations:
             return self._first
         return self.current if before[-1] == self._figures else self._target(before[-1])
 
-    def _move_to(self, figures: tuple[Figure, ...], target: Target) -> None:
+    def _move_to(self, figures: tuple[OperationCalibration, ...], target: Target) -> None:
         self._figures, self.current = figures, target
 
-    def _target(self, figures: tuple[Figure, ...]) -> Target:
+    def _target(self, figures: tuple[OperationCalibration, ...]) -> Target:
         return replace(self._chip, figures=figures).whole_target()
 
 

@@ -61,7 +61,7 @@ class _Array(Record):
     values: list[float]
 
 
-class _Memory(Document):
+class _StoredMemory(Document):
     FORMAT = "qiskit-qnn call"
 
     arrays: dict[str, _Array]
@@ -79,11 +79,11 @@ class _Memory(Document):
 
 def save_memory(folder: Path, memory: dict[str, Floats]) -> None:
     """Keep what the evaluator had learnt before the call."""
-    _Memory.of(memory).write(folder / _MEMORY)
+    _StoredMemory.of(memory).write(folder / _MEMORY)
 
 
 def load_memory(folder: Path) -> dict[str, Floats]:
-    memory = _Memory.read(folder / _MEMORY, DAMAGE_ADVICE)
+    memory = _StoredMemory.read(folder / _MEMORY, DAMAGE_ADVICE)
     if memory is None:
         raise StorageError(f"{folder / _MEMORY} is missing. {DAMAGE_ADVICE}")
     return memory.unpacked()
@@ -100,7 +100,7 @@ class CallResult(Document):
     usage: Usage
     job_ids: tuple[str, ...]
     device: str
-    memory: _Memory
+    memory: _StoredMemory
 
     @classmethod
     def of(cls, samples: Samples, device: str, memory: dict[str, Floats]) -> Self:
@@ -110,7 +110,7 @@ class CallResult(Document):
             usage=Usage(**{k: np.asarray(v).item() for k, v in asdict(samples.usage).items()}),
             job_ids=samples.job_ids,
             device=device,
-            memory=_Memory.of(memory),
+            memory=_StoredMemory.of(memory),
         )
 
     @classmethod

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from qiskit.quantum_info import Statevector
 
 from qiskit_qnn.backends.hardware import bins as readers
-from qiskit_qnn.backends.hardware.readout import Readout
+from qiskit_qnn.backends.hardware.readout import ReadoutCorrection
 from qiskit_qnn.backends.sampling import Group
 from qiskit_qnn.circuits.bins import Bins
 from tests.backends.hardware.support import layered, line, packed, random_angles
@@ -48,7 +48,7 @@ def test_a_known_readout_error_is_undone_without_bias(reader, bins, rng):
     seen = true ^ (rng.random(true.shape) < np.where(true, down, up))
     read = readers.bin_reader(program, bins)
     contrast = np.where(read.reads, 1 - up - down, 1).prod(axis=1)[None]
-    readout = Readout(read.reads, (down - up)[None], contrast, contrast == 0)
+    readout = ReadoutCorrection(read.reads, (down - up)[None], contrast, contrast == 0)
     shares = read(readout, seen, np.zeros((1, 1), int), shots)
     # Qubit 0 gives bit 1. No shot counts for more than 2, so the standard error is below 0.003.
     assert_allclose(shares[0], np.eye(bins.count)[bins.of_numbers(np.array(2))], atol=0.01)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from qiskit.quantum_info import Statevector
 
-from qiskit_qnn.backends.hardware.template import Template
+from qiskit_qnn.backends.hardware.template import DeviceTemplate
 from tests.backends.hardware.support import layered, random_angles, random_program
 
 
@@ -17,7 +17,7 @@ def outcome_chances(template, values):
 def test_folding_keeps_the_outcomes_and_can_prepare_both_states(seed):
     rng = np.random.default_rng(seed)
     program = random_program(rng, int(rng.integers(2, 5)), int(rng.integers(0, 40)))
-    template, (circuit, _) = Template(program), program.to_circuit()
+    template, (circuit, _) = DeviceTemplate(program), program.to_circuit()
     # Multiples of π/2 reach the poles, where Euler angles are not unique.
     poles = rng.integers(-4, 5, (2, program.n_slots)) * np.pi / 2
     angles = np.vstack([random_angles(program, 2, seed), poles])
@@ -30,6 +30,6 @@ def test_folding_keeps_the_outcomes_and_can_prepare_both_states(seed):
 
 
 def test_a_layer_takes_two_pulses_and_at_most_two_values_a_qubit():
-    template = Template(layered(4, layers=2))
+    template = DeviceTemplate(layered(4, layers=2))
     assert template.circuit.count_ops() == {"sx": 16, "rz": 12, "cz": 3, "measure": 4}
     assert template.n_values == 12

@@ -5,7 +5,7 @@ from qiskit_ibm_runtime.executor_sampler import Sampler
 from sklearn.datasets import load_iris
 
 from qiskit_qnn import QNNClassifier
-from qiskit_qnn.backends.ibm.flight import Flight
+from qiskit_qnn.backends.ibm.tracking import TrackedJob
 from qiskit_qnn.backends.paid.calibrations import Calibrations
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.runs.run import Run
@@ -93,7 +93,7 @@ def test_a_job_in_doubt_keeps_its_tiles_only_if_the_service_has_it(
     train(ibm(), [0])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         if was_accepted:
-            patch.setattr(Flight, "attach", lambda *_: interrupt(""))
+            patch.setattr(TrackedJob, "attach", lambda *_: interrupt(""))
         else:
             patch.setattr(Sampler, "run", lambda *_, **__: interrupt(""))
         train(ibm(), [1])

@@ -73,7 +73,7 @@ def test_prices_can_be_taken_off_again():
     prices, formula = Prices(1.5, 2.0, 10.0), Usage(3, 5, 7, 16.0, 6.0)
     expected = prices.applied_to(formula)
     assert (expected.overhead_seconds, expected.execution_seconds) == (3 * 13.5, 20)
-    assert prices.taken_from(expected) == formula
+    assert prices.removed_from(expected) == formula
 
 
 def test_an_estimate_gives_what_late_bills_have_taught_and_packs_as_before(ibm_server):

@@ -20,7 +20,7 @@ from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
 from qiskit_qnn.files import runs_folder
 from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.ledger import Ledger
-from qiskit_qnn.runs.program import ended_cleanly, release_current_work
+from qiskit_qnn.runs.lifecycle import ended_cleanly, release_current_work
 from tests.support import released_runs
 from tests.support.paid import RUN, estimate, ibm, train
 

@@ -20,7 +20,7 @@ from qiskit_qnn.runs.processes import is_pool_worker, own_lineage
 
 
 @dataclass
-class _Memory:
+class _ProcessState:
     """What this process knows that its claims don't say."""
 
     #: The state folders that it has made claims in.
@@ -33,7 +33,7 @@ class _Memory:
     prepared_worker: int | None = None
 
 
-_memory = _Memory(known_error=getattr(sys, "last_value", None))
+_process = _ProcessState(known_error=getattr(sys, "last_value", None))
 
 
 def ended_cleanly() -> None:
@@ -57,8 +57,8 @@ def was_cut_short() -> None:
     for _, claims, own in _own_claims():
         for claim in own:
             claims.drop(claim.run)
-    _memory.homes.clear()
-    _memory.was_refused = False
+    _process.homes.clear()
+    _process.was_refused = False
 
 
 def notice_uncaught_error() -> None:
@@ -71,16 +71,16 @@ def before_paid_work() -> None:
     """Prepare to make a claim, and to pass it on when this process ends."""
     notice_uncaught_error()
     _watch_cells()
-    _memory.homes.add(state_folder())
-    if len(own_lineage()) > 1 and _memory.prepared_worker != os.getpid():
-        _memory.prepared_worker = os.getpid()
+    _process.homes.add(state_folder())
+    if len(own_lineage()) > 1 and _process.prepared_worker != os.getpid():
+        _process.prepared_worker = os.getpid()
         # A forked worker doesn't run atexit's functions.
         Finalize(None, _hand_over_to_parent, exitpriority=0)
 
 
 def note_refusal(was_refused: bool = True) -> None:
     """Record whether the latest paid work was stopped before it began, as by the budget."""
-    _memory.was_refused = was_refused
+    _process.was_refused = was_refused
 
 
 def keep_finished(claims: Claims, run: str) -> None:
@@ -114,7 +114,7 @@ def _change_ours(changes: dict[State, State]) -> None:
 
 def _homes_with_claims() -> list[Path]:
     """The state folders in which this process or its workers hold claims."""
-    homes = {*_memory.homes, state_folder()}
+    homes = {*_process.homes, state_folder()}
     return [home for home in homes if any(c.is_ours for c in Claims(home).by_run.values())]
 
 
@@ -126,12 +126,12 @@ def _own_claims() -> Iterator[tuple[Path, Claims, list[Claim]]]:
 
 
 def _nothing_is_left_undone(own: list[Claim]) -> bool:
-    return not _memory.was_refused and all(claim.is_binding for claim in own)
+    return not _process.was_refused and all(claim.is_binding for claim in own)
 
 
 def _has_new_uncaught_error() -> bool:
-    known, _memory.known_error = _memory.known_error, getattr(sys, "last_value", None)
-    return _memory.known_error is not None and _memory.known_error is not known
+    known, _process.known_error = _process.known_error, getattr(sys, "last_value", None)
+    return _process.known_error is not None and _process.known_error is not known
 
 
 def _hand_over_to_parent() -> None:

@@ -12,17 +12,17 @@ from qiskit import QuantumCircuit
 from qiskit.providers import BackendV2
 
 from qiskit_qnn.arrays import Bools
-from qiskit_qnn.backends.bitstrings import (
+from qiskit_qnn.backends.hardware.chip import Chip
+from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
+from qiskit_qnn.backends.hardware.layout import in_device_gates
+from qiskit_qnn.backends.protocol import Usage
+from qiskit_qnn.backends.providers.bitstrings import (
     ReadingError,
     known_states,
     preparing,
     read_shots,
     require_states,
 )
-from qiskit_qnn.backends.hardware.chip import Chip
-from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
-from qiskit_qnn.backends.hardware.layout import in_device_gates
-from qiskit_qnn.backends.protocol import Usage
 
 
 class ProviderDevice(Device):

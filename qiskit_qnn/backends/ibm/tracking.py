@@ -25,15 +25,15 @@ T = TypeVar("T")
 _CUT_OFF_FACTOR = 2.0
 
 
-class FailedError(JobError):
+class JobFailedError(JobError):
     """The job ended with no result, and another try may give one."""
 
 
-class ExpiredError(FailedError):
+class JobExpiredError(JobFailedError):
     """The job's batch or session ended before the job's turn came."""
 
 
-class Flight:
+class TrackedJob:
     """Follows one journalled job at the service, and keeps its record and its charge up to date.
 
     Every step may be repeated after a crash, because the journal and the ledger go by the tag.
@@ -100,11 +100,11 @@ class Flight:
         self._end(job, "void", was_cut_off)
         reason = self.service.caller.redact(reason).rstrip(".")
         if has_expired:
-            raise ExpiredError(f"{name} ended with its batch or session: {reason}.")
+            raise JobExpiredError(f"{name} ended with its batch or session: {reason}.")
         if was_cancelled(status):
             detail = "" if status == "CANCELLED" else f" ({status!r})"
             raise CancelledError(f"{name} was cancelled{detail}.")
-        raise FailedError(f"{name} failed: {reason}.")
+        raise JobFailedError(f"{name} failed: {reason}.")
 
     def cancel(self) -> list[str]:
         """Cancel the job and its duplicates, and return their ids. A finished result is kept."""
@@ -212,7 +212,7 @@ class Flight:
     def _ask(self, doing: str, call: Callable[[], T]) -> T:
         doing = f"{doing} the job {self.record.name}"
         try:
-            return self.service.caller.patiently(doing, call)
+            return self.service.caller.with_retries(doing, call)
         except RefusedError as error:
             raise type(error)(f"Couldn't {doing}: {error}") from None
 

@@ -14,7 +14,7 @@ _GROWTH = 3.0
 _GATE_FLOOR, _READOUT_FLOOR = 0.03, 0.1
 
 
-def gone_bad(circuit: QuantumCircuit, then: Chip, now: Chip) -> list[str]:
+def degraded_parts(circuit: QuantumCircuit, then: Chip, now: Chip) -> list[str]:
     """Name each part that the circuit uses and that has died or become much worse."""
     if now.all_to_all:
         couplers = set()

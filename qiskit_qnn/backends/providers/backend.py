@@ -9,7 +9,6 @@ from qiskit.providers.basic_provider import BasicSimulator
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.transpiler import Target
 
-from qiskit_qnn.backends.bitstrings import ReadingError
 from qiskit_qnn.backends.entries import ProviderEntry
 from qiskit_qnn.backends.hardware.backend import DeviceBackend
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
@@ -18,7 +17,8 @@ from qiskit_qnn.backends.paid.backend import PaidBackend
 from qiskit_qnn.backends.paid.device import PaidDevice
 from qiskit_qnn.backends.paid.outcomes import load_outcomes, outcomes_path, save_outcomes
 from qiskit_qnn.backends.protocol import Usage
-from qiskit_qnn.backends.provider_device import ProviderDevice
+from qiskit_qnn.backends.providers.bitstrings import ReadingError
+from qiskit_qnn.backends.providers.device import ProviderDevice
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.notices import notify

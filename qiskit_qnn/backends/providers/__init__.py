@@ -1,0 +1,1 @@
+"""The devices of providers other than IBM, reached through Qiskit's ``BackendV2``."""
