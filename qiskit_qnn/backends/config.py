@@ -29,6 +29,7 @@ class Config:
     source: str
 
     def entry(self, name: str) -> Entry:
+        """Look up an entry by its name, or raise ``ConfigError``."""
         if name not in self.entries:
             raise ConfigError(
                 f"Unknown backend {name!r} (read from {self.source}). "
@@ -58,6 +59,7 @@ def _built_in() -> Config:
 
 
 def _overlay(base: Config, text: str, source: str) -> Config:
+    """Parse a file's text, and add its entries to those of ``base``."""
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -80,7 +82,7 @@ def _overlay(base: Config, text: str, source: str) -> Config:
 
 
 def parse_entry(table: object, where: str) -> Entry:
-    """Check one entry's keys. ``where`` opens any error message."""
+    """Validate a table of keys as an entry. ``where`` begins any error message."""
     if not isinstance(table, Mapping):
         raise ConfigError(f"{where}: must be a table with a 'kind'. Accepted: {_listed(KINDS)}.")
     _refuse_secrets(table, where)
@@ -98,6 +100,7 @@ def parse_entry(table: object, where: str) -> Entry:
 
 
 def _describe(problem: Mapping[str, Any], kind: str) -> str:
+    """Put one of pydantic's validation errors into a sentence."""
     if not problem["loc"]:
         return f"{problem['ctx']['error']}."
     key = problem["loc"][0]

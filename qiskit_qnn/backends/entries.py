@@ -38,7 +38,7 @@ class _Entry(BaseModel):
 
 
 class DeviceEntry(_Entry):
-    """The keys of the hardware path."""
+    """The keys of every entry that runs on a device, real or rehearsed."""
 
     max_copies: Count | None = None
     readout_correction: bool = True
@@ -47,7 +47,7 @@ class DeviceEntry(_Entry):
 
 
 class SimulatorEntry(DeviceEntry):
-    """The noise that either simulator takes. With ``device`` it rehearses the hardware path."""
+    """The noise keys of both simulators. With ``device``, the entry rehearses that device."""
 
     device: str | None = None
     depolarizing_error: Rate = 0.0
@@ -78,6 +78,8 @@ class SimulatorEntry(DeviceEntry):
 
 
 class NativeEntry(SimulatorEntry):
+    """An entry for this package's own simulator."""
+
     kind: Literal["native"] = "native"
     sampling: bool = False
     threads: Count | None = None
@@ -113,6 +115,8 @@ class AerEntry(SimulatorEntry):
 
 
 class IbmEntry(DeviceEntry):
+    """An entry for IBM's devices."""
+
     kind: Literal["ibm"] = "ibm"
     device: str = "least_busy"
     account: str | None = None
@@ -124,7 +128,7 @@ class IbmEntry(DeviceEntry):
 
 
 class ProviderEntry(DeviceEntry):
-    """Any other ``BackendV2``. It holds an object, so it is given as a dict, not in a file."""
+    """An entry for any other ``BackendV2``. It holds an object, so it is given as a dict."""
 
     kind: Literal["provider"] = "provider"
     device: BackendV2

@@ -1,4 +1,4 @@
-"""What a backend adds to a run's identity: all that can change results, and nothing else.
+"""Describing a backend for a run's identity, by all that can change results and nothing else.
 
 A simulator is known by its whole configuration, noise included. A provider's device is known by
 what stays the same while its calibration drifts, or a paid run would start anew and pay twice.
@@ -77,6 +77,7 @@ def identify(entry: Entry, device_object: BackendV2 | None = None) -> dict[str, 
 
 
 def _device(device: BackendV2) -> dict[str, Any]:
+    """Describe a ``BackendV2`` by its class, gates, options and, if it is simulated, its noise."""
     from qiskit.providers.fake_provider import GenericBackendV2
     from qiskit_aer import AerSimulator
     from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
@@ -102,6 +103,7 @@ def _device(device: BackendV2) -> dict[str, Any]:
 
 
 def _counted(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Keep the options that can change results, and drop those that may be secret."""
     return {
         key: value
         for key, value in options.items()
@@ -110,7 +112,7 @@ def _counted(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _changed_options(device: BackendV2) -> dict[str, Any]:
-    """The options that count and aren't at their default, which an upgrade may add to."""
+    """Give the options that count, less those at their default: an upgrade may add more."""
     defaults = dict((device._default_options() or {}).items())
     return {
         key: value
@@ -120,6 +122,7 @@ def _changed_options(device: BackendV2) -> dict[str, Any]:
 
 
 def _or_its_class(value: object) -> Any:
+    """Describe a value, or name its class if it can't be described."""
     plain = describe(value)
     return f"<{full_name(type(value))}>" if is_unidentified(plain) else plain
 
@@ -134,7 +137,7 @@ def _has_noise_of_its_target(device: Any) -> bool:
 
 
 def _gates(target: Target) -> str:
-    """Which gates there are, and on which qubits and couplers."""
+    """Hash the target's gates, with the qubits and couplers that each is offered on."""
     # Aer lists as many qubits as this machine's memory holds, so their number mustn't count.
     is_unbounded = target.build_coupling_map() is None
     places = {
@@ -145,6 +148,7 @@ def _gates(target: Target) -> str:
 
 
 def _calibration(target: Target) -> str:
+    """Hash the target's error rates, durations and qubit properties."""
     gates = {
         name: {
             str(qubits): [measured.error, measured.duration]
@@ -161,7 +165,7 @@ def _calibration(target: Target) -> str:
 
 
 def _attributes(device: BackendV2) -> dict[str, Any]:
-    """The attributes that set one instance of a class apart from another.
+    """Describe the attributes that set one instance of a class apart from another.
 
     They are any simulator or noise model that it holds and, if the user wrote the class, the
     constructor's arguments. The rest may be counters or caches, which change as the device is used.
@@ -196,7 +200,7 @@ def _attributes(device: BackendV2) -> dict[str, Any]:
 
 
 def _first_plain_attributes(device: BackendV2) -> dict[str, Any]:
-    """The device's attributes that hold plain data, as they were when we first saw it.
+    """Describe the device's attributes that hold plain data, as they were when first seen.
 
     They stand for a constructor's argument that is kept under another name. Later values aren't
     used, because some of the attributes may be counters.

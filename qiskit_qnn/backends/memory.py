@@ -15,7 +15,7 @@ _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
 @cache
 def usable_bytes() -> int:
-    """Half of the machine's or container's memory: the rest is for data and other programs."""
+    """Give the memory that a simulation may use: half of the machine's or the container's."""
     total = int(psutil.virtual_memory().total)
     with suppress(OSError, ValueError):  # No container, or one whose limit is "max".
         total = min(total, int(_CONTAINER_LIMIT.read_text()))

@@ -42,7 +42,7 @@ class ModelNoise:
         self._missed: dict[tuple[int, ...], str] = {}
 
     def written_into(self, program: Program) -> Program:
-        """The program as its circuit was written, with each gate's error after it."""
+        """Rebuild the program as its circuit was written, with each gate's error after it."""
         source = program.source or _source_of(program)
         circuit = source.circuit
         steps = list(self._steps(circuit, range(circuit.num_qubits), SourceReader(source)))
@@ -59,13 +59,16 @@ class ModelNoise:
         return with_steps(program, steps, sorted(noisy_ends))
 
     def with_readout(self, written: Program, in_z: Program) -> Program:
-        """Add the noise of changing basis and measuring to ``in_z``, ``written``'s form in Z."""
+        """Add the noise of changing basis and of measuring.
+
+        ``written`` is what ``written_into`` gave, and ``in_z`` is the same program measured in Z.
+        """
         number = {wire: qubit for qubit, wire in enumerate(written.wires)}
         ending = (moved(step, number) for step in self._ending(written))
         return replace(in_z, written=(*written.steps, *ending))
 
     def misreads(self, program: Program) -> list[tuple[float, float]]:
-        """For each qubit that is measured, the chances that a 0 and a 1 are misread."""
+        """Give the chances that a 0 and a 1 are misread, for each qubit that is measured."""
         model, wires = self._model, program.wires or range(program.n_qubits)
         errors = (
             model._local_readout_errors.get((wires[qubit],), model._default_readout_error)
@@ -74,7 +77,7 @@ class ModelNoise:
         return [(e.probabilities[0, 1], e.probabilities[1, 0]) if e else (0.0, 0.0) for e in errors]
 
     def _ending(self, program: Program) -> list[Step]:
-        """The turns to the terms' bases with their errors, and the errors before a measurement."""
+        """List the basis rotations with their errors, and the errors before each measurement."""
         wires, steps = program.wires or range(program.n_qubits), list[Step]()
         for turn in measure_in_z(program).program.gates[len(program.gates) :]:
             assert isinstance(turn, Rotation)
@@ -101,6 +104,7 @@ class ModelNoise:
                 yield from self._steps(exact_definition(operation), qubits, reader)
 
     def _stays(self, instruction: CircuitInstruction) -> bool:
+        """Whether a gate is kept as it was written, and not translated to the basis gates."""
         name, noisy = instruction.name, self._model.noise_instructions
         is_in_basis = instruction.is_standard_gate() and name in self._basis
         return is_in_basis or name in ("barrier", "delay") or _key(instruction.operation) in noisy
@@ -108,7 +112,7 @@ class ModelNoise:
     def _basic_steps(
         self, gate: Instruction, qubits: tuple[int, ...], lowered: list[Step]
     ) -> list[Step]:
-        """A CX, a CZ or a one-qubit gate with its noise. ``lowered`` is the gate alone."""
+        """List the steps of a CX, CZ or one-qubit gate with noise. ``lowered`` is without it."""
         if self._stays(CircuitInstruction(gate)):
             return [*lowered, *self._errors_after(gate, qubits)]
         translated = in_basis(gate.name, self._basis, backward=False)
@@ -151,7 +155,7 @@ class ModelNoise:
         return Channel(qubits, self._superops[error.id], error)
 
     def _relaxations(self, delay: Instruction, qubit: int) -> list[Any]:
-        """A delay's errors, from the passes that a model made from a device holds."""
+        """Get a delay's errors from the passes of a model that was made from a device."""
         if (passes := self._model._pass_manager()) is None:
             return []
         waiting = QuantumCircuit(qubit + 1)
@@ -163,7 +167,7 @@ class ModelNoise:
         return [step._quantum_error for step in added if step.name == "quantum_channel"]
 
     def _tell_of_missed_errors(self) -> None:
-        """Tell of a gate that has no error where another has one, which is often a mistake."""
+        """Warn of a gate that has no error where another has one, which is often a mistake."""
         local, everywhere = self._model._local_quantum_errors, self._model._default_quantum_errors
         for qubits, key in self._missed.items():
             others = {n for n, error in everywhere.items() if error.num_qubits == len(qubits)}
@@ -177,12 +181,12 @@ class ModelNoise:
 
 
 def _key(operation: Instruction) -> str:
-    """What Aer looks up a gate's error by: its label, or its name if it has none."""
+    """Give the key by which Aer looks up a gate's error: its label, or else its name."""
     return str(getattr(operation, "label", None) or operation.name)
 
 
 def _source_of(program: Program) -> Source:
-    """Make up the source of a program that wasn't lowered from a circuit."""
+    """Build a source circuit for a program that wasn't lowered from one."""
     wires = program.wires or range(program.n_qubits)
     circuit = QuantumCircuit(max(wires) + 1).compose(program.to_circuit()[0], list(wires))
     return Source(circuit, tuple(range(program.n_slots)), has_pauses=False)

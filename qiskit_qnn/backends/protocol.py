@@ -21,18 +21,47 @@ DEFAULT_SHOTS = 1024
 
 @dataclass(frozen=True)
 class Usage:
-    """What work takes. On a device, circuits and shots count the packed circuits sent."""
+    """The jobs, circuits, shots and QPU time that some work has taken, or would take.
+
+    An estimator's ``estimate`` returns one before a fit, and its ``usage_`` holds one after it.
+    Two can be added with ``+``.
+
+    Parameters
+    ----------
+    jobs : int, default=0
+        The calls to the backend. On a device, each is a job in its queue.
+    circuits : int, default=0
+        The circuits that are run. On a device, a circuit that holds many copies of the model side
+        by side counts once.
+    shots : int, default=0
+        The shots of all those circuits together. An exact simulator takes none.
+    qpu_seconds : float, default=0.0
+        The time on an IBM device, or on its rehearsal. It is 0 on other backends.
+    overhead_seconds : float, default=0.0
+        The part of ``qpu_seconds`` that is the jobs' fixed cost. It is ignored by ``==``.
+
+    Attributes
+    ----------
+    execution_seconds : float
+        The rest of ``qpu_seconds``, which grows with the shots.
+
+    Examples
+    --------
+    >>> step = Usage(jobs=1, circuits=40, shots=4000, qpu_seconds=3.5, overhead_seconds=2.0)
+    >>> both = step + step
+    >>> both.jobs, both.shots, both.execution_seconds
+    (2, 8000, 3.0)
+    """
 
     jobs: int = 0
     circuits: int = 0
     shots: int = 0
     qpu_seconds: float = 0.0
-    #: The part of ``qpu_seconds`` that is reckoned to be the jobs' fixed cost.
     overhead_seconds: float = field(default=0.0, compare=False)
 
     @property
     def execution_seconds(self) -> float:
-        """The rest of ``qpu_seconds``, which grows with the shots."""
+        """The part of ``qpu_seconds`` that grows with the shots."""
         return max(0.0, self.qpu_seconds - self.overhead_seconds)
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -60,7 +89,7 @@ class Request(NamedTuple):
 
 
 class Evaluation(NamedTuple):
-    """The answer to a request.
+    """The result of one call: the values, and a way to get their derivatives.
 
     ``values`` is (rows, terms). ``pullback`` takes derivatives by the gradient rows' values,
     (gradient_rows, terms), to derivatives by their angles, (gradient_rows, slots), of which
@@ -79,13 +108,13 @@ class Evaluation(NamedTuple):
     jacobian: Callable[[], Floats] | None = None
 
 
-#: From (rows, features) and weights, both of the right size, to the terms' values and a pullback
-#: straight to the weights. It gives None for a call that should take the usual path.
+#: A function from (rows, features) and weights, both of the right size, to the terms' values and a
+#: pullback straight to the weights. It gives None for a call that should take the usual path.
 Shortcut = Callable[[Floats, Floats], tuple[Floats, Callable[[Floats], Floats]] | None]
 
 
 class CompiledProgram:
-    """What evaluators and samplers share: the life cycle of a compiled program."""
+    """The base of evaluators and samplers: budget checks, stored state and closing."""
 
     #: How many rows a caller with more should send at a time.
     chunk_rows: int = 1024
@@ -97,38 +126,38 @@ class CompiledProgram:
         """
 
     def check_cap(self, usage: Usage) -> None:
-        """Like ``admit``, but only a look at the ledger: nothing is awaited or recorded."""
+        """Like ``admit``, but it only reads the ledger: nothing is awaited or recorded."""
 
     def simulation_seconds(self, usage: Usage) -> float:
-        """Roughly how long this machine takes to simulate that work. On a real device, 0."""
+        """Estimate how long this machine takes to simulate that work. On a real device, 0."""
         return 0.0
 
     def remember(self) -> dict[str, Floats]:
-        """What has been learnt from earlier calls and belongs in a checkpoint."""
+        """Give the state that belongs in a checkpoint, such as the readout calibration."""
         return {}
 
     def recall(self, memory: dict[str, Floats]) -> None:
-        """Take back what ``remember`` gave."""
+        """Restore the state that ``remember`` gave."""
 
     def close(self) -> None:
         """Release a session or a batch. A later call may open another."""
 
 
 class Evaluator(CompiledProgram, ABC):
-    """A compiled program."""
+    """A compiled program that gives values and their derivatives for rows of angles."""
 
     @property
     def gradient_chunk_rows(self) -> int:
-        """``chunk_rows``, for rows that are differentiated."""
+        """How many rows a caller should send at a time if they are differentiated."""
         return self.chunk_rows
 
     def shortcut(self, angle_map: AngleMap) -> Shortcut | None:
-        """A way past the angles, for calls so small that handling them is most of the work."""
+        """Give a faster path from features and weights for very small calls, if there is one."""
         return None
 
     @abstractmethod
     def estimate(self, requests: Sequence[Request]) -> Usage:
-        """What these calls would spend, in this order, from now on. Nothing runs."""
+        """Work out what these calls would spend, in this order, from now on. Nothing runs."""
 
     @abstractmethod
     def evaluate(
@@ -168,11 +197,11 @@ class Backend(ABC):
         """Prepare a program, or raise ``TooWideError``. Nothing is submitted."""
 
     def identity(self) -> dict[str, object]:
-        """The settings that change results, as plain data: no cap, account or thread count."""
+        """Give the settings that change results, as plain data: no cap, account or threads."""
         return self._identity
 
     def set_apart(self, number: int) -> None:
-        """Tell this backend from another whose device looks the same, but may not act so."""
+        """Add a number to the identity, to tell this backend from another that looks the same."""
         self._identity = {**self._identity, "look_alike": number}
 
     @cached_property

@@ -1,4 +1,4 @@
-"""From what a user passes as ``backend`` to a ``Backend``.
+"""Turning what a user passes as ``backend`` into a ``Backend``.
 
 Each kind is imported when it is asked for: Numba, Aer and IBM's client all take a while.
 """
@@ -18,7 +18,30 @@ BackendLike: TypeAlias = str | Mapping[str, Any] | BackendV2 | Backend | None
 
 
 def resolve_backend(backend: BackendLike) -> Backend:
-    """Build the backend. It needs no backends.toml afterwards, so a worker can be sent it."""
+    """Build the backend that a ``backend=`` argument stands for. Nothing connects or compiles.
+
+    Parameters
+    ----------
+    backend : str, dict, BackendV2, Backend or None
+        The name of an entry in backends.toml, a dict with an entry's keys, or a Qiskit backend.
+        None gives the default entry, and a ``Backend`` is returned as it is.
+
+    Returns
+    -------
+    Backend
+        It needs no backends.toml afterwards, so it can be sent to a worker.
+
+    Raises
+    ------
+    ConfigError
+        If the name is unknown, or the entry has a wrong key or value.
+
+    Examples
+    --------
+    >>> backend = resolve_backend({"kind": "native", "sampling": True, "shots": 256})
+    >>> backend.shots, backend.has_shot_noise
+    (256, True)
+    """
     if isinstance(backend, Backend):
         return backend
     if backend is None or isinstance(backend, str):
@@ -68,6 +91,7 @@ def _build(name: str, entry: Entry) -> Backend:
 
 
 def _from_object(entry: ProviderEntry) -> Backend:
+    """Build the backend for a ``BackendV2``: IBM's own, a fake one, a simulator or another's."""
     from qiskit_aer import AerSimulator
     from qiskit_ibm_runtime import IBMBackend
     from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
@@ -99,6 +123,7 @@ def _from_object(entry: ProviderEntry) -> Backend:
 
 
 def _ibm_entry() -> IbmEntry:
+    """Read the entry called ``ibm``, whose cap also holds for IBM objects and dicts."""
     config = load_config()
     entry = config.entry("ibm")
     if not isinstance(entry, IbmEntry):

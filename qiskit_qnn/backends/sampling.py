@@ -1,4 +1,4 @@
-"""What the shift rule asks of anything that can take shots."""
+"""The interface between the parameter-shift rule and anything that can take shots."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -23,9 +23,10 @@ class Group(NamedTuple):
 
 
 class Samples(NamedTuple):
-    """``means`` is (rows, terms): each term's ±1 outcome, averaged over the row's shots.
+    """The result of one call to a sampler.
 
-    For a program with bins it is (rows, bins): each bin's share of the row's shots.
+    ``means`` is (rows, terms): each term's ±1 outcome, averaged over the row's shots. For a program
+    with bins it is (rows, bins): the fraction of the row's shots in each bin.
     """
 
     means: Floats
@@ -37,7 +38,7 @@ class Sampler(CompiledProgram, ABC):
     """A compiled program whose terms hold only I and Z, all read from the same shots."""
 
     def estimate(self, calls: Sequence[Sequence[Group]]) -> Usage:
-        """What these calls would spend, in this order, from now on."""
+        """Work out what these calls would spend, in this order, from now on."""
         groups = [group for call in calls for group in call]
         return Usage(
             jobs=len(calls),
@@ -55,5 +56,5 @@ class Sampler(CompiledProgram, ABC):
     ) -> Samples:
         """Run (rows, slots) angles in one call, with noise independent from row to row.
 
-        ``groups`` covers the rows in order, and none is empty. ``key`` is ``Evaluator``'s.
+        ``groups`` covers the rows in order, and none is empty. ``key`` names the call.
         """

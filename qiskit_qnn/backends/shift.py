@@ -1,4 +1,4 @@
-"""Parameter shift and measurement bases, written once for everything that samples."""
+"""The parameter-shift rule and measurement bases, for every backend that takes shots."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,7 +16,7 @@ NUMBERS_PER_CALL = 2**21
 
 
 class ShiftEvaluator(Evaluator):
-    """Values and their derivatives from a sampler, with shifts and bases as more rows of one call.
+    """Gets values and derivatives from a sampler, with shifts and bases as more rows of one call.
 
     Outputs and shifts never share shots, so a gradient that multiplies the two is unbiased.
     """
@@ -50,6 +50,7 @@ class ShiftEvaluator(Evaluator):
         return self._evaluate(angles, request, self.shifts, sample)
 
     def _groups(self, request: Request, shifts: Shifts) -> tuple[Group, Group]:
+        """Count the rows and shots of a request's output circuits and of its shifted ones."""
         output_rows = request.rows * len(self._bases.angles) if request.output_shots else 0
         shift_rows = request.gradient_rows * shifts.n_circuits
         return Group(output_rows, request.output_shots), Group(shift_rows, request.shots, True)

@@ -1,4 +1,4 @@
-"""What an entry's error rates or noise model mean, on either simulator."""
+"""Applying an entry's error rates or noise model, in the same way on both simulators."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,10 +15,11 @@ Misreads = Sequence[tuple[float, float]]
 
 
 def lowered_for(backend: Backend, lowered: Lowered) -> Lowered:
-    """The lowering to run on a backend.
+    """Choose the pruned or the unpruned lowering of a circuit for this backend.
 
-    Noise can make a rotation count that no ideal output can see. So none is dropped under a noise
-    model, or on a device if the circuit has barriers or delays, during which a qubit may relax.
+    Noise can make a rotation matter that no ideal output depends on. So none is pruned under a
+    noise model, or on a device if the circuit has barriers or delays, during which a qubit may
+    relax.
     """
     entry = getattr(backend, "entry", None)
     has_model = isinstance(entry, SimulatorEntry) and entry.given_noise_model is not None

@@ -74,7 +74,7 @@ def runs(
 def _describe(listed: "ListedRun") -> dict[str, Any]:
     """A row of the listing."""
     from qiskit_qnn.notices import notify
-    from qiskit_qnn.runs.journal import unfinished_jobs
+    from qiskit_qnn.runs.journal import Journal
     from qiskit_qnn.runs.run import CHECKPOINT
     from qiskit_qnn.storage.model_file import read_saved
 
@@ -88,7 +88,7 @@ def _describe(listed: "ListedRun") -> dict[str, Any]:
         "in flight": [],
     }
     try:
-        run["in flight"] = [f"{job.name} on {job.device}" for job in unfinished_jobs(folder)]
+        run["in flight"] = [f"{job.name} on {job.device}" for job in Journal(folder).open_records()]
         if (folder / CHECKPOINT).exists():
             saved = read_saved(folder / CHECKPOINT)
             state, backend = saved.fitted.state, saved.keywords["backend"]

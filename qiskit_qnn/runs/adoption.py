@@ -1,4 +1,4 @@
-"""Making work that was stored in another layout into a run that ``open_run`` takes up."""
+"""Converting work that was stored in an older layout into a run that ``open_run`` can resume."""
 
 from pathlib import Path
 
@@ -29,12 +29,12 @@ def adopt(
     """Make ``folder``, or only ``seed``, the unfinished run of this description under ``root``.
 
     The folder is renamed. It is safe to repeat this, and to be killed in the middle of it. A run
-    that already has its one lasting folder keeps that, and ``folder`` then stays as it is.
+    that already has its permanent folder keeps that, and ``folder`` then stays as it is.
 
     Raises
     ------
     RunBusyError
-        If a process is driving ``folder``.
+        If a process has locked ``folder``.
     """
     description = with_seed(description, seed if seed_was_given else None)
     record = RunRecord.of(description, seed)
@@ -52,7 +52,7 @@ def adopt(
 
 
 def with_seed(description: Description, seed: int | None) -> Description:
-    """The description with the seed that the user gave, so that two seeds never share a run."""
+    """Add the user's seed to a description, so that two seeds never share a run."""
     if seed is None:
         return description
     settings = {**description.settings, "random_state": seed}

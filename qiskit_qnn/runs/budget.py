@@ -1,4 +1,4 @@
-"""A cap over a ledger."""
+"""Checking work against a spending cap, and reserving its cost in the ledger."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from qiskit_qnn.runs.ledger import Charge, Ledger, Unit, unbilled_of
 class Headroom(NamedTuple):
     """What is left of a cap."""
 
-    #: With every charge at its limit until its bill is final.
+    #: What is left if every charge without a final bill counts at its limit.
     free: float
-    #: If the bills come as expected. An open session may yet use all its time, so it is no help.
+    #: What is left if the bills match their estimates. An open session still counts at its limit.
     after_bills: float
     #: Whether something has ended and still has no final bill.
     has_late_bills: bool
@@ -29,22 +29,22 @@ class Budget:
     how_to_raise: str
 
     def room(self, besides: str) -> Headroom:
-        """What is left for the charge with the tag ``besides``, which may be there already."""
+        """Work out what is left of the cap, leaving out any charge with the tag ``besides``."""
         spent, unbilled = self.ledger.totals()
         own = unbilled.pop(besides, None)
         return self._room(spent - (own.amount if own else 0.0), unbilled)
 
     def admit(self, needed: float, margin: float = 0.0, note: str = "") -> None:
-        """Refuse work unless ``needed`` and ``margin`` are both left. Nothing is reserved."""
+        """Raise ``BudgetError`` unless ``needed`` plus ``margin`` is left. Nothing is reserved."""
         left = self.cap - self.ledger.spent()
         if needed > 0 and needed + margin > left:
             raise self.refusal("This work", needed, left, margin, note)
 
     def reserve(self, tag: str, needed: float, charge_for: Callable[[float], Charge]) -> Charge:
-        """Set money aside for a job or a session, before it is sent.
+        """Reserve part of the cap for a job or a session, before it is sent.
 
-        ``charge_for`` is told what is free, counting everything without a final bill at its limit.
-        So the limits of all processes together stay within the cap.
+        ``charge_for`` makes the charge from the amount that is free. Every charge without a final
+        bill counts at its limit there, so the limits of all processes together stay within the cap.
         """
         with self.ledger.editing(self.unit) as charges:
             charges.pop(tag, None)
@@ -53,7 +53,7 @@ class Budget:
                 held = self.cap - charges.total - free
                 note = (
                     f" Jobs or sessions whose bills aren't final count at their time limits, which "
-                    f"hold another {self._figure(held)}. Try again later; `qiskit-qnn runs` lists "
+                    f"hold another {_formatted(held)}. Try again later; `qiskit-qnn runs` lists "
                     "those in flight."
                 )
                 raise self.refusal("The next job", needed, free, note=note if held > 0 else "")
@@ -63,11 +63,12 @@ class Budget:
     def refusal(
         self, what: str, needed: float, left: float, margin: float = 0.0, note: str = ""
     ) -> BudgetError:
-        spare = f" and {self._figure(margin)} to spare" if margin else ""
+        """Make the error that says what the work needs, what is left, and how to get more."""
+        spare = f" and {_formatted(margin)} to spare" if margin else ""
         return BudgetError(
-            f"{what} needs about {self._figure(needed)} {self.unit}{spare}, but "
-            f"{self.ledger.name!r} has {self._figure(max(left, 0))} left of its cap of "
-            f"{self._figure(self.cap)}.{note} To spend more, {self.how_to_raise}, or reset the "
+            f"{what} needs about {_formatted(needed)} {self.unit}{spare}, but "
+            f"{self.ledger.name!r} has {_formatted(max(left, 0))} left of its cap of "
+            f"{_formatted(self.cap)}.{note} To spend more, {self.how_to_raise}, or reset the "
             f"ledger with `{self.ledger.reset_command}`.",
             affordable=min(max(left - margin, 0) / needed, 1.0),
         )
@@ -81,5 +82,6 @@ class Budget:
             has_late_bills=any(c.stage == "pending" for c in charges),
         )
 
-    def _figure(self, amount: float) -> str:
-        return f"{amount:,.1f}".removesuffix(".0")
+
+def _formatted(amount: float) -> str:
+    return f"{amount:,.1f}".removesuffix(".0")

@@ -1,7 +1,7 @@
-"""Which program each paid run belongs to.
+"""Recording which live program each paid run belongs to.
 
-A claim is the empty file ``claims/HOLDER/STATE.RUN`` in the state folder. It means nothing once
-its holder has died, and changing it needs no room on the disk.
+A claim is the empty file ``claims/HOLDER/STATE.RUN`` in the state folder. It is void once its
+holder has died. It is changed by renaming, which works even on a full disk.
 """
 
 import os
@@ -16,13 +16,17 @@ from qiskit_qnn.runs.locks import locked
 from qiskit_qnn.runs.processes import Lineage, is_alive, own_lineage
 
 #: A run is ``held`` from when it is opened, and ``settled`` once its notebook cell has ended well.
-#: It is free to be taken up if it has ``failed`` by itself, or was ``released`` with the rest of
-#: the work that an interruption cut short.
+#: It may be resumed if it has ``failed`` by itself, or was ``released`` with the rest of the
+#: work that an interruption cut short.
 State = Literal["held", "settled", "failed", "released"]
 
 
 class Claim(NamedTuple):
-    """``run`` is the name of the run's folder. ``is_alive`` is true of the whole ``holder``."""
+    """A program's claim on a run.
+
+    ``run`` is the name of the run's folder. ``is_alive`` says whether all the processes in
+    ``holder`` are still running.
+    """
 
     run: str
     state: State
@@ -31,7 +35,7 @@ class Claim(NamedTuple):
 
     @property
     def is_binding(self) -> bool:
-        """Whether nobody else may take up the run."""
+        """Whether the claim keeps all other work from resuming the run."""
         return self.is_alive and self.state in ("held", "settled")
 
     @property
@@ -60,7 +64,7 @@ class Claims:
     @classmethod
     @contextmanager
     def editing(cls, home: Path) -> Iterator[Self]:
-        """The claims, to read and change as one act."""
+        """Lock and read the claims, and remove those whose holders have all died."""
         with locked(home / "claims" / "claims.lock"):
             claims = cls(home)
             for entry in claims._abandoned:

@@ -24,7 +24,7 @@ _UNIDENTIFIED = "<unidentified "
 
 
 def describe(value: object) -> Any:
-    """Give a value's content as plain JSON data.
+    """Convert a value to plain JSON data that identifies its content.
 
     Values that act alike are described alike: 1 and 1.0, a tuple and a list, a circuit that is
     built twice. A value of any kind that isn't known here gets a random token, so it never matches
@@ -53,17 +53,17 @@ def describe(value: object) -> Any:
 
 
 def short_hash(plain: object) -> str:
-    """Sixteen hexadecimal digits that stand for plain JSON data."""
+    """Hash plain JSON data to sixteen hexadecimal digits."""
     return hashlib.sha256(_text(plain).encode()).hexdigest()[:16]
 
 
 def unidentified(value: object) -> str:
-    """A token for a value whose effect we can't know. No two tokens are equal."""
+    """Make a random token for a value that can't be described, so that it matches nothing."""
     return f"{_UNIDENTIFIED}{type(value).__name__} {secrets.token_hex(8)}>"
 
 
 def is_unidentified(plain: object) -> bool:
-    """Whether a description holds a token, and so will never be matched."""
+    """Whether a description holds such a token, and so can never match a stored run."""
     return _UNIDENTIFIED in _text(plain)
 
 
@@ -74,7 +74,7 @@ def hashed(label: str, plain: object) -> str:
 
 
 def full_name(definition: Any) -> str:
-    """The module and name of a class or a function."""
+    """Give the module and name of a class or a function."""
     # A worker process knows the user's script by another name.
     module = definition.__module__.replace("__mp_main__", "__main__")
     return f"{module}.{definition.__qualname__}"
@@ -185,5 +185,5 @@ def _library_object(value: Any) -> Any:
 
 
 def _is_a(value: object, module: str, name: str) -> bool:
-    """``isinstance`` without a slow import: a class that isn't loaded has no instances."""
+    """Test ``isinstance`` without importing: a class that isn't loaded has no instances."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))

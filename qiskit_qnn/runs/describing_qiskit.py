@@ -75,7 +75,7 @@ def _noise_model(model: Any) -> str:
 
 
 def _noise_pass(noise_pass: Any) -> Any:
-    """``NoiseModel.from_backend`` keeps the noise of delays in a pass, which ``to_dict`` omits."""
+    """Describe the pass in which a device's model keeps its delay noise. ``to_dict`` omits it."""
     from qiskit_aer.noise import RelaxationNoisePass
 
     if type(noise_pass) is not RelaxationNoisePass:

@@ -19,12 +19,12 @@ class Record(BaseModel):
     )
 
     def replace(self, **changes: object) -> Self:
-        """A copy with these fields changed."""
+        """Make a copy with these fields changed. The new values are not validated."""
         return self.model_copy(update=changes)
 
 
 class Document(Record):
-    """The content of one file. Each format has a version of its own."""
+    """A record that is stored as a file of its own, with a format name and a version."""
 
     FORMAT: ClassVar[str]
     #: A new field with a default needs no new version, since older files still open.
@@ -32,7 +32,10 @@ class Document(Record):
 
     @classmethod
     def read(cls, path: Path, advice: str) -> Self | None:
-        """None if there is no such file. ``advice`` closes the message about a damaged one."""
+        """Read the file, or give None if there is none.
+
+        ``advice`` ends the message of the ``StorageError`` that a damaged file raises.
+        """
         stored = cls.read_any_version(path, advice)
         if stored is None:
             return None
@@ -45,8 +48,16 @@ class Document(Record):
             raise damaged(path, advice) from error
 
     @classmethod
+    def read_required(cls, path: Path, advice: str) -> Self:
+        """Read a file that must exist, or raise ``StorageError``."""
+        document = cls.read(path, advice)
+        if document is None:
+            raise missing(path, advice)
+        return document
+
+    @classmethod
     def read_any_version(cls, path: Path, advice: str) -> tuple[int, Any] | None:
-        """The version and the plain content of a file of this format, for a migration."""
+        """Read the version and the unvalidated content of a file, for a migration."""
         try:
             stored = json.loads(path.read_bytes())
             name, version = stored["format"], stored["version"]
@@ -63,6 +74,7 @@ class Document(Record):
         raise cls._other_format(path, name, version)
 
     def write(self, path: Path) -> None:
+        """Replace the file atomically with this document."""
         content = self.model_dump(mode="json")
         header = {"format": self.FORMAT, "version": self.VERSION, "sha256": fingerprint(content)}
         write_atomically(path, json.dumps({**header, "content": content}).encode())
@@ -79,10 +91,15 @@ class Document(Record):
 
 
 def damaged(path: Path, advice: str) -> StorageError:
-    """The error for a file that was cut or edited."""
+    """Make the error for a file that was truncated or edited."""
     return StorageError(f"{path} is damaged. {advice}")
 
 
+def missing(path: Path, advice: str) -> StorageError:
+    """Make the error for a file that should exist but doesn't."""
+    return StorageError(f"{path} is missing. {advice}")
+
+
 def fingerprint(content: object) -> str:
-    """The SHA-256 of plain data."""
+    """Compute the SHA-256 hash of plain JSON data."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

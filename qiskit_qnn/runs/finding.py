@@ -1,4 +1,4 @@
-"""Finding the stored run that a description takes up, or saying why there is none."""
+"""Finding the stored run that some work should resume, or explaining why there is none."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -23,7 +23,7 @@ _DEVICE = "backend.device"
 
 
 def permanent_folder(root: Path, description: Description) -> Path:
-    """The one folder that a seeded or checkpointed run has for good. It may not exist yet."""
+    """Give the folder of a run with a seed or a checkpoint. It may not exist yet."""
     own = root / folder_name(description)
     if not own.exists():
         for wider in _under_least_busy(description):
@@ -33,7 +33,7 @@ def permanent_folder(root: Path, description: Description) -> Path:
 
 
 def unclaimed_folder(root: Path, description: Description, claims: Claims) -> Path | None:
-    """The oldest repeatable run of this description that no live program holds."""
+    """Find the oldest numbered run of this description that no live program has claimed."""
     names = [n for n in names_under(root, family_name(description)) if not claims.is_bound(n)]
     for wider in _under_least_busy(description):
         for name in _numbered(names, wider):
@@ -43,7 +43,7 @@ def unclaimed_folder(root: Path, description: Description, claims: Claims) -> Pa
 
 
 def refuse_if_running_elsewhere(root: Path, description: Description, claims: Claims) -> None:
-    """Raise ``RunBusyError`` if another program is in the middle of this repeatable run."""
+    """Raise ``RunBusyError`` if another program is in the middle of a run of this description."""
     for name in _numbered(list(claims.by_run), description):
         claim = claims.by_run[name]
         if claim.is_binding and not claim.is_ours and not is_finished(root / name):
@@ -51,7 +51,7 @@ def refuse_if_running_elsewhere(root: Path, description: Description, claims: Cl
 
 
 def unclaimed_calls(settings: dict[str, Any], ignoring: Collection[str]) -> Iterator[Path]:
-    """The calls on any rows that can be taken up, and have these settings besides ``ignoring``."""
+    """Find the unclaimed calls, on any rows, whose settings are these apart from ``ignoring``."""
     root, claims, own = runs_folder(), Claims(state_folder()), Description("call", "", settings)
     wanted = [own, *_under_least_busy(own)]
     for name in names_under(root, "call-"):
@@ -67,7 +67,7 @@ def tell_of_unfinished_siblings(folder: Path, description: Description, claims: 
     for root in {folder.parent, runs_folder()}:
         for name in names_under(root, family_name(description)):
             claim = claims.by_run.get(name)
-            # This program knows of the runs that it is driving, and of those that it saw fail.
+            # This program knows of the runs that it has open, and of those that it saw fail.
             if claim and claim.is_alive and claim.state != "released" and claim.is_ours:
                 continue
             record = readable_record(root / name)
@@ -92,7 +92,7 @@ def _numbered(names: list[str], description: Description) -> list[str]:
 
 
 def _under_least_busy(description: Description) -> list[Description]:
-    """The same work with the choice of its IBM device left open, if it names one."""
+    """If the work names an IBM device, describe it again with ``least_busy`` in its place."""
     settings = dict(description.settings)
     if settings.get("backend.kind") != "ibm" or settings.pop(_DEVICE, None) is None:
         return []
@@ -100,6 +100,7 @@ def _under_least_busy(description: Description) -> list[Description]:
 
 
 def _ran_on_named_device(folder: Path, description: Description) -> bool:
+    """Whether the stored run used the device that the description names, or none yet."""
     record = RunRecord.in_folder(folder)
     if record is None:
         return False

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Self
 from pydantic import NonNegativeInt
 
 from qiskit_qnn.errors import RunBusyError, StorageError
-from qiskit_qnn.runs.documents import Document
+from qiskit_qnn.runs.documents import Document, missing
 from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.journal import DAMAGE_ADVICE
 from qiskit_qnn.runs.locks import locked
@@ -41,13 +41,13 @@ class RunRecord(Document):
 
     @classmethod
     def of(cls, description: Description, seed: int) -> Self:
-        """The record of a run that has yet to begin."""
+        """Make the record of a run that has yet to begin."""
         settings = dict(description.settings)
         return cls(kind=description.kind, rows=description.rows, settings=settings, seed=seed)
 
     @classmethod
     def in_folder(cls, folder: Path) -> Self | None:
-        """The folder's record, if it has one."""
+        """Read the folder's record, or give None if it has none."""
         return cls.read(folder / _RECORD, DAMAGE_ADVICE)
 
     @property
@@ -59,9 +59,10 @@ class RunRecord(Document):
 
 
 class ListedRun(NamedTuple):
-    """A run on disk. ``changed`` is in seconds since the epoch.
+    """A run that was found on disk.
 
-    ``finished`` is None if the folder has no readable ``run.json``: only its checkpoint can tell.
+    ``changed`` is in seconds since the epoch. ``finished`` is None if the folder has no readable
+    ``run.json``, in which case only its checkpoint can tell.
     """
 
     folder: Path
@@ -71,7 +72,7 @@ class ListedRun(NamedTuple):
 
 
 def list_runs(root: Path) -> list[ListedRun]:
-    """Every run under ``root``, the one that changed last at the end."""
+    """List the runs under ``root``, from the least to the most recently changed."""
     found = []
     for name in names_under(root):
         folder = root / name
@@ -88,16 +89,17 @@ def list_runs(root: Path) -> list[ListedRun]:
 
 
 def family_name(description: Description) -> str:
-    """How the folder names of all runs of this kind on these rows begin."""
+    """Give the prefix that the folder names of all runs of this kind on these rows share."""
     return f"{description.kind}-{hashlib.sha256(description.rows.encode()).hexdigest()[:6]}-"
 
 
 def folder_name(description: Description) -> str:
+    """Give the name of a run's folder, without the number that a repeated run gets."""
     return family_name(description) + description.id
 
 
 def names_under(root: Path, prefix: str = "") -> list[str]:
-    """The names in ``root`` that begin so, with numbered ones in the order of their numbers."""
+    """List the names in ``root`` that have this prefix, with numbered ones in numerical order."""
     try:
         names = os.listdir(root)  # noqa: PTH208 (strings are much faster than paths here)
     except FileNotFoundError:
@@ -109,42 +111,44 @@ def names_under(root: Path, prefix: str = "") -> list[str]:
 
 
 def next_numbered(root: Path, description: Description) -> Path:
-    """A new folder for one more run of this description."""
+    """Choose an unused numbered folder for one more run of this description."""
     prefix = f"{folder_name(description)}-"
     suffixes = (name.removeprefix(prefix) for name in names_under(root, prefix))
     return root / f"{prefix}{max(map(int, filter(str.isdigit, suffixes)), default=0) + 1}"
 
 
 def readable_record(folder: Path) -> RunRecord | None:
-    """The record of somebody else's run, whose damage is no reason to stop ours."""
+    """Read another run's record. Give None if it is damaged, since that needn't stop our run."""
     with suppress(StorageError):
         return RunRecord.in_folder(folder)
     return None
 
 
 def is_finished(folder: Path) -> bool:
+    """Whether the folder's record says that its run has finished."""
     record = readable_record(folder)
     return record is not None and record.finished
 
 
 def work_in(folder: Path) -> list[Path]:
-    """All that a run's folder holds besides the record and the lock."""
+    """List all that a run's folder holds besides the record and the lock."""
     return [folder / name for name in names_under(folder) if name not in (_RECORD, _LOCK)]
 
 
 def require_record(folder: Path) -> None:
-    """Refuse a folder that has work in it but has lost the seed of that work."""
+    """Raise ``StorageError`` if a folder holds work but has lost the record with its seed."""
     if work_in(folder) and not (folder / _RECORD).exists():
-        raise StorageError(f"{folder / _RECORD} is missing. {DAMAGE_ADVICE}")
+        raise missing(folder / _RECORD, DAMAGE_ADVICE)
 
 
 def busy_error(folder: Path) -> RunBusyError:
+    """Make the error for a run that another process has locked."""
     return RunBusyError(f"Another process is driving the run in {folder}. Wait for it, or stop it.")
 
 
 @contextmanager
 def locked_run(folder: Path) -> Iterator[None]:
-    """Hold a run's folder against every other process and thread, or raise ``RunBusyError``."""
+    """Lock a run's folder against every other process and thread, or raise ``RunBusyError``."""
     with ExitStack() as stack:
         try:
             stack.enter_context(locked(folder / _LOCK, wait=False))
@@ -154,14 +158,14 @@ def locked_run(folder: Path) -> Iterator[None]:
 
 
 def remove(folder: Path) -> None:
-    """Remove a run that we are driving. A crash half way leaves nothing that looks like a run."""
+    """Remove a run that we have locked. It is renamed first, so a crash leaves no partial run."""
     with suppress(OSError):
         folder = folder.rename(folder.with_name(f".{uuid.uuid4().hex}.tmp"))
     shutil.rmtree(folder, ignore_errors=True)
 
 
 def remove_if_idle(folder: Path) -> bool:
-    """Remove a run unless a process is driving it, and say whether it is gone."""
+    """Remove a run unless a process has locked it, and say whether it was removed."""
     with suppress(RunBusyError), locked_run(folder):
         remove(folder)
         return True

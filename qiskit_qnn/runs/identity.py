@@ -1,4 +1,4 @@
-"""The one description of a run, and the id that follows from it.
+"""The description of a run, and the id that is computed from it.
 
 Two runs that could give different results never share an id. The same run has the same id in
 every process, so that it finds its stored work.

@@ -1,4 +1,4 @@
-"""The jobs of one run, each written down before it is sent."""
+"""The journal: a record of each job of a run, which is written before the job is sent."""
 
 import shlex
 import uuid
@@ -18,11 +18,11 @@ DAMAGE_ADVICE = (
 
 
 class CancelledError(JobError):
-    """Somebody stopped a job, and so presumably the work that it was part of."""
+    """A job was cancelled, which is taken as a request to stop the work that it was part of."""
 
 
 class JobRecord(Record):
-    """One try at one job. ``tag`` names it in the ledger and at the service."""
+    """One attempt at one job. ``tag`` names it in the ledger and at the service."""
 
     tag: str
     #: The call that it belongs to, its place in that call, and a hash of what it holds.
@@ -30,13 +30,13 @@ class JobRecord(Record):
     part: int
     digest: str
     device: str
-    #: In the unit of its ledger.
+    #: The expected cost, in the unit of its ledger.
     estimate: float
     #: What ``estimate`` would be by the service's formula, had nothing been learnt from bills.
     by_formula: float | None = None
     #: A void job failed, was cancelled or was never taken: it will give no result.
     state: Literal["open", "done", "void"] = "open"
-    #: How often sending began. The service may have taken it any of those times.
+    #: How many times sending began. The service may have accepted any of them.
     sends: int = 0
     job_id: str | None = None
     #: The tag of the session that pays for it.
@@ -52,7 +52,7 @@ class JobRecord(Record):
 
     @property
     def name(self) -> str:
-        """What to look for on the service's own pages."""
+        """The job's id, or else its tag, by which a user can find it on the service's pages."""
         return self.job_id or f"tagged {self.tag}"
 
 
@@ -70,9 +70,9 @@ _SCHEMA = TableSchema(
 
 
 class Journal:
-    """The jobs of the run in ``folder``. Lists are oldest first.
+    """The record of the jobs of the run in ``folder``. Lists are oldest first.
 
-    Only ``records`` takes longer as the journal grows, so work done for each job uses the others.
+    Only ``records`` gets slower as the journal grows, so code that runs for each job avoids it.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -80,27 +80,30 @@ class Journal:
         self._store = RecordStore(self.path, _JournalHeader, _SCHEMA, DAMAGE_ADVICE)
 
     def records(self) -> list[JobRecord]:
-        """Every record."""
+        """Read every record."""
         with self._store.reading() as table:
             return list(table.everything().values())
 
     def records_of(self, key: str) -> list[JobRecord]:
-        """The tries at one call's jobs."""
+        """Read the attempts at the jobs of the call with this key."""
         with self._store.reading() as table:
             return list(table.select(_OF_KEY, key).values())
 
     def open_records(self) -> list[JobRecord]:
-        """The jobs that were not seen to end."""
+        """Read the jobs that were not seen to end. Nothing is asked of the service.
+
+        ``job_id`` is None where the run stopped before the service had answered.
+        """
         with self._store.reading() as table:
             return list(table.select(_IS_OPEN).values())
 
     def latest(self) -> JobRecord | None:
-        """The record that was added last, or None if there is none."""
+        """Read the record that was added last, or give None if there is none."""
         with self._store.reading() as table:
             return table.first("TRUE", order="position DESC")
 
     def sessions(self) -> dict[str, JobRecord]:
-        """The latest job of each session, by the session's tag."""
+        """Read the latest job of each session, by the session's tag."""
         sessions, order = {}, f"{_SESSION} DESC, position DESC"
         with self._store.reading() as table:
             # Hop from each session to the next, since grouping would visit all their jobs.
@@ -116,30 +119,24 @@ class Journal:
             table.update({record.tag: record for record in records})
 
     def latest_call(self) -> list[JobRecord]:
-        """Those of the latest call's jobs that may yet give a result."""
+        """Read the latest call's jobs that have given a result, or may yet give one."""
         latest = self.latest()
         records = self.records_of(latest.key) if latest else []
         return [record for record in records if record.state != "void"]
 
     def latest_call_cost(self) -> float:
-        """The estimate for the jobs of ``latest_call``."""
+        """Add up the estimates of the jobs of ``latest_call``."""
         return sum(record.estimate for record in self.latest_call())
 
     @property
     def cancel_command(self) -> str:
+        """The shell command that cancels this run's jobs."""
         words = ["qiskit-qnn", "runs", "--cancel", self.folder.name]
         if self.folder.parent.resolve() != runs_folder().resolve():
             words += ["--checkpoint", str(self.folder.parent)]
         return shlex.join(words)
 
 
-def unfinished_jobs(folder: Path) -> list[JobRecord]:
-    """The run's jobs that were not seen to end. Nothing is asked of the service.
-
-    ``job_id`` is None where the run stopped before the service had answered.
-    """
-    return Journal(folder).open_records()
-
-
 def new_tag() -> str:
+    """Make a unique tag for a job or a session."""
     return f"qiskit-qnn-{uuid.uuid4().hex}"

@@ -1,4 +1,4 @@
-"""All that an entry has spent, in one store that every process of this user shares."""
+"""The spending ledger: all that a backend entry has spent, shared by this user's processes."""
 
 import shlex
 import sys
@@ -24,7 +24,7 @@ _STAGES = ("open", "pending", "billed")
 
 
 class Charge(Record):
-    """One job or one session. ``amount`` is an estimate until the stage is ``billed``.
+    """The cost of one job or one session. ``amount`` is an estimate until the stage is ``billed``.
 
     A field with a default can be added freely: stored charges that lack it read as the default.
     """
@@ -45,8 +45,8 @@ class Charge(Record):
     resource_units: NonNegativeFloat | None = None
     #: Whether the bill couldn't be read, so that ``amount`` is the limit.
     is_at_limit: bool = False
-    #: For a job that was sent but not found at the service: since when, in Unix time, the room
-    #: that is still held for it, and whether its run has given it up.
+    #: For a job that was sent but not found at the service: when it went missing (Unix time), how
+    #: much of the cap is still reserved for it, and whether its run has given it up.
     unseen_since: float | None = None
     unseen_hold: NonNegativeFloat = 0.0
     is_abandoned: bool = False
@@ -57,7 +57,7 @@ class Charge(Record):
 
     @property
     def held(self) -> float:
-        """What other work must leave free for it: its limit, until its bill is final."""
+        """How much of the cap the charge takes up: its limit, until its bill is final."""
         if self.stage == "billed":
             return self.amount
         return max(self.amount, self.limit) if self.unseen_since is None else self.unseen_hold
@@ -81,9 +81,9 @@ _SCHEMA = TableSchema(
 
 
 class Ledger:
-    """An entry's charges, kept by tag so that entering one again never counts it twice.
+    """The charges of one backend entry. Each has a tag, so entering it again never counts twice.
 
-    Only ``charges`` takes longer as the ledger grows, so work done for each job uses the others.
+    Only ``charges`` gets slower as the ledger grows, so code that runs for each job avoids it.
     """
 
     def __init__(self, name: str) -> None:
@@ -97,31 +97,31 @@ class Ledger:
         self._store = RecordStore(self.path, _LedgerHeader, _SCHEMA, advice)
 
     def exists(self) -> bool:
-        """Whether any of the ledger's files is there, whole or not."""
+        """Whether any of the ledger's files exists, even a damaged one."""
         return self.path.exists() or self._store.database.exists()
 
     def charges(self) -> dict[str, Charge]:
-        """Every charge by its tag, oldest first."""
+        """Read every charge, by its tag and oldest first."""
         with self._store.reading() as charges:
             return charges.everything()
 
     def charge(self, tag: str) -> Charge | None:
-        """The charge with this tag, if there is one."""
+        """Read the charge with this tag, or give None."""
         with self._store.reading() as charges:
             return charges.get(tag)
 
     def starting_with(self, prefix: str) -> dict[str, Charge]:
-        """The charges whose tags begin with ``prefix``, such as a job's and its duplicates'."""
+        """Read the charges whose tags have this prefix, such as a job's and its duplicates'."""
         with self._store.reading() as charges:
             return charges.select("tag BETWEEN ? AND ?", prefix, prefix + chr(sys.maxunicode))
 
     def unbilled(self) -> dict[str, Charge]:
-        """The open and the pending charges by their tags, oldest first."""
+        """Read the charges that have no final bill, by their tags and oldest first."""
         with self._store.reading() as charges:
             return unbilled_of(charges)
 
     def latest_overruns(self, device: str, count: int, of_sessions: bool = False) -> list[Charge]:
-        """The last ``count`` of a device's jobs or sessions with an ``overrun``, oldest first."""
+        """Read a device's last ``count`` jobs or sessions with an ``overrun``, oldest first."""
         condition = f"{field('device')} = ? AND {field('is_session')} = ? AND {_HAS_OVERRUN}"
         with self._store.reading() as charges:
             latest = charges.select(
@@ -130,12 +130,12 @@ class Ledger:
         return list(latest.values())[::-1]
 
     def totals(self) -> tuple[float, dict[str, Charge]]:
-        """What ``spent`` and ``unbilled`` give, at one instant."""
+        """Read ``spent`` and ``unbilled`` in one transaction, so that they agree."""
         with self._store.reading() as charges:
             return charges.total, unbilled_of(charges)
 
     def spent(self) -> float:
-        """What has been billed, plus the estimates of all that hasn't been yet."""
+        """Add up the final bills, and the estimates of the charges that have none yet."""
         with self._store.reading() as charges:
             return charges.total
 
@@ -145,7 +145,7 @@ class Ledger:
 
     @contextmanager
     def editing(self, unit: Unit) -> Iterator[RecordTable[Charge]]:
-        """The charges, to check and change as one act."""
+        """Lock and open the charges, so that they are checked and changed in one transaction."""
         with self._store.editing() as charges:
             if charges.unit not in (None, unit):
                 raise StorageError(
@@ -161,7 +161,7 @@ class Ledger:
             )
 
     def enter(self, tag: str, charge: Charge, unit: Unit) -> Charge:
-        """Record news of a charge, unless another process has later news. Returns what stands."""
+        """Store a charge unless the stored one is at a later stage, and return the one kept."""
         with self.editing(unit) as charges:
             if _STAGES.index(charge.stage) >= _STAGES.index(charges.get(tag, charge).stage):
                 charges[tag] = charge
@@ -175,5 +175,5 @@ class Ledger:
 
 
 def unbilled_of(charges: RecordTable[Charge]) -> dict[str, Charge]:
-    """The open and the pending ones among these charges."""
+    """Select the charges that have no final bill."""
     return charges.select(_IS_UNBILLED)

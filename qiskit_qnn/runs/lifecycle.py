@@ -1,8 +1,8 @@
 """What becomes of a program's paid runs when it ends well, dies or is interrupted.
 
-A finished run without a seed stays on disk, claimed by its program, so that the same work in a
-loop starts anew. If the program dies, its claims die with it, and running it again takes those
-runs up in order. If it ends well, they are removed.
+A finished run without a seed stays on disk, claimed by its program, so that the same work in a loop
+starts anew. If the program dies, its claims become void, and running it again resumes those runs in
+order. If it ends well, they are removed.
 """
 
 import atexit
@@ -21,7 +21,7 @@ from qiskit_qnn.runs.processes import is_pool_worker, own_lineage
 
 @dataclass
 class _ProcessState:
-    """What this process knows that its claims don't say."""
+    """What this process remembers about its paid work, beyond its claims."""
 
     #: The state folders that it has made claims in.
     homes: set[Path] = field(default_factory=set)
@@ -37,9 +37,9 @@ _process = _ProcessState(known_error=getattr(sys, "last_value", None))
 
 
 def ended_cleanly() -> None:
-    """End the program's work: its finished runs without a seed are removed.
+    """Record that the program ended well, and remove its finished runs that have no seed.
 
-    If some of its paid work failed and was not taken up again, all of it is kept instead.
+    If some of its paid work failed and was not resumed, all the runs are kept instead.
     """
     for home, _, own in _own_claims():
         # Imported here, so that a command that only prints its help doesn't wait for it.
@@ -53,7 +53,7 @@ def ended_cleanly() -> None:
 
 
 def was_cut_short() -> None:
-    """End the program's work as if it had died: repeating it takes up every run again."""
+    """Drop the program's claims as if it had died, so that repeating it resumes every run."""
     for _, claims, own in _own_claims():
         for claim in own:
             claims.drop(claim.run)
@@ -62,7 +62,7 @@ def was_cut_short() -> None:
 
 
 def notice_uncaught_error() -> None:
-    """Free the current work if an error has reached Python's prompt since the last look."""
+    """Release the current runs if an error has reached Python's prompt since the last check."""
     if _has_new_uncaught_error():
         release_current_work()
 
@@ -84,7 +84,7 @@ def note_refusal(was_refused: bool = True) -> None:
 
 
 def keep_finished(claims: Claims, run: str) -> None:
-    """Keep the claim on a finished run for as long as the program lives."""
+    """Pass a pool worker's claim on a finished run to its parent, which outlives the worker."""
     if is_pool_worker() and claims.is_bound(run):
         claims.set(run, "held", own_lineage()[:1])
 
@@ -100,7 +100,7 @@ def discard_call(folder: Path) -> None:
 
 
 def release_current_work() -> None:
-    """Free the runs opened since the process began, or since the last cell that ended well."""
+    """Let the runs of this program, or of the current notebook cell, be resumed."""
     _change_ours({"held": "released", "failed": "released"})
 
 
@@ -113,13 +113,13 @@ def _change_ours(changes: dict[State, State]) -> None:
 
 
 def _homes_with_claims() -> list[Path]:
-    """The state folders in which this process or its workers hold claims."""
+    """List the state folders in which this process or its workers hold claims."""
     homes = {*_process.homes, state_folder()}
     return [home for home in homes if any(c.is_ours for c in Claims(home).by_run.values())]
 
 
 def _own_claims() -> Iterator[tuple[Path, Claims, list[Claim]]]:
-    """The claims of this process and its workers, locked, in each state folder."""
+    """Lock each state folder's claims in turn, and yield those of this process and its workers."""
     for home in _homes_with_claims():
         with Claims.editing(home) as claims:
             yield home, claims, [c for c in claims.by_run.values() if own_lineage()[-1] in c.holder]
@@ -157,7 +157,7 @@ def _after_cell(result: Any) -> None:
 
 
 def _watch_cells() -> None:
-    """In a notebook, hear of each cell's end. IPython ignores a second registration."""
+    """In a notebook, have ``_after_cell`` called after each cell. Repeating this is harmless."""
     if "IPython" in sys.modules and (shell := sys.modules["IPython"].get_ipython()):
         shell.events.register("post_run_cell", _after_cell)
 

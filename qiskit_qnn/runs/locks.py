@@ -1,4 +1,4 @@
-"""The one way in which threads and processes exclude each other."""
+"""File locks, which keep threads and processes from changing the same files at once."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

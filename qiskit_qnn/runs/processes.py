@@ -16,12 +16,12 @@ _CLOCK_TOLERANCE_MS = 2000
 
 
 def own_lineage() -> Lineage:
-    """The name of this process, after its parent's if it is a worker."""
+    """Name this process, preceded by its parent if it is a worker."""
     return _lineage_of(os.getpid())
 
 
 def is_alive(name: str) -> bool:
-    """Whether this process still runs here. A container's former self has another host name."""
+    """Whether the named process still runs on this host. A restarted container is a new host."""
     host, pid, started = map(int, name.split("-"))
     if pid == os.getpid():
         return name == own_lineage()[-1]
@@ -46,7 +46,7 @@ def _host() -> int:
 
 
 def _start_time(pid: int) -> int:
-    """In milliseconds, or 0 if the process has ended."""
+    """Give a process's start time in milliseconds, or 0 if it has ended."""
     try:
         process = psutil.Process(pid)
         return 0 if process.status() == psutil.STATUS_ZOMBIE else int(1000 * process.create_time())

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Generic
 
 from qiskit_qnn.errors import StorageError
-from qiskit_qnn.runs.documents import Document, damaged
+from qiskit_qnn.runs.documents import Document, damaged, missing
 from qiskit_qnn.runs.locks import locked
 from qiskit_qnn.runs.migrations import records_of_version_1
 from qiskit_qnn.runs.record_table import DamageError, R, RecordTable, TableSchema
@@ -32,7 +32,10 @@ _last_seen: dict[Path, tuple[str, int, int]] = {}
 
 
 class RecordStore(Generic[R]):
-    """Records by tag, behind the header at ``path``. ``advice`` closes a message about damage."""
+    """A set of records on disk, each under a tag.
+
+    ``path`` is the header file, and ``advice`` ends any message about damage.
+    """
 
     def __init__(
         self, path: Path, header: type[Document], schema: TableSchema[R], advice: str
@@ -43,7 +46,7 @@ class RecordStore(Generic[R]):
 
     @contextmanager
     def reading(self) -> Iterator[RecordTable[R]]:
-        """The records at one instant. Reading makes no file and migrates none."""
+        """Open the records for reading, as they are at one instant. No file is made or migrated."""
         with self._explained("read"):
             version, content = self._read_header()
             if version == self._header.VERSION:
@@ -55,7 +58,7 @@ class RecordStore(Generic[R]):
 
     @contextmanager
     def editing(self) -> Iterator[RecordTable[R]]:
-        """The records, held against other writers. An exception or a crash undoes every change."""
+        """Lock and open the records for changing. An exception or a crash undoes all changes."""
         with locked(self._lock), self._explained("write"):
             version, content = self._read_header()
             if version != self._header.VERSION:
@@ -71,13 +74,13 @@ class RecordStore(Generic[R]):
             self._create(None)
 
     def _read_header(self) -> tuple[int | None, Any]:
-        """The store's version and the header's content. Both are None before the first write."""
+        """Read the store's version and the header's content. Both are None for a new store."""
         stored = self._header.read_any_version(self.path, self._advice)
         if stored is None and self._has_records():
             # Another process may have made the store since the first look.
             stored = self._header.read_any_version(self.path, self._advice)
             if stored is None:
-                raise StorageError(f"{self.path} is missing. {self._advice}")
+                raise missing(self.path, self._advice)
         return stored or (None, None)
 
     def _has_records(self) -> bool:
@@ -87,7 +90,7 @@ class RecordStore(Generic[R]):
             return len(table) > 0
 
     def _create(self, old_content: Any) -> None:
-        """Write a new database, and then the header that makes it count."""
+        """Write a new database, and then the header, without which the database is ignored."""
         draft = self.database.with_suffix(".draft")
         draft.unlink(missing_ok=True)
         try:
@@ -102,7 +105,7 @@ class RecordStore(Generic[R]):
         self._header().write(self.path)
 
     def _filled(self, connection: sqlite3.Connection, old_content: Any) -> RecordTable[R]:
-        """A new table, holding the records of a version 1 file if its content is given."""
+        """Make a table, and fill it with the records of a version 1 file if there are any."""
         connection.execute("BEGIN")
         table = RecordTable.create(connection, self._schema)
         if old_content is not None:
@@ -116,9 +119,9 @@ class RecordStore(Generic[R]):
 
     @contextmanager
     def _opened(self) -> Iterator[RecordTable[R]]:
-        """A transaction on the database. Closing it undoes whatever wasn't committed."""
+        """Begin a transaction on the database. Leaving it undoes whatever wasn't committed."""
         if not self.database.exists():
-            raise StorageError(f"{self.database} is missing. {self._advice}")
+            raise missing(self.database, self._advice)
         address = f"{self.database.absolute().as_uri()}?mode=rw"
         with closing(sqlite3.connect(address, _PATIENCE_SECONDS, uri=True)) as connection:
             connection.execute("BEGIN")
@@ -127,9 +130,10 @@ class RecordStore(Generic[R]):
             yield table
 
     def _check_if_in_doubt(self, connection: sqlite3.Connection, table: RecordTable[R]) -> None:
-        """Check the whole database at a process's first sight of it, and after a foreign change.
+        """Check the whole database when it is first opened, and after another program edits it.
 
-        Our own writers change the summary with the file, so theirs cost no check.
+        This package's writers update the summary along with the file, so their changes need no
+        check.
         """
         state, before = self._state(table), _last_seen.get(self.database)
         if before is None or (state != before and table.summary == before[0]):

@@ -1,4 +1,4 @@
-"""Records by tag in an SQLite database, with checksums, which SQLite doesn't keep itself.
+"""A table of records in an SQLite database, with checksums, which SQLite doesn't keep itself.
 
 Each row has a checksum. One more row, the summary, holds the exclusive-or of them all and the
 total of the records' amounts. So a change updates both without reading the other rows, and a row
@@ -23,17 +23,20 @@ _Row = tuple[int, str, str, str]
 
 
 class DamageError(sqlite3.DatabaseError):
-    """The database isn't as this module left it."""
+    """The database is corrupt, or was changed by something other than this module."""
 
 
 def field(name: str) -> str:
-    """The SQL for a field of the records. It is NULL in those stored before the field existed."""
+    """Give the SQL for a field of the records. It is NULL in records older than the field."""
     return f"json_extract(body, '$.{name}')"
 
 
 @dataclass(frozen=True)
 class TableSchema(Generic[R]):
-    """What a table holds. Each of ``indexes`` completes ``CREATE INDEX name ON records``."""
+    """The type of a table's records, its indexes, and the amount that is summed over them.
+
+    Each of ``indexes`` completes the statement ``CREATE INDEX name ON records``.
+    """
 
     record_type: type[R]
     indexes: tuple[str, ...]
@@ -41,7 +44,7 @@ class TableSchema(Generic[R]):
 
 
 class RecordTable(MutableMapping[str, R]):
-    """The records as seen by one open transaction, in the order in which they were added."""
+    """A mapping from tags to records within one transaction, in the order of their insertion."""
 
     def __init__(self, connection: sqlite3.Connection, schema: TableSchema[R]) -> None:
         self._connection, self._schema = connection, schema
@@ -78,26 +81,26 @@ class RecordTable(MutableMapping[str, R]):
     def select(
         self, condition: str, *values: object, order: str = "position", limit: int = -1
     ) -> dict[str, R]:
-        """The records that meet an SQL condition, by tag. It is quick where an index covers it."""
+        """Find the records that meet an SQL condition. It is quick where an index covers it."""
         rows = self._rows(f"WHERE {condition} ORDER BY {order} LIMIT {limit}", *values)
         return {tag: self._parse(body) for _, tag, body, _ in rows}
 
     def first(self, condition: str, *values: object, order: str) -> R | None:
-        """The first of the records that ``select`` would give, if there is one."""
+        """Give the first of the records that ``select`` would, or None."""
         return next(iter(self.select(condition, *values, order=order, limit=1).values()), None)
 
     def everything(self) -> dict[str, R]:
-        """Every record by its tag."""
+        """Read every record, by its tag."""
         return {tag: self._parse(body) for _, tag, body, _ in self._all_rows()}
 
     def check(self) -> None:
-        """Raise ``DamageError`` unless every row and every index is whole."""
+        """Raise ``DamageError`` unless every row and every index is intact."""
         if self._connection.execute("PRAGMA integrity_check").fetchall() != [("ok",)]:
             raise DamageError("SQLite's integrity check fails.")
         self._all_rows()
 
     def commit(self) -> None:
-        """Make this transaction's changes last."""
+        """Store the new summary, and commit the transaction."""
         summary = _summary(self.unit, self._total, self._digest)
         if summary != self.summary:
             update = "UPDATE summary SET body = ?, checksum = ?"

@@ -1,7 +1,7 @@
-"""``Run``, the one owner of a piece of work's folder, lock, seed, checkpoint and journal.
+"""``Run``, which owns a piece of work's folder, lock, seed, checkpoint and journal.
 
-A run with a seed or a ``checkpoint`` has one folder for good. Paid work with neither is
-*repeatable*: each repetition has a numbered folder, which lasts until the program has ended well.
+A run with a seed or a ``checkpoint`` has one permanent folder. Paid work with neither is
+*repeatable*: each repetition has a numbered folder, which is removed when the program ends well.
 """
 
 import secrets
@@ -55,20 +55,20 @@ class Run:
 
     @property
     def checkpoint(self) -> Path | None:
-        """Where the training state is kept."""
+        """The file that holds the training state, if the run has a folder."""
         return self.folder / CHECKPOINT if self.folder else None
 
     @property
     def journal(self) -> Journal | None:
-        """The jobs that the run has sent."""
+        """The record of the jobs that the run has sent, if it has a folder."""
         return Journal(self.folder) if self.folder else None
 
     def leave_unfinished(self) -> None:
-        """Have the same work take this run up again, even if its block ends normally."""
+        """Keep the run marked as unfinished, even if its ``with`` block ends normally."""
         self._is_left_unfinished = True
 
     def discard(self) -> None:
-        """Have the folder removed when the block ends, because nothing in it is of use."""
+        """Remove the folder when the ``with`` block ends, because nothing in it is of use."""
         self._is_discarded = True
 
     def note_device(self, name: str) -> None:
@@ -83,13 +83,14 @@ class Run:
         self._record, self.seed = record, record.seed
 
     def _has_begun(self) -> bool:
+        """Whether the folder holds anything worth keeping: stored work, or a seed in use."""
         assert self.folder is not None
         holds_work = self._is_seed_in_use or bool(folders.work_in(self.folder))
         return holds_work and not self._is_discarded
 
 
 def runs_root(checkpoint: Path | None, is_paid: bool) -> Path | None:
-    """Where runs are kept, if they are: paid ones always."""
+    """Give the folder in which runs are kept, or None. Paid runs are kept without a checkpoint."""
     if checkpoint is not None:
         return checkpoint.expanduser().absolute()
     return runs_folder() if is_paid else None
@@ -104,12 +105,12 @@ def open_run(
     is_paid: bool,
     dry: bool = False,
 ) -> Iterator[Run]:
-    """Take up the run of this description, or begin it. Leaving the block normally finishes it.
+    """Resume the run of this description, or begin it. Leaving the block normally finishes it.
 
     Parameters
     ----------
     description
-        What decides the result, or a function that is asked for it only if anything is kept.
+        What decides the result, or a function that gives it, called only if the run is kept.
     seed
         The seed that the user gave. Without one, a seed is drawn and kept with the run.
     checkpoint
@@ -122,7 +123,7 @@ def open_run(
     Raises
     ------
     RunBusyError
-        If another program is driving the run.
+        If another program is working on the run.
 
     Examples
     --------
@@ -151,7 +152,7 @@ def open_run(
 
 @dataclass
 class _RunOpener:
-    """The steps of opening and closing one run that is kept on disk."""
+    """Opens and closes one run that is kept on disk."""
 
     run: Run
     root: Path
@@ -165,6 +166,7 @@ class _RunOpener:
         return not (self.is_seeded or self.has_checkpoint)
 
     def look(self) -> None:
+        """Give the run its stored folder and seed, without locking or changing anything."""
         if self.is_repeatable:
             lifecycle.notice_uncaught_error()
             folder = finding.unclaimed_folder(self.root, self.description, Claims(state_folder()))
@@ -176,6 +178,7 @@ class _RunOpener:
 
     @contextmanager
     def holding(self) -> Iterator[None]:
+        """Lock the run for the length of the block, and record how it ended."""
         run, home = self.run, state_folder()
         with ExitStack() as lock:
             folder = self._lock(lock, home)
@@ -219,6 +222,7 @@ class _RunOpener:
         return found or folders.next_numbered(self.root, self.description)
 
     def _begin(self, folder: Path) -> None:
+        """Load or create the run's record, and mark the run as unfinished."""
         run, kind = self.run, self.description.kind
         run.folder = folder
         keeps_seed = kind not in _KINDS_WITH_JOBS and not self.is_seeded
@@ -238,6 +242,7 @@ class _RunOpener:
             _open_seed_keepers.append(run)
 
     def _end(self, folder: Path, lock: ExitStack, home: Path, ended_well: bool) -> None:
+        """Remove the folder if it holds nothing, and update the claim on a paid run."""
         run = self.run
         if run in _open_seed_keepers:
             _open_seed_keepers.remove(run)

@@ -1,4 +1,4 @@
-"""Paid work stays where the ledger is."""
+"""Refusing paid work on remote workers, which can't see this machine's spending ledger."""
 
 import sys
 import threading
@@ -7,7 +7,10 @@ from qiskit_qnn.errors import ConfigError
 
 
 def refuse_remote_worker(name: str) -> None:
-    """A worker on another machine would start a ledger of its own, with the whole cap to spend."""
+    """Raise ``ConfigError`` if this is a Dask worker.
+
+    A worker on another machine would start a ledger of its own, with the whole cap to spend.
+    """
     if _on_dask_worker():
         raise ConfigError(
             f"The backend {name!r} is paid for, so it can't run on a Dask worker: the spending "

@@ -14,7 +14,7 @@ from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.files import state_folder
-from qiskit_qnn.runs.journal import unfinished_jobs
+from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.ledger import Ledger
 from qiskit_qnn.runs.run import Run
 from tests.support.paid import EXPECTED, PROGRAM, RUN, angles, call, estimate, predict, train
@@ -127,8 +127,8 @@ def test_cancelling_closes_the_record_of_a_job_that_was_cut_short():
     device.fault = ConnectionError()
     with pytest.raises(ConnectionError):
         train(provider(device), [0])
-    assert len(unfinished_jobs(RUN)) == 1
-    assert cancel_jobs(RUN) == unfinished_jobs(RUN) == []
+    assert len(Journal(RUN).open_records()) == 1
+    assert cancel_jobs(RUN) == Journal(RUN).open_records() == []
     assert Ledger("vendor").spent() >= device.shots > 0
 
 

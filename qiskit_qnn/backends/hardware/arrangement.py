@@ -67,7 +67,7 @@ class Arrangement:
             )
 
     def usages(self, plan: CallPlan, is_first_call: bool) -> list[Usage]:
-        """The estimate for each of a call's jobs."""
+        """Estimate the usage of each of a call's jobs."""
         usages = []
         for part, rows in enumerate(plan.job_rows):
             circuits = rows * len(self.circuits)
@@ -88,7 +88,7 @@ class Arrangement:
 
 
 def _folded_copies(copy: QuantumCircuit, factors: tuple[float, ...]) -> dict[float, QuantumCircuit]:
-    """The copy at each distinct factor that it can reach. With no gate to fold, that is only 1."""
+    """Fold the copy to each distinct factor that it can reach: only 1, if it has no CZ or CX."""
     copies = {reached: folded for folded, reached in (fold(copy, factor) for factor in factors)}
     has_gates_to_fold = bool({"cz", "cx"} & copy.count_ops().keys())
     if len(copies) == 1 < len(factors) and has_gates_to_fold:

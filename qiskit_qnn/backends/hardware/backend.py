@@ -1,8 +1,8 @@
-"""The one hardware path: the shift rule over packed jobs, on any device."""
+"""The base of every backend that runs on a device: the shift rule over packed jobs."""
 
 from abc import abstractmethod
 
-from qiskit_qnn.backends.entries import AerEntry, IbmEntry, NativeEntry, ProviderEntry
+from qiskit_qnn.backends.entries import Entry
 from qiskit_qnn.backends.hardware.device import Device
 from qiskit_qnn.backends.protocol import Backend, Evaluator
 from qiskit_qnn.backends.shift import ShiftEvaluator
@@ -10,21 +10,18 @@ from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.circuits.written import with_pauses
 from qiskit_qnn.runs.run import Run
 
-_DeviceEntry = AerEntry | IbmEntry | NativeEntry | ProviderEntry
-
 
 class DeviceBackend(Backend):
     """A backend that runs packed jobs on a device. A subclass says how to reach the device."""
 
     is_device = True
-    entry: _DeviceEntry
 
-    def __init__(self, name: str, entry: _DeviceEntry) -> None:
+    def __init__(self, name: str, entry: Entry) -> None:
         self.name, self.entry, self.shots = name, entry, entry.shots
 
     @abstractmethod
     def connect(self, program: Program, run: Run) -> Device:
-        """The device for this program. A run that has begun gets the one that it began on."""
+        """Connect to a device for this program. A run that has begun keeps its device."""
 
     def compile(self, program: Program, run: Run) -> Evaluator:
         from qiskit_qnn.backends.hardware.sampler import PackedSampler

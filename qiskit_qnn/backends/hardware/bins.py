@@ -22,7 +22,7 @@ _BLOCK = 1 << 20
 
 
 class ParityReader:
-    """Bins that are sums of a few parities. Those are corrected, as an observable's terms are.
+    """Reads bins that are sums of a few parities, correcting each as an observable's term.
 
     That also allows for a faulty gate that flips several bits together.
     """
@@ -40,7 +40,7 @@ class ParityReader:
 
 
 class FlipReader:
-    """Any other bins, with each bit taken to be misread apart from the others.
+    """Reads any other bins, assuming that each bit is misread independently of the others.
 
     The inverse of a bit's confusion matrix keeps the bit or flips it, with weights that may be
     negative. Drawing those flips, and weighing the shot to match, applies the inverse of all the
@@ -82,7 +82,10 @@ class FlipReader:
 
 
 def bin_reader(program: Program, bins: Bins) -> ParityReader | FlipReader:
-    """A function like ``ReadoutCorrection.means``, for the bins. Its ``reads`` are the terms to calibrate."""
+    """Choose the reader for these bins.
+
+    It is called like ``ReadoutCorrection.means``, and its ``reads`` are the terms to calibrate.
+    """
     n_bits = len(program.terms)
     if n_bits <= _MOST_ANALYSED_BITS:
         bin_of = bins.of_numbers(np.arange(1 << n_bits))
@@ -98,7 +101,7 @@ def bin_reader(program: Program, bins: Bins) -> ParityReader | FlipReader:
 
 
 def nearest_probabilities(probabilities: Floats) -> Floats:
-    """For each row, the nearest one that has no negative share and adds up to 1.
+    """Project each row onto the nearest one that has no negative entry and adds up to 1.
 
     >>> nearest_probabilities(np.array([[0.8, 0.3, -0.1]])).round(6).tolist()
     [[0.75, 0.25, 0.0]]

@@ -29,7 +29,10 @@ class OperationCalibration(NamedTuple):
 
 @dataclass(frozen=True)
 class Chip:
-    """Equal for equal calibrations, so that what is derived from one can be cached."""
+    """A device's qubits, couplers and error rates.
+
+    Chips with equal calibrations are equal, so what is derived from one can be cached.
+    """
 
     n_qubits: int
     figures: tuple[OperationCalibration, ...]
@@ -39,7 +42,7 @@ class Chip:
 
     @classmethod
     def read(cls, target: Target, width: int) -> Self:
-        """``width`` stands in for the qubit count of a simulator that states none."""
+        """Read a ``Target``. ``width`` is the qubit count to use if the target states none."""
         operations = _usable_operations(target)
         figures = []
         for name in operations:
@@ -49,11 +52,11 @@ class Chip:
         return cls(target.num_qubits or width, tuple(figures), operations, target.dt)
 
     def working_target(self) -> Target:
-        """What the transpiler may use: no dead operation and no fractional gate."""
+        """Build the target for the transpiler, without dead operations or fractional gates."""
         return self._target(figure for figure in self.figures if (figure.error or 0) < DEAD)
 
     def whole_target(self) -> Target:
-        """A target that reads as this chip again, dead operations included."""
+        """Build a target from which ``read`` gives this chip again, dead operations included."""
         return self._target(self.figures)
 
     def _target(self, figures: Iterable[OperationCalibration]) -> Target:
@@ -73,13 +76,13 @@ class Chip:
 
     @cached_property
     def readout_errors(self) -> dict[int, float]:
-        """By qubit, for the qubits that can be both turned and read."""
+        """The readout error of each qubit whose gates and readout both work."""
         figures = [figure for figure in self.figures if figure.name == "measure"]
         return {q: e for q, e in self._by_qubit(figures).items() if q in self.gate_errors}
 
     @cached_property
     def gate_errors(self) -> dict[int, float]:
-        """By qubit, for the qubits whose one-qubit gates work."""
+        """The worst one-qubit gate error of each qubit whose gates work."""
         return self._by_qubit(f for f in self._gates(1) if f.name not in _FREE)
 
     @cached_property
@@ -89,7 +92,7 @@ class Chip:
 
     @cached_property
     def coupler_errors(self) -> dict[int, dict[int, float]]:
-        """By working qubit, its working neighbours. A coupler counts both ways."""
+        """For each working qubit, the two-qubit gate error to each working neighbour."""
         errors: dict[int, dict[int, float]] = {qubit: {} for qubit in self.readout_errors}
         for (a, b), error in self.directions.items():
             if a in errors and b in errors:
@@ -98,7 +101,7 @@ class Chip:
 
     @cached_property
     def neighbours(self) -> list[set[int]]:
-        """By qubit, those beside it, whether or not the coupler works."""
+        """For each qubit, the qubits beside it, whether or not the coupler works."""
         beside: list[set[int]] = [set() for _ in range(self.n_qubits)]
         for a, b in (figure.qubits for figure in self._gates(2) if figure.qubits):
             beside[a].add(b)
@@ -130,7 +133,7 @@ def _usable_operations(target: Target) -> dict[str, Instruction]:
 
 
 def _working(figures: Iterable[tuple[Key, float | None]]) -> dict[Key, float]:
-    """Each place's worst error, without the dead places. An unknown error counts as typical."""
+    """Give each place's worst error, without dead places. An unknown error counts as the median."""
     figures = list(figures)
     typical = median([error for _, error in figures if error is not None and error < DEAD] or [0.0])
     worst: dict[Key, float] = {}

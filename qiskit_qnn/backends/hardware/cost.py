@@ -17,7 +17,7 @@ _OTHER_GATE = 5
 
 
 def scheduled_seconds(circuit: QuantumCircuit, target: Target) -> float:
-    """The circuit's longest path in time. An operation with no stated duration takes none."""
+    """Compute a circuit's duration. An operation with no stated duration takes no time."""
     busy_until: dict[int, float] = defaultdict(float)
     for instruction in circuit.data:
         qubits = tuple(circuit.find_bit(qubit).index for qubit in instruction.qubits)
@@ -32,7 +32,7 @@ def scheduled_seconds(circuit: QuantumCircuit, target: Target) -> float:
 
 
 def control_instructions(circuit: QuantumCircuit) -> int:
-    """The instructions that one row of a job takes on its busiest qubit, as IBM counts them."""
+    """Count the instructions that one row of a job takes on its busiest qubit, as IBM does."""
     counts: Counter[object] = Counter()
     for instruction in circuit.data:
         for qubit in instruction.qubits:

@@ -15,7 +15,7 @@ _GATE_FLOOR, _READOUT_FLOOR = 0.03, 0.1
 
 
 def degraded_parts(circuit: QuantumCircuit, then: Chip, now: Chip) -> list[str]:
-    """Name each part that the circuit uses and that has died or become much worse."""
+    """Name each qubit and coupler of the circuit that has died or become much worse."""
     if now.all_to_all:
         couplers = set()
     else:

@@ -1,9 +1,8 @@
 """What the hardware path asks of a device: its calibration, and a way to run packed jobs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -29,8 +28,6 @@ class Job:
     folded: tuple[QuantumCircuit, ...] = ()
     #: Whether no job of this program has been read before.
     is_first: bool = False
-    #: Options for the service's own sampler.
-    options: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def circuits(self) -> tuple[QuantumCircuit, ...]:
@@ -40,6 +37,10 @@ class Job:
     def shape(self) -> tuple[int, int, int]:
         """The (rows, shots, clbits) of its outcomes, with one circuit's rows after another's."""
         return len(self.circuits) * len(self.values), self.shots, self.circuit.num_clbits
+
+    def split_by_circuit(self) -> list["Job"]:
+        """Make one job for each of ``circuits``, for a simulator that runs one at a time."""
+        return [replace(self, circuit=circuit, folded=()) for circuit in self.circuits]
 
 
 @dataclass(frozen=True)
@@ -76,22 +77,13 @@ class Device(ABC):
     def run(
         self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
     ) -> list[JobResult]:
-        """Run the jobs of one call: one, unless the call is past the device's limits."""
+        """Run the jobs of one call, each with all its circuits.
 
-    def run_folded(
-        self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
-    ) -> list[JobResult]:
-        """Like ``run``, for jobs that may have ``folded`` circuits. Here each is run on its own."""
-        if not jobs[0].folded:
-            return self.run(jobs, rng, key)
-        results = []
-        for job in jobs:
-            parts = self.run([replace(job, circuit=c, folded=()) for c in job.circuits], rng, key)
-            results.append(JobResult(np.concatenate([part.bits for part in parts]), job.usage))
-        return results
+        A call has one job, unless it is past the device's limits.
+        """
 
     def target_for(self, key: str | None, moves_to: Callable[[Target], bool]) -> Target:
-        """The calibration to build a call's jobs from.
+        """Give the calibration to build a call's jobs from.
 
         A call that was sent before gets the one that it had then. For a new call, a device that
         changes shows its latest to ``moves_to``, and makes that its ``target`` if told to.
@@ -99,15 +91,15 @@ class Device(ABC):
         return self.target
 
     def as_sent(self, circuit: QuantumCircuit) -> QuantumCircuit:
-        """The circuit as the device will run it, after the service's client has rewritten it."""
+        """Give the circuit as the device will run it, after any rewriting by its client."""
         return circuit
 
     def price(self, usage: Usage, circuit: QuantumCircuit, is_first: bool) -> Usage:
-        """What a job of this circuit takes here, given what it takes by IBM's formula."""
+        """Convert a job's usage by IBM's formula into its usage on this device."""
         return usage
 
     def simulation_seconds(self, circuit: QuantumCircuit, usage: Usage) -> float:
-        """Roughly how long this machine takes to simulate that work. On a real device, 0."""
+        """Estimate how long this machine takes to simulate that work. On a real device, 0."""
         return 0.0
 
     def admit(self, usage: Usage) -> None:  # noqa: B027

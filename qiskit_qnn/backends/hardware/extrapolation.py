@@ -33,7 +33,7 @@ def fold(circuit: QuantumCircuit, factor: float) -> tuple[QuantumCircuit, float]
 
 
 def weights_at_zero(factors: Sequence[float]) -> Floats:
-    """The weights that take values at these factors to their least-squares line's value at 0.
+    """Give the weights that extrapolate values at these factors to 0, by a least-squares line.
 
     They don't depend on the values, so shot noise adds no bias to an output or a gradient.
 

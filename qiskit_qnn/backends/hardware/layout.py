@@ -1,4 +1,4 @@
-"""The one circuit that all of a program's jobs run: a copy on each tile, in the device's gates."""
+"""Building the circuit that a program's jobs run: a copy on each tile, in the device's gates."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,9 +18,10 @@ from qiskit_qnn.errors import CircuitError, TooWideError
 
 @dataclass(frozen=True)
 class Layout:
-    """Tile by tile, ``circuit`` takes the template's values and fills the template's clbits.
+    """A program's copies on a chip, and the packed circuit that runs them all.
 
-    ``copy`` is what runs on each tile: the template's circuit, routed if it had to be.
+    ``circuit`` takes the template's values and fills the template's clbits, tile by tile. ``copy``
+    is what runs on each tile: the template's circuit, routed if it had to be.
     """
 
     template: DeviceTemplate
@@ -31,7 +32,11 @@ class Layout:
 
 @lru_cache(maxsize=16)
 def lay_out(program: Program, chip: Chip, most: int | None, device: str) -> Layout:
-    """The same arguments give the same layout in every process. Don't change the result."""
+    """Place up to ``most`` copies of a program on a chip.
+
+    The same arguments give the same layout in every process. The result is cached, so don't change
+    it.
+    """
     if program.n_qubits > chip.n_qubits:
         raise TooWideError(
             f"The circuit has {program.n_qubits} qubits, and {device} has {chip.n_qubits}. "
@@ -53,12 +58,12 @@ def lay_out(program: Program, chip: Chip, most: int | None, device: str) -> Layo
 
 
 def on_tiles(copy: QuantumCircuit, tiles: tuple[Tile, ...], chip: Chip) -> QuantumCircuit:
-    """One circuit in the chip's gates, with the copy on each tile."""
+    """Build one circuit in the chip's gates, with the copy on each tile."""
     return in_device_gates(_side_by_side(copy, tiles, chip), chip)
 
 
 def in_device_gates(circuit: QuantumCircuit, chip: Chip) -> QuantumCircuit:
-    """A circuit as wide as the chip, translated with every qubit left where it is."""
+    """Translate a circuit as wide as the chip into its gates, leaving every qubit in place."""
     circuit = transpile(
         circuit,
         target=chip.working_target(),
@@ -72,7 +77,10 @@ def in_device_gates(circuit: QuantumCircuit, chip: Chip) -> QuantumCircuit:
 
 
 def require_isa(circuit: QuantumCircuit, target: Target, device: str) -> None:
-    """IBM's client would send a circuit that the device can't run, and charge for finding out."""
+    """Raise ``CircuitError`` if the circuit has an instruction that the device lacks.
+
+    IBM's client would send such a circuit, and the failed job would be billed.
+    """
     for instruction in circuit.data:
         if instruction.name == "barrier":
             continue
@@ -84,7 +92,7 @@ def require_isa(circuit: QuantumCircuit, target: Target, device: str) -> None:
 
 
 def _route(circuit: QuantumCircuit, chip: Chip, device: str) -> tuple[QuantumCircuit, Tile]:
-    """The circuit with swaps, on as many wires as it then uses, and one place where it fits."""
+    """Add swaps so that the circuit fits the chip. Return it with one tile that it fits on."""
     graph = rx.PyGraph()
     graph.add_nodes_from(range(chip.n_qubits))
     couplers = chip.coupler_errors
@@ -126,7 +134,10 @@ def _side_by_side(copy: QuantumCircuit, tiles: tuple[Tile, ...], chip: Chip) -> 
 
 
 def _along_couplers(circuit: QuantumCircuit, tile: Tile, chip: Chip) -> QuantumCircuit:
-    """Qiskit can't turn a gate round on a device whose couplers have different gates."""
+    """Reverse each two-qubit gate that runs against its coupler's direction.
+
+    Qiskit can't do this on a device whose couplers have different gates.
+    """
     turned = circuit.copy_empty_like()
     for instruction in circuit.data:
         backward = tuple(tile[circuit.find_bit(q).index] for q in reversed(instruction.qubits))

@@ -23,7 +23,7 @@ class CalibrationNoise:
         self._of_gates: dict[tuple[str, tuple[int, ...]], SuperOp | None] = {}
 
     def after(self, operation: Instruction, qubits: tuple[int, ...]) -> SuperOp | None:
-        """The channel that follows a gate or a delay, if there is one."""
+        """Give the noise channel that follows a gate or a delay, if there is one."""
         name, target = operation.name, self._target
         if name in ("barrier", "measure"):
             return None
@@ -37,14 +37,14 @@ class CalibrationNoise:
         return self._of_gates[name, qubits]
 
     def misreads(self, qubit: int) -> tuple[float, float]:
-        """The chances that a 0 and a 1 are misread. A target has one figure for both."""
+        """Give the chances that a 0 and a 1 are misread. A target has one figure for both."""
         known = self._target["measure"].get((qubit,))
         rate = float((known and known.error) or 0.0)
         return rate, rate
 
 
 def delay_seconds(delay: Instruction, dt: float | None) -> float:
-    """How long a delay takes on a device whose time step is ``dt``."""
+    """Convert a delay to seconds, on a device whose time step is ``dt``."""
     if delay.unit != "dt":
         return float(apply_prefix(delay.duration, delay.unit))
     if dt is None:
@@ -53,7 +53,7 @@ def delay_seconds(delay: Instruction, dt: float | None) -> float:
 
 
 def gate_noise(name: str, qubits: tuple[int, ...], target: Target) -> SuperOp:
-    """What follows a gate: depolarising, then relaxation, which together make its error."""
+    """Build a gate's noise channel: depolarising, then relaxation, which add up to its error."""
     known = target[name].get(qubits) or InstructionProperties()
     lifetimes = target.qubit_properties
     relaxation, *others = (

@@ -22,7 +22,7 @@ _MAX_VALUES = 2_000_000
 
 @dataclass(frozen=True)
 class JobCapacity:
-    """What one job can hold. ``n_values`` counts the parameters of one tile."""
+    """The limits on what one job can hold. ``n_values`` counts the parameters of one tile."""
 
     n_tiles: int
     n_values: int
@@ -41,7 +41,7 @@ class JobCapacity:
 
 @dataclass(frozen=True)
 class CallPlan:
-    """The size of a call's grid. ``calibration_rows`` counts those of one prepared state."""
+    """The size of a call's grid, its shot count, and where each row goes in it."""
 
     capacity: JobCapacity
     groups: tuple[Group, ...]
@@ -50,6 +50,7 @@ class CallPlan:
 
     @property
     def calibration_rows(self) -> int:
+        """How many rows of the grid prepare each of the two calibration states."""
         return _ceil(self.calibration_shots, self.shots)
 
     @property
@@ -63,7 +64,7 @@ class CallPlan:
 
     @property
     def job_rows(self) -> list[int]:
-        """The grid's rows, job by job. The cuts are even, so no pair is parted."""
+        """The number of rows in each job. Cuts are at even rows, so no pair is split."""
         capacity = self.capacity
         values = capacity.max_step_values if any(g.paired for g in self.groups) else _MAX_VALUES
         most = min(
@@ -75,7 +76,7 @@ class CallPlan:
         return [min(most, self.rows - start) for start in range(0, self.rows, most)]
 
     def cells(self, rng: np.random.Generator) -> list[Ints]:
-        """For each group, (rows, repeats) indices into the flattened grid.
+        """Assign cells to each group's rows, as (rows, repeats) indices into the flattened grid.
 
         A row's repeats are on different tiles as far as there are any. Rows are shuffled, or a
         slot or a class that recurs with the tiles' period would always meet the same tile.
@@ -105,7 +106,7 @@ class CallPlan:
 
 @lru_cache(maxsize=256)
 def plan_call(capacity: JobCapacity, groups: tuple[Group, ...], calibration_shots: int) -> CallPlan:
-    """The plan whose shot count takes the fewest executions and rows."""
+    """Plan a call, with the shot count that takes the fewest executions and rows."""
     most = max(1, min(capacity.max_shots, capacity.max_executions // 2))
     if not any(group.paired for group in groups):
         spread = min(capacity.n_tiles, _SPREAD)

@@ -38,14 +38,15 @@ class ReadoutCorrection:
 
     @classmethod
     def perfect(cls, reads: Bools, n_tiles: int) -> Self:
+        """Make the correction that changes nothing."""
         contrast = np.ones((n_tiles, len(reads)))
         return cls(reads, np.zeros((n_tiles, reads.shape[1])), contrast, contrast == 0)
 
     def of_reading_alone(self) -> "ReadoutCorrection":
-        """The correction with no more gain than misreading explains, so gate noise is left in.
+        """Limit the gain to what misreading can explain, so that gate noise is left in.
 
-        Calibration rows pass through the circuit's gates. Those that a user has fenced in with
-        barriers are meant to show their noise.
+        Calibration rows pass through the circuit's gates, and so measure their noise too. But gates
+        that a user has fenced in with barriers are meant to show their noise.
         """
         least = _POOR_READING ** self.reads.sum(axis=1)
         return ReadoutCorrection(
@@ -54,22 +55,22 @@ class ReadoutCorrection:
 
     @property
     def gain(self) -> Floats:
-        """(tiles, terms): the factors that undo the loss of contrast."""
+        """The (tiles, terms) factors that undo the loss of contrast."""
         return 1 / np.where(self.unreadable, 1.0, np.maximum(self.contrast, _LEAST_CONTRAST))
 
     @property
     def inverse_variance(self) -> Floats:
-        """(tiles, terms): the inverse of a repeat's variance, so that a bad tile fades out."""
+        """The (tiles, terms) weights for averaging over tiles, by which a bad tile fades out."""
         return np.maximum(self.contrast, 0.01) ** 2
 
     def of_tiles(self, tiles: slice) -> "ReadoutCorrection":
-        """The correction of some of the tiles."""
+        """Select the correction of some of the tiles."""
         return ReadoutCorrection(
             self.reads, self.offset[tiles], self.contrast[tiles], self.unreadable[tiles]
         )
 
     def means(self, bits: Bools, cells: Ints, shots: int) -> Floats:
-        """Corrected (rows, terms) means of the first ``shots`` shots in each row's cells.
+        """Compute corrected (rows, terms) means of the first ``shots`` shots in each row's cells.
 
         ``bits`` is (grid rows, shots, tiles, bits), and ``cells`` is (rows, repeats).
         """
@@ -92,10 +93,11 @@ class ReadoutCorrection:
 
 @dataclass(frozen=True)
 class CalibrationPool:
-    """Recent calibrations, oldest first. ``reads`` is ``ReadoutCorrection``'s and ``shots`` is (jobs,).
+    """The readout calibration counts of recent jobs, oldest first.
 
-    ``ones`` (jobs, prepared state, tiles, bits + terms) counts how often each bit, and then each
-    term's parity, was 1.
+    ``reads`` (terms, bits) marks each term's bits, and ``shots`` is (jobs,). ``ones`` (jobs,
+    prepared state, tiles, bits + terms) counts how often each bit, and then each term's parity, was
+    1.
     """
 
     reads: Bools
@@ -107,7 +109,7 @@ class CalibrationPool:
         return cls(reads, np.zeros(0), np.zeros((0, 2, n_tiles, sum(reads.shape))))
 
     def topped_up(self, bits: Bools) -> "CalibrationPool":
-        """The pool with a job's calibration added, and the oldest dropped.
+        """Add a job's calibration shots, and drop the oldest that are no longer needed.
 
         ``bits`` is (rows, shots, tiles, bits), from rows that prepare 0 and 1 in turn.
         """
@@ -119,6 +121,8 @@ class CalibrationPool:
         return CalibrationPool(self.reads, shots[-kept:], ones[-kept:])
 
     def readout(self) -> ReadoutCorrection:
+        """Work out the correction from the pooled counts."""
+
         def product(by_bit: Floats) -> Floats:
             return np.asarray(np.where(self.reads, by_bit[:, None], 1.0).prod(axis=-1))
 

@@ -30,16 +30,16 @@ _SNAPSHOTS: dict[str, type[FakeBackendV2]] = {
 
 
 class JobSimulator(Protocol):
-    """What runs a rehearsal's jobs: our own simulator, or Aer."""
+    """A simulator for a rehearsal's jobs: our own, or Aer."""
 
     def require_fit(self, copy: QuantumCircuit) -> None:
         """Raise ``TooWideError`` unless one copy of a circuit can be simulated."""
 
     def run(self, job: Job, rng: np.random.Generator) -> Bools:
-        """The job's (rows, shots, clbits) outcomes."""
+        """Simulate a job, and give its (rows, shots, clbits) outcomes."""
 
     def seconds(self, packed: QuantumCircuit, rows: int, shots: float) -> float:
-        """Roughly how long that many rows of a packed circuit take."""
+        """Estimate how long that many rows of a packed circuit take to simulate."""
 
 
 class RehearsalBackend(DeviceBackend):
@@ -87,7 +87,11 @@ class RehearsedDevice(Device):
     def run(
         self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
     ) -> list[JobResult]:
-        return [JobResult(self.simulator.run(job, rng), job.usage) for job in jobs]
+        results = []
+        for job in jobs:
+            bits = [self.simulator.run(part, rng) for part in job.split_by_circuit()]
+            results.append(JobResult(np.concatenate(bits), job.usage))
+        return results
 
     def simulation_seconds(self, circuit: QuantumCircuit, usage: Usage) -> float:
         if not usage.circuits:

@@ -93,7 +93,7 @@ class PackedSampler(Sampler):
         plan = self._plan(arrangement, tuple(groups), calls == 0)
         cells = plan.cells(np.random.default_rng(crc32(key.encode()) if key else calls))
         jobs = arrangement.jobs(plan, self._grid(plan, cells, angles), calls == 0)
-        results = self.device.run_folded(jobs, rng, key)
+        results = self.device.run(jobs, rng, key)
         bits = self._bits(jobs, results, len(arrangement.tiles))
 
         # Calibration rows pass through the circuit's gates, so each factor has its own figures.
@@ -140,6 +140,7 @@ class PackedSampler(Sampler):
     def _memory_of(
         self, arrangement: Arrangement, calls: int, pool: CalibrationPool
     ) -> dict[str, Floats]:
+        """Collect the state for a checkpoint: the tiles, the call count and the calibration."""
         return {
             "tiles": np.array(arrangement.tiles, dtype=float),
             "factors": np.array(arrangement.factors),
@@ -150,7 +151,7 @@ class PackedSampler(Sampler):
         }
 
     def _recalled(self, arrangement: Arrangement) -> tuple[int, CalibrationPool]:
-        """How many calls have run on these tiles, and their calibration."""
+        """Give the number of calls that have run on these tiles, and their calibration."""
         empty = CalibrationPool.empty(
             self._reads, len(arrangement.tiles) * len(arrangement.factors)
         )
@@ -171,7 +172,7 @@ class PackedSampler(Sampler):
         return Arrangement(self._program, self.device, self._entry, target)
 
     def _moves_to(self, target: Target) -> bool:
-        """Lay the circuit out anew on this calibration, if a tile has gone bad in it."""
+        """Lay the circuit out anew if a tile is bad in this calibration, and say if so."""
         old, name = self._current, self.device.name
         bad = degraded_parts(self.circuit, old.chip, Chip.read(target, self._program.n_qubits))
         if not bad:
@@ -200,7 +201,7 @@ class PackedSampler(Sampler):
         return plan_call(arrangement.capacity, groups, calibration_shots if self._corrects else 0)
 
     def _grid(self, plan: CallPlan, cells: list[Ints], angles: Floats) -> Floats:
-        """The (rows, parameters) values of a call's jobs."""
+        """Build the (rows, parameters) values of a call's jobs."""
         template = self._template
         grid = np.empty((plan.rows, plan.capacity.n_tiles, template.n_values))
         grid[:] = template.prepared[0]
@@ -214,7 +215,7 @@ class PackedSampler(Sampler):
         return grid.reshape(plan.rows, -1)
 
     def _bits(self, jobs: Sequence[Job], results: Sequence[JobResult], n_tiles: int) -> Bools:
-        """The jobs' outcomes as (rows, shots, tiles, bits), with each factor's tiles in turn."""
+        """Join the outcomes as (rows, shots, tiles, bits), with each factor's tiles in turn."""
         parts = []
         for job, result in zip(jobs, results, strict=True):
             if result.bits.shape != job.shape:
@@ -245,7 +246,7 @@ class PackedSampler(Sampler):
         cells: Ints,
         shots: int,
     ) -> Floats:
-        """The corrected (rows, values) means at each noise factor, combined into one."""
+        """Correct the (rows, values) means at each noise factor, and extrapolate to zero."""
         n_tiles = len(arrangement.tiles)
         total = np.zeros((len(cells), self._program.n_values))
         for index, weight in enumerate(arrangement.weights):

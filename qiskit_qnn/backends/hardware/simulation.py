@@ -28,7 +28,7 @@ _NUMBERS_PER_RUN, _NUMBERS_PER_RESULT = 1 << 21, 1024
 
 @dataclass(frozen=True)
 class _NoisyTile:
-    """A tile as Aer runs it. ``columns`` are its parameters' among the job's."""
+    """A tile's circuit with its noise, for Aer. ``columns`` index the job's parameters."""
 
     circuit: QuantumCircuit
     columns: list[int]
@@ -39,7 +39,7 @@ class _NoisyTile:
 
 @dataclass(frozen=True)
 class _TileCircuit:
-    """Qubits of ``packed`` that no gate links to the rest, and their operations, by wire."""
+    """The part of ``packed`` on a group of qubits that no gate links to the rest."""
 
     packed: QuantumCircuit
     qubits: list[int]
@@ -49,7 +49,10 @@ class _TileCircuit:
 
 
 class TileSimulator:
-    """Aer with a target's gate, relaxation and readout noise. ``options`` go to AerSimulator."""
+    """Simulates packed jobs on Aer, with a target's gate, relaxation and readout noise.
+
+    ``options`` go to ``AerSimulator``.
+    """
 
     def __init__(self, name: str, target: Target, options: Mapping[str, Any]) -> None:
         self._aer = AerSimulator(**{"runtime_parameter_bind_enable": True, **options})
@@ -62,7 +65,7 @@ class TileSimulator:
             self._method_for(tile.size, shots=1)
 
     def run(self, job: Job, rng: np.random.Generator) -> Bools:
-        """The job's (rows, shots, clbits) outcomes."""
+        """Simulate a job, and give its (rows, shots, clbits) outcomes."""
         bits = np.zeros((len(job.values), job.shots, job.circuit.num_clbits), dtype=bool)
         for tile in self._tiles_of(job.circuit):
             method = self._method_for(tile.size, job.shots)
@@ -160,7 +163,7 @@ class TileSimulator:
 
 
 def _cut_into_tiles(packed: QuantumCircuit) -> list[_TileCircuit]:
-    """The groups of linked qubits that something is read from. A barrier links nothing."""
+    """Split a circuit into its measured groups of linked qubits. A barrier links nothing."""
     steps = [step for step in packed.data if step.name != "barrier"]
     places = [[packed.find_bit(qubit).index for qubit in step.qubits] for step in steps]
     links = {(place[0], other) for place in places for other in place[1:]}

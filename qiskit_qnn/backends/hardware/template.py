@@ -29,10 +29,11 @@ _Break = Entangler | Barrier | Delay
 
 @dataclass(frozen=True)
 class _GateRun:
-    """One-qubit gates, sent as up to three parameters: ``leads``, ``tilts`` and ``trails``.
+    """Consecutive one-qubit gates, which are sent as rz·sx·rz·sx·rz or a part of that.
 
-    The leading rz does nothing to |0⟩. The trailing one commutes with a CZ, a control, a
-    wait and a measurement, so it is usually carried into the qubit's next run.
+    ``leads``, ``tilts`` and ``trails`` say whether the first rz, the sx·rz·sx and the last rz are
+    sent. The first does nothing to |0⟩. The last commutes with a CZ, a control, a delay and a
+    measurement, so it is usually carried into the qubit's next run.
     """
 
     qubit: int
@@ -82,7 +83,7 @@ class DeviceTemplate:
         self.prepared[1, [last_tilt[qubit] for qubit in self.measured]] = 0.0
 
     def values(self, angles: Floats) -> Floats:
-        """From the program's (rows, slots) angles to (rows, n_values), each within ±π."""
+        """Convert the program's (rows, slots) angles to (rows, n_values), each within ±π."""
         carried: dict[int, Floats] = {}
         columns = []
         for run in self._runs:
@@ -111,6 +112,7 @@ def _append(circuit: QuantumCircuit, step: _Break, wires: list[int]) -> None:
 
 
 def _fold(program: Program, measured: tuple[int, ...]) -> list[_GateRun | _Break]:
+    """Group a program's one-qubit gates into runs, between the steps that end them."""
     steps: list[_GateRun | _Break] = []
     waiting: list[list[Rotation | Fixed]] = [[] for _ in range(program.n_qubits)]
     touched: set[int] = set()

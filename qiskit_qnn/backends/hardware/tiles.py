@@ -23,7 +23,7 @@ _GOOD_FACTOR, _GOOD_MARGIN = 1.5, 0.07
 
 @dataclass(frozen=True)
 class CircuitShape:
-    """What a circuit asks of its qubits: by wire, its pulses, readouts and two-qubit gates."""
+    """The number of pulses, readouts and two-qubit gates on each wire of a circuit."""
 
     pulses: Counter[int]
     readouts: Counter[int]
@@ -45,7 +45,7 @@ class CircuitShape:
 
 
 def find_places(shape: CircuitShape, chip: Chip) -> dict[Tile, float]:
-    """Tiles that take the shape with no routing, each with its expected errors per shot."""
+    """Find tiles that the circuit fits without routing, each with its expected errors a shot."""
     width = len(shape.links)
     if chip.all_to_all:
         best = sorted(chip.readout_errors, key=chip.readout_errors.__getitem__)[:width]
@@ -60,7 +60,7 @@ def find_places(shape: CircuitShape, chip: Chip) -> dict[Tile, float]:
 
 
 def choose_tiles(places: dict[Tile, float], chip: Chip, most: int | None) -> tuple[Tile, ...]:
-    """As many good places as fit with an idle qubit between any two, the best first."""
+    """Choose as many good tiles as fit with an idle qubit between any two, the best first."""
     limit = _GOOD_FACTOR * min(places.values()) + _GOOD_MARGIN
     good = sorted((tile for tile in places if places[tile] <= limit), key=places.__getitem__)
     covers = np.zeros((len(good), chip.n_qubits), dtype=np.float32)
@@ -107,6 +107,7 @@ class _Search:
         self._misread = {q: -math.log1p(-2 * e) / 2 for q, e in chip.readout_errors.items()}
 
     def grow_from(self, start: int) -> list[tuple[float, Tile]]:
+        """Find the best tiles whose first wire is on this qubit, each with its errors."""
         beam: list[tuple[float, Tile]] = [(self._own_errors(0, start), (start,))]
         for at in range(1, len(self._order)):
             # Partial tiles with the same qubits and the same open ends have the same future.
@@ -140,7 +141,7 @@ class _Search:
 
 
 def _placing_order(shape: CircuitShape) -> list[int]:
-    """Wires so that each follows those that it has most links to, which narrows the search."""
+    """Order the wires so that each follows those it has most links to, to narrow the search."""
     order: list[int] = []
     placed_links = dict.fromkeys(range(len(shape.links)), 0)
     while placed_links:

@@ -9,7 +9,7 @@ from qiskit_qnn.errors import BudgetError
 
 
 def admit(mode: JobMode, needed: float, note: str, show_status: Callable[[str], object]) -> bool:
-    """Raise ``BudgetError`` for whichever of the two covers less of the work.
+    """Raise ``BudgetError`` unless both the cap and the quota cover ``needed`` seconds.
 
     Bills that aren't final are expected to come as estimated. ``note`` explains the price.
     Returns whether the quota could be judged.
@@ -37,5 +37,6 @@ def admit(mode: JobMode, needed: float, note: str, show_status: Callable[[str], 
 
 
 def _bills_to_come(mode: JobMode) -> float:
+    """Add up the estimates of this instance's jobs that have no final bill."""
     charges = mode.budget.ledger.unbilled().values()
     return sum(c.amount for c in charges if c.instance == mode.service.crn and not c.is_session)

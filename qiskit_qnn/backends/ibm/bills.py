@@ -1,4 +1,4 @@
-"""Bringing the ledger into line with what IBM reports."""
+"""Reading IBM's bills, and updating the ledger with them."""
 
 import math
 import time
@@ -32,7 +32,7 @@ class Bill(NamedTuple):
 
 
 def read_bill(usage: Any) -> Bill:
-    """The bill in a ``usage`` object, with or without the time field that IBM will remove."""
+    """Read the bill in a ``usage`` object, with or without the time field that IBM will remove."""
     seconds = read_amount(usage, "qpu_charge_time_seconds")
     details = _field(usage, "details")
     if seconds is None and details and isinstance(details, list):
@@ -45,13 +45,13 @@ def read_bill(usage: Any) -> Bill:
 
 
 def read_amount(answer: Any, name: str) -> float | None:
-    """An amount in one of IBM's answers, or None if it is missing or makes no sense."""
+    """Read a number from one of IBM's answers, or give None if it is missing or makes no sense."""
     value = _field(answer, name)
     return float(value) if isinstance(value, int | float) and 0 <= value < math.inf else None
 
 
 def billed_job(service: Service, job: RuntimeJobV2, charge: Charge) -> Charge:
-    """The charge for a job that has ended. It is pending until its bill is final."""
+    """Update an ended job's charge from its bill. It stays pending until the bill is final."""
     usage, trouble = None, "IBM's answer holds none."
     try:
         usage = _field(service.caller.once(job.metrics), "usage")
@@ -74,7 +74,7 @@ def billed_job(service: Service, job: RuntimeJobV2, charge: Charge) -> Charge:
 
 
 def billed_session(details: dict[str, Any], charge: Charge) -> Charge:
-    """The charge for a session, which is its time on the clock since its first job began."""
+    """Update a session's charge to its time on the clock since its first job began."""
     bill, is_closed = read_bill(details.get("usage")), details.get("state") == "closed"
     readings = (read_amount(details, "elapsed_time"), bill.seconds, _clock(details))
     seconds = next((reading for reading in readings if reading is not None), None)
@@ -88,7 +88,7 @@ def billed_session(details: dict[str, Any], charge: Charge) -> Charge:
 
 
 def billed_at_limit(charge: Charge, problem: str) -> Charge:
-    """Close a charge whose bill will never be known at the most that it can have cost."""
+    """Close a charge whose bill will never be known, at the most that it can have cost."""
     if charge.stage == "billed":
         return charge
     most = max(charge.amount, charge.limit)
@@ -102,11 +102,11 @@ def billed_at_limit(charge: Charge, problem: str) -> Charge:
 def update_bills(
     service: Service, ledger: Ledger, thoroughly: bool = False, waited: float = 0.0
 ) -> None:
-    """Enter the bills that have come in since, whichever run they belong to.
+    """Enter the bills that have come in, whichever run they belong to.
 
-    A charge that can't be looked up now stands as it is. Done ``thoroughly``, every charge is
-    asked after, on any instance that the account can reach. ``waited`` is how many seconds the
-    caller has been waiting for this news.
+    A charge that can't be looked up now stays as it is. With ``thoroughly``, every charge is looked
+    up, on any instance that the account can reach. ``waited`` is how many seconds the caller has
+    been waiting for bills.
     """
     for tag, charge in ledger.unbilled().items():
         if charge.unseen_since is not None and (thoroughly or charge.instance == service.crn):
@@ -167,7 +167,7 @@ def _look_up(service: Service, charge: Charge) -> Charge:
 
 
 def _clock(details: dict[str, Any]) -> float | None:
-    """A session's seconds by its timestamps. Its last job may end after it has closed."""
+    """Work out a session's seconds from its timestamps. Its last job may end after it closes."""
     if not details.get("started_at"):
         return None
     ends = (

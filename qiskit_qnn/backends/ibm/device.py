@@ -7,7 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 from qiskit import QuantumCircuit
+from qiskit.transpiler import Target
 
+from qiskit_qnn.backends.entries import IbmEntry
 from qiskit_qnn.backends.hardware.device import Job, JobResult
 from qiskit_qnn.backends.ibm import admission, pace
 from qiskit_qnn.backends.ibm.bills import update_bills
@@ -18,7 +20,8 @@ from qiskit_qnn.backends.ibm.prices import Prices
 from qiskit_qnn.backends.ibm.pubs import bits_of
 from qiskit_qnn.backends.ibm.recovery import close_old_sessions, how_to_go_on
 from qiskit_qnn.backends.ibm.sending import send
-from qiskit_qnn.backends.ibm.snapshot import Snapshot
+from qiskit_qnn.backends.ibm.snapshot import Snapshot, recalibrated
+from qiskit_qnn.backends.ibm.suppression import sampler_options, twirled
 from qiskit_qnn.backends.ibm.tracking import JobExpiredError, JobFailedError, TrackedJob
 from qiskit_qnn.backends.paid.device import PaidDevice
 from qiskit_qnn.backends.protocol import Usage
@@ -36,7 +39,9 @@ _JOBS_TO_JUDGE_A_SESSION = 2
 class IbmDevice(PaidDevice):
     """Runs journalled jobs on the device in ``snapshot``, at prices learnt from its bills."""
 
-    def __init__(self, snapshot: Snapshot, login: Login, mode: JobMode, run: Run) -> None:
+    def __init__(
+        self, snapshot: Snapshot, login: Login, mode: JobMode, run: Run, entry: IbmEntry
+    ) -> None:
         super().__init__(mode.budget, run)
         self.name, self.target = snapshot.name, snapshot.target()
         configuration = snapshot.configuration
@@ -44,18 +49,32 @@ class IbmDevice(PaidDevice):
         self.max_shots = configuration.get("max_shots") or self.max_shots
         self.account, self.instance = login.name, mode.service.crn
         self._snapshot, self._login, self._mode = snapshot, login, mode
-        self._service = mode.service
+        self._service, self._entry = mode.service, entry
+        self._last_seen = snapshot, self.target
         # The jobs that were found again and have yet to be waited for, by tag.
         self._found: dict[str, TrackedJob] = {}
         self._announced_correction = 1.0
         self._is_idle = True
         # The prices that estimates are made with. They change only between calls.
         self._quoted: Prices | None = None
-        # By the formula: the work that was admitted and hasn't run yet.
+        # The work that was admitted and hasn't run yet, priced by IBM's formula.
         self._plan = Usage()
         self._is_quota_known, self._jobs_run = True, 0
         # The seconds that were reported for each job whose bill wasn't final, by tag.
         self._provisional: dict[str, float] = {}
+        self.follow_calibration(is_pinned=True)
+
+    def latest_target(self) -> Target | None:
+        latest = recalibrated(self._service, self._snapshot)
+        if latest is None:
+            return None
+        if latest != self._last_seen[0]:
+            self._last_seen = latest, latest.target()
+        return self._last_seen[1]
+
+    def as_sent(self, circuit: QuantumCircuit) -> QuantumCircuit:
+        # Decoupling only fills idle time, so it leaves the circuit's duration as it is.
+        return twirled(circuit) if self._entry.twirling else circuit
 
     def price(self, usage: Usage, circuit: QuantumCircuit, is_first: bool) -> Usage:
         return self._prices().applied_to(usage)
@@ -80,7 +99,7 @@ class IbmDevice(PaidDevice):
 
     def require(self, cost: float) -> None:
         prices = self._prices()
-        # What the work was admitted on may have become known only since.
+        # Check all the remaining work again if a session's pace or the quota was unknown at first.
         is_pace_news = self._mode.is_on_the_clock and self._jobs_run == _JOBS_TO_JUDGE_A_SESSION
         if self._jobs_run and (is_pace_news or not self._is_quota_known):
             cost = max(cost, prices.applied_to(self._plan).qpu_seconds)
@@ -100,8 +119,11 @@ class IbmDevice(PaidDevice):
                 journal = self.owner.journal
                 self._is_idle = not (journal and journal.open_records())
 
+    def may_give_result(self, journal: Journal, record: JobRecord) -> bool:
+        return bool(record.job_id) or self._track(journal, record).find()
+
     def recover(self, journal: Journal, record: JobRecord) -> JobRecord:
-        tracked = TrackedJob(self._login.service(record.instance), journal, record)
+        tracked = self._track(journal, record)
         if tracked.find():
             notify(f"Reattached to the job {tracked.record.name} on {record.device}.")
             self._found[record.tag] = tracked
@@ -110,7 +132,7 @@ class IbmDevice(PaidDevice):
         return tracked.record
 
     def abandon(self, journal: Journal, record: JobRecord) -> None:
-        tracked = TrackedJob(self._login.service(record.instance), journal, record)
+        tracked = self._track(journal, record)
         tracked.cancel()
         tracked.note(state="void")
 
@@ -140,7 +162,7 @@ class IbmDevice(PaidDevice):
                 self.tidy_up(journal)
                 planned = self._prices().applied_to(self._plan).qpu_seconds
                 self._mode.prepare(tracked.record, WorkAhead(planned, self.owner.show_status))
-                send(tracked, job, self._mode)
+                send(tracked, job, self._mode, sampler_options(self._entry, job.shots))
             try:
                 result = tracked.wait(self.owner.show_status)
             except JobExpiredError as error:
@@ -166,10 +188,14 @@ class IbmDevice(PaidDevice):
     def close(self) -> None:
         self._mode.close(self._is_idle)
 
-    def _cost_of(self, record: JobRecord) -> float:
-        """An ended job's seconds, plus what earlier jobs' late bills have since added to theirs.
+    def _track(self, journal: Journal, record: JobRecord) -> TrackedJob:
+        """Follow an earlier job, on the instance that it was sent to."""
+        return TrackedJob(self._login.service(record.instance), journal, record)
 
-        So a fit's usage follows the bills, and its own budget is held to them.
+    def _cost_of(self, record: JobRecord) -> float:
+        """Give an ended job's seconds, plus what late bills have since added to earlier jobs'.
+
+        So a fit's usage follows the bills, and its own budget is checked against them.
         """
         seconds = self._mode.cost_of(record)
         if record.session is not None or record.ledger != self.budget.ledger.name:
@@ -198,7 +224,7 @@ class IbmDevice(PaidDevice):
         )
 
     def _explain(self, prices: Prices) -> str:
-        """Why the work costs more than the formula says, for a refusal. News is also announced."""
+        """Say why the work costs more than the formula says, and announce any rise in prices."""
         note, plan = "", self._plan
         by_bills = replace(prices, gap=0.0).applied_to(plan).qpu_seconds
         correction = by_bills / plan.qpu_seconds if plan.jobs and plan.qpu_seconds else 1.0

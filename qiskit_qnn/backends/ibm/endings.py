@@ -11,7 +11,7 @@ from qiskit_qnn.backends.ibm.statuses import ran_too_long
 
 
 def result_of(job: RuntimeJobV2) -> Any:
-    """A finished job's result. One that can't be read is worth asking for again."""
+    """Fetch a finished job's result. An unreadable one counts as a transient fault."""
     try:
         result = job.result()
     except (ValueError, TypeError):
@@ -22,7 +22,7 @@ def result_of(job: RuntimeJobV2) -> Any:
 
 
 def failure_of(job: RuntimeJobV2) -> tuple[str, bool]:
-    """Why a job failed, and whether it was cut off at its time limit."""
+    """Find out why a job failed, and whether it was cut off at its time limit."""
     status = job.status()
     if status != "ERROR":
         # The client would wait for ever for the result of a job with this status.

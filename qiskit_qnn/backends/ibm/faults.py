@@ -1,4 +1,4 @@
-"""Telling the faults that pass from those that last, and retrying the former."""
+"""Telling transient faults of IBM's service from lasting ones, and retrying the former."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ HOW_TO_SAVE = (
 
 
 class TransientError(JobError):
-    """A fault that may be gone at the next try."""
+    """A fault that may be gone at the next attempt."""
 
     def __init__(self, message: str, retry_after: float = 0.0) -> None:
         super().__init__(message)
@@ -31,28 +31,30 @@ class TransientError(JobError):
 
 
 class RefusedError(JobError):
-    """The service said no to a request, and so did nothing."""
+    """The service refused a request, and so did nothing."""
 
 
 class NotFoundError(RefusedError):
-    """The service has no such thing."""
+    """The service has no such job, session or device."""
 
 
 class RejectedError(RefusedError, OneJobError):
-    """The service said no to what the request held."""
+    """The service refused a request because of its content."""
 
 
 def pause_after(tries: int) -> float:
+    """Give the seconds to wait after this many failures, with exponential backoff."""
     return min(pace.FIRST_PAUSE * 2.0 ** (tries - 1), pace.LONGEST_PAUSE)
 
 
 @dataclass(frozen=True)
 class ClientCaller:
-    """Calls IBM's client. Its errors come out as ours, with ``secret`` struck from them."""
+    """Calls IBM's client, and raises its errors as ours, with ``secret`` removed from them."""
 
     secret: str = field(repr=False)
 
     def once(self, call: Callable[[], T]) -> T:
+        """Make a call with no retry."""
         try:
             return call()
         except QNNError:
@@ -63,7 +65,7 @@ class ClientCaller:
         raise fault
 
     def with_retries(self, doing: str, call: Callable[[], T], tries: int | None = None) -> T:
-        """Retry passing faults. ``doing`` completes the words "Couldn't …"."""
+        """Make a call, retrying transient faults. ``doing`` completes "Couldn't …" in messages."""
         tries = tries or pace.TRIES
 
         def pause(state: RetryCallState) -> float:
@@ -88,6 +90,7 @@ class ClientCaller:
         return retrying(lambda: self.once(call))
 
     def redact(self, text: str) -> str:
+        """Remove the API key from a text."""
         for piece in self.secret.split():
             text = text.replace(piece, "***")
         return text
@@ -127,7 +130,7 @@ def _fault(state: RetryCallState) -> TransientError:
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """An error and its causes, including those that the client hides with ``from None``."""
+    """Yield an error and its causes, including those that the client hides with ``from None``."""
     while error is not None and not isinstance(error, QNNError):
         yield error
         error = error.__cause__ or error.__context__

@@ -17,7 +17,7 @@ _CREDENTIALS = ("channel", "token", "url", "proxies", "verify", "private_endpoin
 
 @dataclass(repr=False)
 class Login:
-    """The saved account of this name, the default one, or the one behind a backend object."""
+    """IBM credentials: the saved account of this name, the default one, or a backend object's."""
 
     name: str | None
     device_object: IBMBackend | None = None
@@ -28,7 +28,7 @@ class Login:
         self._services: dict[str, Service] = {}
 
     def paying_service(self, instance: str | None) -> Service:
-        """The service of the instance named here or in the account, or else of a free one."""
+        """Connect to the instance named here or in the account, or else to a free one."""
         named = instance or self._account.instance
         named = None if named == "auto" else named
         if self.device_object is not None:
@@ -57,6 +57,7 @@ class Login:
         raise ConfigError(f"{problem} The account's instances: {listed}.")
 
     def service(self, crn: str) -> Service:
+        """Connect to the instance with this CRN, or reuse the connection."""
         if crn not in self._services:
             if crn not in (instance["crn"] for instance in self._instances):
                 raise JobError(

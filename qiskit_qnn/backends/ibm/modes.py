@@ -23,9 +23,9 @@ _TRIES_TO_CLOSE = 3
 
 
 class WorkAhead(NamedTuple):
-    """What a mode needs to know of the work that the next job is part of."""
+    """The work that the next job is part of, and where to show its status."""
 
-    #: The expected seconds of this job and of those that were admitted with it and are to come.
+    #: The expected seconds of this job and of the admitted jobs after it.
     planned: float = 0.0
     show_status: Callable[[str], object] = len
 
@@ -44,7 +44,7 @@ class JobMode:
         self._ahead, self._was_bill_unreadable = WorkAhead(), False
 
     def prices(self) -> Prices:
-        """What jobs cost in this mode, going by the ledger as it is now."""
+        """Learn what jobs cost in this mode from the ledger as it is now."""
         return learn_prices(self.budget.ledger, self.device, self.is_on_the_clock)
 
     def prepare(self, record: JobRecord, ahead: WorkAhead) -> None:
@@ -52,7 +52,7 @@ class JobMode:
         self._ahead = ahead
 
     def session_tag(self) -> str | None:
-        """The tag of the session that will pay for the next job, to be journalled with it."""
+        """Give the tag of the session that will pay for the next job, if there is one."""
         return None
 
     def reserve(self, record: JobRecord) -> int:
@@ -70,16 +70,17 @@ class JobMode:
         return int(self._set_aside(record.tag, record, charge_for).limit)
 
     def cost_of(self, record: JobRecord) -> float:
-        """The seconds that a job which has ended has cost, with any duplicates of it."""
+        """Give the seconds that an ended job has cost, with any duplicates of it."""
         own = Ledger(record.ledger).starting_with(record.tag).values()
         self._was_bill_unreadable = any(charge.is_at_limit for charge in own)
         return sum(charge.amount for charge in own) if own else record.estimate
 
     def destination(self) -> IBMBackend | Session:
+        """Give the device, batch or session that the next job is sent to."""
         return self.service.device(self.device)
 
     def drop_if_expired(self) -> bool:
-        """Whether the batch or session had ended, in which case the next job opens another."""
+        """Drop the batch or session if it has ended, and say so. The next job opens another."""
         return False
 
     def close(self, is_idle: bool) -> None:
@@ -88,7 +89,7 @@ class JobMode:
     def _set_aside(
         self, tag: str, record: JobRecord, charge_for: Callable[[Headroom, Prices], Charge]
     ) -> Charge:
-        """Reserve what lets the job run, waiting for bills if they would leave it more room."""
+        """Reserve enough for the job, first waiting for bills if they would leave more room."""
 
         def reserve(needed: float) -> Charge:
             return self.budget.reserve(
@@ -108,7 +109,7 @@ class JobMode:
         return reserve(lead + math.ceil(expected))
 
     def _seconds_before_job(self, prices: Prices) -> int:
-        """The whole seconds that are billed before a job begins."""
+        """Give the whole seconds that are expected to be billed before a job begins."""
         return 0
 
     def _charge(self, amount: float) -> Charge:
@@ -116,7 +117,7 @@ class JobMode:
 
 
 class BatchMode(JobMode):
-    """Jobs are grouped, and billed as if they weren't."""
+    """Jobs are grouped in a batch, and each is still billed for its own QPU time."""
 
     _group: Session | None = None
     _word = "batch"
@@ -142,10 +143,10 @@ class BatchMode(JobMode):
 
 
 class SessionMode(BatchMode):
-    """The device is ours alone, and billed by the clock. The session is the one charge.
+    """Jobs run in a session, which holds the device and is billed by the clock as one charge.
 
-    A job that has begun runs on past the session's ``max_time``. So part of the charge is kept
-    back from that, and is every job's time limit.
+    A job that has begun runs on past the session's ``max_time``. So part of the charge is kept back
+    from ``max_time``, and that part is also every job's time limit.
     """
 
     # The clock before a job is rounded up too, and must not have run out when the job begins.
@@ -170,7 +171,7 @@ class SessionMode(BatchMode):
         return self.open_session
 
     def cost_of(self, record: JobRecord) -> float:
-        """The time on the clock since the job before, from which later sessions are priced."""
+        """Give the session's seconds since the job before, and record them for later prices."""
         ledger = self.budget.ledger
         update_bills(self.service, ledger)
         charge = ledger.charge(record.session or "")
@@ -201,6 +202,8 @@ class SessionMode(BatchMode):
         return math.floor(round(prices.gap, 6)) + 1
 
     def _open(self, record: JobRecord) -> None:
+        """Reserve all that is left of the cap for a new session, and open it."""
+
         def charge_for(room: Headroom, prices: Prices) -> Charge:
             limit, lead = math.floor(room.free), self._seconds_before_job(prices)
             expected = prices.job_seconds(record.formula)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 STALL = 60.0
 #: A large job is slow to be accepted, so sending one gets this many times as long: IBM's own 900 s.
 SUBMISSION_FACTOR = 15
-#: Pauses after a passing fault double from the first to the longest: five minutes in all.
+#: Pauses after a transient fault double from the first to the longest: five minutes in all.
 FIRST_PAUSE = 1.0
 LONGEST_PAUSE = 60.0
 TRIES = 11
@@ -17,7 +17,7 @@ JOB_TRIES = 3
 #: A job whose sending was cut short may be slow to show in the list. These are the pauses
 #: before each look for it.
 LOOKS = (0.0, 2.0, 6.0)
-#: If those don't find it, room is held for it for this long, and it is looked for for this long.
+#: If those don't find it: how long its cost stays reserved, and how long the search goes on.
 UNSEEN_HOLD = 30.0
 UNSEEN_SEARCH = 1800.0
 #: Pauses between questions about a job grow from the first to the longest. In a session, whose
@@ -32,7 +32,7 @@ POLLS_OF_UNKNOWN_STATUS = 70
 
 
 def polls() -> Iterator[float]:
-    """The pauses between one question and the next, without end."""
+    """Yield the pauses between one poll and the next, without end."""
     pause = FIRST_POLL
     while True:
         yield pause

@@ -36,7 +36,7 @@ class Prices:
     gap: float = 0.0
 
     def applied_to(self, formula: Usage) -> Usage:
-        """The usage that is expected of work with this usage by the formula."""
+        """Convert a usage by IBM's formula into the usage that is expected at these prices."""
         overhead = formula.jobs * (self.extra_overhead + self.gap)
         return replace(
             formula,
@@ -47,17 +47,17 @@ class Prices:
         )
 
     def removed_from(self, expected: Usage) -> Usage:
-        """The inverse of ``applied_to``."""
+        """Convert an expected usage back into the formula's. It is ``applied_to``'s inverse."""
         return Prices(-self.extra_overhead, 1 / self.rate, -self.gap).applied_to(expected)
 
     def job_seconds(self, formula_seconds: float, jobs: int = 1) -> float:
-        """The expected QPU time of jobs that take this long by the formula, without any gap."""
+        """Give the expected QPU time of jobs that take this long by the formula, with no gap."""
         usage = Usage(jobs, qpu_seconds=formula_seconds, overhead_seconds=jobs * JOB_SECONDS)
         return replace(self, gap=0.0).applied_to(usage).qpu_seconds
 
 
 def learn_prices(ledger: Ledger, device: str, in_session: bool) -> Prices:
-    """The prices that explain a device's latest bills. They are never below the formula's."""
+    """Fit prices to a device's latest bills. They are never below the formula's."""
     prices = _job_prices(_without_stale_guesses(ledger.latest_overruns(device, _RECENT_BILLS)))
     if not in_session:
         return prices
@@ -83,7 +83,7 @@ def _job_prices(charges: list[Charge]) -> Prices:
 
 
 def _explain(execution: Floats, excess: Floats) -> Floats:
-    """The extra overhead and extra rate, neither negative, that best give each bill's excess."""
+    """Fit an extra overhead and an extra rate, neither negative, to the bills' excess seconds."""
     weights = _weights(len(excess))
     scale = np.sqrt(weights) / _SCATTER
     rows = np.column_stack([scale, scale * execution])
@@ -110,6 +110,7 @@ def _without_stale_guesses(charges: list[Charge]) -> list[Charge]:
 
 
 def _cost(charge: Charge) -> float:
+    """Give a charge's seconds as billed, or as guessed for a job that was cut off."""
     return charge.estimate * (charge.overrun or 0.0)
 
 

@@ -1,4 +1,4 @@
-"""From a job to the input of IBM's Sampler, and from its result back to bits."""
+"""Converting a job to the input of IBM's Sampler, and its result back to bits."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from qiskit_qnn.errors import JobError
 
 
 def pubs_of(job: Job) -> list[tuple[Any, ...]]:
-    """The Sampler's input: one pub for each circuit.
+    """Build the Sampler's input, which has one pub (a circuit with its values) for each circuit.
 
     A circuit with no parameters gets one for each row, or the Sampler would run it only once.
     """
@@ -20,7 +20,7 @@ def pubs_of(job: Job) -> list[tuple[Any, ...]]:
 
 
 def bits_of(result: Any, job: Job) -> Bools:
-    """The outcomes in a Sampler's result, as (rows, shots, clbits) with clbit 0 first."""
+    """Read the outcomes in a Sampler's result, as (rows, shots, clbits) with clbit 0 first."""
     register = job.circuit.cregs[0].name
     bits = np.array([pub.data[register].to_bool_array(order="little") for pub in result])
     bits = bits.reshape(-1, *bits.shape[-2:])

@@ -12,6 +12,8 @@ _RECENT_JOBS = 20
 
 
 class Quota(NamedTuple):
+    """What is left of an instance's quota. The default is no limit."""
+
     #: QPU seconds left, by IBM's figures. They may leave out bills that aren't final.
     seconds: float = float("inf")
     #: False for a quota in resource units, while no bill has shown what a second costs in them.
@@ -19,7 +21,7 @@ class Quota(NamedTuple):
 
 
 def read_quota(service: Service, ledger: Ledger, device: str) -> Quota:
-    """The instance's limit, less what it has consumed.
+    """Ask IBM for the instance's limit, and subtract what it has consumed.
 
     IBM's client also counts down an allocation, but that only sets priority in the queue.
     """
@@ -45,7 +47,7 @@ def read_quota(service: Service, ledger: Ledger, device: str) -> Quota:
 
 
 def _units_per_second(service: Service, ledger: Ledger, device: str) -> float | None:
-    """The resource units that a second cost in the latest bill, on this device if it has one."""
+    """Find the resource units that a second cost in the latest bill, preferably this device's."""
     for charge in reversed(ledger.latest_overruns(device, _RECENT_JOBS)):
         if charge.instance == service.crn and charge.resource_units and charge.amount:
             return charge.resource_units / charge.amount

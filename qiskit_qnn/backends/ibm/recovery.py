@@ -5,7 +5,7 @@ from pathlib import Path
 from qiskit_qnn.backends.ibm.login import Login
 from qiskit_qnn.backends.ibm.modes import close_session
 from qiskit_qnn.backends.ibm.tracking import TrackedJob
-from qiskit_qnn.runs.journal import JobRecord, Journal, unfinished_jobs
+from qiskit_qnn.runs.journal import JobRecord, Journal
 from qiskit_qnn.runs.ledger import Ledger
 from qiskit_qnn.runs.lifecycle import discard_call
 
@@ -14,7 +14,7 @@ def close_old_sessions(login: Login, journal: Journal, except_for: str | None = 
     """Close the sessions that a crash left open, whose clocks are still running."""
     for tag, record in _sessions(journal).items():
         if tag != except_for:
-            is_idle = all(job.session != tag for job in unfinished_jobs(journal.folder))
+            is_idle = all(job.session != tag for job in journal.open_records())
             close_session(login.service(record.instance), Ledger(record.ledger), tag, is_idle)
 
 
@@ -29,11 +29,11 @@ def cancel_jobs(folder: Path) -> list[str]:
         # Another provider's job can't be reached, and it stays counted.
         if not record.instance:
             journal.write(record.replace(state="void"))
-    left = [*unfinished_jobs(folder), *_sessions(journal).values()]
+    left = [*journal.open_records(), *_sessions(journal).values()]
     cancelled = []
     if left:
         login = Login(left[-1].account)
-        for record in unfinished_jobs(folder):
+        for record in journal.open_records():
             cancelled += TrackedJob(login.service(record.instance), journal, record).cancel()
         close_old_sessions(login, journal)
     discard_call(folder)
@@ -41,8 +41,8 @@ def cancel_jobs(folder: Path) -> list[str]:
 
 
 def how_to_go_on(journal: Journal) -> str:
-    """Sentences that name any job in flight, and say how to resume or cancel the run."""
-    jobs = [job for job in unfinished_jobs(journal.folder) if job.sends]
+    """Name any job in flight, and say how to resume or cancel the run."""
+    jobs = [job for job in journal.open_records() if job.sends]
     if not jobs:
         return "No job is in flight. Run the same fit or call again to resume."
     job = jobs[-1]
@@ -53,7 +53,7 @@ def how_to_go_on(journal: Journal) -> str:
 
 
 def _sessions(journal: Journal) -> dict[str, JobRecord]:
-    """The run's sessions that the ledger still holds open, each with one of its jobs."""
+    """Find the run's sessions that are still open in the ledger, each with one of its jobs."""
     sessions = journal.sessions()
     charges = {tag: Ledger(record.ledger).charge(tag) for tag, record in sessions.items()}
     return {tag: sessions[tag] for tag, c in charges.items() if c and c.stage == "open"}

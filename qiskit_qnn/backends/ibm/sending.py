@@ -1,5 +1,8 @@
 """Getting a job to the service exactly once."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from qiskit_ibm_runtime.executor_sampler import Sampler
 from qiskit_ibm_runtime.utils.default_session import get_cm_session
 
@@ -11,10 +14,10 @@ from qiskit_qnn.backends.ibm.tracking import TrackedJob
 from qiskit_qnn.errors import BudgetError, ConfigError, QNNError
 
 
-def send(tracked: TrackedJob, job: Job, mode: JobMode) -> None:
+def send(tracked: TrackedJob, job: Job, mode: JobMode, sampler_options: Mapping[str, Any]) -> None:
     """Journal a job, reserve its cost and send it.
 
-    A try that may have reached the service is looked for before another is sent.
+    An attempt that may have reached the service is looked for before another is sent.
     """
     service = tracked.service
     # Whether the latest try may have reached the service, and whether any before it may have.
@@ -40,7 +43,7 @@ def send(tracked: TrackedJob, job: Job, mode: JobMode) -> None:
         if tracked.look():
             return
         options = {
-            **job.options,
+            **sampler_options,
             "max_execution_time": limit,
             "environment": {"job_tags": ["qiskit-qnn", tracked.record.tag]},
         }

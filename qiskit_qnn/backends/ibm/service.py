@@ -51,7 +51,7 @@ class Service(QiskitRuntimeService):
         return self._active_api_client
 
     def listed_devices(self) -> dict[str, dict[str, Any]]:
-        """What the service says now of each device: its size, status and queue."""
+        """Fetch each device's current size, status and queue length."""
         return {device["name"]: device for device in self.client.list_backends(True)}
 
     def device(self, name: str) -> IBMBackend:
@@ -63,6 +63,7 @@ class Service(QiskitRuntimeService):
         return self._devices[name]
 
     def check_offered(self, name: str) -> None:
+        """Raise ``RefusedError`` if the instance no longer has this device."""
         if name not in self.listed_devices():
             raise RefusedError(
                 f"The device {name} is retired, or no longer offered to this instance. A run "

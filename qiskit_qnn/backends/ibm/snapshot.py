@@ -13,8 +13,8 @@ from qiskit_ibm_runtime.utils.backend_decoder import (
 
 from qiskit_qnn.backends.ibm.faults import RefusedError
 from qiskit_qnn.backends.ibm.service import Service
-from qiskit_qnn.errors import ConfigError, JobError, StorageError, TooWideError
-from qiskit_qnn.runs.documents import Document
+from qiskit_qnn.errors import ConfigError, JobError, TooWideError
+from qiskit_qnn.runs.documents import Document, missing
 from qiskit_qnn.runs.journal import DAMAGE_ADVICE, Journal
 
 _FILE = "device.json"
@@ -30,7 +30,7 @@ class Snapshot(Document):
     properties: dict[str, Any]
 
     def target(self) -> Target:
-        """The device as a ``Target``. Fractional gates are left out: shifts pass their range."""
+        """Convert to a ``Target``, without fractional gates, whose range a shift would leave."""
         # The client's decoders change what they are given.
         raw_configuration, raw_properties = copy.deepcopy((self.configuration, self.properties))
         configuration = configuration_from_server_data(raw_configuration)
@@ -46,19 +46,16 @@ class Snapshot(Document):
 
 
 def pinned_snapshot(folder: Path) -> Snapshot | None:
-    """The snapshot of the run in this folder, if it has sent a job."""
+    """Read the snapshot of the run in this folder, or give None if it has sent no job."""
     journal, path = Journal(folder), folder / _FILE
     if path.exists() and not journal.path.exists():
-        raise StorageError(f"{journal.path} is missing. {DAMAGE_ADVICE}")
-    if journal.latest() is None:
-        return None
-    snapshot = Snapshot.read(path, DAMAGE_ADVICE)
-    if snapshot is None:
-        raise StorageError(f"{path} is missing. {DAMAGE_ADVICE}")
-    return snapshot
+        raise missing(journal.path, DAMAGE_ADVICE)
+    return Snapshot.read_required(path, DAMAGE_ADVICE) if journal.latest() else None
 
 
 def take_snapshot(service: Service, device: str, n_qubits: int) -> Snapshot:
+    """Fetch the named device's description, or the least busy one's that is wide enough."""
+
     def take() -> Snapshot:
         devices = service.listed_devices()
         name = _least_busy(devices, n_qubits) if device == "least_busy" else device
@@ -78,7 +75,7 @@ def take_snapshot(service: Service, device: str, n_qubits: int) -> Snapshot:
 
 
 def recalibrated(service: Service, snapshot: Snapshot) -> Snapshot | None:
-    """The snapshot with the device's latest calibration, or None if the service gives none."""
+    """Update the snapshot to the latest calibration, or give None if the service has none."""
     try:
         properties = service.caller.with_retries(
             "read the device's calibration",

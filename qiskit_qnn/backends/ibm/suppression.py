@@ -14,7 +14,7 @@ _MOST_RANDOMIZATIONS, _FEWEST_SHOTS = 32, 64
 
 
 def sampler_options(entry: IbmEntry, shots: int) -> dict[str, Any]:
-    """The Sampler's options for a job of this many shots a row."""
+    """Build the Sampler's options for a job of this many shots a row."""
     options: dict[str, Any] = {}
     if entry.twirling:
         options["twirling"] = _twirling(shots)
@@ -25,14 +25,14 @@ def sampler_options(entry: IbmEntry, shots: int) -> dict[str, Any]:
 
 
 def twirled(circuit: QuantumCircuit) -> QuantumCircuit:
-    """The longer circuit that the client sends for this one, with room for random gates."""
+    """Build the longer circuit that the client sends when twirling, with room for random gates."""
     pub = (circuit, np.zeros((1, circuit.num_parameters)))
     program, _ = prepare([pub], SamplerOptions(twirling=_twirling(1)), shots=1)
     return program.items[0].circuit
 
 
 def _twirling(shots: int) -> dict[str, Any]:
-    """Twirling options that run exactly this many shots.
+    """Choose twirling options that run exactly this many shots.
 
     Left to itself the client rounds shots up to a multiple of 64 or more, and they are billed.
     Every row is randomized on its own, so one randomization is enough for a row of few shots.

@@ -26,7 +26,7 @@ _CUT_OFF_FACTOR = 2.0
 
 
 class JobFailedError(JobError):
-    """The job ended with no result, and another try may give one."""
+    """The job ended with no result, and another attempt may give one."""
 
 
 class JobExpiredError(JobFailedError):
@@ -45,11 +45,12 @@ class TrackedJob:
         self._job: RuntimeJobV2 | None = None
 
     def note(self, **changes: object) -> None:
+        """Change fields of the job's record, and write it to the journal."""
         self.record = self.record.replace(**changes)
         self.journal.write(self.record)
 
     def find(self) -> bool:
-        """Whether the service has the job, which it may even if sending seemed to fail."""
+        """Look for the job at the service, which may have it even if sending seemed to fail."""
         if self._job is not None:
             return True
         if job_id := self.record.job_id:
@@ -69,7 +70,7 @@ class TrackedJob:
         return bool(copies)
 
     def attach(self, job: RuntimeJobV2) -> None:
-        """Follow this job from now on."""
+        """Follow this job from now on, and record its id in the journal and the ledger."""
         self._job, tag = job, self.record.tag
         self.note(job_id=job.job_id())
         if self.record.session is None:
@@ -163,6 +164,7 @@ class TrackedJob:
         return bool(group) and not self.service.accepts_jobs(group)
 
     def _end(self, job: RuntimeJobV2, state: str, was_cut_off: bool = False) -> None:
+        """Enter an ended job's bill in the ledger, and its state in the journal."""
         if self.record.sends > 1:
             self._cancel_copies()
         if self.record.session is None:
@@ -176,16 +178,17 @@ class TrackedJob:
                     charge = charge.replace(amount=cost)
             self._enter(self.record.tag, charge)
         elif was_cut_off and (session := self.ledger.charge(self.record.session)):
-            # The session pays for the job, so this charge only teaches the price.
+            # The session pays for the job, so this charge serves only to correct prices.
             lesson = self._new_charge().replace(amount=0.0, stage="billed")
             self._enter(self.record.tag, self._with_guess(lesson, session.kept_back))
         self.note(state=state)
 
     def _with_guess(self, charge: Charge, cut_off_at: float) -> Charge:
+        """Record a guess at what a job that was cut off needed, so that prices rise."""
         return charge.replace(overrun=_CUT_OFF_FACTOR * cut_off_at / self.record.formula)
 
     def _cancel_copies(self) -> list[str]:
-        """Stop every other job with this tag, and enter whatever of it has run."""
+        """Cancel every other job with this tag, and charge for whatever they have run."""
         cancelled = []
         for copy in self._copies():
             if copy.job_id() == self.record.job_id:
@@ -210,6 +213,7 @@ class TrackedJob:
         return str(self._ask("ask after", job.status))
 
     def _ask(self, doing: str, call: Callable[[], T]) -> T:
+        """Make a request about the job, with retries. ``doing`` names it in an error."""
         doing = f"{doing} the job {self.record.name}"
         try:
             return self.service.caller.with_retries(doing, call)

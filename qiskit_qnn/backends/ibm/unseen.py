@@ -16,7 +16,7 @@ _SUFFIX = "/unseen"
 
 
 def copy_tag(tag: str, job_id: str) -> str:
-    """The ledger's tag for another job that the service has under the same ``tag``."""
+    """Give the ledger's tag for a duplicate job, which the service has under the same ``tag``."""
     return f"{tag}/{job_id}"
 
 
@@ -38,21 +38,21 @@ def mark_unseen(ledger: Ledger, tag: str, is_abandoned: bool = False) -> None:
 
 
 def mark_seen(ledger: Ledger, tag: str, job_id: str, sends: int) -> None:
-    """Remove what stood in for a job, now that it has the charge ``tag`` itself."""
+    """Remove the stand-in charges of a job that has been found and has the charge ``tag``."""
     ledger.release(copy_tag(tag, job_id), SECONDS)
     if sends == 1:
         ledger.release(tag + _SUFFIX, SECONDS)
 
 
 def highest_limit(ledger: Ledger, tag: str) -> float:
-    """The highest time limit that any try at a job was sent with."""
+    """Give the highest time limit that any attempt at a job was sent with."""
     return max((charge.limit for charge in ledger.starting_with(tag).values()), default=0.0)
 
 
 def look_for_unseen(
     service: Service, ledger: Ledger, unseen_tag: str, unseen: Charge, waited: float
 ) -> None:
-    """Enter any such job that has turned up, and cancel it unless its run still needs it.
+    """Charge for any unseen job that has turned up, and cancel it unless its run needs it.
 
     The caller has already been looking for ``waited`` seconds.
     """

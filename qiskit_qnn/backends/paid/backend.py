@@ -1,4 +1,4 @@
-"""The hardware path on a paid device, where a call outside a fit is a run of its own."""
+"""Backends that cost money. A call outside a fit, such as a prediction, is a run of its own."""
 
 import threading
 from abc import abstractmethod
@@ -37,14 +37,18 @@ class PaidBackend(DeviceBackend):
 
     @abstractmethod
     def connect(self, program: Program, run: Run) -> PaidDevice:
-        """The device for this program. A run that has begun gets the one that it began on."""
+        """Connect to a device for this program. A run that has begun keeps its device."""
 
     def compile(self, program: Program, run: Run) -> Evaluator:
         return PaidEvaluator(self, with_pauses(program), run)
 
 
 class PaidEvaluator(ShiftEvaluator):
-    """Journals a fit's calls in the fit's run, and finds any other call again by its content."""
+    """An evaluator that pays for no call twice.
+
+    A fit's calls are journalled in the fit's run. Any other call gets a run of its own, which is
+    found again by the call's content.
+    """
 
     def __init__(self, backend: PaidBackend, program: Program, run: Run) -> None:
         self._backend, self._run = backend, run
@@ -82,7 +86,7 @@ class PaidEvaluator(ShiftEvaluator):
         is_in_fit = key is not None and self._run.folder is not None
         if is_in_fit or not any(group.rows for group in self._groups(request, self.shifts)):
             return super().evaluate(angles, request, rng, key)
-        migrations.adopt_released_calls(self._identity, self._program, angles, request)
+        migrations.adopt_released_calls(self._backend.identity(), self._program, angles, request)
         description = calls.describe_call(self._settings, angles, request)
         with (
             self._one_call_at_a_time,
@@ -97,6 +101,7 @@ class PaidEvaluator(ShiftEvaluator):
     def _sample_call(
         self, run: Run, rng: np.random.Generator, circuits: Floats, groups: Sequence[Group]
     ) -> Samples:
+        """Give the samples of a call outside a fit, from its stored result if it has one."""
         assert run.folder is not None
         if result := CallResult.in_folder(run.folder):
             # Later calls must find the generator where this one left it the first time.
@@ -115,16 +120,13 @@ class PaidEvaluator(ShiftEvaluator):
         return result.samples
 
     @cached_property
-    def _identity(self) -> dict[str, Any]:
-        return self._backend.identity()
-
-    @cached_property
     def _settings(self) -> dict[str, Any]:
-        return calls.call_settings(self._identity, self._program)
+        return calls.call_settings(self._backend.identity(), self._program)
 
     def _finish_call(
         self, run: Run, circuits: Floats, groups: Sequence[Group], rng: np.random.Generator
     ) -> CallResult:
+        """Run or resume the jobs of a call outside a fit, and store its result."""
         assert run.folder is not None
         evaluator = self
         if work_in(run.folder):
@@ -149,10 +151,10 @@ class PaidEvaluator(ShiftEvaluator):
         return result
 
     def _paid_calls(self) -> tuple[int, float]:
-        """The jobs and the cost of this program's calls that are waiting to be taken up."""
+        """Count the jobs and the cost of this circuit's stored calls that could be resumed."""
         notice_uncaught_error()
         jobs, cost = 0, 0.0
-        released = migrations.released_calls(self._identity, self._program)
+        released = migrations.released_calls(self._backend.identity(), self._program)
         for folder in {*unclaimed_calls(self._settings, ignoring=Request._fields), *released}:
             if result := CallResult.in_folder(folder):
                 jobs, cost = jobs + result.usage.jobs, cost + self._device.cost(result.usage)

@@ -13,7 +13,7 @@ _FILE = "calibrations.json"
 
 
 class _Change(Record):
-    """The figures that hold from the journal's record at the place ``first_job`` on."""
+    """A calibration that holds for the journal's jobs from the position ``first_job`` on."""
 
     first_job: int
     figures: tuple[OperationCalibration, ...]
@@ -26,7 +26,7 @@ class _Changes(Document):
 
 
 class Calibrations:
-    """A run's first calibration, and each that it moved to because a tile had gone bad.
+    """Tracks a run's first calibration, and each that it moved to because a tile had gone bad.
 
     A change is stored before its first job is journalled. So whenever the process dies, a
     record's place in the journal says which calibration its job was built from.
@@ -46,7 +46,7 @@ class Calibrations:
             self._figures = self._chip.figures
 
     def offer(self, latest: Target, moves_to: Callable[[Target], bool]) -> bool:
-        """Make the latest calibration current, if it is news and ``moves_to`` accepts it."""
+        """Make the latest calibration current, if it is new and ``moves_to`` accepts it."""
         read = Chip.read(latest, width=0).figures
         figures = tuple(figure for figure in read if figure.name in self._chip.operations)
         if figures == self._last_offered:
@@ -68,7 +68,7 @@ class Calibrations:
             _Changes(changes=(*changes, change)).write(path)
 
     def of_job(self, journal: Journal, record: JobRecord) -> Target:
-        """The calibration that a journalled job was built from."""
+        """Give the calibration that a journalled job was built from."""
         changes = _stored(journal)
         if not changes:
             return self._first
@@ -86,7 +86,7 @@ class Calibrations:
 
 
 def _stored(journal: Journal | None) -> tuple[_Change, ...]:
-    """The run's changes. A run with no job yet is tied to none."""
+    """Read the run's changes of calibration. They don't count until the run has a job."""
     if journal is None or not (journal.folder / _FILE).exists() or journal.latest() is None:
         return ()
     stored = _Changes.read(journal.folder / _FILE, DAMAGE_ADVICE)

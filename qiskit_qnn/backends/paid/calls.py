@@ -29,7 +29,7 @@ _SINGLE_SHIFTS = "single-shifts"
 
 
 def call_settings(backend: dict[str, Any], program: Program) -> dict[str, Any]:
-    """The settings that all the calls of one program on one backend share."""
+    """Describe the settings that all the calls of one program on one backend share."""
     # Fields at their default are left out, so that a release that adds one finds its old calls.
     parts = [(f, getattr(program, f.name)) for f in fields(program) if f.compare]
     used = [(f.name, part) for f, part in parts if part != f.default]
@@ -51,7 +51,7 @@ def mark_single_shifts(folder: Path) -> None:
 
 
 def program_as_sent(folder: Path, program: Program) -> Program:
-    """The program whose circuits are those of the call in this folder."""
+    """Give the program with its shifts grouped as they were when this call began."""
     is_marked = (folder / _SINGLE_SHIFTS).exists()
     return replace(program, groups_shifts=False) if is_marked else program
 
@@ -62,6 +62,8 @@ class _Array(Record):
 
 
 class _StoredMemory(Document):
+    """The arrays that an evaluator's ``remember`` gave, as a document."""
+
     FORMAT = "qiskit-qnn call"
 
     arrays: dict[str, _Array]
@@ -78,19 +80,17 @@ class _StoredMemory(Document):
 
 
 def save_memory(folder: Path, memory: dict[str, Floats]) -> None:
-    """Keep what the evaluator had learnt before the call."""
+    """Store the evaluator's state from before the call."""
     _StoredMemory.of(memory).write(folder / _MEMORY)
 
 
 def load_memory(folder: Path) -> dict[str, Floats]:
-    memory = _StoredMemory.read(folder / _MEMORY, DAMAGE_ADVICE)
-    if memory is None:
-        raise StorageError(f"{folder / _MEMORY} is missing. {DAMAGE_ADVICE}")
-    return memory.unpacked()
+    """Read the state that ``save_memory`` stored."""
+    return _StoredMemory.read_required(folder / _MEMORY, DAMAGE_ADVICE).unpacked()
 
 
 class CallResult(Document):
-    """A finished call's samples, and what the evaluator on ``device`` had learnt after it."""
+    """A finished call's samples, and the state of the evaluator on ``device`` after it."""
 
     FORMAT = "qiskit-qnn call result"
 
@@ -123,7 +123,7 @@ class CallResult(Document):
         return Samples(means.astype(float), self.usage, self.job_ids)
 
     def save(self, folder: Path) -> None:
-        """Store the result, and remove the journal and the snapshot that it makes needless."""
+        """Store the result, and remove the journal and the snapshot, which are now needless."""
         self.write(folder / _RESULT)
         for path in work_in(folder):
             if path.is_dir():

@@ -1,4 +1,4 @@
-"""A device that runs each call of a run once, however often the run is taken up again."""
+"""The base of paid devices, which run each call once however often its run is resumed."""
 
 import hashlib
 from abc import abstractmethod
@@ -23,7 +23,7 @@ ONLY_CALL = "call"
 
 
 class PaidDevice(Device):
-    """Matches a call's jobs to the run's journal, and holds those that are new to the budget.
+    """Looks up each job in the run's journal, and checks the new ones against the budget.
 
     A subclass says how its service prices a job, runs one, and finds one again.
     """
@@ -37,16 +37,17 @@ class PaidDevice(Device):
         self.budget = budget
         #: The run whose journal gets the jobs. A call outside a fit lends its own.
         self.owner = run
-        # Work that was admitted on trust that part of it is paid for. The next job checks it.
+        # The cost of work that was admitted because part of it seemed to be paid for. It is
+        # checked again before the next job, when the journal has shown what really is.
         self._to_check_again = 0.0
 
     @abstractmethod
     def cost(self, usage: Usage) -> float:
-        """The price of this work, in the budget's unit."""
+        """Give the price of this work, in the budget's unit."""
 
     @abstractmethod
     def recover(self, journal: Journal, record: JobRecord) -> JobRecord | None:
-        """Look for an earlier try at a job. Returns its record now, or None if it is lost."""
+        """Look for an earlier attempt at a job. Return its updated record, or None if lost."""
 
     @abstractmethod
     def run_job(
@@ -57,23 +58,24 @@ class PaidDevice(Device):
         earlier: JobRecord | None,
         seed: int | None,
     ) -> JobResult:
-        """Get the result of the ``earlier`` try, or else journal, reserve and send a new one.
+        """Get the result of the ``earlier`` attempt, or else journal, reserve and send a new one.
 
-        ``blank`` is the record for a new try, which lacks only a tag.
+        ``blank`` is the record for a new attempt, which lacks only a tag.
         """
 
     @abstractmethod
     def may_give_result(self, journal: Journal, record: JobRecord) -> bool:
-        """Whether a try that isn't void has a result, or is known to be on its way to one."""
+        """Whether an attempt that isn't void has a result, or is known to be on its way to one."""
 
     @abstractmethod
     def latest_target(self) -> Target | None:
-        """The device's calibration as it is now, or None if it can't be had."""
+        """Fetch the device's current calibration, or give None if it can't be had."""
 
     def follow_calibration(self, is_pinned: bool) -> None:
-        """Take up the calibration that the run last moved to. Call it once ``target`` is set.
+        """Switch to the calibration that the run last used. Call this once ``target`` is set.
 
-        ``is_pinned`` says whether ``pin`` stores the first one, which is otherwise stored here.
+        ``is_pinned`` says whether ``pin`` stores the first calibration. Otherwise it is stored with
+        the later ones.
         """
         self._calibrations = Calibrations(self.target, self.owner.journal, is_pinned)
         self.target = self._calibrations.current
@@ -94,7 +96,7 @@ class PaidDevice(Device):
             return self.target
 
     def require(self, cost: float) -> None:
-        """Raise ``BudgetError`` unless this much is left."""
+        """Raise ``BudgetError`` unless this much of the cap is left."""
         self.budget.admit(cost)
 
     def check_cap(self, cost: float) -> None:
@@ -102,21 +104,21 @@ class PaidDevice(Device):
         self.require(cost)
 
     def abandon(self, journal: Journal, record: JobRecord) -> None:
-        """Give up a try whose result would be of no use."""
+        """Give up an attempt whose result would be of no use."""
         journal.write(record.replace(state="void"))
 
     def tidy_up(self, journal: Journal) -> None:
-        """Put in order what an earlier process left, such as a session on the clock."""
+        """Clean up after an earlier process, which may have left a session open, for instance."""
 
     def pin(self, journal: Journal) -> None:
         """Store what must stay the same throughout the run, before its first job."""
 
     def draw_seed(self, rng: np.random.Generator) -> int | None:
-        """The seed for the next job, if the device takes one."""
+        """Draw the seed for the next job, if the device takes one."""
         return None
 
     def how_to_go_on(self, journal: Journal) -> str:
-        """What the user can do after a call has been stopped."""
+        """Say what the user can do after a call has been stopped."""
         return "Run the same fit or call again to resume."
 
     def admit(self, usage: Usage, paid_elsewhere: float = 0.0) -> None:
@@ -128,7 +130,7 @@ class PaidDevice(Device):
         self._to_check_again = self.cost(usage) if paid else 0.0
 
     def count_as_paid(self, usage: Usage) -> None:
-        """Take work that another run turned out to have paid for off what was admitted."""
+        """Subtract from the admitted work a call that turned out to be paid for already."""
         self._to_check_again = max(self._to_check_again - self.cost(usage), 0.0)
 
     def run(
@@ -142,6 +144,7 @@ class PaidDevice(Device):
 
     @contextmanager
     def _saying_how_to_go_on(self, journal: Journal) -> Iterator[None]:
+        """Add advice on resuming to any error or interruption in the block."""
         try:
             yield
         except KeyboardInterrupt:
@@ -155,12 +158,6 @@ class PaidDevice(Device):
                 raise
             kept = "What has run so far is kept, and running it again then carries on from there."
             raise BudgetError(f"{error} {kept}", error.affordable) from None
-
-    def run_folded(
-        self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
-    ) -> list[JobResult]:
-        """Run each job with its folded circuits, so that it is queued and billed once."""
-        return self.run(jobs, rng, key)
 
     def _run(
         self, jobs: Sequence[Job], rng: np.random.Generator, journal: Journal, key: str
@@ -197,7 +194,7 @@ class PaidDevice(Device):
         )
 
     def _take_up(self, journal: Journal, key: str, digests: list[str]) -> dict[int, JobRecord]:
-        """The earlier tries at this call's jobs, by their place in it."""
+        """Find the earlier attempts at this call's jobs, by their position in the call."""
         latest, tries = journal.latest(), {}
         for record in journal.records_of(key):
             if record.state == "void":
@@ -221,7 +218,7 @@ class PaidDevice(Device):
 
 
 def digest_of(job: Job) -> str:
-    """A hash of what decides how a job's bits are read, which is the same in every process."""
+    """Hash a job's wiring, values and shots, with the same result in every process."""
     wiring = [
         (step.name, [circuit.find_bit(bit).index for bit in (*step.qubits, *step.clbits)])
         for circuit in job.circuits

@@ -1,4 +1,4 @@
-"""Taking up the paid calls that release 0.1 left unfinished. Nothing else knows its layout.
+"""Resuming the paid calls that release 0.1 left unfinished. Nothing else knows its layout.
 
 It kept an IBM call in ``call-SETTING-CONTENT-RANDOM``, and a provider's latest step in
 ``results.json``. The hashes here are frozen: any change loses that release's calls.
@@ -42,7 +42,7 @@ _FIELDS = {
 
 
 def released_calls(backend: dict[str, Any], program: Program) -> dict[Path, dict[str, Any]]:
-    """That release's unfinished calls of this program, each with its backend's identity."""
+    """Find that release's unfinished calls of this program, each with its backend's identity."""
     if backend["kind"] != "ibm" or backend.keys() - _IBM_DEFAULTS.keys():
         return {}
     found, root = {}, runs_folder()
@@ -61,7 +61,7 @@ def released_calls(backend: dict[str, Any], program: Program) -> dict[Path, dict
 def adopt_released_calls(
     backend: dict[str, Any], program: Program, angles: Floats, request: Request
 ) -> None:
-    """Turn that release's folders for this very call into runs that it will take up."""
+    """Convert that release's folders for this very call into runs that can be resumed."""
     for folder, identity in released_calls(backend, program).items():
         sizes = tuple(int(getattr(request, name)) for name in _FIELDS["Request"])
         if folder.name.split("-")[2] == _hash(repr(sizes).encode() + angles.tobytes()):
@@ -92,7 +92,7 @@ class _LatestCall(Document):
 
 
 def released_shots(folder: Path) -> int:
-    """The shots in a provider's ``results.json``, which are paid for."""
+    """Count the shots in a provider's ``results.json``, which are already paid for."""
     call = _LatestCall.read(folder / "results.json", DAMAGE_ADVICE)
     return call.shots if call else 0
 
@@ -131,6 +131,7 @@ class _NotReleasedError(Exception):
 
 
 def _released_repr(value: Any) -> str:
+    """Rebuild the ``repr`` that a value had in that release."""
     if isinstance(value, tuple):
         return f"({', '.join(map(_released_repr, value))}{',' * (len(value) == 1)})"
     if not hasattr(value, "__dataclass_fields__"):

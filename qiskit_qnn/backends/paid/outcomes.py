@@ -1,4 +1,4 @@
-"""A job's outcomes, kept in the run's folder for a service that can't be asked for them again."""
+"""Storing a job's outcomes in the run's folder, for a service that can't give them again."""
 
 import base64
 from pathlib import Path
@@ -7,7 +7,6 @@ import numpy as np
 
 from qiskit_qnn.arrays import Bools
 from qiskit_qnn.backends.hardware.device import Job
-from qiskit_qnn.errors import StorageError
 from qiskit_qnn.runs.documents import Document
 from qiskit_qnn.runs.journal import DAMAGE_ADVICE
 
@@ -29,8 +28,6 @@ def save_outcomes(path: Path, bits: Bools) -> None:
 
 
 def load_outcomes(path: Path, job: Job) -> Bools:
-    outcomes = Outcomes.read(path, DAMAGE_ADVICE)
-    if outcomes is None:
-        raise StorageError(f"{path} is missing. {DAMAGE_ADVICE}")
+    outcomes = Outcomes.read_required(path, DAMAGE_ADVICE)
     packed = np.frombuffer(base64.b64decode(outcomes.bits), np.uint8)
     return np.unpackbits(packed, count=int(np.prod(job.shape))).reshape(job.shape).astype(bool)

@@ -32,7 +32,7 @@ _HOW_TO_CAP = 'pass backend={{"kind": "provider", "device": device, "max_shots":
 
 
 class FreeProviderBackend(DeviceBackend):
-    """A simulator that was given as an object."""
+    """An ``AerSimulator`` that was given as an object, and so costs nothing."""
 
     entry: ProviderEntry
 
@@ -41,7 +41,7 @@ class FreeProviderBackend(DeviceBackend):
 
 
 class PaidProviderBackend(PaidBackend):
-    """A device that may bill. ``max_shots`` caps all that the ledger called ``name`` counts."""
+    """Another provider's device, which may bill. ``max_shots`` caps its ledger's total."""
 
     entry: ProviderEntry
 
@@ -64,7 +64,7 @@ class _PaidProviderDevice(PaidDevice):
         self.rep_delay, self.max_copies = device.rep_delay, device.max_copies
         self.min_shots, self.max_shots = device.min_shots, device.max_shots
         self.max_circuits = device.max_circuits
-        # The work in hand, for the error that asks for a cap.
+        # The work that is being checked, which the error that asks for a cap quotes.
         self._asked = Usage()
         self.follow_calibration(is_pinned=False)
 

@@ -22,7 +22,7 @@ class ReadingError(JobError):
 
 
 def read_shots(data: Mapping[str, Any], shots: int, width: int, rng: np.random.Generator) -> Bools:
-    """One circuit's (shots, clbits) outcomes, clbit 0 first, from its memory or else its counts."""
+    """Read one circuit's (shots, clbits) outcomes, clbit 0 first, from its memory or its counts."""
     memory = data.get("memory")
     if memory is not None and len(memory):
         words, which = np.unique(memory, return_inverse=True)
@@ -43,6 +43,7 @@ def read_shots(data: Mapping[str, Any], shots: int, width: int, rng: np.random.G
 
 
 def _number(word: object, width: int) -> int:
+    """Parse an outcome that is given as an integer, in hexadecimal or in binary."""
     text = re.sub(r"[\s_]", "", word) if isinstance(word, str) else ""
     if isinstance(word, Integral):
         number = int(word)
@@ -58,7 +59,7 @@ def _number(word: object, width: int) -> int:
 
 
 def known_states(width: int, shots: int) -> Bools:
-    """(circuits, clbits) states in which no two bits behave alike, so any mix-up shows.
+    """Choose (circuits, clbits) test states in which no two bits are alike, so any mix-up shows.
 
     Across the states, bit i spells i + 1 in binary. They repeat until each has enough shots.
     """
@@ -67,7 +68,7 @@ def known_states(width: int, shots: int) -> Bools:
 
 
 def preparing(state: Bools, like: QuantumCircuit) -> QuantumCircuit:
-    """A circuit that measures what ``like`` does, and should read ``state``."""
+    """Build a circuit that prepares and reads ``state`` on the qubits that ``like`` measures."""
     circuit = QuantumCircuit(like.num_qubits, like.num_clbits, name="known")
     read = [
         (like.find_bit(step.qubits[0]).index, like.find_bit(step.clbits[0]).index)

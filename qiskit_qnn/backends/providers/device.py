@@ -26,7 +26,11 @@ from qiskit_qnn.backends.providers.bitstrings import (
 
 
 class ProviderDevice(Device):
-    """With ``checks_reading``, the first job begins with states whose outcomes are known."""
+    """Runs jobs on a ``BackendV2``.
+
+    With ``checks_reading``, the first job begins with states whose outcomes are known, to check
+    that the provider's results are read correctly.
+    """
 
     rep_delay = 0.0
 
@@ -41,7 +45,7 @@ class ProviderDevice(Device):
             self.max_copies = 1
 
     def price(self, usage: Usage, circuit: QuantumCircuit, is_first: bool) -> Usage:
-        """Circuits and shots, with no seconds: IBM's formula says nothing of another's bill."""
+        """Count circuits and shots, but no seconds: IBM's formula doesn't apply to others."""
         shots = usage.shots // usage.circuits
         circuits = usage.circuits + len(self._known_states(circuit, shots, is_first))
         return Usage(-(-circuits // (self.max_circuits or circuits)), circuits, circuits * shots)
@@ -51,17 +55,12 @@ class ProviderDevice(Device):
     ) -> list[JobResult]:
         return [JobResult(self.sample(job, self.draw_seed(rng)), job.usage) for job in jobs]
 
-    def run_folded(
-        self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
-    ) -> list[JobResult]:
-        return self.run(jobs, rng, key)
-
     def draw_seed(self, rng: np.random.Generator) -> int:
-        """The seed for a job, which shuffles its counts and goes to a simulator."""
+        """Draw a job's seed, which shuffles its counts and is passed to a simulator."""
         return int(rng.integers(2**31))
 
     def sample(self, job: Job, seed: int | None) -> Bools:
-        """The job's outcomes. If its known states are misread, no more of it is sent."""
+        """Run a job and give its outcomes. If its known states are misread, stop there."""
         states = self._known_states(job.circuit, job.shots, job.is_first)
         rows = (circuit.assign_parameters(row) for circuit in job.circuits for row in job.values)
         shots = self._shots_of(chain(self._preparing(states, job.circuit), rows), job, seed)
@@ -87,7 +86,7 @@ class ProviderDevice(Device):
     def _shots_of(
         self, circuits: Iterator[QuantumCircuit], job: Job, seed: int | None
     ) -> Iterator[Bools]:
-        """Each circuit's outcomes. A batch is sent only once the one before has been read."""
+        """Yield each circuit's outcomes. A batch is sent only once the one before is read."""
         rng = np.random.default_rng(seed)
         while batch := list(islice(circuits, self.max_circuits)):
             options = {"seed_simulator": seed} if self._is_simulator else {}
@@ -100,7 +99,7 @@ class ProviderDevice(Device):
 
 
 def _shot_limits(backend: BackendV2) -> tuple[int, int | None]:
-    """The fewest and the most shots of a circuit. Providers state them in different places."""
+    """Find the fewest and the most shots of a circuit, which providers state in different ways."""
     shot_range = backend.options.validator.get("shots")
     if isinstance(shot_range, tuple):
         return max(1, int(shot_range[0])), int(min(shot_range[1], 10**12))

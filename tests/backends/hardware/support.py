@@ -104,11 +104,14 @@ class Bench(Device):
     def run(self, jobs, rng, key):
         results = []
         for job in jobs:
-            self.jobs.append(job)
-            bits = self.simulator.run(job, rng)
-            bits ^= rng.random(bits.shape) < np.where(bits, self.misread[1], self.misread[0])
+            bits = np.concatenate([self._sample(part, rng) for part in job.split_by_circuit()])
             results.append(JobResult(bits, job.usage, f"job-{len(self.jobs)}"))
         return results
+
+    def _sample(self, job, rng):
+        self.jobs.append(job)
+        bits = self.simulator.run(job, rng)
+        return bits ^ (rng.random(bits.shape) < np.where(bits, self.misread[1], self.misread[0]))
 
 
 def packed(program, target, misread=(0.0, 0.0), limits=None, **entry):

@@ -6,7 +6,7 @@ import pytest
 
 from qiskit_qnn.backends.ibm import pace
 from qiskit_qnn.errors import JobError
-from qiskit_qnn.runs.journal import unfinished_jobs
+from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.ledger import Ledger
 from tests.support.ibm_cloud import API_KEY, PAID
 from tests.support.paid import RUN, assert_paid_once, ibm, interrupt, predict, train
@@ -154,7 +154,7 @@ def test_a_retired_device_stops_the_run_but_gives_up_its_last_result(ibm_server)
         with pytest.raises(JobError, match="ibm_small is retired"):
             train(ibm(), range(2))
     assert train(ibm(), [0])[0].job_ids == ("job0",)
-    assert not unfinished_jobs(RUN)
+    assert not Journal(RUN).open_records()
     assert_paid_once(ibm_server, 1)
 
 

@@ -10,7 +10,7 @@ import pytest
 from qiskit_qnn.backends.ibm import cancel_jobs
 from qiskit_qnn.errors import JobError, StorageError
 from qiskit_qnn.files import runs_folder
-from qiskit_qnn.runs.journal import unfinished_jobs
+from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.ledger import Ledger
 from qiskit_qnn.runs.lifecycle import ended_cleanly
 from qiskit_qnn.runs.run import Run
@@ -46,7 +46,9 @@ def move_on(server):
 def test_a_job_is_journalled_and_reserved_before_it_is_sent(ibm_server):
     seen = []
     ibm_server.inject(
-        "submit", 502, then=lambda: seen.extend([unfinished_jobs(RUN), Ledger("ibm").charges()])
+        "submit",
+        502,
+        then=lambda: seen.extend([Journal(RUN).open_records(), Ledger("ibm").charges()]),
     )
     train(ibm(), [0])
     (record,), charges = seen
@@ -59,10 +61,12 @@ def test_ctrl_c_names_the_job_and_the_run_reattaches(ibm_server, caplog):
     leave_in_flight(ibm_server, ibm())
     assert "job0 is still in flight on ibm_small" in caplog.text
     assert f"`qiskit-qnn runs --cancel one --checkpoint {RUN.parent.absolute()}`" in caplog.text
-    assert [(job.job_id, job.device) for job in unfinished_jobs(RUN)] == [("job0", "ibm_small")]
+    assert [(job.job_id, job.device) for job in Journal(RUN).open_records()] == [
+        ("job0", "ibm_small")
+    ]
     train(ibm(), range(2))
     assert "Reattached to the job job0" in caplog.text
-    assert not unfinished_jobs(RUN)
+    assert not Journal(RUN).open_records()
     assert_paid_once(ibm_server, 2)
 
 
@@ -131,7 +135,7 @@ def test_cancelling_settles_the_ledger_and_the_run_still_resumes(ibm_server, mod
     backend = ibm(mode=mode, instance=PAID)
     leave_in_flight(ibm_server, backend)
     assert cancel_jobs(RUN) == ["job0"]
-    assert not unfinished_jobs(RUN)
+    assert not Journal(RUN).open_records()
     assert sum(charge.held for charge in Ledger("ibm").charges().values()) == 0
     assert cancel_jobs(RUN) == []
     train(backend, [0])
