@@ -1,37 +1,20 @@
 """``QNN``: a circuit's expectation values as a differentiable function."""
 
-from abc import ABC
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.quantum_info import SparsePauliOp
-from qiskit_machine_learning.neural_networks import EstimatorQNN, NeuralNetwork
+from qiskit_machine_learning.neural_networks import EstimatorQNN
 
-from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.protocol import (
-    DEFAULT_SHOTS,
-    Evaluation,
-    Evaluator,
-    Request,
-    Shortcut,
-    Usage,
-)
-from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
-from qiskit_qnn.backends.simulated_noise import lowered_for
-from qiskit_qnn.circuits.angles import AngleMap, Trace
-from qiskit_qnn.circuits.lowering import lower
+from qiskit_qnn.backends.resolve import BackendLike
+from qiskit_qnn.circuits.measurements import users_qubits
 from qiskit_qnn.circuits.observables import Observable, as_operators
-from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.runs.run import Run
-
-_NOTHING = np.zeros(0)
+from qiskit_qnn.network_base import BaseNetwork, NetworkOutputs
 
 
-class QNN(NeuralNetwork):
+class QNN(BaseNetwork):
     """Expectation values of a parameterized circuit, and their gradients, on any backend.
 
     It stands in for Qiskit Machine Learning's ``EstimatorQNN``. Column j of the inputs binds to
@@ -59,207 +42,24 @@ class QNN(NeuralNetwork):
         seed: int | np.random.Generator | None = None,
         input_gradients: bool = False,
     ) -> None:
-        if shots is not None and not (isinstance(shots, int | np.integer) and shots > 0):
-            raise ConfigError(f"shots must be a positive integer, not {shots!r}.")
-        self.circuit = circuit.copy()
-        self.input_params = [] if input_params is None else list(input_params)
-        self.weight_params = [] if weight_params is None else list(weight_params)
         self.observables = as_operators(_parity(circuit) if observables is None else observables)
-        self.backend = resolve_backend(backend)
-        self.shots = int(shots or self.backend.shots or DEFAULT_SHOTS)
-        self._usage, self._shortcut_calls, self._shortcut_rows = Usage(), 0, 0
-        self._shortcut: Shortcut | None = None
-        lowered = lower(circuit, self.input_params, self.weight_params, self.observables)
-        self._lowered = lowered_for(self.backend, lowered)
-        self._rng = np.random.default_rng(seed)
-        self._evaluators: dict[bool, Evaluator] = {}
         super().__init__(
-            num_inputs=len(self.input_params),
-            num_weights=len(self.weight_params),
-            sparse=False,
-            output_shape=len(self.observables),
+            circuit,
+            NetworkOutputs(circuit, self.observables, (len(self.observables),)),
+            input_params=input_params,
+            weight_params=weight_params,
+            backend=backend,
+            shots=shots,
+            seed=seed,
             input_gradients=input_gradients,
         )
-        if not self.backend.is_device:  # A device is reached only when there is work for it.
-            self._evaluator()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_evaluators": {}, "_shortcut": None}
-
-    @property
-    def usage(self) -> Usage:
-        """All that the network has run."""
-        return self._usage + Usage(self._shortcut_calls, self._shortcut_rows)
-
-    def vjp(
-        self, input_data: ArrayLike | None, weights: ArrayLike | None
-    ) -> tuple[Floats, Callable[[ArrayLike], Floats]]:
-        """The outputs, (rows, observables), and the function that gives a loss's gradient.
-
-        That function takes the loss's derivatives by the outputs, in their shape, and returns
-        its derivatives by the weights. The outputs and all shifts take one backend call. More
-        rows than one call holds are differentiated when it is called, a chunk at a time.
-        """
-        features, weights = self._checked(input_data, weights)
-        rows, observables = len(features), self._lowered.observables
-        if self._shortcut and (taken := self._shortcut(features, weights)):
-            values, to_weights = taken
-            self._shortcut_calls += 1
-            self._shortcut_rows += rows
-            return observables.outputs(values), lambda d_outputs: to_weights(
-                observables.pullback(self._as_cotangent(d_outputs, rows))
-            )
-        evaluator = self._evaluator()
-        if not 0 < rows <= evaluator.gradient_chunk_rows:
-            # Copies, because the caller may change its arrays before it calls the pullback.
-            return self._vjp_in_chunks(features.copy(), weights.copy())
-        request = Request(rows, rows, self.shots, self.shots)
-        evaluator.admit(evaluator.estimate([request]))
-        trace, evaluation = self._run(evaluator, features, weights, request)
-
-        def pullback(d_outputs: ArrayLike) -> Floats:
-            cotangent = self._as_cotangent(d_outputs, rows)
-            return self._lowered.weight_gradient(trace, evaluation.pullback, cotangent)
-
-        return observables.outputs(evaluation.values), pullback
-
-    def _vjp_in_chunks(
-        self, features: Floats, weights: Floats
-    ) -> tuple[Floats, Callable[[ArrayLike], Floats]]:
-        def pullback(d_outputs: ArrayLike) -> Floats:
-            cotangent = self._as_cotangent(d_outputs, len(features))
-            gradient = np.zeros(self.num_weights)
-            for rows, trace, evaluation in self._chunks(self._evaluator(), features, weights, True):
-                gradient += self._lowered.weight_gradient(
-                    trace, evaluation.pullback, cotangent[rows]
-                )
-            return gradient
-
-        return self._forward(features, weights), pullback
-
-    def _validate_input(self, input_data: Any) -> tuple[Floats | None, tuple[int, ...] | None]:
-        # The base class copies its input, which would double the memory of a large table.
-        if getattr(input_data, "shape", ())[1:] == (self.num_inputs,):
-            return np.asarray(input_data), input_data.shape
-        checked: tuple[Floats | None, tuple[int, ...] | None] = super()._validate_input(input_data)
-        return checked
-
-    def _validate_weights(self, weights: Any) -> Any:
-        # The base class would fail in NumPy's reshape, before ``_checked`` can name the cause.
-        return weights
-
-    def _forward(self, input_data: Floats | None, weights: Floats | None) -> Floats:
-        features, weights = self._checked(input_data, weights)
-        outputs = np.empty((len(features), len(self.observables)))
-        for rows, _, evaluation in self._chunks(self._evaluator(), features, weights, False):
-            outputs[rows] = self._lowered.observables.outputs(evaluation.values)
-        return outputs
-
-    def _backward(
-        self, input_data: Floats | None, weights: Floats | None
-    ) -> tuple[Floats | None, Floats]:
-        features, weights = self._checked(input_data, weights)
-        lowered = self._lowered.for_feature_gradients if self.input_gradients else self._lowered
-        angles, shape = lowered.angles, (len(features), len(self.observables))
-        by_inputs = np.empty((*shape, self.num_inputs)) if self.input_gradients else None
-        by_weights = np.empty((*shape, self.num_weights))
-        evaluator = self._evaluator(self.input_gradients)
-        for rows, trace, evaluation in self._chunks(evaluator, features, weights, True, angles):
-            for output, unit in enumerate(np.eye(shape[1])):
-                d_terms = self._lowered.observables.pullback(np.tile(unit, (len(trace.angles), 1)))
-                d_angles = evaluation.pullback(d_terms)
-                by_weights[rows, output] = angles.weight_gradient_by_row(trace, d_angles)
-                if by_inputs is not None:
-                    by_inputs[rows, output] = angles.feature_gradient_by_row(trace, d_angles)
-        return by_inputs, by_weights
-
-    def _evaluator(self, input_gradients: bool = False) -> Evaluator:
-        if input_gradients not in self._evaluators:
-            lowered = self._lowered.for_feature_gradients if input_gradients else self._lowered
-            program = lowered.with_feature_gradients() if input_gradients else lowered.program
-            self._evaluators[input_gradients] = self.backend.compile(program, Run())
-            if not input_gradients:
-                self._shortcut = self._evaluators[False].shortcut(lowered.angles)
-        return self._evaluators[input_gradients]
-
-    def _chunks(
-        self,
-        evaluator: Evaluator,
-        features: Floats,
-        weights: Floats,
-        gradients: bool,
-        angles: AngleMap | None = None,
-    ) -> Iterator[tuple[slice, Trace, Evaluation]]:
-        """Either the outputs or the gradients of all rows, a call at a time."""
-        size = evaluator.gradient_chunk_rows if gradients else evaluator.chunk_rows
-        chunks = [slice(start, start + size) for start in range(0, len(features), size)]
-        requests = [
-            Request(n, n, self.shots, 0) if gradients else Request(n, 0, 0, self.shots)
-            for n in (len(features[rows]) for rows in chunks)
-        ]
-        evaluator.admit(evaluator.estimate(requests))
-        for rows, request in zip(chunks, requests, strict=True):
-            yield rows, *self._run(evaluator, features[rows], weights, request, angles)
-
-    def _run(
-        self,
-        evaluator: Evaluator,
-        features: Floats,
-        weights: Floats,
-        request: Request,
-        angles: AngleMap | None = None,
-    ) -> tuple[Trace, Evaluation]:
-        trace = (angles or self._lowered.angles)(features, weights)
-        try:
-            evaluation = evaluator.evaluate(trace.angles, request, self._rng)
-        finally:
-            evaluator.close()  # A session left open between calls would go on billing.
-        self._usage += evaluation.usage
-        return trace, evaluation
-
-    def _checked(self, input_data: Any, weights: Any) -> tuple[Floats, Floats]:
-        features = _NOTHING[None] if input_data is None else np.asarray(input_data)
-        if features.ndim < 2:
-            features = features.reshape(1, -1)
-        if features.shape[1:] != (self._num_inputs,):
-            raise ValueError(
-                f"The inputs must have the shape (rows, {self.num_inputs}), not {features.shape}."
-            )
-        weights = _NOTHING if weights is None else np.asarray(weights, dtype=float)
-        if weights.size != self._num_weights:
-            is_batch = weights.ndim > 1 and weights.shape[-1] == self._num_weights
-            raise ValueError(
-                f"The weights are a batch of the shape {weights.shape}, but a call takes one "
-                f"vector of {self.num_weights} for all its rows. Make a call for each vector."
-                if is_batch
-                else f"The circuit takes {self.num_weights} weights, not {weights.size}."
-            )
-        return features, weights.ravel()
-
-    def _as_cotangent(self, d_outputs: ArrayLike, rows: int) -> Floats:
-        cotangent = np.ascontiguousarray(d_outputs, dtype=float)
-        shape = (rows, len(self.observables))
-        if cotangent.shape == shape:
-            return cotangent
-        if cotangent.ndim == 1 and 1 in shape and cotangent.size == rows * shape[1]:
-            return cotangent.reshape(shape)
-        raise ValueError(f"pullback takes the outputs' shape {shape}, not {cotangent.shape}.")
-
-
-class _GivesExpectationValues(ABC):  # noqa: B024
-    """``QNN`` and its subclasses, except those that give probabilities."""
-
-    @classmethod
-    def __subclasshook__(cls, other: type) -> bool:
-        return QNN in other.__mro__ and not hasattr(other, "set_interpret")
 
 
 # EffectiveDimension takes the outputs of any network but an EstimatorQNN for probabilities.
-EstimatorQNN.register(_GivesExpectationValues)
+EstimatorQNN.register(QNN)
 
 
 def _parity(circuit: QuantumCircuit) -> SparsePauliOp:
-    """Z on all the user's qubits, wherever a transpiler has put them."""
-    layout = circuit.layout
-    qubits = layout.final_index_layout() if layout else list(range(circuit.num_qubits))
+    """Return Z on all the user's qubits, wherever a transpiler has put them."""
+    qubits = users_qubits(circuit)
     return SparsePauliOp.from_sparse_list([("Z" * len(qubits), qubits, 1.0)], circuit.num_qubits)

@@ -1,6 +1,5 @@
 """``ProbabilityQNN``: the probabilities of a circuit's outcomes as a differentiable function."""
 
-import math
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
@@ -12,17 +11,16 @@ from qiskit.circuit import Parameter
 from qiskit_machine_learning.optionals import HAS_SPARSE
 
 from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.protocol import Evaluation
 from qiskit_qnn.backends.resolve import BackendLike
-from qiskit_qnn.backends.simulated_noise import lowered_for
 from qiskit_qnn.circuits.angles import Trace
-from qiskit_qnn.circuits.lowering import lower
 from qiskit_qnn.circuits.measurements import split_measurements, users_qubits
 from qiskit_qnn.interpreting import Interpret, Shape, interpreted, uninterpreted
-from qiskit_qnn.network import QNN
+from qiskit_qnn.network_base import BaseNetwork, GradientTarget, NetworkOutputs
 from qiskit_qnn.notices import notify
 
 
-class ProbabilityQNN(QNN):
+class ProbabilityQNN(BaseNetwork):
     """Outcome probabilities of a parameterized circuit, and their gradients, on any backend.
 
     It stands in for Qiskit Machine Learning's ``SamplerQNN``.
@@ -74,44 +72,31 @@ class ProbabilityQNN(QNN):
     ) -> None:
         if sparse:
             HAS_SPARSE.require_now("sparse=True")
-        # QNN would lower the circuit for observables, so it gets an empty one.
         super().__init__(
-            circuit=QuantumCircuit(1),
+            circuit,
+            _outputs(circuit, interpret, output_shape),
             input_params=input_params,
             weight_params=weight_params,
             backend=backend,
             shots=shots,
             seed=seed,
             input_gradients=input_gradients,
+            sparse=sparse,
         )
-        self.circuit, self._sparse = circuit.copy(), sparse
         self.num_virtual_qubits = len(users_qubits(circuit))
-        self.set_interpret(interpret, output_shape)
+        self._interpret = interpret
 
     @property
     def interpret(self) -> Interpret:
         """The function from an outcome's number to its output."""
-        return self._interpret
+        return int if self._interpret is None else self._interpret
 
     def set_interpret(
         self, interpret: Interpret | None = None, output_shape: Shape | None = None
     ) -> None:
         """Change which output each outcome counts towards, and the outputs' shape."""
-        unitary, qubit_of_bit = split_measurements(self.circuit)
-        if interpret is not None:
-            shape, wanted = interpreted(qubit_of_bit, interpret, output_shape)
-        else:
-            shape, wanted = uninterpreted(qubit_of_bit, self.num_virtual_qubits)
-            if output_shape not in (None, shape, *shape):
-                notify(f"Without interpret, output_shape is ignored: the shape is {shape}.")
-        lowered = lower(unitary, self.input_params, self.weight_params, wanted)
-        self._lowered = lowered_for(self.backend, lowered)
-        self._interpret: Interpret = int if interpret is None else interpret
-        self._output_shape = shape
-        self.observables = range(math.prod(shape))  # type: ignore[assignment]  # QNN counts them.
-        self._evaluators, self._shortcut = {}, None
-        if not self.backend.is_device:
-            self._evaluator()
+        self._set_outputs(_outputs(self.circuit, interpret, output_shape))
+        self._interpret = interpret
 
     def vjp(
         self, input_data: ArrayLike | None, weights: ArrayLike | None
@@ -133,46 +118,44 @@ class ProbabilityQNN(QNN):
 
         return flat.reshape(shape), shaped_pullback
 
-    def _vjp_in_chunks(
-        self, features: Floats, weights: Floats
-    ) -> tuple[Floats, Callable[[ArrayLike], Floats]]:
-        outputs: Any
-        outputs, pullback = super()._vjp_in_chunks(features, weights)
-        dense = outputs.todense() if self._sparse else outputs
-        return dense.reshape(len(features), len(self.observables)), pullback
-
     def _forward(self, input_data: Floats | None, weights: Floats | None) -> Any:
         return self._shaped(super()._forward(input_data, weights))
 
     def _backward(self, input_data: Floats | None, weights: Floats | None) -> tuple[Any, Any]:
-        # A pullback for each output, unless there are so many that shifting each gate is faster.
-        is_few = 2 * len(self.observables) <= self._lowered.program.n_slots
-        backward = super()._backward if is_few else self._backward_at_once
-        by_inputs, by_weights = backward(input_data, weights)
+        by_inputs, by_weights = super()._backward(input_data, weights)
         return None if by_inputs is None else self._shaped(by_inputs), self._shaped(by_weights)
 
-    def _backward_at_once(
-        self, input_data: Floats | None, weights: Floats | None
-    ) -> tuple[Floats | None, Floats]:
-        features, weights = self._checked(input_data, weights)
-        lowered = self._lowered.for_feature_gradients if self.input_gradients else self._lowered
-        angles, shape = lowered.angles, (len(features), len(self.observables))
-        by_inputs = np.empty((*shape, self.num_inputs)) if self.input_gradients else None
-        by_weights = np.empty((*shape, self.num_weights))
-        evaluator = self._evaluator(self.input_gradients)
-        for rows, trace, evaluation in self._chunks(evaluator, features, weights, True, angles):
-            assert evaluation.jacobian is not None
-            jacobian = evaluation.jacobian()
-            _chain(by_weights[rows], jacobian, trace, angles.weight_gradient_by_row)
-            if by_inputs is not None:
-                _chain(by_inputs[rows], jacobian, trace, angles.feature_gradient_by_row)
-        return by_inputs, by_weights
+    def _write_gradients(
+        self, targets: Sequence[GradientTarget], trace: Trace, evaluation: Evaluation
+    ) -> None:
+        # A pullback for each output, unless there are so many that shifting each gate is faster.
+        if 2 * self._n_outputs <= self._lowered.program.n_slots:
+            super()._write_gradients(targets, trace, evaluation)
+            return
+        assert evaluation.jacobian is not None
+        jacobian = evaluation.jacobian()
+        for gradients, chain_rule in targets:
+            _chain(gradients, jacobian, trace, chain_rule)
 
     def _shaped(self, flat: Floats) -> Any:
         """From (rows, outputs, ...) to the shape and the kind of array that the user asked for."""
         array = flat.reshape(len(flat), *self._output_shape, *flat.shape[2:])
         # The package is an extra of Qiskit Machine Learning's, which the constructor asked for.
         return import_module("sparse").COO.from_numpy(array) if self._sparse else array
+
+
+def _outputs(
+    circuit: QuantumCircuit, interpret: Interpret | None, output_shape: Shape | None
+) -> NetworkOutputs:
+    """Work out which bins of outcomes the network reads, and their shape."""
+    unitary, qubit_of_bit = split_measurements(circuit)
+    if interpret is not None:
+        shape, bins = interpreted(qubit_of_bit, interpret, output_shape)
+    else:
+        shape, bins = uninterpreted(qubit_of_bit, len(users_qubits(circuit)))
+        if output_shape not in (None, shape, *shape):
+            notify(f"Without interpret, output_shape is ignored: the shape is {shape}.")
+    return NetworkOutputs(unitary, bins, shape)
 
 
 def _chain(

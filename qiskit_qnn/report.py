@@ -95,6 +95,7 @@ def write_grid_report(
         headings=list(columns),
         rows=rows,
         n_labels=count_labels(table),
+        has_shots=table["shots"].any(),
     )
 
 
@@ -117,7 +118,7 @@ def _boundary(model: Model, X: Any, y: ArrayLike) -> Iterator[_Picture]:
     n_features = np.shape(X)[1]
     if n_features < 2 or fitted_qnn(model).n_qubits_ > _MOST_BOUNDARY_QUBITS:
         return
-    caption = "The model's answers without shots or noise, under the training rows."
+    caption = "The model's exactly simulated answers, under the training rows."
     if n_features > 2:
         caption += (
             " This is one slice, along the two features that move the answer most. A row differs"

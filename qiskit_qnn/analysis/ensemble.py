@@ -24,11 +24,11 @@ from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.experiments.pipelines import split_pipeline
-from qiskit_qnn.network import QNN
+from qiskit_qnn.network_base import BaseNetwork
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.fitted import Setup
 
-Subject: TypeAlias = QuantumCircuit | QNN | BaseQNN | Pipeline
+Subject: TypeAlias = QuantumCircuit | BaseNetwork | BaseQNN | Pipeline
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 Outputs: TypeAlias = Sequence[SparsePauliOp] | Probabilities
 
@@ -78,11 +78,10 @@ def ensemble_of(subject: Subject) -> Ensemble:
     if isinstance(subject, QuantumCircuit):
         unitary = split_measurements(subject).circuit
         return Ensemble(unitary, users_qubits(subject), [], list(subject.parameters))
-    if isinstance(subject, QNN):
-        bare, reading = ensemble_of(subject.circuit), subject._lowered.observables
-        outputs = reading if isinstance(reading, Probabilities) else subject.observables
+    if isinstance(subject, BaseNetwork):
+        bare = ensemble_of(subject.circuit)
         parameters = subject.input_params, subject.weight_params
-        return Ensemble(bare.circuit, bare.qubits, *parameters, outputs=outputs)
+        return Ensemble(bare.circuit, bare.qubits, *parameters, outputs=subject._reading)
     estimator = _estimator_of(subject)
     check_is_fitted(estimator)
     return _of_setup(estimator._fitted.setup)

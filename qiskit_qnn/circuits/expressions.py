@@ -10,7 +10,7 @@ from typing import NamedTuple
 from qiskit.circuit import Parameter, ParameterExpression
 from qiskit.circuit.parameterexpression import op_code_to_method
 
-from qiskit_qnn.circuits.tape import OPERATIONS, Node, Tape
+from qiskit_qnn.circuits.tape import OPERATIONS, ExpressionTape, TapeEntry
 from qiskit_qnn.errors import CircuitError
 
 #: Stands for the factor 1, in place of a column or a weight.
@@ -40,9 +40,11 @@ class ExpressionReader:
         shorthands: Mapping[Parameter, Terms],
     ) -> None:
         self._shorthands = shorthands
-        self.tape = Tape()
+        self.tape = ExpressionTape()
         # Added first, so that feature j is node j.
-        self._features = {p: self.tape.add(Node("feature", value=j)) for j, p in enumerate(inputs)}
+        self._features = {
+            p: self.tape.add(TapeEntry("feature", value=j)) for j, p in enumerate(inputs)
+        }
         self._weights = {parameter: index for index, parameter in enumerate(weights)}
 
     def read(self, expression: ParameterExpression) -> Terms:
@@ -65,14 +67,16 @@ class ExpressionReader:
         if not isinstance(leaf, ParameterExpression):
             if leaf.imag:
                 raise CircuitError(f"An angle holds the complex number {leaf}.")
-            return _Value(self.tape.add(Node("constant", value=leaf.real)), {(ONE, ONE): leaf.real})
+            return _Value(
+                self.tape.add(TapeEntry("constant", value=leaf.real)), {(ONE, ONE): leaf.real}
+            )
         if leaf in self._features:
             return _Value(self._features[leaf], {(self._features[leaf], ONE): 1.0})
         index = self._weights[leaf]
-        return _Value(self.tape.add(Node("weight", value=index)), {(ONE, index): 1.0})
+        return _Value(self.tape.add(TapeEntry("weight", value=index)), {(ONE, index): 1.0})
 
     def _apply(self, kind: str, operands: list[_Value]) -> _Value:
-        node = self.tape.add(Node(kind, tuple(operand.node for operand in operands)))
+        node = self.tape.add(TapeEntry(kind, tuple(operand.node for operand in operands)))
         terms = _combine(kind, operands[0].terms, operands[-1].terms)
         return _Value(node, {(node, ONE): 1.0} if terms is None else terms)
 

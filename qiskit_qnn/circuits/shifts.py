@@ -43,7 +43,7 @@ class Shifts:
         wanted = moves & np.isin(np.arange(program.n_slots), program.trainable)[:, None]
         ends = np.cumsum([d.cones[..., 0].size for d in directions])
         self._parts = [
-            _Part(own, own_pairs, wanted, bases)
+            _DirectionIndex(own, own_pairs, wanted, bases)
             for own, own_pairs in zip(directions, np.split(pairs, ends[:-1]), strict=True)
         ]
         # The Jacobian is kept as its entries that can be other than zero, with a slot's together.
@@ -107,7 +107,7 @@ class BinSlopes:
         return self._read(means.reshape(-1, 1))(np.ones((len(means), 1)))
 
 
-class _Part:
+class _DirectionIndex:
     """Where one set of directions is written, and its entries of the Jacobian are read.
 
     Entry k is the derivative of ``terms[k]`` by ``slots[k]``.

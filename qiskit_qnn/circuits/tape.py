@@ -33,7 +33,7 @@ OPERATIONS: dict[str, tuple[_Rule, tuple[_Rule, ...]]] = {
 }
 
 
-class Node(NamedTuple):
+class TapeEntry(NamedTuple):
     """An operation on earlier nodes, or a leaf: "constant", "feature" or "weight"."""
 
     kind: str
@@ -41,16 +41,16 @@ class Node(NamedTuple):
     value: float = 0.0
 
 
-class Tape:
+class ExpressionTape:
     """Nodes in an order that can be evaluated, each stored once."""
 
     def __init__(self) -> None:
-        self.nodes: list[Node] = []
+        self.nodes: list[TapeEntry] = []
         #: For each node, which of "feature" and "weight" it depends on.
         self.sources: list[frozenset[str]] = []
-        self._index: dict[Node, int] = {}
+        self._index: dict[TapeEntry, int] = {}
 
-    def add(self, node: Node) -> int:
+    def add(self, node: TapeEntry) -> int:
         if node not in self._index:
             self._index[node] = len(self.nodes)
             self.nodes.append(node)

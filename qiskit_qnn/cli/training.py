@@ -77,7 +77,7 @@ def _train_with(
     facts = {"Data": dataset.source, "Backend": fit.backend.name, "Seed": str(seed)}
     facts["Model"] = _model_words(estimator)
     output.add("", f"Trained {facts['Model']} on {fit.backend.name}, with seed {seed}.", seed=seed)
-    n_circuit, n_classical = estimator.n_weights_.circuit, estimator.n_weights_.classical
+    n_circuit, n_classical = estimator.n_weights_
     total = n_circuit + n_classical
     output.add(
         f"Of its {total:,} weights, {n_classical:,} ({n_classical / total:.0%}) are classical.",

@@ -1,33 +1,28 @@
-"""What the classifier and the regressor share: checking input, fitting, predicting, saving."""
+"""What the classifier and the regressor share: their keywords, checking input, and fitting."""
 
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from qiskit import QuantumCircuit
-from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin, with_callbacks
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, validate_data
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
 from qiskit_qnn.circuits.observables import Observable
-from qiskit_qnn.circuits.preparations import with_preparations_as_gates
 from qiskit_qnn.errors import DataError
-from qiskit_qnn.estimators.attributes import FittedHead, fitted_attributes
+from qiskit_qnn.estimators.attributes import fitted_attributes
 from qiskit_qnn.estimators.callbacks import Callbacks
 from qiskit_qnn.estimators.fit import Fit
 from qiskit_qnn.estimators.fitting import carry_out
-from qiskit_qnn.runs.run import Run
-from qiskit_qnn.storage.model_file import Saved, write_saved
+from qiskit_qnn.estimators.trained import TrainedModel
 from qiskit_qnn.training import defaults
 from qiskit_qnn.training.data import Data, LabelForm
 from qiskit_qnn.training.defaults import Stage
@@ -40,15 +35,12 @@ from qiskit_qnn.training.keywords import (
     Seed,
     check_keywords,
 )
-from qiskit_qnn.training.prediction import Predictor
 from qiskit_qnn.training.roles import require_states
 
 
-class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
-    _fitted: Fitted
-    weights_: Floats
-    #: The seed that a generator in ``random_state`` gave once the latest fit had moved it on.
-    _seed_after_fit: int | None = None
+class BaseQNN(CallbackSupportMixin, TrainedModel, ABC):
+    """The keywords and the fitting that the classifier and the regressor share."""
+
     #: Fills in the settings that are left out. A grid that an earlier release began has its own.
     _choose: defaults.Chooser | None = None
 
@@ -142,51 +134,6 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         n_rows = len(self._read_rows(X))
         return self._predictor().price(n_rows)
 
-    @property
-    def circuit_(self) -> QuantumCircuit:
-        """The circuit, over the scaled features ``x`` and each model's first weights ``w``."""
-        check_is_fitted(self)
-        return self._fitted.setup.architecture.circuit()
-
-    @property
-    def head_(self) -> FittedHead:
-        """The map from the circuit's outputs to the scores, at the present ``weights_``."""
-        check_is_fitted(self)
-        return FittedHead.of(self._fitted.setup.architecture, self.weights_)
-
-    def bound_circuit(self, x: ArrayLike, model: int = 0) -> QuantumCircuit:
-        """The trained circuit for one row. ``model`` picks among those of ``ovr`` and ``ovo``."""
-        check_is_fitted(self)
-        if hasattr(x, "to_frame") and hasattr(self, "feature_names_in_"):
-            x = x.to_frame().T
-        if hasattr(x, "columns"):
-            row = self._read_rows(x)
-        else:
-            row = check_array(np.atleast_2d(x), dtype=float)
-        if row.shape != (1, self.n_features_in_):
-            raise DataError(
-                f"x must be one row of {self.n_features_in_} features, not {row.shape}."
-            )
-        architecture = self._fitted.setup.architecture
-        weights = self.weights_[model, : architecture.n_circuit_weights]
-        bound = architecture.bind(self._fitted.setup.scaler(row)[0].tolist(), weights.tolist())
-        return with_preparations_as_gates(bound)[0]
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the model and its training state to one file, which ``qiskit_qnn.load`` opens."""
-        write_saved(Path(path), self.to_saved())
-
-    def to_saved(self, table: dict[str, Any] | None = None) -> Saved:
-        check_is_fitted(self)
-        given, fitted = self.get_params(deep=False), self._fitted.with_weights(self.weights_)
-        check_keywords(given)  # One that was set wrongly since the fit would spoil the file.
-        return Saved.model_construct(keywords=given, fitted=fitted, table=table)
-
-    def adopt(self, fitted: Fitted) -> None:
-        """Become this fitted model."""
-        self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(fitted_attributes(fitted))
-
     def plan_fit(
         self,
         X: ArrayLike,
@@ -242,39 +189,6 @@ class BaseQNN(CallbackSupportMixin, BaseEstimator, ABC):
         is_generator = not isinstance(fit.keywords.random_state, int)
         self._seed_after_fit = fit.keywords.seed() if is_generator else None
         callbacks.end()
-
-    def _read_rows(self, X: ArrayLike) -> Floats:
-        check_is_fitted(self)
-        rows: Floats = validate_data(self, X, reset=False, dtype=[np.float64, np.float32])
-        architecture = self._fitted.setup.architecture
-        require_states(architecture.encoding, architecture.ansatz, architecture.input_params, rows)
-        return rows
-
-    def _predictor(self) -> Predictor:
-        keywords = check_keywords(self.get_params(deep=False))
-        setup, backend = self._fitted.setup, resolve_backend(keywords.backend)
-        evaluator = backend.compile(setup.architecture.model.on(backend).lowered.program, Run())
-        return Predictor(setup, keywords, backend, evaluator)
-
-    def _predict(self, X: ArrayLike, read: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:
-        """``read`` takes a chunk's (models, rows, scores) to its rows of the result."""
-        rows, result = self._read_rows(X), None
-        chunks = self._predictor().scores(rows, self.weights_, self._prediction_seed())
-        for place, scores in chunks:
-            chunk = read(scores)
-            if result is None:
-                result = np.empty((len(rows), *chunk.shape[1:]), chunk.dtype)
-            result[place] = chunk
-        assert result is not None
-        return result
-
-    def _prediction_seed(self) -> int:
-        """The fit's seed, unless ``random_state`` has been given another value since."""
-        seed = check_keywords(self.get_params(deep=False)).seed()
-        return self._fitted.state.seed if seed is None or seed == self._seed_after_fit else seed
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
 
 
 def _read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:

@@ -1,8 +1,8 @@
 """The classical models that a quantum one has to beat."""
 
 from collections.abc import Mapping
-from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 
 from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.experiments.folds import Fold, Rows, seeded
+from qiskit_qnn.experiments.folds import Fold, GridData, seeded
 from qiskit_qnn.experiments.table import QUANTUM
 
 #: The usual baseline that is sized to the best quantum model, and so has to wait for it.
@@ -24,7 +24,7 @@ NETWORK = "MLP"
 _MOST_ROWS_FOR_LBFGS = 2000
 
 
-def usual_baselines(rows: Rows, need_probabilities: bool) -> dict[str, BaseEstimator]:
+def usual_baselines(rows: GridData, need_probabilities: bool) -> dict[str, BaseEstimator]:
     """A linear model and a kernel machine on standardised features, and a constant guess."""
     if rows.stratified:
         svc = CalibratedClassifierCV(SVC(), ensemble=False) if need_probabilities else SVC()
@@ -36,7 +36,7 @@ def usual_baselines(rows: Rows, need_probabilities: bool) -> dict[str, BaseEstim
     return {**models, "Mean": DummyRegressor()}
 
 
-def matching_network(rows: Rows, fold: Fold, n_weights: int, seed: int) -> BaseEstimator:
+def matching_network(rows: GridData, fold: Fold, n_weights: int, seed: int) -> BaseEstimator:
     """A classical network with one hidden layer, and as nearly ``n_weights`` weights as can be."""
     n_features, n_outputs = fold.X_train.shape[1], fold.y_train.size // len(fold.y_train)
     if rows.stratified and (n_classes := len(set(fold.y_train.tolist()))) > 2:
@@ -54,8 +54,12 @@ def matching_network(rows: Rows, fold: Fold, n_weights: int, seed: int) -> BaseE
     return _standardised(_on_standard_targets(MLPRegressor(**settings)))
 
 
-def own_baselines(given: Mapping[str, Any], seed: int) -> dict[str, BaseEstimator]:
-    """Copies of the user's models. Those without a seed get the grid's, so that it repeats."""
+def read_baselines(given: object) -> tuple[bool, Mapping[str, BaseEstimator]]:
+    """Check ``baselines``, and return whether it asks for the usual ones, and the user's own."""
+    if isinstance(given, bool | np.bool_ | None):
+        return bool(given), {}
+    if not isinstance(given, Mapping):
+        raise ConfigError(f"baselines must be True, False or a dict by name, not {given!r}.")
     for name, model in given.items():
         if not isinstance(name, str) or name == QUANTUM:
             raise ConfigError(
@@ -63,7 +67,12 @@ def own_baselines(given: Mapping[str, Any], seed: int) -> dict[str, BaseEstimato
             )
         if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "get_params")):
             raise ConfigError(f"The baseline {name!r} must be an estimator, not {model!r}.")
-    return {name: seeded(clone(model), seed) for name, model in given.items()}
+    return False, given
+
+
+def seeded_copies(models: Mapping[str, BaseEstimator], seed: int) -> dict[str, BaseEstimator]:
+    """Copy the user's models. Those without a seed get the grid's, so that the grid repeats."""
+    return {name: seeded(clone(model), seed) for name, model in models.items()}
 
 
 def _standardised(model: BaseEstimator) -> BaseEstimator:

@@ -1,41 +1,44 @@
 """``crossval``, and what it would spend."""
 
 import math
-import secrets
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
-from tqdm import tqdm
 
 from qiskit_qnn.backends.protocol import Usage
-from qiskit_qnn.errors import ConfigError, JobError
+from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.experiments import migrations
 from qiskit_qnn.experiments.baselines import (
     NETWORK,
     matching_network,
-    own_baselines,
+    read_baselines,
+    seeded_copies,
     usual_baselines,
 )
-from qiskit_qnn.experiments.folds import Fold, Rows, read_rows
+from qiskit_qnn.experiments.folds import Fold, read_rows
 from qiskit_qnn.experiments.pipelines import split_pipeline
-from qiskit_qnn.experiments.planning import Plan, admit, plan_settings, price, seed_of
-from qiskit_qnn.experiments.running import run_locally, run_on_cluster
+from qiskit_qnn.experiments.planning import (
+    GridPlan,
+    drop_unrunnable_paid_settings,
+    plan_settings,
+    price,
+    seed_of,
+)
+from qiskit_qnn.experiments.progress import run_trials
+from qiskit_qnn.experiments.resuming import open_grid_run
 from qiskit_qnn.experiments.scoring import ScoringLike, read_scoring
-from qiskit_qnn.experiments.settings import GridLike, Setting, expand
-from qiskit_qnn.experiments.table import QUANTUM, make_table
-from qiskit_qnn.experiments.trials import Outcome, Results, Trial, failure
+from qiskit_qnn.experiments.settings import GridLike, expand
+from qiskit_qnn.experiments.table import make_table
+from qiskit_qnn.experiments.trials import Outcome, Results, Trial
 from qiskit_qnn.notices import notify
-from qiskit_qnn.runs.identity import Description, settings_of
-from qiskit_qnn.runs.run import Run, open_run, runs_root
+from qiskit_qnn.runs.run import runs_root
 from qiskit_qnn.training.keywords import Seed
 
 
@@ -103,8 +106,7 @@ def crossval(
     settings = expand(qnn, grid)
     rows = read_rows(X, y, folds, stratified=is_classifier(qnn))
     metrics = read_scoring(scoring, rows.stratified)
-    if not isinstance(baselines, Mapping | bool | np.bool_ | None):
-        raise ConfigError(f"baselines must be True, False or a dict by name, not {baselines!r}.")
+    wants_usual, own = read_baselines(baselines)
     paid = [setting.backend.name for setting in settings if setting.backend.is_paid]
     _check_workers(n_jobs, scheduler, paid)
     checkpoint = qnn.checkpoint if checkpoint is None else checkpoint
@@ -112,41 +114,28 @@ def crossval(
     results = Results(runs_root(folder, bool(paid)))
     given_seed = _given_seed(random_state, qnn)
 
-    with _open_run(rows, settings, given_seed, folder, bool(paid)) as run:
+    with open_grid_run(rows, settings, given_seed, folder, bool(paid)) as run:
         split = rows.split(before, run.seed, repeats)
         plan = plan_settings(
             type(qnn), settings, split, run.seed, metrics, repeats, folder, verbose
         )
         if scoring is None:
             migrations.adopt_fits(plan, results)
-        _drop_unfit_paid_settings(plan, results)
-        labels = [(QUANTUM, setting.values) for setting in settings]
-
-        def add_baseline(name: str, models: Sequence[BaseEstimator]) -> list[Trial]:
-            row = len(labels)
-            labels.append((name, {}))
-            plan.trials[row] = [
-                Trial(settings_of(estimator=m) | metrics.settings, row, m, fold, metrics.scorers)
-                for m, fold in zip(models, split, strict=True)
-            ]
-            return plan.trials[row]
-
-        has_usual = bool(baselines) and not isinstance(baselines, Mapping)
-        usual = usual_baselines(rows, metrics.need_probabilities) if has_usual else {}
-        own = own_baselines(baselines, run.seed) if isinstance(baselines, Mapping) else {}
-        for name, model in (usual | own).items():
-            trials = add_baseline(name, [model] * len(split))
-            if has_usual and scoring is None:
+        drop_unrunnable_paid_settings(plan, results)
+        usual = usual_baselines(rows, metrics.need_probabilities) if wants_usual else {}
+        for name, model in (usual | seeded_copies(own, run.seed)).items():
+            trials = plan.add_baseline(name, [model] * len(split), split, metrics)
+            if wants_usual and scoring is None:
                 migrations.adopt_baselines(name, trials, results)
 
-        done = _run(plan.distinct(), results, n_jobs, scheduler, verbose)
+        done = run_trials(plan.distinct(), results, n_jobs, scheduler, verbose)
         is_whole = not any(done[t.key].error for t in plan.distinct() if t.backend)
-        if has_usual and (sizes := _weights_of_best(plan, done)):
+        if wants_usual and (sizes := _weights_of_best(plan, done)):
             networks = [matching_network(rows, *pair, run.seed) for pair in sizes]
-            done |= _run(add_baseline(NETWORK, networks), results, n_jobs, scheduler, None)
-        outcomes = {row: [done[t.key] for t in trials] for row, trials in plan.trials.items()}
-        outcomes |= {row: [failure(error)] * len(split) for row, error in plan.failures.items()}
-        table = make_table(labels, outcomes, list(metrics.scorers), run.seed)
+            trials = plan.add_baseline(NETWORK, networks, split, metrics)
+            done |= run_trials(trials, results, n_jobs, scheduler, announces_reuse=False)
+        outcomes = plan.outcomes(done, len(split))
+        table = make_table(plan.labels, outcomes, list(metrics.scorers), run.seed)
         if not is_whole:
             run.leave_unfinished()
     return table
@@ -194,46 +183,7 @@ def _check_workers(n_jobs: object, scheduler: str | None, paid: Sequence[str]) -
         )
 
 
-@contextmanager
-def _open_run(
-    rows: Rows, settings: Sequence[Setting], seed: int | None, folder: Path | None, is_paid: bool
-) -> Iterator[Run]:
-    """The grid's run, which keeps the seed that is drawn for it."""
-    root = runs_root(folder, is_paid) if seed is None else None
-    if root is None:
-        yield Run(secrets.randbits(32) if seed is None else seed)
-        return
-    # Under a checkpoint, a grid that grows keeps its seed, and so the fits that it has done.
-    description = _describe(rows, [] if folder else settings)
-    migrations.adopt_seed(rows, settings, description, root, folder)
-    with ExitStack() as held:
-        run = held.enter_context(
-            open_run(description, seed=None, checkpoint=folder, is_paid=is_paid)
-        )
-        if folder:  # Other grids on these rows share that seed, and may run at the same time.
-            held.close()
-        yield run
-
-
-def _describe(rows: Rows, settings: Sequence[Setting]) -> Description:
-    """A keyword that the grid varies is described by the list of its values."""
-    aside = dict.fromkeys(["verbose", "random_state"])
-    each = [settings_of(**s.keywords | aside | {"backend": s.backend.identity()}) for s in settings]
-    values = {name: [own.get(name) for own in each] for name in set[str]().union(*each)}
-    merged = {name: v[0] if v.count(v[0]) == len(v) else v for name, v in values.items()}
-    return Description("grid", rows.digest(), merged)
-
-
-def _drop_unfit_paid_settings(plan: Plan, results: Results) -> None:
-    """Those that the device can't run, which would else stop the pricing of all the others."""
-    for row, (first, *_) in list(plan.trials.items()):
-        if first.is_paid and results.read(first) is None:
-            with plan.checking(row):
-                price([first])
-    plan.require_a_setting()
-
-
-def _weights_of_best(plan: Plan, done: Mapping[str, Outcome]) -> list[tuple[Fold, int]]:
+def _weights_of_best(plan: GridPlan, done: Mapping[str, Outcome]) -> list[tuple[Fold, int]]:
     """Each fold, and how many weights the best setting has on it. Empty if all have failed."""
 
     def total(trials: Sequence[Trial]) -> float:
@@ -244,42 +194,3 @@ def _weights_of_best(plan: Plan, done: Mapping[str, Outcome]) -> list[tuple[Fold
         (trial.fold, done[trial.key].n_weights or trial.fit().begin(0)[1].weights.size)
         for trial in max(scored, key=total, default=[])
     ]
-
-
-def _run(
-    trials: Sequence[Trial],
-    results: Results,
-    n_jobs: int | None,
-    scheduler: str | None,
-    verbose: bool | None,
-) -> dict[str, Outcome]:
-    """Each trial's outcome, by its key. With ``verbose=None``, nothing at all is said."""
-    done = {trial.key: kept for trial in trials if (kept := results.read(trial))}
-    left = [trial for trial in trials if trial.key not in done]
-    if done and verbose is not None:
-        notify(
-            f"{len(done)} of this grid's {len(trials)} fits are done already, in {results.root}."
-        )
-    admit(left)
-    running = run_locally(left, n_jobs) if scheduler is None else run_on_cluster(left, scheduler)
-    bar = tqdm(
-        desc="Cross-validating",
-        initial=len(done),
-        total=len(trials),
-        unit="fit",
-        disable=not verbose,
-    )
-    try:
-        with bar, closing(running):
-            for trial, outcome in running:
-                results.write(trial, outcome)
-                done[trial.key] = outcome
-                bar.update()
-    except (KeyboardInterrupt, JobError):
-        if results.root:
-            notify(
-                f"Stopped after {len(done)} of {len(trials)} fits, which are kept in "
-                f"{results.root}. Run the same grid again to resume."
-            )
-        raise
-    return done

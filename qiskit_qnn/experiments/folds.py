@@ -39,7 +39,7 @@ class Fold:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class GridData:
     """The data as it was given, and how it is to be split."""
 
     X: Any
@@ -87,7 +87,7 @@ def repeat_seeds(seed: int, repeats: int) -> list[int]:
     return [seed, *np.random.SeedSequence([seed, 1]).generate_state(int(repeats) - 1).tolist()]
 
 
-def read_rows(X: Any, y: Any, folds: int, stratified: bool) -> Rows:
+def read_rows(X: Any, y: Any, folds: int, stratified: bool) -> GridData:
     if not isinstance(folds, Integral) or folds < 2:
         raise ConfigError(f"folds must be an integer of 2 or more, not {folds!r}.")
     features = X if isinstance(X, pd.DataFrame) else np.asarray(X)
@@ -111,7 +111,7 @@ def read_rows(X: Any, y: Any, folds: int, stratified: bool) -> Rows:
         raise DataError(f"{len(targets)} rows are too few for {folds} folds: they fill {most}.")
     if stratified and len(rare := values[counts < folds]):
         notify(f"Some folds test no row of {listed(rare)}: there are fewer than {folds} of each.")
-    return Rows(features, targets, int(folds), stratified)
+    return GridData(features, targets, int(folds), stratified)
 
 
 def seeded(steps: Any, seed: int) -> Any:

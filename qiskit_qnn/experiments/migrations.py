@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from qiskit_qnn.experiments.folds import Rows
-from qiskit_qnn.experiments.planning import Plan
+from qiskit_qnn.experiments.folds import GridData
+from qiskit_qnn.experiments.planning import GridPlan
 from qiskit_qnn.experiments.settings import Setting
 from qiskit_qnn.experiments.trials import Results, Trial
 from qiskit_qnn.files import write_atomically
@@ -15,7 +15,7 @@ from qiskit_qnn.storage.migrations.runs import adopt_released_seed, released_ide
 
 
 def adopt_seed(
-    rows: Rows,
+    rows: GridData,
     settings: Sequence[Setting],
     description: Description,
     root: Path,
@@ -33,7 +33,7 @@ def adopt_baselines(name: str, trials: Sequence[Trial], results: Results) -> Non
         _move(results, run_ids.baseline_key(name, _fold(trial)), trial.key)
 
 
-def adopt_fits(plan: Plan, results: Results) -> None:
+def adopt_fits(plan: GridPlan, results: Results) -> None:
     """If release 0.1 began this grid, go on with that release's defaults and its scores."""
     if results.root is None:
         return
@@ -66,7 +66,7 @@ def _released_keys(trials: Sequence[Trial]) -> list[str]:
     return [run_ids.trial_key(*setting, t.model.random_state, _fold(t)) for t in trials]
 
 
-def _released_folders(plan: Plan, root: Path) -> list[Path]:
+def _released_folders(plan: GridPlan, root: Path) -> list[Path]:
     """Where release 0.1 would have kept each setting's first paid fit."""
     firsts = [trials[0] for trials in plan.trials.values() if trials[0].is_paid]
     named = [(released_identity(trial.fit()), trial.model.random_state) for trial in firsts]

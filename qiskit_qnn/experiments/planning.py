@@ -1,7 +1,7 @@
 """A grid's trials, checked and priced before any of them runs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
+from sklearn.base import BaseEstimator
 
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.estimators.base import BaseQNN
@@ -17,7 +18,8 @@ from qiskit_qnn.experiments.faults import ends_the_grid
 from qiskit_qnn.experiments.folds import Fold, repeat_seeds
 from qiskit_qnn.experiments.scoring import Metrics
 from qiskit_qnn.experiments.settings import Setting
-from qiskit_qnn.experiments.trials import Trial
+from qiskit_qnn.experiments.table import QUANTUM
+from qiskit_qnn.experiments.trials import Outcome, Results, Trial, failure
 from qiskit_qnn.runs.describing import full_name
 from qiskit_qnn.runs.identity import settings_of
 from qiskit_qnn.training.keywords import Keywords, check_keywords
@@ -27,9 +29,11 @@ _MOST_STACKED_QUBITS, _MOST_STACKED_STEPS, _MOST_STACKED_ROWS = 6, 5000, 10_000
 
 
 @dataclass(frozen=True)
-class Plan:
+class GridPlan:
     """By the setting's row: its trials, or else why it can't run."""
 
+    #: Each row's model name, and its values of the grid's keys.
+    labels: list[tuple[str, Mapping[str, Any]]]
     trials: dict[int, list[Trial]] = field(default_factory=dict)
     failures: dict[int, Exception] = field(default_factory=dict)
 
@@ -43,6 +47,25 @@ class Plan:
                 raise
             self.failures[row] = error
             self.trials.pop(row, None)
+
+    def add_baseline(
+        self, name: str, models: Sequence[BaseEstimator], folds: Sequence[Fold], metrics: Metrics
+    ) -> list[Trial]:
+        """Add a row with a classical model for each fold, and return its trials."""
+        row = len(self.labels)
+        self.labels.append((name, {}))
+        self.trials[row] = [
+            Trial(
+                settings_of(estimator=model) | metrics.settings, row, model, fold, metrics.scorers
+            )
+            for model, fold in zip(models, folds, strict=True)
+        ]
+        return self.trials[row]
+
+    def outcomes(self, done: Mapping[str, Outcome], n_folds: int) -> dict[int, list[Outcome]]:
+        """Arrange the outcomes by row and fold. A row that couldn't run fails on every fold."""
+        ran = {row: [done[trial.key] for trial in trials] for row, trials in self.trials.items()}
+        return ran | {row: [failure(error)] * n_folds for row, error in self.failures.items()}
 
     def require_a_setting(self) -> None:
         if not self.trials:
@@ -62,9 +85,9 @@ def plan_settings(
     repeats: int,
     checkpoint: Path | None = None,
     verbose: bool = False,
-) -> Plan:
+) -> GridPlan:
     """Unseeded settings share each fold's seed, so that they are compared like for like."""
-    plan = Plan()
+    plan = GridPlan([(QUANTUM, setting.values) for setting in settings])
     fold_seeds = np.random.SeedSequence(seed).generate_state(len(folds)).tolist()
     for row, setting in enumerate(settings):
         is_paid = setting.backend.is_paid
@@ -139,3 +162,12 @@ def admit(trials: Sequence[Trial]) -> None:
             by_ledger[trial.model.backend.name].append((trial.fit(), len(trial.fold.y_test)))
     for work in by_ledger.values():
         require_budget(work)
+
+
+def drop_unrunnable_paid_settings(plan: GridPlan, results: Results) -> None:
+    """Drop the settings that the device can't run, so that the others can still be priced."""
+    for row, (first, *_) in list(plan.trials.items()):
+        if first.is_paid and results.read(first) is None:
+            with plan.checking(row):
+                price([first])
+    plan.require_a_setting()

@@ -1,19 +1,18 @@
 """Scoring a fitted model with any of scikit-learn's scorers."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from inspect import isfunction
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from qiskit_qnn.arrays import Floats
-from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError, QNNError
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.runs.identity import settings_of
-from qiskit_qnn.training.prediction import Predictor
 
 Scorer = Callable[[Any, Any, Any], float]
 ScoringLike = str | Scorer | list[str] | tuple[str, ...] | Mapping[str, str | Scorer] | None
@@ -55,9 +54,8 @@ def _name(scorer: object) -> str:
 
 
 def _scorer(given: object) -> Scorer:
-    is_metric = getattr(given, "__module__", "").startswith("sklearn.metrics") and not hasattr(
-        given, "_score_func"
-    )
+    # A metric such as accuracy_score takes (y_true, y_pred), and is easily mistaken for a scorer.
+    is_metric = isfunction(given) and given.__module__.startswith("sklearn.metrics")
     if is_metric or not (callable(given) or given in get_scorer_names()):
         raise ConfigError(
             "A scorer must be a function of (estimator, X, y), as from make_scorer, or one of "
@@ -78,35 +76,15 @@ def score(
     model: Any, X: Any, y: Any, scorers: Mapping[str, Scorer]
 ) -> tuple[tuple[float, ...], Exception | None]:
     """Each scorer's value, and the first error. A scorer that doesn't suit the model gives NaN."""
-    if isinstance(model, BaseQNN) and len(scorers) > 1:
-        _run_rows_only_once(model)
     values, errors = [], []
-    for scorer in scorers.values():
-        try:
-            values.append(float(scorer(model, X, y)))
-        except QNNError:
-            raise
-        except (AttributeError, TypeError, ValueError) as error:
-            values.append(math.nan)
-            errors.append(error)
+    shares_one_job = isinstance(model, BaseQNN) and len(scorers) > 1
+    with model.reusing_predictions() if shares_one_job else nullcontext():
+        for scorer in scorers.values():
+            try:
+                values.append(float(scorer(model, X, y)))
+            except QNNError:
+                raise
+            except (AttributeError, TypeError, ValueError) as error:
+                values.append(math.nan)
+                errors.append(error)
     return tuple(values), next(iter(errors), None)
-
-
-def _run_rows_only_once(model: BaseQNN) -> None:
-    """Have ``predict``, ``predict_proba`` and the like share one job for the same rows."""
-    make_predictor, known = model._predictor, dict[str, list[tuple[slice, Floats]]]()
-
-    def remembering_predictor() -> Predictor:
-        predictor = make_predictor()
-        run = predictor.scores
-
-        def scores(X: Floats, weights: Floats, seed: int) -> Iterator[tuple[slice, Floats]]:
-            key = digest(X, weights, seed, id(model.backend), model.predict_shots)
-            if key not in known:
-                known[key] = list(run(X, weights, seed))
-            return iter(known[key])
-
-        predictor.scores = scores  # type: ignore[method-assign]
-        return predictor
-
-    model._predictor = remembering_predictor  # type: ignore[method-assign]

@@ -44,7 +44,7 @@ def plot_decision_boundary(
     y = plain_labels(y) if is_classifier(qnn) else y
     if y is not None and len(np.asarray(y)) != len(frame):
         raise DataError(f"X has {len(frame)} rows, but y has {len(np.asarray(y))}.")
-    first, second = slicer.liveliest() if features is None else slicer.find(features)
+    first, second = slicer.most_influential() if features is None else slicer.find(features)
     n_cells = min(_AMPLITUDES // (len(qnn.weights_) << qnn.n_qubits_), _CELLS // frame.shape[1])
     points = min(max(math.isqrt(n_cells), _COARSEST), _FINEST)
     across, up = (Sweep.of(frame.iloc[:, place], points) for place in (first, second))
@@ -72,7 +72,7 @@ def plot_decision_boundary(
     if others := frame.shape[1] - 2:
         held = "feature at its typical value" if others == 1 else "features at typical values"
         title += f"\nwith {others} other {held}"
-    if categories := slicer.held_categories(but=(first, second)):
+    if categories := slicer.held_categories(varied=(first, second)):
         title += f"\n{plain(', '.join(categories), 56)}"
     ax.set_title(title, fontsize="medium" if others else None)
     return ax

@@ -80,12 +80,12 @@ class Slicer:
         # A mesh may pass through the origin, which is no state.
         return rows + _NEARLY_ZERO if self._loads_amplitudes else rows
 
-    def held_categories(self, but: Sequence[int]) -> list[str]:
+    def held_categories(self, varied: Sequence[int]) -> list[str]:
         """The text columns' typical values, which unlike a median can't be guessed."""
         return [
             f"{name}: {column.iloc[0]}"
             for place, (name, column) in enumerate(self._typical.items())
-            if place not in but and not is_numeric_dtype(column)
+            if place not in varied and not is_numeric_dtype(column)
         ]
 
     def find(self, features: Sequence[Hashable]) -> list[int]:
@@ -103,19 +103,19 @@ class Slicer:
             raise DataError(f"The column {empty[0]!r} holds no values.")
         return found
 
-    def liveliest(self) -> list[int]:
+    def most_influential(self) -> list[int]:
         """The two columns that move the answer most, numbers before categories."""
         varying = np.flatnonzero(self.frame.nunique() > 1)[:_MOST_CANDIDATES].tolist()
         if len(varying) < 2:
             raise DataError("A decision boundary needs two features that vary.")
         answer = getattr(self.qnn, "predict_proba", self.qnn.predict)
 
-        def merit(place: int) -> tuple[bool, float]:
+        def influence(place: int) -> tuple[bool, float]:
             sweep = Sweep.of(self.frame.iloc[:, place], _PROBES)
             moved = np.ptp(answer(self.rows({place: sweep.values[:_PROBES]})), axis=0).sum()
             return bool(moved) and sweep.is_continuous, float(moved)
 
-        return sorted(sorted(varying, key=merit, reverse=True)[:2])
+        return sorted(sorted(varying, key=influence, reverse=True)[:2])
 
 
 def _is_continuous(column: pd.Series) -> bool:

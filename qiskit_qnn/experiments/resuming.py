@@ -1,0 +1,46 @@
+"""The run of a whole grid, which keeps a drawn seed so that the grid can be resumed."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from qiskit_qnn.experiments import migrations
+from qiskit_qnn.experiments.folds import GridData
+from qiskit_qnn.experiments.settings import Setting
+from qiskit_qnn.runs.identity import Description, settings_of
+from qiskit_qnn.runs.run import Run, open_run, runs_root
+
+
+@contextmanager
+def open_grid_run(
+    rows: GridData,
+    settings: Sequence[Setting],
+    seed: int | None,
+    folder: Path | None,
+    is_paid: bool,
+) -> Iterator[Run]:
+    """The grid's run, which keeps the seed that is drawn for it."""
+    root = runs_root(folder, is_paid) if seed is None else None
+    if root is None:
+        yield Run(secrets.randbits(32) if seed is None else seed)
+        return
+    # Under a checkpoint, a grid that grows keeps its seed, and so the fits that it has done.
+    description = _describe(rows, [] if folder else settings)
+    migrations.adopt_seed(rows, settings, description, root, folder)
+    with ExitStack() as held:
+        run = held.enter_context(
+            open_run(description, seed=None, checkpoint=folder, is_paid=is_paid)
+        )
+        if folder:  # Other grids on these rows share that seed, and may run at the same time.
+            held.close()
+        yield run
+
+
+def _describe(rows: GridData, settings: Sequence[Setting]) -> Description:
+    """A keyword that the grid varies is described by the list of its values."""
+    aside = dict.fromkeys(["verbose", "random_state"])
+    each = [settings_of(**s.keywords | aside | {"backend": s.backend.identity()}) for s in settings]
+    values = {name: [own.get(name) for own in each] for name in set[str]().union(*each)}
+    merged = {name: v[0] if v.count(v[0]) == len(v) else v for name, v in values.items()}
+    return Description("grid", rows.digest(), merged)
