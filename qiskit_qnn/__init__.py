@@ -1,4 +1,10 @@
-"""Quantum neural networks from Qiskit circuits, as scikit-learn estimators."""
+"""Quantum neural networks from Qiskit circuits, as scikit-learn estimators.
+
+Start with ``QNNClassifier`` or ``QNNRegressor``. ``crossval`` compares their settings with
+classical models, and ``save`` and ``load`` keep a fitted model in a file. ``QNN`` and
+``ProbabilityQNN`` make a circuit a differentiable function, for your own training loop. The
+subpackages ``plots`` and ``analysis`` draw and analyse models.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -7,7 +7,7 @@ import numpy as np
 
 
 def digest(*parts: object) -> str:
-    """A short hash of plain data and arrays. Other objects are hashed by their ``repr``."""
+    """Return a short hash of plain data and arrays. Other objects are hashed by their ``repr``."""
     text = json.dumps(parts, sort_keys=True, default=_plain)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 

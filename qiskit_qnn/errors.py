@@ -2,7 +2,21 @@
 
 
 class QNNError(Exception):
-    """The base of every error that this package raises on purpose."""
+    """The base class of every error that this package raises on purpose.
+
+    Its message says what is wrong and, where it can, what to do. Each subclass is also a
+    ``ValueError`` or a ``RuntimeError``.
+
+    Examples
+    --------
+    >>> from qiskit_qnn import QNNClassifier
+    >>> from qiskit_qnn.errors import QNNError
+    >>> try:
+    ...     QNNClassifier(head="softmax").fit([[0.0], [1.0]], [0, 1])
+    ... except QNNError as error:
+    ...     print(error)
+    head must be 'linear' or 'bitstrings', not 'softmax'.
+    """
 
 
 class CircuitError(QNNError, ValueError):
@@ -30,9 +44,19 @@ class DivergedError(QNNError, ValueError):
 
 
 class BudgetError(QNNError, RuntimeError):
-    """Work would take an entry past its cap.
+    """Work would take a backend entry past its spending cap, so it wasn't submitted.
 
-    ``affordable`` is the share of the refused work, from 0 to 1, that the budget still covers.
+    Parameters
+    ----------
+    message : str
+        What was refused, and what would fit.
+    affordable : float, default=0.0
+        The fraction of the refused work, from 0 to 1, that the budget still covers.
+
+    Attributes
+    ----------
+    affordable : float
+        That fraction.
     """
 
     def __init__(self, message: str, affordable: float = 0.0) -> None:
@@ -49,4 +73,4 @@ class OneJobError(JobError):
 
 
 class RunBusyError(QNNError, RuntimeError):
-    """Another process is driving this run."""
+    """Another process is working on this run."""

@@ -14,7 +14,7 @@ from qiskit_qnn.errors import StorageError
 
 
 def state_folder() -> Path:
-    """The home of the ledgers, and of runs that name no ``checkpoint``."""
+    """Return the folder that holds the ledgers, and the runs that name no ``checkpoint``."""
     home = os.environ.get("QISKIT_QNN_HOME")
     return Path(home).expanduser() if home else user_state_path("qiskit-qnn")
 
@@ -31,7 +31,7 @@ def with_home(path: Path) -> Path:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Leave either the old file or the whole new one, whatever happens meanwhile.
+    """Write a file so that a crash leaves either the old content or all of the new.
 
     A symbolic link stays, and its target is replaced. A file that is replaced keeps its
     permissions. What can't be replaced is written through: a FIFO, a device, or an open
@@ -70,6 +70,7 @@ def check_writable(path: Path) -> None:
 
 
 def _replace(target: Path, content: bytes, old: os.stat_result | None) -> None:
+    """Write a draft beside the target, and then rename it to the target."""
     draft = _draft_beside(target)
     try:
         with draft.open("wb") as file:
@@ -121,6 +122,7 @@ def _descriptor(path: Path) -> int | None:
 
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
+    """Turn an ``OSError`` into a ``StorageError`` that names the path."""
     try:
         yield
     except OSError as error:

@@ -24,7 +24,10 @@ _BYTES_PER_OUTPUT = 64
 
 
 class InterpretError(ConfigError, QiskitMachineLearningError):
-    """``interpret`` and ``output_shape`` don't agree. ``SamplerQNN`` raises the second base."""
+    """``interpret`` and ``output_shape`` don't agree.
+
+    It is also a ``QiskitMachineLearningError``, which is what ``SamplerQNN`` raises for this.
+    """
 
     __str__ = ValueError.__str__
 
@@ -32,7 +35,7 @@ class InterpretError(ConfigError, QiskitMachineLearningError):
 def uninterpreted(
     qubit_of_bit: dict[int, int], n_qubits: int
 ) -> tuple[tuple[int, ...], Probabilities]:
-    """The outputs' shape and bins, when each outcome is an output."""
+    """Return the outputs' shape and bins for a network in which each outcome is an output."""
     n_bits = max(n_qubits, max(qubit_of_bit, default=0) + 1)
     if _BYTES_PER_OUTPUT << n_bits > usable_bytes():
         raise TooWideError(
@@ -48,7 +51,7 @@ def uninterpreted(
 def interpreted(
     qubit_of_bit: dict[int, int], interpret: Interpret, output_shape: Shape | None
 ) -> tuple[tuple[int, ...], Probabilities]:
-    """The outputs' shape, and a bin for each output in C order."""
+    """Return the outputs' shape, and a bin for each output in C order, by calling ``interpret``."""
     if not callable(interpret):
         raise InterpretError(f"interpret must be a function of an outcome, not {interpret!r}.")
     sizes = np.atleast_1d(np.asarray(output_shape))
@@ -66,7 +69,7 @@ def interpreted(
 
 
 class _Rule:
-    """From the number that the qubits spell to an output. Bit k is worth ``worths[k]``."""
+    """Maps the number that the measured qubits spell to an output. Bit k is worth ``worths[k]``."""
 
     def __init__(self, interpret: Interpret, shape: tuple[int, ...], worths: list[int]) -> None:
         self._interpret, self._shape, self._worths = interpret, shape, worths

@@ -5,29 +5,70 @@ from collections.abc import Sequence
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
-from qiskit.quantum_info import SparsePauliOp
 from qiskit_machine_learning.neural_networks import EstimatorQNN
 
 from qiskit_qnn.backends.resolve import BackendLike
 from qiskit_qnn.circuits.measurements import users_qubits
-from qiskit_qnn.circuits.observables import Observable, as_operators
+from qiskit_qnn.circuits.observables import Observable, as_operators, parity_of
 from qiskit_qnn.network_base import BaseNetwork, NetworkOutputs
 
 
 class QNN(BaseNetwork):
     """Expectation values of a parameterized circuit, and their gradients, on any backend.
 
-    It stands in for Qiskit Machine Learning's ``EstimatorQNN``. Column j of the inputs binds to
-    ``input_params[j]``, and weight k to ``weight_params[k]``. Without ``observables``, the one
-    output is the parity of all qubits. ``shots`` counts per circuit and measurement basis.
+    It stands in for Qiskit Machine Learning's ``EstimatorQNN``, with the same ``forward`` and
+    ``backward``, so it works in ``NeuralNetworkClassifier`` and ``TorchConnector``. In a training
+    loop of your own, ``vjp`` gives the outputs and a loss's gradient from one backend call.
 
+    Parameters
+    ----------
+    circuit : QuantumCircuit
+        A circuit without measurements. It may begin with ``initialize`` or
+        ``raw_feature_vector``. Each of its parameters must be in one of the next two lists.
+    input_params : sequence of Parameter, optional
+        The features: column j of the inputs binds to ``input_params[j]``.
+    weight_params : sequence of Parameter, optional
+        The weights: weight k binds to ``weight_params[k]``.
+    observables : SparsePauliOp, Pauli, str or a list of them, optional
+        One for each output. By default, the one output is the parity of all qubits, Z…Z.
+    backend : str, dict or BackendV2, optional
+        Where to run: the name of an entry in ``backends.toml``, such as "exact" or "aer", a dict
+        of an entry's keys, or a Qiskit backend. By default, that file's default entry.
+    shots : int, optional
+        Shots for each circuit and measurement basis. By default the backend's, or else 1,024.
+        "exact" ignores it.
+    seed : int or Generator, optional
+        Seeds a simulator's shots.
+    input_gradients : bool, default=False
+        Whether ``backward`` also differentiates by the inputs, as a layer inside a larger
+        network needs.
+
+    Attributes
+    ----------
+    observables : list of SparsePauliOp
+        The observable of each output.
+    num_inputs, num_weights : int
+        How many features a row has, and how many weights the circuit takes.
+    output_shape : tuple of int
+        The shape of one row's outputs.
+    usage : Usage
+        The jobs, circuits, shots and QPU seconds of all calls so far.
+
+    See Also
+    --------
+    ProbabilityQNN : The same, for the probabilities of outcomes.
+
+    Examples
+    --------
     >>> from qiskit.circuit import Parameter, QuantumCircuit
+    >>> from qiskit_qnn import QNN
     >>> x, w, circuit = Parameter("x"), Parameter("w"), QuantumCircuit(1)
     >>> _ = circuit.rx(w * x, 0)
     >>> qnn = QNN(circuit=circuit, input_params=[x], weight_params=[w], backend="exact")
-    >>> outputs, pullback = qnn.vjp([[2.0]], [0.5])  # cos(wx), and -x sin(wx)
-    >>> outputs.round(4), pullback([[1.0]]).round(4)
-    (array([[0.5403]]), array([-1.6829]))
+    >>> qnn.forward([[2.0]], [0.5]).round(4)  # cos(wx)
+    array([[0.5403]])
+    >>> qnn.backward([[2.0]], [0.5])[1].round(4)  # its derivative by w, -x sin(wx)
+    array([[[-1.6829]]])
     """
 
     def __init__(
@@ -42,7 +83,9 @@ class QNN(BaseNetwork):
         seed: int | np.random.Generator | None = None,
         input_gradients: bool = False,
     ) -> None:
-        self.observables = as_operators(_parity(circuit) if observables is None else observables)
+        if observables is None:
+            observables = parity_of(users_qubits(circuit), circuit.num_qubits)
+        self.observables = as_operators(observables)
         super().__init__(
             circuit,
             NetworkOutputs(circuit, self.observables, (len(self.observables),)),
@@ -57,9 +100,3 @@ class QNN(BaseNetwork):
 
 # EffectiveDimension takes the outputs of any network but an EstimatorQNN for probabilities.
 EstimatorQNN.register(QNN)
-
-
-def _parity(circuit: QuantumCircuit) -> SparsePauliOp:
-    """Return Z on all the user's qubits, wherever a transpiler has put them."""
-    qubits = users_qubits(circuit)
-    return SparsePauliOp.from_sparse_list([("Z" * len(qubits), qubits, 1.0)], circuit.num_qubits)

@@ -92,17 +92,43 @@ class BaseNetwork(NeuralNetwork):
 
     @property
     def usage(self) -> Usage:
-        """All that the network has run."""
+        """The jobs, circuits, shots and QPU seconds of all calls so far, as a ``Usage``."""
         return self._usage + Usage(self._shortcut_calls, self._shortcut_rows)
 
     def vjp(
         self, input_data: ArrayLike | None, weights: ArrayLike | None
     ) -> tuple[Floats, Callable[[ArrayLike], Floats]]:
-        """The outputs, (rows, observables), and the function that gives a loss's gradient.
+        """Compute the outputs, and a function that turns a loss's derivatives into its gradient.
 
-        That function takes the loss's derivatives by the outputs, in their shape, and returns
-        its derivatives by the weights. The outputs and all shifts take one backend call. More
-        rows than one call holds are differentiated when it is called, a chunk at a time.
+        That function is the vector-Jacobian product. The outputs and all shifted circuits take one
+        backend call. If there are more rows than one call holds, they are differentiated when the
+        function is called, a chunk at a time.
+
+        Parameters
+        ----------
+        input_data : array-like of shape (rows, num_inputs), or None
+            The features. None is for a circuit without any.
+        weights : array-like of shape (num_weights,), or None
+            The weights, which all rows share.
+
+        Returns
+        -------
+        outputs : ndarray of shape (rows, outputs)
+            The expectation values.
+        pullback : callable
+            Takes a loss's derivatives by the outputs, in their shape, and returns its derivatives
+            by the weights, summed over the rows.
+
+        Examples
+        --------
+        >>> from qiskit.circuit import Parameter, QuantumCircuit
+        >>> from qiskit_qnn import QNN
+        >>> x, w, circuit = Parameter("x"), Parameter("w"), QuantumCircuit(1)
+        >>> _ = circuit.rx(w * x, 0)
+        >>> qnn = QNN(circuit=circuit, input_params=[x], weight_params=[w], backend="exact")
+        >>> outputs, pullback = qnn.vjp([[2.0]], [0.5])
+        >>> pullback(2 * outputs).round(4)  # the derivative of cos²(wx) by w
+        array([-1.8186])
         """
         features, weights = self._checked(input_data, weights)
         rows, observables = len(features), self._lowered.observables
@@ -188,6 +214,7 @@ class BaseNetwork(NeuralNetwork):
                 gradients[:, output] = chain_rule(trace, d_angles)
 
     def _evaluator(self, input_gradients: bool = False) -> Evaluator:
+        """Return the backend's compiled form of the circuit, and compile it on first use."""
         if input_gradients not in self._evaluators:
             lowered = self._lowered.for_feature_gradients if input_gradients else self._lowered
             program = lowered.with_feature_gradients() if input_gradients else lowered.program
@@ -204,7 +231,7 @@ class BaseNetwork(NeuralNetwork):
         gradients: bool,
         angles: AngleMap | None = None,
     ) -> Iterator[tuple[slice, Trace, Evaluation]]:
-        """Either the outputs or the gradients of all rows, a call at a time."""
+        """Evaluate the outputs or the gradients of all rows, one backend call at a time."""
         size = evaluator.gradient_chunk_rows if gradients else evaluator.chunk_rows
         chunks = [slice(start, start + size) for start in range(0, len(features), size)]
         requests = [
@@ -223,6 +250,7 @@ class BaseNetwork(NeuralNetwork):
         request: Request,
         angles: AngleMap | None = None,
     ) -> tuple[Trace, Evaluation]:
+        """Make one backend call, and add what it spent to ``usage``."""
         trace = (angles or self._lowered.angles)(features, weights)
         try:
             evaluation = evaluator.evaluate(trace.angles, request, self._rng)
@@ -232,6 +260,7 @@ class BaseNetwork(NeuralNetwork):
         return trace, evaluation
 
     def _checked(self, input_data: Any, weights: Any) -> tuple[Floats, Floats]:
+        """Check the inputs' shapes, and return them as (rows, features) and a flat vector."""
         features = _NOTHING[None] if input_data is None else np.asarray(input_data)
         if features.ndim < 2:
             features = features.reshape(1, -1)
@@ -251,6 +280,7 @@ class BaseNetwork(NeuralNetwork):
         return features, weights.ravel()
 
     def _as_cotangent(self, d_outputs: ArrayLike, rows: int) -> Floats:
+        """Check the derivatives that a pullback is given, and return them as (rows, outputs)."""
         cotangent = np.ascontiguousarray(d_outputs, dtype=float)
         shape = (rows, self._n_outputs)
         if cotangent.shape == shape:

@@ -1,4 +1,4 @@
-"""What a user must be told whatever the verbosity: money, resumed runs, retries."""
+"""Notices that a user must see whatever the verbosity: money, resumed runs and retries."""
 
 import logging
 

@@ -23,37 +23,62 @@ from qiskit_qnn.notices import notify
 class ProbabilityQNN(BaseNetwork):
     """Outcome probabilities of a parameterized circuit, and their gradients, on any backend.
 
-    It stands in for Qiskit Machine Learning's ``SamplerQNN``.
+    It stands in for Qiskit Machine Learning's ``SamplerQNN``, with the same ``forward`` and
+    ``backward``, so it works in ``NeuralNetworkClassifier`` and ``TorchConnector``. On a device,
+    the outputs are corrected for readout error.
 
     Parameters
     ----------
     circuit : QuantumCircuit
         It may end in measurements, and bit k of an outcome's number is then clbit k. Without
-        any, it is qubit k.
-    input_params, weight_params : sequence of Parameter, optional
-        Column j of the inputs binds to ``input_params[j]``, and weight k to ``weight_params[k]``.
+        any, it is qubit k. Each of its parameters must be in one of the next two lists.
+    input_params : sequence of Parameter, optional
+        The features: column j of the inputs binds to ``input_params[j]``.
+    weight_params : sequence of Parameter, optional
+        The weights: weight k binds to ``weight_params[k]``.
     interpret : callable, optional
-        From an outcome's number to the index of the output that its probability is added to: an
-        integer, or a tuple of them. Without it, each of the 2ⁿ outcomes is an output.
+        Maps an outcome's number to the index of the output that its probability is added to: an
+        integer, or a tuple of them. By default, each of the 2ⁿ outcomes is an output.
     output_shape : int or tuple of int, optional
-        The shape of one row's outputs, which ``interpret`` needs.
-    sparse : bool
-        Whether ``forward`` and ``backward`` give arrays of the ``sparse`` package.
-    backend, shots, seed, input_gradients
-        As for :class:`QNN`.
+        The shape of one row's outputs. It is needed with ``interpret``, and ignored without it.
+    sparse : bool, default=False
+        Whether ``forward`` and ``backward`` return arrays of the ``sparse`` package.
+    backend : str, dict or BackendV2, optional
+        Where to run: the name of an entry in ``backends.toml``, such as "exact" or "aer", a dict
+        of an entry's keys, or a Qiskit backend. By default, that file's default entry.
+    shots : int, optional
+        Shots for each circuit and measurement basis. By default the backend's, or else 1,024.
+        "exact" ignores it.
+    seed : int or Generator, optional
+        Seeds a simulator's shots.
+    input_gradients : bool, default=False
+        Whether ``backward`` also differentiates by the inputs, as a layer inside a larger
+        network needs.
+
+    Attributes
+    ----------
+    num_virtual_qubits : int
+        The circuit's width before any transpiling.
+    num_inputs, num_weights : int
+        How many features a row has, and how many weights the circuit takes.
+    output_shape : tuple of int
+        The shape of one row's outputs.
+    usage : Usage
+        The jobs, circuits, shots and QPU seconds of all calls so far.
+
+    See Also
+    --------
+    QNN : The same, for expectation values.
 
     Examples
     --------
     >>> from qiskit.circuit import Parameter, QuantumCircuit
+    >>> from qiskit_qnn import ProbabilityQNN
     >>> w, circuit = Parameter("w"), QuantumCircuit(2)
     >>> _ = circuit.ry(w, 1)
     >>> qnn = ProbabilityQNN(circuit=circuit, weight_params=[w], backend="exact")
-    >>> qnn.forward(None, [np.pi / 3]).round(4)
-    array([[0.75, 0.  , 0.25, 0.  ]])
-    >>> qnn.set_interpret(lambda outcome: outcome.bit_count() % 2, 2)
-    >>> qnn.backward(None, [np.pi / 2])[1].round(4)
-    array([[[-0.5],
-            [ 0.5]]])
+    >>> qnn.forward(None, [1.0]).round(4)  # the outcomes 00, 01, 10 and 11
+    array([[0.7702, 0.    , 0.2298, 0.    ]])
     """
 
     def __init__(
@@ -94,18 +119,62 @@ class ProbabilityQNN(BaseNetwork):
     def set_interpret(
         self, interpret: Interpret | None = None, output_shape: Shape | None = None
     ) -> None:
-        """Change which output each outcome counts towards, and the outputs' shape."""
+        """Change which output each outcome counts towards, and the outputs' shape.
+
+        Parameters
+        ----------
+        interpret : callable, optional
+            Maps an outcome's number to the index of an output. By default, each outcome is one.
+        output_shape : int or tuple of int, optional
+            The shape of one row's outputs. It is needed with ``interpret``.
+
+        Examples
+        --------
+        >>> from qiskit.circuit import Parameter, QuantumCircuit
+        >>> from qiskit_qnn import ProbabilityQNN
+        >>> w, circuit = Parameter("w"), QuantumCircuit(2)
+        >>> _ = circuit.ry(w, 1)
+        >>> qnn = ProbabilityQNN(circuit=circuit, weight_params=[w], backend="exact")
+        >>> qnn.set_interpret(lambda outcome: outcome.bit_count() % 2, 2)
+        >>> qnn.forward(None, [1.0]).round(4)  # an even and an odd number of ones
+        array([[0.7702, 0.2298]])
+        """
         self._set_outputs(_outputs(self.circuit, interpret, output_shape))
         self._interpret = interpret
 
     def vjp(
         self, input_data: ArrayLike | None, weights: ArrayLike | None
     ) -> tuple[Floats, Callable[[ArrayLike], Floats]]:
-        """The outputs, (rows, *output_shape), and the function that gives a loss's gradient.
+        """Compute the outputs, and a function that turns a loss's derivatives into its gradient.
 
-        That function takes the loss's derivatives by the outputs, in their shape, and returns
-        its derivatives by the weights. Its work doesn't grow with the number of outputs, as
-        ``backward``'s must. The arrays are dense, whatever ``sparse`` says.
+        That function is the vector-Jacobian product. Its work doesn't grow with the number of
+        outputs, as that of ``backward`` does. The arrays are dense, whatever ``sparse`` says.
+
+        Parameters
+        ----------
+        input_data : array-like of shape (rows, num_inputs), or None
+            The features. None is for a circuit without any.
+        weights : array-like of shape (num_weights,), or None
+            The weights, which all rows share.
+
+        Returns
+        -------
+        outputs : ndarray of shape (rows, *output_shape)
+            The probabilities.
+        pullback : callable
+            Takes a loss's derivatives by the outputs, in their shape, and returns its derivatives
+            by the weights, summed over the rows.
+
+        Examples
+        --------
+        >>> from qiskit.circuit import Parameter, QuantumCircuit
+        >>> from qiskit_qnn import ProbabilityQNN
+        >>> w, circuit = Parameter("w"), QuantumCircuit(2)
+        >>> _ = circuit.ry(w, 1)
+        >>> qnn = ProbabilityQNN(circuit=circuit, weight_params=[w], backend="exact")
+        >>> outputs, pullback = qnn.vjp(None, [1.0])
+        >>> pullback([[0, 0, 1, 0]]).round(4)  # the derivative of P(10) by w
+        array([0.4207])
         """
         flat, pullback = super().vjp(input_data, weights)
         shape = (len(flat), *self._output_shape)
@@ -138,7 +207,7 @@ class ProbabilityQNN(BaseNetwork):
             _chain(gradients, jacobian, trace, chain_rule)
 
     def _shaped(self, flat: Floats) -> Any:
-        """From (rows, outputs, ...) to the shape and the kind of array that the user asked for."""
+        """Reshape (rows, outputs, ...) to ``output_shape``, and make it sparse if asked to."""
         array = flat.reshape(len(flat), *self._output_shape, *flat.shape[2:])
         # The package is an extra of Qiskit Machine Learning's, which the constructor asked for.
         return import_module("sparse").COO.from_numpy(array) if self._sparse else array

@@ -40,7 +40,7 @@ _MOST_BOUNDARY_QUBITS = 16
 
 @dataclass(frozen=True)
 class _Picture:
-    """Without ``png``, the caption says why there is none."""
+    """A picture in base 64. If it failed, ``png`` is empty and the caption says why."""
 
     caption: str
     png: str = ""
@@ -59,7 +59,10 @@ def write_training_report(
     title: str,
     facts: Mapping[str, str],
 ) -> None:
-    """``predictions`` are those for ``y_test``'s rows. Nothing runs on the model's own backend."""
+    """Write the HTML page about a trained model. Nothing runs on the model's own backend.
+
+    ``predictions`` are the model's answers for the held-out rows, whose truth is ``y_test``.
+    """
     qnn = fitted_qnn(model)
     sections = {
         "Results": [*_held_out(qnn, y_test, predictions), *_boundary(model, X_train, y_train)],
@@ -73,7 +76,7 @@ def write_training_report(
 def write_grid_report(
     path: str | PathLike[str], table: pd.DataFrame, *, title: str, facts: Mapping[str, str]
 ) -> None:
-    """``table`` is ``crossval``'s."""
+    """Write the HTML page about a table from ``crossval``."""
     draw = partial(plots.plot_grid_scores, table)
     bands = " A band is a baseline's spread." if (table["model"] != QUANTUM).any() else ""
     ranking = f"Every model was scored on the same folds.{bands}"
@@ -161,6 +164,7 @@ def _device(qnn: BaseQNN) -> Iterator[_Picture]:
 def _picture(
     draw: Callable[..., Axes | None], caption: str, size: tuple[float, float] = SIZE
 ) -> _Picture:
+    """Draw one picture on a figure of its own, and encode it for the page."""
     png = io.BytesIO()
     try:
         with style.context("default"):

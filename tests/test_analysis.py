@@ -181,6 +181,14 @@ def test_a_model_against_width(model):
         assert not hasattr(unfitted, "weights_")
 
 
+def test_class_weights_do_not_change_a_model_against_width():
+    plain, weighted = (
+        gradient_variance(QNNClassifier(class_weight=given), widths=[2], samples=9, random_state=0)
+        for given in (None, {"rare": 5.0})
+    )
+    assert weighted[2] == plain[2]
+
+
 @pytest.mark.parametrize(
     "settings", [{"encoding": "amplitude"}, {"encoding": "angle", "head": "bitstrings"}], ids=str
 )

@@ -1,4 +1,4 @@
-"""What an analysis is given, as one circuit and a way to draw its parameters."""
+"""Turning what an analysis is given into a circuit and a distribution of its parameters."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from qiskit_qnn.circuits.measurements import split_measurements, users_qubits
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.experiments.pipelines import split_pipeline
+from qiskit_qnn.estimators.pipelines import split_pipeline
 from qiskit_qnn.network_base import BaseNetwork
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.fitted import Setup
@@ -39,9 +39,10 @@ _MADE_UP_ROWS = 32
 
 @dataclass(frozen=True)
 class Ensemble:
-    """A circuit whose features are uniform within ``bounds``, and its weights on [0, 2π).
+    """A circuit with random parameters: features uniform within ``bounds``, weights on [0, 2π).
 
-    ``qubits`` are the user's, and ``outputs`` what a model reads from them.
+    ``qubits`` are those of the circuit before any transpiling. ``outputs`` is what a model reads
+    from them, and None for a bare circuit.
     """
 
     circuit: QuantumCircuit
@@ -52,29 +53,30 @@ class Ensemble:
     outputs: Outputs | None = None
 
     def lower(self, outputs: Outputs) -> Lowered:
-        """With the weights as more inputs, because each sample has its own."""
+        """Lower the circuit. The weights count as inputs, because each sample has its own."""
         return lower(self.circuit, [*self.features, *self.weights], [], outputs)
 
     def draws(
         self, lowered: Lowered, samples: int, at_a_time: int, rng: np.random.Generator
     ) -> Iterator[Trace]:
-        """The angles of random parameters, some rows at a time."""
+        """Draw random parameters, and yield their gate angles, ``at_a_time`` rows at a time."""
         if not isinstance(samples, int | np.integer) or samples < 2:
             raise ConfigError(f"samples must be an integer of 2 or more, not {samples!r}.")
         (low, high), n_features = self.bounds, len(self.features)
         for done in range(0, samples, at_a_time):
-            shares = rng.random((min(at_a_time, samples - done), n_features + len(self.weights)))
-            features, weights = np.hsplit(shares, [n_features])
+            uniform = rng.random((min(at_a_time, samples - done), n_features + len(self.weights)))
+            features, weights = np.hsplit(uniform, [n_features])
             values = np.hstack([low + (high - low) * features, 2 * np.pi * weights])
             yield lowered.angles(values, np.zeros(0))
 
 
 def simulator_of(program: Program) -> Evaluator:
-    """Always our exact simulator, whatever the user's ``backends.toml`` calls ``exact``."""
+    """Compile for the built-in exact simulator, whatever ``backends.toml`` calls ``exact``."""
     return NativeBackend("exact", NativeEntry()).compile(program, Run())
 
 
 def ensemble_of(subject: Subject) -> Ensemble:
+    """Make the ensemble of a circuit, a network or a fitted model."""
     if isinstance(subject, QuantumCircuit):
         unitary = split_measurements(subject).circuit
         return Ensemble(unitary, users_qubits(subject), [], list(subject.parameters))
@@ -88,7 +90,7 @@ def ensemble_of(subject: Subject) -> Ensemble:
 
 
 def ensemble_at_width(model: BaseQNN | Pipeline, width: int) -> Ensemble:
-    """The model as it would be on that many qubits, at the depth that it has."""
+    """Make the ensemble of the model as it would be on that many qubits, at its own depth."""
     estimator, is_fitted = _estimator_of(model), hasattr(_estimator_of(model), "_fitted")
     if isinstance(estimator.encoding, QuantumCircuit) or isinstance(
         estimator.ansatz, QuantumCircuit
@@ -106,6 +108,8 @@ def ensemble_at_width(model: BaseQNN | Pipeline, width: int) -> Ensemble:
     resized = clone(estimator).set_params(**settled, **plain, backend={"kind": "native"})
     if estimator.encoding == "reuploading":
         resized.set_params(initial_slopes=1.0)
+    if is_classifier(resized):  # The made-up rows below have other labels.
+        resized.set_params(class_weight=None)
 
     n_classes = len(getattr(estimator, "classes_", "ab"))
     rows = _MADE_UP_ROWS * n_classes
@@ -124,7 +128,7 @@ def _estimator_of(model: object) -> BaseQNN:
 
 
 def _of_setup(setup: Setup) -> Ensemble:
-    """Features are drawn from the range that the model scales its rows to, if that is bounded."""
+    """Make a model's ensemble. Features are drawn from their scaled range, if that is bounded."""
     architecture, scaler = setup.architecture, setup.scaler
     circuit, n_qubits = architecture.circuit(), architecture.n_qubits
     features = [p for p in circuit.parameters if p.vector.name == "x"]

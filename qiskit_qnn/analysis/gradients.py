@@ -6,7 +6,6 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 from qiskit.circuit import Parameter
-from qiskit.quantum_info import SparsePauliOp
 from sklearn.pipeline import Pipeline
 
 from qiskit_qnn.analysis.ensemble import (
@@ -20,7 +19,7 @@ from qiskit_qnn.analysis.ensemble import (
 )
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Request
-from qiskit_qnn.circuits.observables import Observable, as_operators
+from qiskit_qnn.circuits.observables import Observable, as_operators, parity_of
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.estimators.base import BaseQNN
 
@@ -38,36 +37,39 @@ def gradient_variance(
     samples: int = 1000,
     random_state: Seed = None,
 ) -> "float | pd.Series":
-    """The variance of ∂⟨O⟩/∂θ over random parameters, averaged over the weights θ.
+    """Compute the variance of ∂⟨O⟩/∂θ over random parameters, averaged over the weights θ.
 
-    On a barren plateau, it falls exponentially with the number of qubits.
+    On a barren plateau, it falls exponentially with the number of qubits. It is computed exactly,
+    and submits no job.
 
     Parameters
     ----------
-    circuit : QuantumCircuit, QNN, estimator, Pipeline, list of these, or callable
-        Its weights are drawn uniformly from [0, 2π), and a model's features from their range.
-        Every parameter of a bare circuit is a weight.
+    circuit : QuantumCircuit, QNN, ProbabilityQNN, estimator, Pipeline, list of these, or callable
+        What to analyse. Its weights are drawn uniformly from [0, 2π), and a model's features from
+        the range that it scales them to. Every parameter of a bare circuit is a weight.
     widths : iterable of int, optional
         Numbers of qubits. ``circuit`` is then an estimator, fitted or not, or a function from a
         width to a circuit or a fitted model.
-    observable : optional
-        ``"global"`` is Z on all the qubits, and ``"local"`` is Z on the first. Or one or more of
-        Qiskit's Pauli observables, or a function from a width to those. By default, a circuit has
-        the global one and a model has its own outputs. Several are averaged over.
+    observable : str, observable, list of observables or callable, optional
+        "global" is Z on all the qubits, and "local" is Z on the first. It may also be one or more
+        of Qiskit's Pauli observables, or a function from a width to those. By default, a circuit
+        has the global one and a model has its own outputs. Several are averaged over.
     parameter : int, str or Parameter, optional
-        The one weight to differentiate by, or its index or its name.
-    samples : int
-        The number of draws.
+        The one weight to differentiate by, or its index or its name. By default, all of them.
+    samples : int, default=1000
+        The number of random draws.
     random_state : int or Generator, optional
+        Seeds the draws, so that the result repeats.
 
     Returns
     -------
     float or pandas.Series
-        A Series by width, if ``widths`` or a list is given.
+        The variance. With ``widths`` or a list, a Series of them by the number of qubits.
 
     Examples
     --------
     >>> from qiskit.circuit.library import real_amplitudes
+    >>> from qiskit_qnn.analysis import gradient_variance
     >>> def turns(n):
     ...     return real_amplitudes(n, reps=0)
     >>> gradient_variance(turns, widths=[1, 2], samples=100_000, random_state=0).round(2).to_dict()
@@ -76,7 +78,7 @@ def gradient_variance(
     rng = np.random.default_rng(random_state)
 
     def mean_variance(ensemble: Ensemble) -> float:
-        chosen = slice(None) if parameter is None else _index_of(parameter, ensemble.weights)
+        chosen = slice(None) if parameter is None else weight_index(parameter, ensemble.weights)
         return float(np.mean(weight_variances(ensemble, observable, samples, rng)[chosen]))
 
     ensembles = ensembles_by_width(circuit, widths, observable)
@@ -128,20 +130,20 @@ def weight_variances(
         pullback = simulator.evaluate(trace.angles, Request(rows, rows), rng).pullback
         for output, unit in enumerate(np.eye(n_outputs)):
             d_angles = pullback(reading.pullback(np.tile(unit, (rows, 1))))
-            slopes = lowered.angles.feature_gradient_by_row(trace, d_angles)
-            slopes = slopes[:, len(ensemble.features) :]
-            sums[output] += slopes.sum(axis=0)
-            squares[output] += (slopes**2).sum(axis=0)
+            derivatives = lowered.angles.feature_gradient_by_row(trace, d_angles)
+            derivatives = derivatives[:, len(ensemble.features) :]
+            sums[output] += derivatives.sum(axis=0)
+            squares[output] += (derivatives**2).sum(axis=0)
     return np.asarray(((squares - sums**2 / samples) / (samples - 1)).clip(min=0).mean(axis=0))
 
 
 def _outputs(ensemble: Ensemble, observable: ObservableChoice) -> Outputs:
+    """Turn the ``observable`` argument into the outputs that are differentiated."""
     qubits, width = ensemble.qubits, ensemble.circuit.num_qubits
     if observable is None and ensemble.outputs is not None:
         return ensemble.outputs
     if observable is None or (isinstance(observable, str) and observable in ("global", "local")):
-        read = qubits[:1] if observable == "local" else qubits
-        return [SparsePauliOp.from_sparse_list([("Z" * len(read), read, 1.0)], width)]
+        return [parity_of(qubits[:1] if observable == "local" else qubits, width)]
     # Qiskit's operators are callable too.
     if callable(observable) and not hasattr(observable, "num_qubits"):
         observable = observable(len(qubits))
@@ -149,7 +151,8 @@ def _outputs(ensemble: Ensemble, observable: ObservableChoice) -> Outputs:
     return [o.apply_layout(qubits, width) if o.num_qubits == len(qubits) else o for o in operators]
 
 
-def _index_of(parameter: int | str | Parameter, weights: Sequence[Parameter]) -> int:
+def weight_index(parameter: int | str | Parameter, weights: Sequence[Parameter]) -> int:
+    """Find a weight by its index, its name or its ``Parameter``."""
     if isinstance(parameter, int | np.integer) and -len(weights) <= parameter < len(weights):
         return int(parameter)
     names = [weight.name for weight in weights]

@@ -8,7 +8,7 @@ from qiskit.quantum_info import SparsePauliOp
 from qiskit_qnn.analysis.ensemble import Ensemble, Seed, Subject, ensemble_of, simulator_of
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Request
-from qiskit_qnn.circuits.bins import Bins
+from qiskit_qnn.circuits.bins import Bins, Probabilities
 from qiskit_qnn.circuits.lowering import Lowered
 from qiskit_qnn.circuits.program import Fixed, Gate, Program, Rotation
 from qiskit_qnn.errors import ConfigError
@@ -17,20 +17,23 @@ from qiskit_qnn.errors import ConfigError
 def expressibility(
     circuit: Subject, *, samples: int = 5000, bins: int = 75, random_state: Seed = None
 ) -> float:
-    """How far a circuit's states are from being spread evenly over all states. Lower is more even.
+    """Measure how far a circuit's states are from being spread evenly. Lower is more expressive.
 
-    It is the KL divergence, in nats, of the histogram of fidelities F = |⟨ψ(θ)|ψ(φ)⟩|² from that
-    of Haar-random states, whose density on n qubits is (2ⁿ - 1)(1 - F)^(2ⁿ - 2).
+    This is the KL divergence, in nats, of the histogram of fidelities F = |⟨ψ(θ)|ψ(φ)⟩|² from that
+    of Haar-random states, whose density on n qubits is (2ⁿ - 1)(1 - F)^(2ⁿ - 2). It follows Sim,
+    Johnson and Aspuru-Guzik (2019). It is computed exactly, and submits no job.
 
     Parameters
     ----------
-    circuit : QuantumCircuit, QNN, fitted estimator or Pipeline
-        Its parameters are drawn uniformly from [0, 2π), and a model's features from their range.
-    samples : int
+    circuit : QuantumCircuit, QNN, ProbabilityQNN, fitted estimator or Pipeline
+        What to analyse. Its weights are drawn uniformly from [0, 2π), and a model's features from
+        the range that it scales them to.
+    samples : int, default=5000
         The number of pairs of states.
-    bins : int
+    bins : int, default=75
         The number of equal bins of the fidelity.
     random_state : int or Generator, optional
+        Seeds the draws, so that the result repeats.
 
     Returns
     -------
@@ -40,26 +43,30 @@ def expressibility(
     Examples
     --------
     >>> from qiskit import QuantumCircuit
+    >>> from qiskit_qnn.analysis import expressibility
     >>> round(expressibility(QuantumCircuit(1)), 3)  # ln 75
     4.317
     """
-    return divergence(*fidelity_histograms(ensemble_of(circuit), samples, bins, random_state))
+    return kl_divergence(*fidelity_histograms(ensemble_of(circuit), samples, bins, random_state))
 
 
 def entangling_capability(
     circuit: Subject, *, samples: int = 1000, random_state: Seed = None
 ) -> float:
-    """The mean Meyer-Wallach entanglement of a circuit's states.
+    """Compute the mean Meyer-Wallach entanglement of a circuit's states, over random parameters.
 
-    A state's is Q = 2·(1 - the mean purity of its qubits, each taken alone).
+    A state's entanglement is Q = 2·(1 - the mean purity of its qubits, each taken alone). It is
+    computed exactly, and submits no job.
 
     Parameters
     ----------
-    circuit : QuantumCircuit, QNN, fitted estimator or Pipeline
-        Its parameters are drawn uniformly from [0, 2π), and a model's features from their range.
-    samples : int
+    circuit : QuantumCircuit, QNN, ProbabilityQNN, fitted estimator or Pipeline
+        What to analyse. Its weights are drawn uniformly from [0, 2π), and a model's features from
+        the range that it scales them to.
+    samples : int, default=1000
         The number of states.
     random_state : int or Generator, optional
+        Seeds the draws, so that the result repeats.
 
     Returns
     -------
@@ -69,6 +76,7 @@ def entangling_capability(
     Examples
     --------
     >>> from qiskit import QuantumCircuit
+    >>> from qiskit_qnn.analysis import entangling_capability
     >>> bell = QuantumCircuit(2)
     >>> _ = bell.h(0), bell.cx(0, 1)
     >>> round(entangling_capability(bell), 6)
@@ -78,7 +86,10 @@ def entangling_capability(
 
 
 def entanglements(ensemble: Ensemble, samples: int, random_state: Seed) -> Floats:
-    """Each sample's Q. A qubit with the Bloch vector r has the purity (1 + |r|²) / 2."""
+    """Return the Meyer-Wallach entanglement of each of some random states.
+
+    A qubit with the Bloch vector r has the purity (1 + |r|²) / 2.
+    """
     lowered, rng = _bloch_vectors(ensemble), np.random.default_rng(random_state)
     simulator, found = simulator_of(lowered.program), []
     for trace in ensemble.draws(lowered, samples, simulator.chunk_rows, rng):
@@ -88,9 +99,12 @@ def entanglements(ensemble: Ensemble, samples: int, random_state: Seed) -> Float
 
 
 def fidelities(ensemble: Ensemble, samples: int, random_state: Seed) -> Floats:
-    """Each pair's chance of reading all zeros, when one's gates are undone with the other's."""
+    """Return the fidelity of each of some random pairs of states.
+
+    It is the probability of all zeros, after one state's gates and the inverse of the other's.
+    """
     lowered, rng = _bloch_vectors(ensemble), np.random.default_rng(random_state)
-    simulator, found = simulator_of(_there_and_back(lowered.program)), []
+    simulator, found = simulator_of(_followed_by_inverse(lowered.program)), []
     draws = (ensemble.draws(lowered, samples, simulator.chunk_rows, rng) for _ in range(2))
     for there, back in zip(*draws, strict=True):
         angles = np.hstack([there.angles, -back.angles[:, ::-1]])
@@ -101,7 +115,7 @@ def fidelities(ensemble: Ensemble, samples: int, random_state: Seed) -> Floats:
 def fidelity_histograms(
     ensemble: Ensemble, samples: int, bins: int, random_state: Seed
 ) -> tuple[Floats, Floats]:
-    """Each bin's share of the fidelities, and the logarithm of its share of Haar-random ones."""
+    """Return the circuit's histogram of fidelities, and the logarithm of the Haar-random one."""
     if not isinstance(bins, int | np.integer) or bins < 2:
         raise ConfigError(f"bins must be an integer of 2 or more, not {bins!r}.")
     counts, edges = np.histogram(fidelities(ensemble, samples, random_state), bins, (0, 1))
@@ -110,20 +124,21 @@ def fidelity_histograms(
     return counts / samples, above[:-1] + np.log(-np.expm1(np.diff(above)))
 
 
-def divergence(shares: Floats, log_reference: Floats) -> float:
+def kl_divergence(shares: Floats, log_reference: Floats) -> float:
+    """Return the Kullback-Leibler divergence, in nats, of a histogram from a reference."""
     seen = shares > 0
     return float(shares[seen] @ (np.log(shares[seen]) - log_reference[seen]))
 
 
 def _bloch_vectors(ensemble: Ensemble) -> Lowered:
-    """X, Y and Z on every qubit. These see every gate that changes the state."""
+    """Lower the circuit for X, Y and Z on every qubit, which keeps every gate that matters."""
     width = ensemble.circuit.num_qubits
     letters = [(letter, [qubit], 1.0) for qubit in ensemble.qubits for letter in "XYZ"]
     return ensemble.lower([SparsePauliOp.from_sparse_list([one], width) for one in letters])
 
 
-def _there_and_back(program: Program) -> Program:
-    """The gates and then their inverses, with a first bin for the outcome 0 alone."""
+def _followed_by_inverse(program: Program) -> Program:
+    """Append the inverse gates, in slots of their own. The first bin is the outcome 0 alone."""
 
     def undone(gate: Gate) -> Gate:
         if isinstance(gate, Rotation):
@@ -133,6 +148,6 @@ def _there_and_back(program: Program) -> Program:
         return gate
 
     width = program.n_qubits
-    terms = tuple("I" * qubit + "Z" + "I" * (width - 1 - qubit) for qubit in range(width))
+    reading = Probabilities(tuple(range(width)), Bins(2, bool))
     gates = program.gates + tuple(map(undone, reversed(program.gates)))
-    return Program(width, gates, terms, bins=Bins(2, bool))
+    return Program(width, gates, reading.terms(width), bins=reading.bins)

@@ -9,7 +9,7 @@ from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Request, Usage
 from qiskit_qnn.backends.sampling import Group, Sampler, Samples
 from qiskit_qnn.circuits.bases import measure_in_z
 from qiskit_qnn.circuits.program import Program
-from qiskit_qnn.circuits.shifts import BinSlopes, Shifts
+from qiskit_qnn.circuits.shifts import BinDerivatives, Shifts
 
 #: The most angles, or probabilities of bins, that a call should hold.
 NUMBERS_PER_CALL = 2**21
@@ -78,7 +78,9 @@ class ShiftEvaluator(Evaluator):
         if self._program.bins:
             values[: outputs.rows] = samples.means[: outputs.rows]
             shape = request.gradient_rows, shifts.n_circuits, self._n_bins
-            slopes = BinSlopes(read_shifts, samples.means[outputs.rows :].reshape(shape), n_slots)
+            slopes = BinDerivatives(
+                read_shifts, samples.means[outputs.rows :].reshape(shape), n_slots
+            )
             return Evaluation(
                 values, slopes.pullback, samples.usage, samples.job_ids, slopes.jacobian
             )

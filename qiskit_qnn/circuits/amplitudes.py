@@ -43,7 +43,7 @@ class AmplitudeAngleMap(AngleMap):
         return super().__call__(np.concatenate([features, *angles, probes], axis=-1), weights)
 
     def feature_gradient_by_row(self, trace: Trace, d_angles: Floats) -> Floats:
-        """Without probes, the derivatives by the features that are loaded are unknown: NaN."""
+        """Return each row's derivatives by the features: NaN for loaded ones, without probes."""
         d_columns = super().feature_gradient_by_row(trace, d_angles)
         features = trace.columns[..., 1 : 1 + self._n_inputs]
         gradient, start = d_columns[..., : self._n_inputs], self.n_features - self._n_probes

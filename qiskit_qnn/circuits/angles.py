@@ -13,7 +13,7 @@ from qiskit_qnn.errors import CircuitError
 
 
 class Trace(NamedTuple):
-    """Angles, and what their derivatives are made from."""
+    """The gate angles of some rows, with the intermediate values that their derivatives need."""
 
     angles: Floats
     columns: Floats
@@ -22,8 +22,9 @@ class Trace(NamedTuple):
 
 
 class AngleMap:
-    """angles = columns @ matrix(weights), with columns = [1, features, anything nonlinear].
+    """Computes gate angles from features and weights, and carries derivatives back to those.
 
+    angles = columns @ matrix(weights), with columns = [1, features, anything nonlinear].
     Features are (rows, d) and weights (n,). Several models at once take a leading axis on both.
     """
 
@@ -101,6 +102,7 @@ class AngleMap:
         return _scatter(d_cells * self._coefficient, self._weight, self.n_weights)
 
     def weight_gradient_by_row(self, trace: Trace, d_angles: Floats) -> Floats:
+        """Return each row's derivatives by the weights, from those by its angles."""
         products = trace.columns[..., self._column] * d_angles[..., self._slot] * self._coefficient
         gradient = _scatter(products, self._weight, self.n_weights)
         if self._weights_on_tape:
@@ -108,6 +110,7 @@ class AngleMap:
         return gradient
 
     def feature_gradient_by_row(self, trace: Trace, d_angles: Floats) -> Floats:
+        """Return each row's derivatives by its features, from those by its angles."""
         d_columns = product(d_angles, trace.matrix.mT)
         gradient = d_columns[..., 1 : 1 + self.n_features].copy()
         self._tape_gradient_into(gradient, "feature", trace, d_columns)
@@ -122,7 +125,7 @@ class AngleMap:
 
 
 def _scatter(values: Floats, index: Ints, size: int) -> Floats:
-    """result[..., i] is the sum of the values[..., k] that have index[k] == i."""
+    """Add up values by index: result[..., i] is the sum of values[..., k] where index[k] == i."""
     if not values.size:
         return np.zeros((*values.shape[:-1], size))
     if values.ndim > 1:

@@ -45,7 +45,7 @@ class Bins:
         return np.array([self.rule(number) for number in distinct.tolist()], np.intp)[which]
 
     def of_bits(self, bits: Bools) -> Ints:
-        """The same, for outcomes whose bits lie along the last axis, with the lowest first."""
+        """The bin of each outcome whose bits lie along the last axis, with the lowest first."""
         powers = powers_of_two(bits.shape[-1])
         return self.of_numbers(bits @ (self.of_numbers(powers) if self.rule is None else powers))
 

@@ -18,6 +18,7 @@ Link = tuple[int, int]
 
 
 def links_of(program: Program) -> list[Link]:
+    """Return the pair of qubits of each two-qubit gate."""
     return [(step.control, step.target) for step in program.steps if isinstance(step, Entangler)]
 
 

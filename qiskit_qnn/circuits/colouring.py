@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-Cone = Sequence[int]
+TermList = Sequence[int]
 
 _RECOLOURINGS = 12
 
 
-def colour_cones(cones: Sequence[Cone]) -> list[int]:
+def colour_cones(cones: Sequence[TermList]) -> list[int]:
     """A colour 0, 1, 2, … for each cone, as few as we can find, so that cones that meet differ.
 
     A cone is a sorted, non-empty list of terms. Where each is a range of terms, as on a chain of
@@ -40,7 +40,7 @@ def colour_cones(cones: Sequence[Cone]) -> list[int]:
     return min(found, key=max)
 
 
-def _first_fit(cones: Sequence[Cone], order: Iterable[int]) -> list[int]:
+def _first_fit(cones: Sequence[TermList], order: Iterable[int]) -> list[int]:
     """Give each cone in turn the lowest colour that none of its terms has yet."""
     colours = [0] * len(cones)
     colours_of_term: dict[int, int] = {}  # Bit c is set once the term has colour c.

@@ -22,7 +22,7 @@ class Cone(NamedTuple):
     qubits: frozenset[int]
 
 
-class Part(NamedTuple):
+class ConeProgram(NamedTuple):
     """A program for some of another's ``terms``, whose angles are in that one's ``slots``."""
 
     program: Program
@@ -85,7 +85,7 @@ class _Cluster:
     qubits: set[int] = field(default_factory=set)
 
 
-def split_by_cones(program: Program, merged_qubits: int) -> list[Part]:
+def split_by_cones(program: Program, merged_qubits: int) -> list[ConeProgram]:
     """Programs that give every term's value between them, each on the qubits of a few cones.
 
     Cones that overlap are merged while that makes neither wider, or keeps to ``merged_qubits``.
@@ -114,7 +114,7 @@ def split_by_cones(program: Program, merged_qubits: int) -> list[Part]:
     return [_part(program, cluster, trainable) for cluster in clusters]
 
 
-def _part(program: Program, cluster: _Cluster, trainable: set[int]) -> Part:
+def _part(program: Program, cluster: _Cluster, trainable: set[int]) -> ConeProgram:
     qubits = sorted(cluster.qubits) or [0]
     gates = [program.gates[index] for index in sorted(cluster.gates)]
     slots = [gate.slot for gate in gates if isinstance(gate, Rotation)]
@@ -124,4 +124,4 @@ def _part(program: Program, cluster: _Cluster, trainable: set[int]) -> Part:
         terms=tuple("".join(program.terms[k][qubit] for qubit in qubits) for k in cluster.terms),
         trainable=tuple(own for own, slot in enumerate(slots) if slot in trainable),
     )
-    return Part(small, cluster.terms, slots)
+    return ConeProgram(small, cluster.terms, slots)

@@ -99,13 +99,14 @@ def _is_pause(instruction: CircuitInstruction) -> bool:
 
 
 def decompose(circuit: QuantumCircuit) -> Decomposition:
+    """Take a unitary circuit apart into rotations, constant gates, CX and CZ."""
     decomposition = Decomposition()
     decomposition.add_circuit(circuit, range(circuit.num_qubits))
     return decomposition
 
 
 def circuit_digest(circuit: QuantumCircuit) -> str:
-    """By what it does: a circuit that is built again, or flattened, keeps its digest."""
+    """Hash a circuit by its gates, so that a rebuilt or flattened copy has the same digest."""
     unitary, loadings = with_preparations_as_gates(circuit)
     parts = decompose(unitary)
     expressions = [*parts.expressions, *(a for loading in loadings for a in loading.amplitudes)]
@@ -220,7 +221,10 @@ def _commutes(hamiltonian: SparsePauliOp) -> bool:
 
 
 def _refuse_hidden_trotter(base: Operation) -> None:
-    """Adding a control has already replaced any evolution inside by its product formula."""
+    """Refuse a controlled gate that holds an evolution whose terms don't commute.
+
+    Adding the control has already replaced the evolution by an inexact product formula.
+    """
     for evolution in _evolutions_in(base):
         if not _commutes(_hamiltonian(evolution)):
             raise _inexact(evolution)

@@ -27,10 +27,11 @@ class _Value(NamedTuple):
 
 
 class ExpressionReader:
-    """Parameters are looked up by identity, so their names and order don't matter.
+    """Reads angle expressions as terms, and records their nonlinear parts on ``tape``.
 
-    A parameter in ``shorthands`` is a whole angle, and stands for those terms. Qiskit takes
-    seconds to build a sum over hundreds of features, so our own encoding is given this way.
+    Parameters are looked up by identity, so their names and order don't matter. A parameter in
+    ``shorthands`` is a whole angle, and stands for those terms. Qiskit takes seconds to build a sum
+    over hundreds of features, so our own encoding is given this way.
     """
 
     def __init__(

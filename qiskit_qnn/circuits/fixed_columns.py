@@ -22,7 +22,10 @@ class Products(NamedTuple):
 
 
 def as_products(angle_map: AngleMap, features: Floats) -> Products | None:
-    """None if an angle is nonlinear in a weight, or if the columns would take much memory."""
+    """Write the angles of these rows as sums of products.
+
+    The result is None if an angle is nonlinear in a weight, or the columns would take much memory.
+    """
     if angle_map.affine_terms is not None:
         return Products(features, *angle_map.affine_terms)
     constants = angle_map._constants

@@ -14,7 +14,7 @@ Amplitude = NDArray[np.complex128] | complex
 def fold_run(
     gates: Iterable[Rotation | Fixed], angles: Floats, first_rz: Floats | None = None
 ) -> tuple[Floats, Floats, Floats]:
-    """θ, and the phases of a and b, where (a, b) is the product's first column.
+    """Multiply a run of gates, and return θ and the phases of the product's first column, (a, b).
 
     The product is ``u(θ, arg b - arg a, -arg a - arg b)``. ``first_rz`` comes before the gates.
     """
@@ -27,7 +27,7 @@ def fold_run(
 
 
 def first_column(gate: Fixed) -> tuple[complex, complex]:
-    """The gate as a matrix of SU(2), whose first column gives the other."""
+    """Return the first column of the gate's matrix in SU(2), which fixes the second."""
     return (
         np.exp(-0.5j * (gate.phi + gate.lam)) * np.cos(gate.theta / 2),
         np.exp(0.5j * (gate.phi - gate.lam)) * np.sin(gate.theta / 2),

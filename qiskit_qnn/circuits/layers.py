@@ -7,7 +7,24 @@ from qiskit.circuit import Parameter, ParameterVector
 
 
 def angle_encoding(n_features: int) -> QuantumCircuit:
-    """``rx(x[i])`` on qubit i."""
+    """Build the circuit that encodes feature i as ``rx(x[i])`` on qubit i.
+
+    Parameters
+    ----------
+    n_features : int
+        The number of features, and so of qubits.
+
+    Returns
+    -------
+    QuantumCircuit
+        The circuit, over the parameter vector ``x``.
+
+    Examples
+    --------
+    >>> from qiskit_qnn.circuits.layers import angle_encoding
+    >>> dict(angle_encoding(3).count_ops())
+    {'rx': 3}
+    """
     circuit = QuantumCircuit(n_features, name="angle")
     for qubit, feature in enumerate(ParameterVector("x", n_features)):
         circuit.rx(feature, qubit)
@@ -15,9 +32,29 @@ def angle_encoding(n_features: int) -> QuantumCircuit:
 
 
 def strongly_entangling(n_qubits: int, n_layers: int) -> QuantumCircuit:
-    """Layers of ``rz ry rz`` on every qubit, then a ring of CX whose stride grows by layer.
+    """Build layers of ``rz ry rz`` on every qubit, each followed by a ring of CX gates.
 
-    The weights are in the order of an array of shape (layers, qubits, 3).
+    The ring joins each qubit to the next in the first layer, to the next but one in the second,
+    and so on.
+
+    Parameters
+    ----------
+    n_qubits : int
+        The circuit's width.
+    n_layers : int
+        The number of layers.
+
+    Returns
+    -------
+    QuantumCircuit
+        The circuit, over the parameter vector ``w``. The weights are in the order of an array of
+        shape (layers, qubits, 3).
+
+    Examples
+    --------
+    >>> from qiskit_qnn.circuits.layers import strongly_entangling
+    >>> strongly_entangling(4, 2).num_parameters
+    24
     """
     circuit = QuantumCircuit(n_qubits, name="strongly_entangling")
     weights, size = ParameterVector("w", 3 * n_qubits * n_layers), 3 * n_qubits

@@ -26,7 +26,7 @@ from qiskit_qnn.errors import CircuitError
 
 @dataclass(frozen=True)
 class Lowered:
-    """features, weights → ``angles`` → ``program`` → ``observables`` → outputs"""
+    """A circuit in three stages: features and weights → angles → program → observables."""
 
     angles: AngleMap
     program: Program

@@ -17,7 +17,7 @@ class Measured(NamedTuple):
 
 
 def users_qubits(circuit: QuantumCircuit) -> list[int]:
-    """The qubits of the circuit as it was written, wherever a transpiler has put them."""
+    """Return the qubits of the circuit as it was written, wherever a transpiler has put them."""
     layout = circuit.layout
     return list(layout.final_index_layout() if layout else range(circuit.num_qubits))
 

@@ -17,11 +17,17 @@ Observable: TypeAlias = SparsePauliOp | SparseObservable | Pauli | str
 
 
 def z_on(qubit: int, n_qubits: int) -> SparsePauliOp:
-    return SparsePauliOp.from_sparse_list([("Z", [qubit], 1.0)], n_qubits)
+    """Return Z on one qubit."""
+    return parity_of([qubit], n_qubits)
+
+
+def parity_of(qubits: Sequence[int], n_qubits: int) -> SparsePauliOp:
+    """Return the product of Z on each of these qubits."""
+    return SparsePauliOp.from_sparse_list([("Z" * len(qubits), qubits, 1.0)], n_qubits)
 
 
 def as_operators(observables: Observable | Sequence[Observable]) -> list[SparsePauliOp]:
-    """One observable or several, in any of Qiskit's Pauli forms."""
+    """Convert one observable or several, in any of Qiskit's Pauli forms, to a list."""
     several = isinstance(observables, list | tuple | np.ndarray | PauliList)
     listed = list(observables) if several else [observables]
     if not listed:
@@ -41,7 +47,10 @@ def as_operators(observables: Observable | Sequence[Observable]) -> list[SparseP
 
 @dataclass(frozen=True)
 class PauliSums:
-    """outputs = values of ``terms`` @ ``coefficients`` + ``offsets``. Qubit 0 comes first."""
+    """Observables as sums of Pauli terms, in whose labels qubit 0 comes first.
+
+    outputs = values of ``terms`` @ ``coefficients`` + ``offsets``.
+    """
 
     terms: tuple[str, ...]
     coefficients: Floats
@@ -60,6 +69,7 @@ class PauliSums:
 
 
 def pauli_sums(operators: Sequence[SparsePauliOp], n_qubits: int) -> PauliSums:
+    """Check that the operators are Hermitian and fit the circuit, and collect their terms."""
     identity = "I" * n_qubits
     rows: dict[str, Floats] = {}
     for column, operator in enumerate(operators):

@@ -47,7 +47,7 @@ Gate = Rotation | Fixed | Entangler
 
 @dataclass(frozen=True)
 class Barrier:
-    """Nothing is cancelled or fused across it."""
+    """A barrier: no gates are cancelled or fused across it."""
 
     qubits: tuple[int, ...]
 
@@ -77,6 +77,7 @@ _Step = TypeVar("_Step", bound=Step)
 
 
 def qubits_of(step: Step) -> tuple[int, ...]:
+    """Return the qubits that a step acts on."""
     if isinstance(step, Entangler):
         return step.control, step.target
     return step.qubits if isinstance(step, Barrier | Channel) else (step.qubit,)

@@ -83,8 +83,8 @@ class Shifts:
         return pullback
 
 
-class BinSlopes:
-    """The derivatives of bins, from their shares of the shots in each shifted circuit.
+class BinDerivatives:
+    """The derivatives of bins' probabilities, from their frequencies in each shifted circuit.
 
     ``read`` is what ``Shifts.write`` returned, and ``shares`` is (rows, circuits, bins).
     """

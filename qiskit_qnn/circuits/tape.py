@@ -51,6 +51,7 @@ class ExpressionTape:
         self._index: dict[TapeEntry, int] = {}
 
     def add(self, node: TapeEntry) -> int:
+        """Return a node's index, and append the node if it is new."""
         if node not in self._index:
             self._index[node] = len(self.nodes)
             self.nodes.append(node)

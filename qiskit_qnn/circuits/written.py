@@ -83,7 +83,7 @@ def with_steps(program: Program, steps: Sequence[Step], noisy_ends: Iterable[int
     )
     written = tuple(moved(step, number) for step in narrowed if qubits_of(step))
     gates = [gate for step in written for gate in _as_gates(step)]
-    gates += [gate for wire in noisy_ends for gate in _there_and_back(number[wire])]
+    gates += [gate for wire in noisy_ends for gate in _cancelling_pair(number[wire])]
     return replace(
         program,
         n_qubits=len(number),
@@ -105,11 +105,11 @@ def _as_gates(step: Step) -> list[Gate]:
     qubits = qubits_of(step)
     if isinstance(step, Barrier):
         return [Fixed(qubit, 0.0, 0.0, 0.0) for qubit in qubits]
-    mixing = [gate for qubit in qubits for gate in _there_and_back(qubit)]
+    mixing = [gate for qubit in qubits for gate in _cancelling_pair(qubit)]
     links = [Entangler("cz", *pair) for pair in combinations(qubits, 2)]
     return [*mixing, *links, *mixing, *links, *mixing] if links else mixing
 
 
-def _there_and_back(qubit: int) -> list[Gate]:
+def _cancelling_pair(qubit: int) -> list[Gate]:
     """A gate that commutes with no Pauli, and its inverse."""
     return [Fixed(qubit, 1.0, 1.0, 1.0), Fixed(qubit, -1.0, -1.0, -1.0)]

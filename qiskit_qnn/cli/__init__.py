@@ -60,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _spare_the_garbage_collector() -> None:
-    """The libraries' imports make many lasting objects, which it would search again and again."""
+    """Collect garbage less often: it would search the imports' lasting objects again and again."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
 

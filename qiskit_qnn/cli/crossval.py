@@ -45,16 +45,16 @@ def crossval(
     """
     refuse_overwriting(options["data"], report)
     from qiskit_qnn import experiments
-    from qiskit_qnn.cli.work import listed_names, read_work
+    from qiskit_qnn.cli.inputs import listed_names, read_inputs
 
-    work, output = read_work(options), Output(as_json)
-    dataset, verbose = work.dataset, bool(work.estimator.verbose)
+    inputs, output = read_inputs(options), Output(as_json)
+    dataset, verbose = inputs.dataset, bool(inputs.estimator.verbose)
     output.add(*dataset.describe(), data=dataset.describe())
     table = experiments.crossval(
-        work.pipeline().set_params(model__verbose=False),
+        inputs.pipeline().set_params(model__verbose=False),
         dataset.X,
         dataset.y,
-        work.grid or None,
+        inputs.grid or None,
         folds=folds,
         repeats=repeats,
         scoring=listed_names(scoring),

@@ -30,7 +30,7 @@ def estimate(
     **options: Any,
 ) -> None:
     """Say what train, crossval or predict would spend. Nothing is submitted."""
-    from qiskit_qnn.cli.work import read_work
+    from qiskit_qnn.cli.inputs import read_inputs
     from qiskit_qnn.experiments import estimate_grid
 
     output = Output(as_json)
@@ -41,18 +41,18 @@ def estimate(
         estimator, rows, _ = read_model_and_rows(model, options["data"], backend, shots)
         what, usage = f"Predicting {len(rows):,} rows", estimator.estimate(rows)
     else:
-        work = read_work(options)
-        X, y, pipeline = work.dataset.X, work.dataset.y, work.pipeline()
-        output.add(*work.dataset.describe(), "", data=work.dataset.describe())
-        if folds is not None or work.varied or repeats != 1:
+        inputs = read_inputs(options)
+        X, y, pipeline = inputs.dataset.X, inputs.dataset.y, inputs.pipeline()
+        output.add(*inputs.dataset.describe(), "", data=inputs.dataset.describe())
+        if folds is not None or inputs.varied or repeats != 1:
             folds = 5 if folds is None else folds
             what = f"The grid, on {folds} folds,"
-            usage = estimate_grid(pipeline, X, y, work.grid or None, folds=folds, repeats=repeats)
+            usage = estimate_grid(pipeline, X, y, inputs.grid or None, folds=folds, repeats=repeats)
         else:
-            test = work.test_rows(test_size, options["seed"] or 0)
+            test = inputs.test_rows(test_size, options["seed"] or 0)
             what = f"Training, and scoring {test.sum():,} held-out rows,"
             rows = pipeline["prepare"].fit_transform(X[~test])
-            usage = work.estimator.estimate(rows, y[~test], predict_rows=int(test.sum()))
+            usage = inputs.estimator.estimate(rows, y[~test], predict_rows=int(test.sum()))
     output.add(f"{what} would take {usage_words(usage)}.", usage=usage)
     output.finish()
 

@@ -13,7 +13,7 @@ from qiskit_qnn.training.optimizers import OPTIMIZERS
 Decorator = Callable[[Any], Any]
 
 
-class Several(click.ParamType[list[Any]]):
+class CommaSeparated(click.ParamType[list[Any]]):
     """Values with commas between them, as a list."""
 
     def __init__(self, each: click.ParamType[Any]) -> None:
@@ -44,7 +44,7 @@ class Destination(click.Path):
 
 
 def refuse_overwriting(*paths: str | Path | None) -> None:
-    """Of a command's inputs and outputs, no two may be one file, unless it is like /dev/null."""
+    """Refuse a command that names one file twice, unless that is a device such as /dev/null."""
     places = [Path(os.path.realpath(path)) for path in paths if path is not None]
     for place in places:
         if places.count(place) > 1 and not place.is_char_device():
@@ -85,6 +85,8 @@ KEYWORDS: dict[str, tuple[click.ParamType[Any], str]] = {
 
 
 def _together(*decorators: Decorator) -> Decorator:
+    """Combine decorators into one, which applies them as if they were stacked in this order."""
+
     def decorate(function: Any) -> Any:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -108,7 +110,7 @@ model_options = _together(
     ),
     click.option("--preset", type=_choice("textbook"), help="Start from the textbook's settings."),
     *(
-        click.option(f"--{name.replace('_', '-')}", type=Several(each), help=words)
+        click.option(f"--{name.replace('_', '-')}", type=CommaSeparated(each), help=words)
         for name, (each, words) in KEYWORDS.items()
     ),
     click.option(

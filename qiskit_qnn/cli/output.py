@@ -1,7 +1,6 @@
 """Results as lines for a person, or as one JSON object for a program."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import asdict, is_dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,17 +11,20 @@ if TYPE_CHECKING:
 
 
 class Output:
+    """Prints a command's results, as lines or as one JSON object."""
+
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
         self._fields: dict[str, Any] = {}
 
     def add(self, *lines: str, **fields: Any) -> None:
-        """One thing, said both ways. Lines are printed at once."""
+        """Add a result in both forms. The lines are printed now, and the fields by ``finish``."""
         self._fields.update(fields)
         if lines and not self._as_json:
             click.echo("\n".join(lines))
 
     def finish(self) -> None:
+        """Print the JSON object, if one was asked for."""
         if self._as_json:
             click.echo(json.dumps(self._fields, default=_plain, allow_nan=False))
 
@@ -34,7 +36,7 @@ def _plain(value: Any) -> Any:
 
 
 def usage_words(usage: "Usage") -> str:
-    """What work takes, in the units that mean something on its backend."""
+    """Put a usage into words. Shots, jobs and seconds are named only where there are any."""
     if not usage.shots:
         return f"{usage.circuits:,} exactly simulated circuits"
     words = f"{usage.circuits:,} circuits and {usage.shots:,} shots"
@@ -43,16 +45,3 @@ def usage_words(usage: "Usage") -> str:
         return words
     parts = f"{usage.overhead_seconds:,.1f} of overhead, {usage.execution_seconds:,.1f} of shots"
     return f"{words}, {usage.qpu_seconds:,.1f} QPU seconds ({parts})"
-
-
-def table_lines(rows: Sequence[Sequence[object]], text_columns: int) -> list[str]:
-    """The first ``text_columns`` are set to the left, and the others to the right."""
-    cells = [[" ".join(str(cell).split()) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(width) if place < text_columns else cell.rjust(width)
-            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    ]

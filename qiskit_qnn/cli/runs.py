@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from qiskit_qnn.cli.options import Destination, checkpoint_option, json_option
-from qiskit_qnn.cli.output import Output, table_lines
+from qiskit_qnn.cli.output import Output
 from qiskit_qnn.errors import StorageError
+from qiskit_qnn.text_tables import table_lines
 
 if TYPE_CHECKING:
     from qiskit_qnn.runs.folders import ListedRun

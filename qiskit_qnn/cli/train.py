@@ -32,7 +32,7 @@ def train(
     Settings that you leave out are chosen to suit the data and the backend.
     """
     refuse_overwriting(options["data"], out, report)
+    from qiskit_qnn.cli.inputs import read_inputs
     from qiskit_qnn.cli.training import train_and_score
-    from qiskit_qnn.cli.work import read_work
 
-    train_and_score(read_work(options), test_size, out, report, Output(as_json))
+    train_and_score(read_inputs(options), test_size, out, report, Output(as_json))

@@ -12,9 +12,9 @@ from sklearn.pipeline import Pipeline
 
 from qiskit_qnn.backends.protocol import Backend, Usage
 from qiskit_qnn.backends.resolve import resolve_backend
-from qiskit_qnn.cli.output import Output, table_lines, usage_words
-from qiskit_qnn.cli.scoring import HeldOut
-from qiskit_qnn.cli.work import Work
+from qiskit_qnn.cli.held_out import HeldOut
+from qiskit_qnn.cli.inputs import CommandInputs
+from qiskit_qnn.cli.output import Output, usage_words
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.estimators.fit import Fit, require_budget
 from qiskit_qnn.estimators.saving import save
@@ -25,30 +25,37 @@ from qiskit_qnn.storage.checkpoints import read_checkpoint
 from qiskit_qnn.storage.migrations.runs import adopt_released_command
 from qiskit_qnn.tables import dump_preprocessor
 from qiskit_qnn.tables.cells import counted
+from qiskit_qnn.text_tables import table_lines
 from qiskit_qnn.training.keywords import check_keywords
 
 
 def train_and_score(
-    work: Work, test_size: float, out: Path | None, report: Path | None, output: Output
+    inputs: CommandInputs, test_size: float, out: Path | None, report: Path | None, output: Output
 ) -> None:
-    work.require_one_setting()
-    dataset, estimator = work.dataset, work.estimator
+    """Do all of ``train``, for inputs that have been read."""
+    inputs.require_one_setting()
+    dataset, estimator = inputs.dataset, inputs.estimator
     backend = resolve_backend(estimator.backend)
     output.add(*dataset.describe(), data=dataset.describe(), backend=backend.name)
     # A drawn seed is kept to the very end, so that a crash in scoring or reporting repeats no fit.
-    with _open_run(work, test_size, backend) as run:
-        _train_with(run.seed, work, test_size, out, report, output)
+    with _open_run(inputs, test_size, backend) as run:
+        _train_with(run.seed, inputs, test_size, out, report, output)
 
 
-def _open_run(work: Work, test_size: float, backend: Backend) -> AbstractContextManager[Run]:
-    """The command's run. It is described by a fit on all the rows, which no seed has a part in."""
-    estimator, X, y = work.estimator, work.dataset.X, work.dataset.y
+def _open_run(
+    inputs: CommandInputs, test_size: float, backend: Backend
+) -> AbstractContextManager[Run]:
+    """Open the command's run, which stores a drawn seed.
+
+    A fit on all the rows identifies it, because the split into training rows depends on the seed.
+    """
+    estimator, X, y = inputs.estimator, inputs.dataset.X, inputs.dataset.y
     keywords = check_keywords(estimator.get_params())
     seed, checkpoint = keywords.seed(), keywords.checkpoint
     root = runs_root(checkpoint, backend.is_paid) if seed is None else None
     if root is None:
         return nullcontext(Run(secrets.randbits(32) if seed is None else seed))
-    whole = estimator.plan_fit(work.pipeline()["prepare"].fit_transform(X), y)
+    whole = estimator.plan_fit(inputs.pipeline()["prepare"].fit_transform(X), y)
     settings = {**whole.description.settings, "test_size": test_size}
     description = Description("train", whole.description.rows, settings)
     adopt_released_command(whole, test_size, description, root)
@@ -56,11 +63,17 @@ def _open_run(work: Work, test_size: float, backend: Backend) -> AbstractContext
 
 
 def _train_with(
-    seed: int, work: Work, test_size: float, out: Path | None, report: Path | None, output: Output
+    seed: int,
+    inputs: CommandInputs,
+    test_size: float,
+    out: Path | None,
+    report: Path | None,
+    output: Output,
 ) -> None:
-    dataset, pipeline, estimator = work.dataset, work.pipeline(), work.estimator
+    """Split the rows by this seed, and then fit, save, score and report."""
+    dataset, pipeline, estimator = inputs.dataset, inputs.pipeline(), inputs.estimator
     estimator.set_params(random_state=seed)
-    test, prepare = work.test_rows(test_size, seed), pipeline["prepare"]
+    test, prepare = inputs.test_rows(test_size, seed), pipeline["prepare"]
     X, y, y_test = dataset.X[~test], dataset.y[~test], dataset.y[test]
     rows = prepare.fit_transform(X)
     fit = replace(estimator.plan_fit(rows, y), table=dump_preprocessor(prepare))
@@ -128,6 +141,7 @@ def _model_words(estimator: BaseQNN) -> str:
 def _show_confusion(
     estimator: BaseQNN, y: Any, predictions: Any, second_class: list[float] | None, output: Output
 ) -> str:
+    """Print a classifier's held-out scores and confusion matrix, and return the scores in words."""
     classes = estimator.classes_.tolist()
     matrix = confusion_matrix(y, predictions, labels=classes)
     accuracy = matrix.trace() / len(y)
@@ -151,6 +165,7 @@ def _show_confusion(
 
 
 def _show_errors(y: Any, predictions: Any, output: Output) -> str:
+    """Print a regressor's held-out scores, and return them in words."""
     r2 = r2_score(y, predictions) if len(y) > 1 else math.nan
     rmse = root_mean_squared_error(y, predictions)
     words = f"R² {r2:.3f} and root mean squared error {rmse:.4g} on {len(y):,} held-out rows"

@@ -34,6 +34,7 @@ class WeightCounts(NamedTuple):
 
     @classmethod
     def of(cls, architecture: Architecture) -> Self:
+        """Count the weights of a model with this architecture."""
         classical = architecture.assembly.n_mixing_weights + architecture.head.n_weights
         n_models = architecture.n_models
         return cls(n_models * (architecture.n_weights - classical), n_models * classical)
@@ -74,6 +75,7 @@ class FittedHead:
 
     @classmethod
     def of(cls, architecture: Architecture, weights: Floats) -> Self:
+        """Read the coefficients and the intercepts off a model with these weights."""
         head = architecture.head
         # The head is affine, so its scores at 0 and at each unit vector say all about it.
         outputs = np.eye(head.n_outputs + 1, head.n_outputs, k=-1)

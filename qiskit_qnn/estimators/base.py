@@ -18,10 +18,9 @@ from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
 from qiskit_qnn.circuits.observables import Observable
 from qiskit_qnn.errors import DataError
-from qiskit_qnn.estimators.attributes import fitted_attributes
 from qiskit_qnn.estimators.callbacks import Callbacks
 from qiskit_qnn.estimators.fit import Fit
-from qiskit_qnn.estimators.fitting import carry_out
+from qiskit_qnn.estimators.fitting import run_to_end
 from qiskit_qnn.estimators.trained import TrainedModel
 from qiskit_qnn.training import defaults
 from qiskit_qnn.training.data import Data, LabelForm
@@ -114,20 +113,72 @@ class BaseQNN(CallbackSupportMixin, TrainedModel, ABC):
         previous: Setup | None,
         classes: Any,
     ) -> tuple[NDArray[Any], Floats, NDArray[Any] | None]:
-        """``Data``'s y, weights and classes."""
+        """Check the targets, and return the y, the row weights and the classes to train with."""
 
     def _plain_targets(self, y: Any, classes: Any) -> tuple[Any, Any, LabelForm]:
-        """The targets as scikit-learn checks them, any classes that are declared, and y's form."""
+        """Undo any one-hot encoding, and return the targets, any known classes, and y's form."""
         return y, classes, "plain"
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train from the start, or with ``warm_start`` from where the last fit ended."""
+        """Train the model from the start or, with ``warm_start``, from where the last fit ended.
+
+        With a ``checkpoint``, or on a paid backend, repeating an interrupted fit resumes it.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (rows, features)
+            The training rows. They must be numbers, with none missing.
+        y : array-like of shape (rows,) or (rows, columns)
+            A classifier's labels, plain or one-hot (dense or sparse), or a regressor's targets.
+        sample_weight : array-like of shape (rows,), optional
+            How much each row counts in the loss. By default, all count alike.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        BudgetError
+            If the backend's spending cap doesn't cover the fit.
+
+        Examples
+        --------
+        >>> from qiskit_qnn import QNNClassifier
+        >>> X, y = [[0.0], [0.1], [0.9], [1.0]], ["low", "low", "high", "high"]
+        >>> QNNClassifier(backend="exact", random_state=0).fit(X, y).score(X, y)
+        1.0
+        """
         return self.run_fit(self.plan_fit(X, y, sample_weight), X, y, sample_weight)
 
     def estimate(self, X: ArrayLike, y: ArrayLike | None = None, *, predict_rows: int = 0) -> Usage:
-        """What ``fit(X, y)`` would spend, with the prediction of ``predict_rows`` rows after it.
+        """Work out what a fit or a prediction would spend, without submitting anything.
 
-        Without ``y``, what this fitted model would spend to predict ``X``. Nothing is submitted.
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (rows, features)
+            The rows to train on or, without ``y``, the rows to predict.
+        y : array-like, optional
+            The labels or targets, as for ``fit``. Leave them out to price a fitted model's
+            prediction of ``X``.
+        predict_rows : int, default=0
+            With ``y``, also count the prediction of this many rows after the fit.
+
+        Returns
+        -------
+        Usage
+            The ``jobs``, ``circuits``, ``shots`` and ``qpu_seconds`` that the work would take.
+
+        Examples
+        --------
+        >>> from qiskit_qnn import QNNClassifier
+        >>> X, y = [[0.0], [0.1], [0.9], [1.0]], ["low", "low", "high", "high"]
+        >>> model = QNNClassifier(backend="sampled", max_steps=2, predict_shots=100)
+        >>> model.estimate(X, y) == model.fit(X, y).usage_
+        True
+        >>> model.estimate(X).shots
+        400
         """
         if y is not None:
             return self.plan_fit(X, y).price(predict_rows)
@@ -143,7 +194,22 @@ class BaseQNN(CallbackSupportMixin, TrainedModel, ABC):
         partial: bool = False,
         classes: ArrayLike | None = None,
     ) -> Fit:
-        """Check everything that a fit is given, and leave the estimator as it is."""
+        """Check a fit's arguments, and leave the estimator as it is. This is for internal use.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for ``fit``.
+        partial : bool, default=False
+            Whether the call is one of ``partial_fit``.
+        classes : array-like, optional
+            As for a classifier's ``partial_fit``.
+
+        Returns
+        -------
+        Fit
+            The checked call, which can be priced, or passed to ``run_fit``.
+        """
         keywords = check_keywords(self.get_params(deep=False))
         goes_on = (partial or keywords.warm_start) and self.__sklearn_is_fitted__()
         previous = self._fitted.with_weights(self.weights_) if goes_on else None
@@ -173,8 +239,21 @@ class BaseQNN(CallbackSupportMixin, TrainedModel, ABC):
     def run_fit(
         self, fit: Fit, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Carry out what ``plan_fit`` gave for these rows."""
-        self._run_with_callbacks(fit, Callbacks(self, fitted_attributes, X, y, sample_weight))
+        """Train as ``plan_fit`` has planned. This is for internal use.
+
+        Parameters
+        ----------
+        fit : Fit
+            What ``plan_fit`` returned.
+        X, y, sample_weight
+            What ``plan_fit`` was given. They are passed on to the callbacks.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        self._run_with_callbacks(fit, Callbacks(self, X, y, sample_weight))
         return self
 
     @with_callbacks
@@ -184,7 +263,7 @@ class BaseQNN(CallbackSupportMixin, TrainedModel, ABC):
             setup = replace(fitted.setup, label_form=fit.data.label_form)
             self.adopt(replace(fitted, setup=setup))
 
-        carry_out(fit, callbacks, keep)
+        run_to_end(fit, callbacks, keep)
         fit.keywords.use_up_seed()
         is_generator = not isinstance(fit.keywords.random_state, int)
         self._seed_after_fit = fit.keywords.seed() if is_generator else None

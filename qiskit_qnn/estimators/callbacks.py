@@ -1,30 +1,28 @@
-"""Telling ``sklearn.callback`` of a fit: it is the root task, and each step a subtask."""
+"""Reporting a fit to ``sklearn.callback``: the fit is the root task, and each step a subtask."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from numpy.typing import ArrayLike
 from sklearn.callback import CallbackSupportMixin
 
+from qiskit_qnn.estimators.attributes import fitted_attributes
 from qiskit_qnn.training.fitted import Fitted
 from qiskit_qnn.training.state import State
 
 
 class Callbacks:
-    """The callbacks of one fit. ``attributes`` gives a model so far to those that score it."""
+    """Calls an estimator's callbacks at the start and the end of a fit, and of each step."""
 
     def __init__(
         self,
         estimator: CallbackSupportMixin,
-        attributes: Callable[[Fitted], dict[str, Any]],
         X: ArrayLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None,
     ) -> None:
         metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
         self._shared = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
-        self._estimator, self._attributes = estimator, attributes
+        self._estimator = estimator
         self.are_set = bool(getattr(estimator, "_skl_callbacks", None))
         self.have_stopped = False
 
@@ -46,8 +44,9 @@ class Callbacks:
         if self.are_set:
             self.have_stopped = self._step.call_on_fit_task_end(
                 **self._shared,
-                reconstruction_attributes=lambda: self._attributes(replace(start, state=state)),
+                reconstruction_attributes=lambda: fitted_attributes(replace(start, state=state)),
             )
 
     def end(self) -> None:
+        """End the fit."""
         self._root.call_on_fit_task_end(**self._shared, reconstruction_attributes={})

@@ -15,6 +15,7 @@ from qiskit_qnn.backends.resolve import BackendLike
 from qiskit_qnn.circuits.observables import Observable
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.estimators.base import BaseQNN
+from qiskit_qnn.estimators.docstrings import SHARED_ATTRIBUTES, SHARED_PARAMETERS
 from qiskit_qnn.estimators.labels import in_form, label_form, plain_labels
 from qiskit_qnn.training.data import LabelForm
 from qiskit_qnn.training.fitted import Setup
@@ -32,83 +33,43 @@ from qiskit_qnn.training.multiclass import decision, probabilities
 
 
 class QNNClassifier(ClassifierMixin, BaseQNN):
-    """A quantum neural network classifier.
+    __doc__ = f"""A quantum neural network classifier.
 
     Features enter a small parameterized circuit, and a linear head turns its expectation values
-    into class scores. A setting left as None is chosen at ``fit``, and can be read afterwards
-    with a trailing underscore, as ``n_qubits_``. The size, ``alpha`` and ``initial_slopes`` are
-    chosen by short simulated trials inside the training rows, the same on every backend.
+    into class scores.
+
+    A setting that you leave out is chosen at ``fit``, and can be read afterwards with a trailing
+    underscore, as ``n_qubits_``. The size, ``alpha`` and ``initial_slopes`` are chosen by short
+    simulated trials inside the training rows, which cost no jobs.
 
     Parameters
     ----------
-    encoding : "reuploading", "angle", "amplitude" or QuantumCircuit
-        Trainable affine angles in every layer; one ``rx`` per feature; the row, padded and
-        normalised, as the state; or your own circuit.
-    ansatz : "linear", "strongly_entangling", "separable", QuantumCircuit or None
-        One layer, which is repeated ``n_layers`` times on ``n_qubits`` qubits. Your own may
-        upload the features again. With None, the encoding is the whole model.
-    input_params : list of Parameter
-        The parameters of your circuits that are features, in column order. All others are
-        weights. By default they are all of the encoding's, by the numbers in their names.
-    feature_range : (low, high) or None
-        What "angle" and your own encoding scale features to. None leaves them as they are.
-    observables : SparsePauliOp or a list of them
-        What the head reads: by default, Z on each qubit.
-    initial_weights : array
-        The circuit's weights, or those and the head's; once, or for each binary model.
-    head : "linear" or "bitstrings"
-        The second is ``VQC``'s, and has no classical weights: class k's probability is that of
-        the outcomes whose number, modulo the classes, is k.
-    multiclass : "softmax", "ovr" or "ovo"
-        One circuit for all classes, or a binary model per class or per pair.
-    protocol : "default" or "textbook"
-        The head, loss and starting weights. See ``textbook_classifier``.
-    optimizer : "adam", "sgd", "nesterov", "adagrad", "spsa", "lbfgs" or "gauss_newton"
-        By default the last where there are shots, and otherwise Adam.
-        ``momentum`` is Nesterov's m or Adam's β₁. A ``learning_rate`` that you give stays
-        constant; one that is chosen decays.
-    batch_size, epochs, max_steps : int
-        Training ends at whichever of the last two is given and comes first.
-    shots, predict_shots : int
-        Per shifted circuit in training, and per row in prediction, in each measurement basis.
-    validation_fraction, patience
-        The share of rows held out to pick the best weights, and the epochs without progress on
-        them after which to stop.
-    alpha : float
-        The L2 penalty, divided by the number of rows.
-    feature_noise : float
-        The standard deviation of noise on the scaled features, in training only. By default 0.
-    label_smoothing : float
-        The part of each target that goes to all classes alike. By default 0.
-    initial_slopes : float
-        The standard deviation of the features' starting weights. Larger ones find wavier shapes.
-    budget_seconds, budget_shots : float, int
-        Plan this fit to spend at most so much; the entry's cap still holds above it.
-    class_weight, warm_start, verbose, random_state
-        As in scikit-learn. One ``random_state`` repeats a run, shots included.
-    backend : None, str, dict or BackendV2
-        The default in backends.toml, an entry's name, an entry's keys, or a Qiskit backend.
-    checkpoint : path
-        A folder to resume from and write to. Paid backends always have one.
+    {SHARED_PARAMETERS}
+    head : {{"linear", "bitstrings"}}, default="linear"
+        How the circuit's outputs become classes. "bitstrings" is ``VQC``'s model, and has no
+        classical weights: class k's probability is that of the outcomes whose number, modulo the
+        number of classes, is k.
+    multiclass : {{"softmax", "ovr", "ovo"}}, default="softmax"
+        One circuit for all classes, a binary model for each class, or one for each pair.
+    protocol : {{"default", "textbook"}}, default="default"
+        The head, the loss and the starting weights. ``textbook_classifier`` describes the second.
+    class_weight : "balanced" or dict, optional
+        How much the rows of each class count. "balanced" makes all classes count alike.
+    label_smoothing : float, optional
+        The part of each target that goes to all classes alike. By default, 0.
 
     Attributes
     ----------
-    weights_ : array of shape (models, weights)
-        Each model's circuit weights, in the order of ``w`` in ``circuit_``, then its head's.
-    n_weights_ : WeightCounts
-        How many weights are gate angles (``.circuit``), and how many are ``.classical``.
-    scaler_, head_
-        What comes before and after the circuit: ``scaler_.transform(X)``, and a ``FittedHead``.
-    history_ : list of dict
-        Per step: loss, validation score and loss, gradient norm, shots and job id.
-    trial_score_ : float or None
-        The chosen model's accuracy in its short trials, or None if none was made.
-    usage_ : Usage
-        The jobs, circuits, shots and QPU seconds of the latest fit.
+    classes_ : ndarray of shape (classes,)
+        The labels, sorted. For one-hot labels, the numbers of the columns.
+    {SHARED_ATTRIBUTES}
+    label_smoothing_ : float
+        The smoothing that was used.
 
     Examples
     --------
     >>> from sklearn.datasets import load_wine
+    >>> from qiskit_qnn import QNNClassifier
     >>> X, y = load_wine(return_X_y=True)
     >>> QNNClassifier(backend="exact", random_state=0).fit(X, y).predict(X[[0, 100, 170]])
     array([0, 1, 2])
@@ -194,24 +155,107 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """One more epoch, on these rows. The first call fixes the scaling and ``classes``."""
+        """Train for one more epoch on these rows. The first call fixes the scaling and classes.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, features)
+            A batch of training rows.
+        y : array-like
+            Their labels, plain or one-hot.
+        classes : array-like, optional
+            All the classes. Give them in the first call, if its rows lack some.
+        sample_weight : array-like of shape (rows,), optional
+            How much each row counts in the loss. By default, all count alike.
+
+        Returns
+        -------
+        self
+            The estimator, trained further.
+
+        Examples
+        --------
+        >>> from qiskit_qnn import QNNClassifier
+        >>> model = QNNClassifier(backend="exact")
+        >>> model.partial_fit([[0.0], [1.0]], [0, 1], classes=[0, 1, 2]).classes_
+        array([0, 1, 2])
+        """
         if isinstance(self.class_weight, str):
             raise ConfigError("partial_fit sees too few rows to balance: give class_weight a dict.")
         fit = self.plan_fit(X, y, sample_weight, partial=True, classes=classes)
         return self.run_fit(fit, X, y, sample_weight)
 
     def decision_function(self, X: ArrayLike) -> Floats:
-        """Scores whose largest wins, (rows, classes). With two classes, the second's margin."""
+        """Compute each row's class scores, of which the highest wins.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, features)
+            The rows, with the columns that ``fit`` was given.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes), or (rows,) for two classes
+            The scores, in the order of ``classes_``. With two classes, the one score is positive
+            where the second class wins.
+
+        Examples
+        --------
+        >>> from qiskit_qnn import QNNClassifier
+        >>> X, y = [[0.0], [0.1], [0.9], [1.0]], ["low", "low", "high", "high"]
+        >>> model = QNNClassifier(backend="exact", random_state=0).fit(X, y)
+        >>> model.classes_[1], model.decision_function([[0.0], [1.0]]) > 0
+        (np.str_('low'), array([ True, False]))
+        """
         return self._predict(X, lambda scores: decision(self._fitted.setup.architecture, scores))
 
     def predict_proba(self, X: ArrayLike) -> Floats:
-        """(rows, classes), summing to 1, and largest for the class that ``predict`` gives."""
+        """Compute each row's class probabilities.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, features)
+            The rows, with the columns that ``fit`` was given.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            The probabilities, in the order of ``classes_``. A row's sum to 1, and are highest for
+            the class that ``predict`` gives.
+
+        Examples
+        --------
+        >>> from qiskit_qnn import QNNClassifier
+        >>> X, y = [[0.0], [0.1], [0.9], [1.0]], ["low", "low", "high", "high"]
+        >>> model = QNNClassifier(backend="exact", random_state=0).fit(X, y)
+        >>> model.predict_proba([[0.0]]).round(1)  # "high", then "low"
+        array([[0., 1.]])
+        """
         return self._predict(
             X, lambda scores: probabilities(self._fitted.setup.architecture, scores)
         )
 
     def predict(self, X: ArrayLike) -> Any:
-        """Each row's class, in the form that ``fit`` was given: plain, or one-hot."""
+        """Predict each row's class.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, features)
+            The rows, with the columns that ``fit`` was given.
+
+        Returns
+        -------
+        ndarray or sparse array
+            The labels, in the form that ``fit`` was given: plain, or one-hot.
+
+        Examples
+        --------
+        >>> from qiskit_qnn import QNNClassifier
+        >>> X, y = [[0.0], [0.1], [0.9], [1.0]], ["low", "low", "high", "high"]
+        >>> model = QNNClassifier(backend="exact", random_state=0).fit(X, y)
+        >>> model.predict([[0.05], [0.95]]).tolist()
+        ['low', 'high']
+        """
 
         def winners(scores: Floats) -> NDArray[Any]:
             decided = decision(self._fitted.setup.architecture, scores)
@@ -257,6 +301,7 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
 
 
 def _class_weights(setting: Any, classes: NDArray[Any], y: NDArray[Any], weights: Floats) -> Floats:
+    """Return each class's weight, for "balanced" or for a dict by class."""
     if setting != "balanced":
         # Not compute_class_weight, which takes the label "1" for the number.
         names = classes.tolist()

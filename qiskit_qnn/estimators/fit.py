@@ -45,7 +45,10 @@ class Fit:
 
     @cached_property
     def description(self) -> Description:
-        """All that decides the result. It is the call as made, not the settings chosen for it."""
+        """All that decides the result, which identifies the run.
+
+        It holds the call as it was made, and not the settings that are chosen for it.
+        """
         data, start = self.data, None
         if self.previous:
             state = self.previous.state._replace(history=[], usage=Usage(), memory={})
@@ -64,7 +67,7 @@ class Fit:
         return Description("fit", digest(data.X, data.y, labels, data.feature_names), settings)
 
     def open_run(self, dry: bool = False) -> AbstractContextManager[Run]:
-        """This fit's run. With ``dry``, it is only looked at."""
+        """Open this fit's run. With ``dry``, only look at it, and change nothing."""
         keywords, is_paid = self.keywords, self.backend.is_paid
         if root := runs_root(keywords.checkpoint, is_paid):
             adopt_released_fit(self, root)
@@ -77,7 +80,7 @@ class Fit:
         )
 
     def begin(self, seed: int, stored: Fitted | None = None) -> tuple[Problem, State]:
-        """The problem and its first state, or those of the checkpoint ``stored``."""
+        """Prepare the problem and its first state, or take both from the checkpoint ``stored``."""
         data, backend, previous = self.data, self.backend, self.previous
         if stored:
             return Problem(stored.setup, data, backend, stored.state.seed), stored.state
@@ -97,7 +100,7 @@ class Fit:
         return self.price_from(*self.begin(seed=0), predict_rows, Run())[0]
 
     def price(self, predict_rows: int = 0) -> Usage:
-        """``cost``, with a notice if the work would be slow or wouldn't fit the entry's cap."""
+        """Return ``cost``, and give notice if the work would be slow or pass the entry's cap."""
         problem, state = self.begin(seed=0)
         usage, trainer = self.price_from(problem, state, predict_rows, Run())
         tell_if_slow(trainer.evaluator, usage)
@@ -115,11 +118,12 @@ class Fit:
 
 
 def require_budget(work: Sequence[tuple[Fit, int]]) -> None:
-    """Refuse fits on one backend, each with its rows to predict, unless all is covered.
+    """Raise ``BudgetError`` unless one backend's cap covers all these fits.
 
-    What their checkpoints show to be done already doesn't count.
+    Each fit comes with the number of rows that it will predict. Steps that a checkpoint shows to
+    be done already don't count.
     """
-    total, judge = Usage(), None
+    total, evaluator = Usage(), None
     for fit, predict_rows in work:
         with fit.open_run(dry=True) as run:
             saved = read_checkpoint(run)
@@ -130,8 +134,8 @@ def require_budget(work: Sequence[tuple[Fit, int]]) -> None:
                 problem, state, predict_rows, run if is_under_way else Run()
             )
         total += usage
-        judge = trainer.evaluator if is_under_way or judge is None else judge
+        evaluator = trainer.evaluator if is_under_way or evaluator is None else evaluator
     if len(work) == 1:
         admit(trainer.evaluator, total, state, trainer.price, predict_rows)
-    elif judge:
-        judge.admit(total)
+    elif evaluator:
+        evaluator.admit(total)

@@ -17,10 +17,10 @@ from qiskit_qnn.training.problem import Problem
 from qiskit_qnn.training.state import State
 
 
-def carry_out(fit: Fit, callbacks: Callbacks, keep: Callable[[Fitted], None]) -> None:
-    """Train, or take up what this run has already done, and give the model to ``keep``.
+def run_to_end(fit: Fit, callbacks: Callbacks, keep: Callable[[Fitted], None]) -> None:
+    """Train or resume the fit, and pass the finished model to ``keep``.
 
-    If Ctrl-C stops a run that has no folder to keep it in, ``keep`` gets the model so far.
+    If Ctrl-C stops a run that has no folder to be saved in, ``keep`` gets the model so far.
     """
     with fit.open_run() as run:
         stored = read_checkpoint(run)

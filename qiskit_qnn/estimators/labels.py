@@ -11,7 +11,7 @@ from qiskit_qnn.training.data import LabelForm
 
 
 def label_form(y: Any) -> LabelForm:
-    """Labels in a table of several columns are one-hot."""
+    """Tell whether labels are plain or one-hot. Labels with several columns count as one-hot."""
     if sparse.issparse(y):
         return "sparse matrix" if sparse.isspmatrix(y) else "sparse array"
     shape = np.asarray(y).shape
@@ -19,7 +19,7 @@ def label_form(y: Any) -> LabelForm:
 
 
 def plain_labels(y: Any) -> Any:
-    """One-hot labels as the numbers of their columns. Any others come back as they are."""
+    """Turn one-hot labels into the numbers of their columns, and return any others as they are."""
     if label_form(y) == "plain":
         return y
     table = y.toarray() if sparse.issparse(y) else np.asarray(y)
@@ -35,7 +35,7 @@ def plain_labels(y: Any) -> Any:
 
 
 def in_form(labels: NDArray[Any], n_classes: int, form: LabelForm) -> Any:
-    """Undo ``plain_labels``."""
+    """Put plain labels into the given form, which undoes ``plain_labels``."""
     if form == "plain":
         return labels
     table = 1 * (labels[:, None] == np.arange(n_classes))

@@ -23,12 +23,28 @@ TEXTBOOK: dict[str, Any] = {
 
 
 def textbook_classifier(**keywords: Any) -> QNNClassifier:
-    """A ``QNNClassifier`` with the textbook's settings, less those that you pass.
+    """Make a ``QNNClassifier`` with the settings of Piotr Gawron's textbook model.
 
-    It has one qubit per feature, and a binary model per class whose output is ⟨Z₀⟩ + b, trained
-    on the squared error against ±1 and validated after every batch.
+    Each feature is scaled to [0, 2π] and turns a qubit of its own, and 3 strongly entangling
+    layers follow. There is a binary model for each class, whose output is ⟨Z₀⟩ + b. It is trained
+    on the squared error against ±1, by Nesterov's method, for 20 epochs in batches of 5. A fifth
+    of the rows are held out, and are scored after every batch.
 
-    >>> textbook_classifier(multiclass="ovo", optimizer="adam").n_layers
-    3
+    Parameters
+    ----------
+    **keywords
+        Any of ``QNNClassifier``'s keywords. They take the place of the textbook's settings.
+
+    Returns
+    -------
+    QNNClassifier
+        The estimator, not yet fitted.
+
+    Examples
+    --------
+    >>> from qiskit_qnn import textbook_classifier
+    >>> model = textbook_classifier(multiclass="ovo", optimizer="adam")
+    >>> model.n_layers, model.optimizer
+    (3, 'adam')
     """
     return QNNClassifier(**{**TEXTBOOK, **keywords})

@@ -8,20 +8,36 @@ from sklearn.utils import Tags, check_array
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.estimators.base import BaseQNN
+from qiskit_qnn.estimators.docstrings import SHARED_ATTRIBUTES, SHARED_PARAMETERS
 from qiskit_qnn.training.fitted import Setup
 from qiskit_qnn.training.keywords import Keywords
 
 
 class QNNRegressor(RegressorMixin, BaseQNN):
-    """A quantum neural network for one or several numeric targets, of any scale.
+    __doc__ = f"""A quantum neural network regressor, for one or several targets of any scale.
 
-    It takes ``QNNClassifier``'s keywords, except ``head``, ``multiclass``, ``protocol``,
-    ``class_weight`` and ``label_smoothing``. The loss is the squared error of the standardised
-    targets, whose heavy tails are drawn in first if trials show that to predict better.
-    ``budget_seconds`` and ``budget_shots`` plan this fit to spend at most so much; the entry's
-    cap still holds above it. ``target_scaler_.inverse`` takes the head's scores to predictions.
+    Features enter a small parameterized circuit, and a linear head turns its expectation values
+    into predictions. The loss is the squared error of the standardised targets. Targets with heavy
+    tails are compressed first, if trials show that to predict better.
 
+    A setting that you leave out is chosen at ``fit``, and can be read afterwards with a trailing
+    underscore, as ``n_qubits_``. The size, ``alpha`` and ``initial_slopes`` are chosen by short
+    simulated trials inside the training rows, which cost no jobs.
+
+    Parameters
+    ----------
+    {SHARED_PARAMETERS}
+
+    Attributes
+    ----------
+    {SHARED_ATTRIBUTES}
+    target_scaler_ : TargetScale
+        The scaling of the targets: ``target_scaler_.inverse(scores)`` gives the predictions.
+
+    Examples
+    --------
     >>> import numpy as np
+    >>> from qiskit_qnn import QNNRegressor
     >>> X = np.linspace(-3, 3, 200)[:, None]
     >>> y = 1000 * np.sin(X[:, 0])
     >>> QNNRegressor(backend="exact", random_state=0).fit(X, y).score(X, y) > 0.99
@@ -31,10 +47,52 @@ class QNNRegressor(RegressorMixin, BaseQNN):
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """One more epoch, on these rows. The first call fixes the scaling of X and y."""
+        """Train for one more epoch on these rows. The first call fixes the scaling of X and y.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, features)
+            A batch of training rows.
+        y : array-like of shape (rows,) or (rows, targets)
+            Their targets.
+        sample_weight : array-like of shape (rows,), optional
+            How much each row counts in the loss. By default, all count alike.
+
+        Returns
+        -------
+        self
+            The estimator, trained further.
+
+        Examples
+        --------
+        >>> from qiskit_qnn import QNNRegressor
+        >>> model, X, y = QNNRegressor(backend="exact"), [[0.0], [1.0]], [10.0, 20.0]
+        >>> model.partial_fit(X, y).partial_fit(X, y).n_iter_
+        2
+        """
         return self.run_fit(self.plan_fit(X, y, sample_weight, partial=True), X, y, sample_weight)
 
     def predict(self, X: ArrayLike) -> Floats:
+        """Predict each row's targets.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, features)
+            The rows, with the columns that ``fit`` was given.
+
+        Returns
+        -------
+        ndarray of shape (rows,) or (rows, targets)
+            The predictions, in the units and the shape of the ``y`` that ``fit`` was given.
+
+        Examples
+        --------
+        >>> from qiskit_qnn import QNNRegressor
+        >>> X, y = [[0.0], [0.5], [1.0]], [10.0, 15.0, 20.0]
+        >>> QNNRegressor(backend="exact", random_state=0).fit(X, y).predict(X).round()
+        array([10., 15., 20.])
+        """
+
         def rescaled(scores: Floats) -> Floats:
             scale = self._fitted.setup.target_scale
             assert scale is not None

@@ -16,7 +16,29 @@ from qiskit_qnn.tables import TablePreprocessor, dump_preprocessor, load_preproc
 
 
 def save(model: BaseQNN | Pipeline, path: str | PathLike[str]) -> None:
-    """Write a fitted estimator, or a pipeline that ``load`` or the command made, to one file."""
+    """Write a fitted model and its training state to one file, for ``load``.
+
+    Parameters
+    ----------
+    model : QNNClassifier, QNNRegressor or Pipeline
+        A fitted estimator, or a pipeline for raw tables that ``load`` returned. Use
+        ``joblib.dump`` for any other pipeline.
+    path : str or path-like
+        The file, by custom ending in ``.qnn``. An existing one is replaced.
+
+    Raises
+    ------
+    StorageError
+        If the model is of another kind, or the file can't be written.
+
+    Examples
+    --------
+    >>> from tempfile import TemporaryDirectory
+    >>> from qiskit_qnn import QNNClassifier, save
+    >>> model = QNNClassifier(backend="exact").fit([[0.0], [1.0]], [0, 1])
+    >>> with TemporaryDirectory() as folder:
+    ...     save(model, f"{folder}/model.qnn")
+    """
     steps = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
     *before, estimator = steps
     if not isinstance(estimator, BaseQNN) or [type(s) for s in before] not in (
@@ -32,15 +54,43 @@ def save(model: BaseQNN | Pipeline, path: str | PathLike[str]) -> None:
 
 
 def load(path: str | PathLike[str], backend: BackendLike = None) -> Any:
-    """The fitted estimator in a file, or the ``Pipeline`` if it was trained on a raw table.
+    """Read a fitted model from a file. No code in the file is run.
 
-    It runs on ``backend`` if one is given, else on the one it was saved with. Where that one
-    costs money, or isn't set up here, it runs on ``exact``. No code in the file is run.
+    Parameters
+    ----------
+    path : str or path-like
+        A file from ``save``, an estimator's ``save`` method, or ``qiskit-qnn train --out``.
+    backend : str, dict or BackendV2, optional
+        Where the model is to run. By default, on the backend that it was saved with. If that one
+        costs money, or isn't set up here, it runs on "exact".
+
+    Returns
+    -------
+    QNNClassifier, QNNRegressor or Pipeline
+        The fitted estimator. A model that the command trained comes as a pipeline, which takes
+        the raw table.
+
+    Raises
+    ------
+    StorageError
+        If the file can't be read, is damaged, or is from a newer release.
+
+    Examples
+    --------
+    >>> from tempfile import TemporaryDirectory
+    >>> from qiskit_qnn import QNNClassifier, load
+    >>> model = QNNClassifier(backend="exact", random_state=0).fit([[0.0], [1.0]], [0, 1])
+    >>> with TemporaryDirectory() as folder:
+    ...     model.save(f"{folder}/model.qnn")
+    ...     loaded = load(f"{folder}/model.qnn", backend="sampled")
+    >>> loaded.predict([[1.0]])
+    array([1])
     """
     return from_saved(read_saved(Path(path)), backend)
 
 
 def from_saved(saved: Saved, backend: BackendLike = None) -> BaseQNN | Pipeline:
+    """Build the estimator, or the pipeline, that a model file describes."""
     if backend is None:
         backend = _free_backend(saved.keywords["backend"])
     else:
@@ -54,13 +104,17 @@ def from_saved(saved: Saved, backend: BackendLike = None) -> BaseQNN | Pipeline:
 
 
 def with_preprocessor(prepare: TablePreprocessor, estimator: BaseQNN) -> Pipeline:
-    """The pipeline for raw tables. Column names pass through it, for the estimator's messages."""
+    """Put the step that prepares a raw table in front of an estimator, as a pipeline.
+
+    Column names pass through it, so that the estimator's messages can use them.
+    """
     named = hasattr(estimator, "feature_names_in_") or not hasattr(estimator, "weights_")
     prepare.set_output(transform="pandas" if named else "default")
     return Pipeline([("prepare", prepare), ("model", estimator)])
 
 
 def _free_backend(stored: Any) -> BackendLike:
+    """Return the saved backend if it is free and set up here, and otherwise ``exact``."""
     try:
         backend = resolve_backend(stored)
     except ConfigError:

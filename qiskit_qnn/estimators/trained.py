@@ -16,14 +16,12 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.circuits.preparations import with_preparations_as_gates
 from qiskit_qnn.digests import digest
-from qiskit_qnn.errors import DataError
+from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.estimators.attributes import FittedHead, fitted_attributes
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.storage.model_file import Saved, write_saved
 from qiskit_qnn.training.fitted import Fitted
-from qiskit_qnn.training.keywords import (
-    check_keywords,
-)
+from qiskit_qnn.training.keywords import check_keywords
 from qiskit_qnn.training.prediction import Predictor
 from qiskit_qnn.training.roles import require_states
 
@@ -43,19 +41,48 @@ class TrainedModel(BaseEstimator):
 
     @property
     def circuit_(self) -> QuantumCircuit:
-        """The circuit, over the scaled features ``x`` and each model's first weights ``w``."""
+        """The fitted model's ``QuantumCircuit``, over the scaled features ``x`` and weights ``w``.
+
+        ``w[k]`` is ``weights_[m, k]`` for model m. ``bound_circuit`` fills both vectors in.
+        """
         check_is_fitted(self)
         return self._fitted.setup.architecture.circuit()
 
     @property
     def head_(self) -> FittedHead:
-        """The map from the circuit's outputs to the scores, at the present ``weights_``."""
+        """The map from the circuit's outputs to the scores, as a ``FittedHead``.
+
+        It follows the present ``weights_``: the scores are ``outputs @ coef.T + intercept``.
+        """
         check_is_fitted(self)
         return FittedHead.of(self._fitted.setup.architecture, self.weights_)
 
     def bound_circuit(self, x: ArrayLike, model: int = 0) -> QuantumCircuit:
-        """The trained circuit for one row. ``model`` picks among those of ``ovr`` and ``ovo``."""
+        """Build the trained circuit for one row, with no parameters left.
+
+        Parameters
+        ----------
+        x : array-like of shape (features,)
+            One row, unscaled, as ``predict`` would take it.
+        model : int, default=0
+            Which binary model to take, where ``multiclass`` is "ovr" or "ovo".
+
+        Returns
+        -------
+        QuantumCircuit
+            The circuit without measurements. ``head_`` says what is read from it.
+
+        Examples
+        --------
+        >>> from qiskit_qnn import QNNClassifier
+        >>> X, y = [[0.0], [0.1], [0.9], [1.0]], ["low", "low", "high", "high"]
+        >>> model = QNNClassifier(backend="exact", random_state=0).fit(X, y)
+        >>> model.bound_circuit([0.5]).num_parameters
+        0
+        """
         check_is_fitted(self)
+        if not isinstance(model, int | np.integer) or not 0 <= model < len(self.weights_):
+            raise ConfigError(f"model must be from 0 to {len(self.weights_) - 1}, not {model!r}.")
         if hasattr(x, "to_frame") and hasattr(self, "feature_names_in_"):
             x = x.to_frame().T
         if hasattr(x, "columns"):
@@ -72,23 +99,73 @@ class TrainedModel(BaseEstimator):
         return with_preparations_as_gates(bound)[0]
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the model and its training state to one file, which ``qiskit_qnn.load`` opens."""
+        """Write the fitted model and its training state to one file, for ``qiskit_qnn.load``.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file, by custom ending in ``.qnn``. An existing one is replaced.
+
+        Examples
+        --------
+        >>> from qiskit_qnn import QNNClassifier
+        >>> X, y = [[0.0], [0.1], [0.9], [1.0]], ["low", "low", "high", "high"]
+        >>> model = QNNClassifier(backend="exact", random_state=0).fit(X, y)
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     model.save(f"{folder}/model.qnn")
+        """
         write_saved(Path(path), self.to_saved())
 
     def to_saved(self, table: dict[str, Any] | None = None) -> Saved:
+        """Collect what a model file holds. This is for internal use.
+
+        Parameters
+        ----------
+        table : dict, optional
+            The stored form of the step that prepares a raw table, if there is one.
+
+        Returns
+        -------
+        Saved
+            The keywords, the fitted model and ``table``.
+        """
         check_is_fitted(self)
         given, fitted = self.get_params(deep=False), self._fitted.with_weights(self.weights_)
         check_keywords(given)  # One that was set wrongly since the fit would spoil the file.
         return Saved.model_construct(keywords=given, fitted=fitted, table=table)
 
     def adopt(self, fitted: Fitted) -> None:
-        """Become this fitted model."""
+        """Set the fitted attributes from a trained model. This is for internal use.
+
+        Parameters
+        ----------
+        fitted : Fitted
+            The model, from training or from a file.
+        """
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update(fitted_attributes(fitted))
 
     @contextmanager
     def reusing_predictions(self) -> Iterator[None]:
-        """Inside this block, ``predict`` and its like run the circuit once for the same rows."""
+        """Run the circuit only once for the same rows, inside a ``with`` block.
+
+        ``predict``, ``predict_proba`` and ``decision_function`` then share one run, so several
+        scores cost no more shots than one.
+
+        Returns
+        -------
+        context manager
+            What it remembers is dropped when the block ends.
+
+        Examples
+        --------
+        >>> from qiskit_qnn import QNNClassifier
+        >>> X, y = [[0.0], [0.1], [0.9], [1.0]], ["low", "low", "high", "high"]
+        >>> model = QNNClassifier(backend="exact", random_state=0).fit(X, y)
+        >>> with model.reusing_predictions():
+        ...     labels, probabilities = model.predict(X), model.predict_proba(X)
+        """
         outer, self._known_scores = self._known_scores, self._known_scores or {}
         try:
             yield
@@ -96,6 +173,7 @@ class TrainedModel(BaseEstimator):
             self._known_scores = outer
 
     def _read_rows(self, X: ArrayLike) -> Floats:
+        """Check rows that are to be predicted, and return them as an array."""
         check_is_fitted(self)
         rows: Floats = validate_data(self, X, reset=False, dtype=[np.float64, np.float32])
         architecture = self._fitted.setup.architecture
@@ -109,7 +187,10 @@ class TrainedModel(BaseEstimator):
         return Predictor(setup, keywords, backend, evaluator)
 
     def _predict(self, X: ArrayLike, read: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:
-        """``read`` takes a chunk's (models, rows, scores) to its rows of the result."""
+        """Score the rows a chunk at a time, and collect what ``read`` makes of each chunk.
+
+        ``read`` gets scores of the shape (models, rows, scores).
+        """
         rows, result = self._read_rows(X), None
         for place, scores in self._scores(rows):
             chunk = read(scores)
@@ -130,7 +211,7 @@ class TrainedModel(BaseEstimator):
         return known[key]
 
     def _prediction_seed(self) -> int:
-        """The fit's seed, unless ``random_state`` has been given another value since."""
+        """Return the seed for a prediction's shots: the fit's, unless ``random_state`` is new."""
         seed = check_keywords(self.get_params(deep=False)).seed()
         return self._fitted.state.seed if seed is None or seed == self._seed_after_fit else seed
 

@@ -14,7 +14,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 
+from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.experiments.folds import Fold, GridData, seeded
 from qiskit_qnn.experiments.table import QUANTUM
 
@@ -25,7 +27,7 @@ _MOST_ROWS_FOR_LBFGS = 2000
 
 
 def usual_baselines(rows: GridData, need_probabilities: bool) -> dict[str, BaseEstimator]:
-    """A linear model and a kernel machine on standardised features, and a constant guess."""
+    """Make a linear model and a kernel machine on standardised features, and a constant guess."""
     if rows.stratified:
         svc = CalibratedClassifierCV(SVC(), ensemble=False) if need_probabilities else SVC()
         linear, constant = LogisticRegression(max_iter=1000), DummyClassifier()
@@ -67,6 +69,11 @@ def read_baselines(given: object) -> tuple[bool, Mapping[str, BaseEstimator]]:
             )
         if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "get_params")):
             raise ConfigError(f"The baseline {name!r} must be an estimator, not {model!r}.")
+        if any(map(_is_paid, [model, *model.get_params().values()])):
+            raise ConfigError(
+                f"The baseline {name!r} runs on a paid backend, but baselines aren't priced or "
+                "run one at a time. Compare it as a setting of the grid instead."
+            )
     return False, given
 
 
@@ -75,10 +82,14 @@ def seeded_copies(models: Mapping[str, BaseEstimator], seed: int) -> dict[str, B
     return {name: seeded(clone(model), seed) for name, model in models.items()}
 
 
+def _is_paid(part: object) -> bool:
+    return isinstance(part, BaseQNN) and resolve_backend(part.backend).is_paid
+
+
 def _standardised(model: BaseEstimator) -> BaseEstimator:
     return make_pipeline(StandardScaler(), model)
 
 
 def _on_standard_targets(model: BaseEstimator) -> BaseEstimator:
-    """For a regressor whose margin or step is in the target's units."""
+    """Standardise the targets of a regressor whose margin or step size is in their units."""
     return TransformedTargetRegressor(model, transformer=StandardScaler())

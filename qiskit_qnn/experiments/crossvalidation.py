@@ -1,4 +1,4 @@
-"""``crossval``, and what it would spend."""
+"""``crossval``, and ``estimate_grid``, which prices it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,6 +14,7 @@ from sklearn.pipeline import Pipeline
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.estimators.base import BaseQNN
+from qiskit_qnn.estimators.pipelines import split_pipeline
 from qiskit_qnn.experiments import migrations
 from qiskit_qnn.experiments.baselines import (
     NETWORK,
@@ -23,7 +24,6 @@ from qiskit_qnn.experiments.baselines import (
     usual_baselines,
 )
 from qiskit_qnn.experiments.folds import Fold, read_rows
-from qiskit_qnn.experiments.pipelines import split_pipeline
 from qiskit_qnn.experiments.planning import (
     GridPlan,
     drop_unrunnable_paid_settings,
@@ -36,7 +36,7 @@ from qiskit_qnn.experiments.resuming import open_grid_run
 from qiskit_qnn.experiments.scoring import ScoringLike, read_scoring
 from qiskit_qnn.experiments.settings import GridLike, expand
 from qiskit_qnn.experiments.table import make_table
-from qiskit_qnn.experiments.trials import Outcome, Results, Trial
+from qiskit_qnn.experiments.trials import GridTrial, Outcome, Results
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.run import runs_root
 from qiskit_qnn.training.keywords import Seed
@@ -62,29 +62,39 @@ def crossval(
 
     Parameters
     ----------
-    estimator : QNNClassifier, QNNRegressor or a Pipeline that ends in one
-        Earlier steps are fitted on each fold's training rows, and serve the baselines too.
-    grid : None, "textbook", dict or list of dict
-        Lists of values by the estimator's own keywords, as for ``ParameterGrid``.
-    folds : int
-        They are stratified for a classifier.
-    repeats : int
+    estimator : QNNClassifier, QNNRegressor or Pipeline
+        The model, or a pipeline that ends in it. Earlier steps are fitted on each fold's
+        training rows.
+    X : array-like or DataFrame of shape (rows, features)
+        The features.
+    y : array-like
+        The labels, plain or one-hot, or a regressor's targets.
+    grid : dict, list of dict or "textbook", optional
+        Lists of values by the estimator's own keywords, as for ``ParameterGrid``. "textbook" is
+        the textbook model's 36 settings. By default, only the estimator as it is.
+    folds : int, default=5
+        How many parts the rows are split into. A classifier's are stratified.
+    repeats : int, default=1
         How often to do it all, each time with other folds and other seeds for the fits.
-    scoring : str, callable, list or dict
-        Scorers, as for ``cross_validate``. The first ranks the settings, and all share one
-        prediction of each fold. By default, the accuracy or R².
-    baselines : bool or dict
-        Your own estimators by name, in place of the usual four: a linear model, a kernel machine,
-        a constant guess, and a classical network with as many weights as the best setting.
-    random_state : int
+    scoring : str, callable, list or dict, optional
+        One or more scorers, as for ``cross_validate``. The first ranks the settings, and all share
+        one prediction of each fold. By default, the accuracy or R².
+    random_state : int, optional
         Fixes the folds, and the fits that have no seed. By default, the estimator's.
-    n_jobs : int
-        The most processes to use. Quick work starts none, and paid fits run one after another.
-    scheduler : str
+    baselines : bool or dict, default=True
+        True adds a linear model, a kernel machine, a constant guess, and a classical network with
+        as many weights as the best setting. A dict of your own estimators by name replaces those.
+        A pipeline's earlier steps serve the baselines too.
+    n_jobs : int, default=-1
+        The most processes to use, or -1 for all cores. Quick work starts none, and paid fits run
+        one after another.
+    scheduler : str, optional
         A Dask scheduler's address. The scores are the same there, and for any ``n_jobs``.
-    checkpoint : path
-        Where finished fits' scores are kept, so that no later call repeats them. By default the
-        estimator's, and paid backends always have one.
+    checkpoint : str or path-like, optional
+        A folder that keeps finished fits' scores, so that no later call repeats them. By default
+        the estimator's. Paid backends always have one.
+    verbose : bool, default=False
+        Whether to show a progress bar.
 
     Returns
     -------
@@ -94,12 +104,18 @@ def crossval(
         and the ``error`` if it failed. A grid's own ``shots`` is in ``param_shots``. With several
         scorers, each also has ``mean_NAME``, ``std_NAME`` and ``scores_NAME``.
 
+    See Also
+    --------
+    qiskit_qnn.experiments.estimate_grid : Prices a grid before it runs.
+    qiskit_qnn.experiments.format_table : Lays the result out for printing.
+
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from qiskit_qnn import QNNClassifier
-    >>> model = QNNClassifier(backend="exact", max_steps=20)
-    >>> crossval(model, *load_iris(return_X_y=True), {"n_layers": [1, 2]})["model"].tolist()
+    >>> from sklearn.datasets import make_moons
+    >>> from qiskit_qnn import QNNClassifier, crossval
+    >>> X, y = make_moons(40, random_state=0)
+    >>> table = crossval(QNNClassifier(backend="exact"), X, y, {"n_layers": [1, 2]}, folds=2)
+    >>> table["model"].tolist()
     ['QNN', 'QNN', 'LogisticRegression', 'SVC', 'Majority class', 'MLP']
     """
     before, qnn = split_pipeline(estimator)
@@ -151,7 +167,43 @@ def estimate_grid(
     repeats: int = 1,
     random_state: Seed = None,
 ) -> Usage:
-    """What all of ``crossval``'s fits and their scoring would spend. Nothing is submitted."""
+    """Work out what ``crossval``'s fits and their scoring would spend, without submitting any.
+
+    Parameters
+    ----------
+    estimator : QNNClassifier, QNNRegressor or Pipeline
+        The model, or a pipeline that ends in it. Earlier steps are fitted on each fold's
+        training rows.
+    X : array-like or DataFrame of shape (rows, features)
+        The features.
+    y : array-like
+        The labels, plain or one-hot, or a regressor's targets.
+    grid : dict, list of dict or "textbook", optional
+        Lists of values by the estimator's own keywords, as for ``ParameterGrid``. "textbook" is
+        the textbook model's 36 settings. By default, only the estimator as it is.
+    folds : int, default=5
+        How many parts the rows are split into. A classifier's are stratified.
+    repeats : int, default=1
+        How often to do it all, each time with other folds and other seeds for the fits.
+    random_state : int, optional
+        Fixes the folds. By default, the estimator's.
+
+    Returns
+    -------
+    Usage
+        The ``jobs``, ``circuits``, ``shots`` and ``qpu_seconds`` of the whole grid. A setting
+        that would fail is named in a notice, and isn't counted.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from qiskit_qnn import QNNClassifier
+    >>> from qiskit_qnn.experiments import estimate_grid
+    >>> X, y = make_moons(40, random_state=0)
+    >>> model = QNNClassifier(backend="sampled", optimizer="adam", max_steps=4)
+    >>> estimate_grid(model, X, y, {"n_layers": [1, 2]}, folds=2).jobs  # 4 fits of 4 steps, scored
+    20
+    """
     before, qnn = split_pipeline(estimator)
     settings, seed = expand(qnn, grid), _given_seed(random_state, qnn) or 0
     split = read_rows(X, y, folds, stratified=is_classifier(qnn)).split(before, seed, repeats)
@@ -186,7 +238,7 @@ def _check_workers(n_jobs: object, scheduler: str | None, paid: Sequence[str]) -
 def _weights_of_best(plan: GridPlan, done: Mapping[str, Outcome]) -> list[tuple[Fold, int]]:
     """Each fold, and how many weights the best setting has on it. Empty if all have failed."""
 
-    def total(trials: Sequence[Trial]) -> float:
+    def total(trials: Sequence[GridTrial]) -> float:
         return sum((*done[trial.key].scores, math.nan)[0] for trial in trials)
 
     scored = [t for t in plan.trials.values() if t[0].backend and not math.isnan(total(t))]

@@ -25,7 +25,7 @@ from qiskit_qnn.tables.cells import listed
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """Rows as the estimator takes them."""
+    """One fold's training and test rows, after any earlier steps of a pipeline."""
 
     X_train: Any
     y_train: NDArray[Any]
@@ -88,6 +88,7 @@ def repeat_seeds(seed: int, repeats: int) -> list[int]:
 
 
 def read_rows(X: Any, y: Any, folds: int, stratified: bool) -> GridData:
+    """Check ``crossval``'s data, and that it has enough rows for the folds."""
     if not isinstance(folds, Integral) or folds < 2:
         raise ConfigError(f"folds must be an integer of 2 or more, not {folds!r}.")
     features = X if isinstance(X, pd.DataFrame) else np.asarray(X)

@@ -6,7 +6,7 @@ from pathlib import Path
 from qiskit_qnn.experiments.folds import GridData
 from qiskit_qnn.experiments.planning import GridPlan
 from qiskit_qnn.experiments.settings import Setting
-from qiskit_qnn.experiments.trials import Results, Trial
+from qiskit_qnn.experiments.trials import GridTrial, Results
 from qiskit_qnn.files import write_atomically
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.identity import Description
@@ -27,7 +27,7 @@ def adopt_seed(
     adopt_released_seed(identity, description, root, checkpoint)
 
 
-def adopt_baselines(name: str, trials: Sequence[Trial], results: Results) -> None:
+def adopt_baselines(name: str, trials: Sequence[GridTrial], results: Results) -> None:
     """Move a built-in baseline's scores from their released names to today's."""
     for trial in trials if results.root else ():
         _move(results, run_ids.baseline_key(name, _fold(trial)), trial.key)
@@ -57,7 +57,7 @@ def adopt_fits(plan: GridPlan, results: Results) -> None:
                 _move(results, key, trial.key)
 
 
-def _released_keys(trials: Sequence[Trial]) -> list[str]:
+def _released_keys(trials: Sequence[GridTrial]) -> list[str]:
     """The released names of one setting's scores, or none if it couldn't have had that setting."""
     model, first = trials[0].model, released_identity(trials[0].fit())
     if first is None:
@@ -73,7 +73,7 @@ def _released_folders(plan: GridPlan, root: Path) -> list[Path]:
     return [root / run_ids.fit_folder(identity, seed) for identity, seed in named if identity]
 
 
-def _fold(trial: Trial) -> str:
+def _fold(trial: GridTrial) -> str:
     fold = trial.fold
     return run_ids.fold_digest(fold.X_train, fold.y_train, fold.X_test, fold.y_test)
 

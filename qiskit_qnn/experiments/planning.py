@@ -19,7 +19,7 @@ from qiskit_qnn.experiments.folds import Fold, repeat_seeds
 from qiskit_qnn.experiments.scoring import Metrics
 from qiskit_qnn.experiments.settings import Setting
 from qiskit_qnn.experiments.table import QUANTUM
-from qiskit_qnn.experiments.trials import Outcome, Results, Trial, failure
+from qiskit_qnn.experiments.trials import GridTrial, Outcome, Results, failure
 from qiskit_qnn.runs.describing import full_name
 from qiskit_qnn.runs.identity import settings_of
 from qiskit_qnn.training.keywords import Keywords, check_keywords
@@ -30,16 +30,16 @@ _MOST_STACKED_QUBITS, _MOST_STACKED_STEPS, _MOST_STACKED_ROWS = 6, 5000, 10_000
 
 @dataclass(frozen=True)
 class GridPlan:
-    """By the setting's row: its trials, or else why it can't run."""
+    """The rows of a grid's table, each with its trials or with the error that stops it."""
 
     #: Each row's model name, and its values of the grid's keys.
     labels: list[tuple[str, Mapping[str, Any]]]
-    trials: dict[int, list[Trial]] = field(default_factory=dict)
+    trials: dict[int, list[GridTrial]] = field(default_factory=dict)
     failures: dict[int, Exception] = field(default_factory=dict)
 
     @contextmanager
     def checking(self, row: int) -> Iterator[None]:
-        """An error in here drops that setting alone, unless it ends the grid."""
+        """Catch an error inside the block and fail that row alone, unless it ends the grid."""
         try:
             yield
         except Exception as error:
@@ -50,12 +50,12 @@ class GridPlan:
 
     def add_baseline(
         self, name: str, models: Sequence[BaseEstimator], folds: Sequence[Fold], metrics: Metrics
-    ) -> list[Trial]:
+    ) -> list[GridTrial]:
         """Add a row with a classical model for each fold, and return its trials."""
         row = len(self.labels)
         self.labels.append((name, {}))
         self.trials[row] = [
-            Trial(
+            GridTrial(
                 settings_of(estimator=model) | metrics.settings, row, model, fold, metrics.scorers
             )
             for model, fold in zip(models, folds, strict=True)
@@ -68,11 +68,12 @@ class GridPlan:
         return ran | {row: [failure(error)] * n_folds for row, error in self.failures.items()}
 
     def require_a_setting(self) -> None:
+        """Raise the first setting's error if no setting can run."""
         if not self.trials:
             raise self.failures[0]
 
-    def distinct(self) -> list[Trial]:
-        """A setting that the grid names twice runs once."""
+    def distinct(self) -> list[GridTrial]:
+        """Return all trials without repeats, so that a setting that is named twice runs once."""
         return list({t.key: t for trials in self.trials.values() for t in trials}.values())
 
 
@@ -86,7 +87,10 @@ def plan_settings(
     checkpoint: Path | None = None,
     verbose: bool = False,
 ) -> GridPlan:
-    """Unseeded settings share each fold's seed, so that they are compared like for like."""
+    """Check each setting, and make its trial for each fold.
+
+    Settings without a seed share each fold's seed, so that they are compared like for like.
+    """
     plan = GridPlan([(QUANTUM, setting.values) for setting in settings])
     fold_seeds = np.random.SeedSequence(seed).generate_state(len(folds)).tolist()
     for row, setting in enumerate(settings):
@@ -108,7 +112,7 @@ def plan_settings(
             fit = models[0].plan_fit(folds[0].X_train, folds[0].y_train)
             shared, stacks = _describe(models[0], fit) | metrics.settings, _stacks(models[0], fit)
             plan.trials[row] = [
-                Trial(shared | {"random_state": own}, row, model, fold, metrics.scorers, stacks)
+                GridTrial(shared | {"random_state": own}, row, model, fold, metrics.scorers, stacks)
                 for model, own, fold in zip(models, seeds, folds, strict=True)
             ]
     plan.require_a_setting()
@@ -116,7 +120,10 @@ def plan_settings(
 
 
 def seed_of(random_state: object, kind: type[BaseQNN]) -> int | None:
-    """A generator is left as it was, as by ``clone``, so the same call finds its results again."""
+    """Turn a ``random_state`` into an integer seed, or None.
+
+    A generator doesn't advance, as with ``clone``, so the same call finds its results again.
+    """
     if random_state is None:
         return None
     keywords = kind().get_params(deep=False) | {"random_state": random_state}
@@ -150,11 +157,12 @@ def _stacks(model: BaseQNN, fit: Fit) -> bool:
     return n_qubits <= _MOST_STACKED_QUBITS and state.steps_left <= _MOST_STACKED_STEPS
 
 
-def price(trials: Sequence[Trial]) -> Usage:
+def price(trials: Sequence[GridTrial]) -> Usage:
+    """Add up what these trials' fits and their scoring would spend."""
     return sum((trial.fit().cost(len(trial.fold.y_test)) for trial in trials), Usage())
 
 
-def admit(trials: Sequence[Trial]) -> None:
+def admit(trials: Sequence[GridTrial]) -> None:
     """Raise ``BudgetError`` unless each ledger covers all the paid trials that charge it."""
     by_ledger = defaultdict(list)
     for trial in trials:

@@ -8,12 +8,12 @@ from tqdm import tqdm
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.experiments.planning import admit
 from qiskit_qnn.experiments.running import run_locally, run_on_cluster
-from qiskit_qnn.experiments.trials import Outcome, Results, Trial
+from qiskit_qnn.experiments.trials import GridTrial, Outcome, Results
 from qiskit_qnn.notices import notify
 
 
 def run_trials(
-    trials: Sequence[Trial],
+    trials: Sequence[GridTrial],
     results: Results,
     n_jobs: int | None,
     scheduler: str | None,

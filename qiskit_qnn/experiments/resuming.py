@@ -20,7 +20,7 @@ def open_grid_run(
     folder: Path | None,
     is_paid: bool,
 ) -> Iterator[Run]:
-    """The grid's run, which keeps the seed that is drawn for it."""
+    """Open the grid's run. A seed that is drawn for it is stored, if it can be resumed."""
     root = runs_root(folder, is_paid) if seed is None else None
     if root is None:
         yield Run(secrets.randbits(32) if seed is None else seed)
@@ -38,7 +38,7 @@ def open_grid_run(
 
 
 def _describe(rows: GridData, settings: Sequence[Setting]) -> Description:
-    """A keyword that the grid varies is described by the list of its values."""
+    """Describe a grid, to identify its run. A varied keyword counts by its list of values."""
     aside = dict.fromkeys(["verbose", "random_state"])
     each = [settings_of(**s.keywords | aside | {"backend": s.backend.identity()}) for s in settings]
     values = {name: [own.get(name) for own in each] for name in set[str]().union(*each)}

@@ -13,11 +13,11 @@ from sklearn.base import BaseEstimator
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.experiments.folds import Fold
 from qiskit_qnn.experiments.scoring import Scorer
-from qiskit_qnn.experiments.trials import Outcome, Trial, attempt, failure
+from qiskit_qnn.experiments.trials import GridTrial, Outcome, attempt, failure
 
-Done = tuple[Trial, Outcome]
+Done = tuple[GridTrial, Outcome]
 #: Trials that are attempted together.
-Bundle = list[Trial]
+Bundle = list[GridTrial]
 
 # What a new process takes to import Qiskit and scikit-learn and to load the kernels.
 WORKER_START_SECONDS = 4.0
@@ -31,17 +31,19 @@ class _Timing(NamedTuple):
     core_seconds: float
 
 
-def run_locally(trials: Sequence[Trial], n_jobs: int | None) -> Generator[Done, None, None]:
+def run_locally(trials: Sequence[GridTrial], n_jobs: int | None) -> Generator[Done, None, None]:
+    """Run trials on this machine, and yield each with its outcome as it ends.
+
+    They start in this process. Worker processes take over once that would save time.
+    """
     yield from _run_paid([trial for trial in trials if trial.is_paid])
     left = deque(_bundles([trial for trial in trials if not trial.is_paid]))
     timings: list[_Timing] = []
-    while left and not _workers_repay(left, timings, effective_n_jobs(n_jobs)):
+    while left and not _workers_save_time(left, timings, effective_n_jobs(n_jobs)):
         bundle, started = left.popleft(), time.process_time()
         outcomes = attempt(*_arguments(bundle))
-        seconds, core_seconds = (
-            sum(each.seconds for each in outcomes),
-            time.process_time() - started,
-        )
+        seconds = sum(each.seconds for each in outcomes)
+        core_seconds = time.process_time() - started
         # Time spent waiting for a core doesn't count, because workers would wait for one too.
         timings.append(_Timing(min(seconds, core_seconds), core_seconds))
         yield from zip(bundle, outcomes, strict=True)
@@ -54,7 +56,8 @@ def run_locally(trials: Sequence[Trial], n_jobs: int | None) -> Generator[Done, 
             yield from zip(left[place], outcomes, strict=True)
 
 
-def _bundles(trials: Sequence[Trial]) -> list[Bundle]:
+def _bundles(trials: Sequence[GridTrial]) -> list[Bundle]:
+    """Group the trials that are trained side by side. Any other is a bundle of its own."""
     together = groupby(trials, lambda trial: trial.row if trial.stacks else trial.key)
     return [list(bundle) for _, bundle in together]
 
@@ -63,8 +66,8 @@ def _arguments(bundle: Bundle) -> tuple[list[BaseEstimator], list[Fold], Mapping
     return [t.model for t in bundle], [t.fold for t in bundle], bundle[0].scorers
 
 
-def _run_paid(trials: Sequence[Trial]) -> Iterator[Done]:
-    """One after another and here, where Ctrl-C can say which job is in flight."""
+def _run_paid(trials: Sequence[GridTrial]) -> Iterator[Done]:
+    """Run paid trials one at a time in this process, where Ctrl-C can name the job in flight."""
     errors: dict[int, str | None] = {}
     for trial in trials:
         # A setting that has failed on one fold gets no mean, so its other folds would be wasted.
@@ -74,8 +77,11 @@ def _run_paid(trials: Sequence[Trial]) -> Iterator[Done]:
         yield trial, outcome
 
 
-def _workers_repay(left: Sequence[Bundle], timings: Sequence[_Timing], n_jobs: int) -> bool:
-    """Going by the trials done here so far. Those on Aer take seconds each, and need no timing."""
+def _workers_save_time(left: Sequence[Bundle], timings: Sequence[_Timing], n_jobs: int) -> bool:
+    """Predict from the timings so far whether worker processes would finish the rest sooner.
+
+    Trials on Aer take seconds each, so they need no timing.
+    """
     workers, backend = min(n_jobs, len(left)), left[0][0].backend
     if workers < 2:
         return False
@@ -95,7 +101,8 @@ def _numbered(place: int, *arguments: Any) -> tuple[int, list[Outcome]]:
     return place, attempt(*arguments)
 
 
-def run_on_cluster(trials: Sequence[Trial], scheduler: str) -> Generator[Done, None, None]:
+def run_on_cluster(trials: Sequence[GridTrial], scheduler: str) -> Generator[Done, None, None]:
+    """Run trials on a Dask cluster, and yield each with its outcome as it ends."""
     try:
         from distributed import Client, KilledWorker, as_completed
     except ImportError as error:

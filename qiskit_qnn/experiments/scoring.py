@@ -27,6 +27,7 @@ class Metrics(NamedTuple):
 
     @property
     def need_probabilities(self) -> bool:
+        """Whether a scorer can only work with ``predict_proba``."""
         methods = (getattr(scorer, "_response_method", None) for scorer in self.scorers.values())
         return "predict_proba" in methods
 
@@ -75,7 +76,7 @@ def _own_score(model: Any, X: Any, y: Any) -> float:
 def score(
     model: Any, X: Any, y: Any, scorers: Mapping[str, Scorer]
 ) -> tuple[tuple[float, ...], Exception | None]:
-    """Each scorer's value, and the first error. A scorer that doesn't suit the model gives NaN."""
+    """Return each scorer's value, and the first error. A scorer that fails gives NaN."""
     values, errors = [], []
     shares_one_job = isinstance(model, BaseQNN) and len(scorers) > 1
     with model.reusing_predictions() if shares_one_job else nullcontext():

@@ -1,4 +1,4 @@
-"""From a grid to its settings, each with a backend that needs no backends.toml any more."""
+"""Expanding a grid into its settings. Their backends are resolved here, for workers to use."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,6 +28,8 @@ MAX_SETTINGS = 100_000
 
 @dataclass(frozen=True)
 class Setting:
+    """One point of a grid."""
+
     #: A value for every key of the grid, as the user gave it.
     values: dict[str, Any]
     #: All the estimator's keywords.
@@ -36,7 +38,7 @@ class Setting:
 
 
 def expand(estimator: BaseQNN, grid: GridLike) -> list[Setting]:
-    """In the grid's own order, with its last key changing fastest."""
+    """List a grid's settings in its own order, with its last key changing fastest."""
     own = estimator.get_params(deep=False)
     parts = _parts(grid)
     keys = list(dict.fromkeys(key for part in parts for key in part))
@@ -62,7 +64,10 @@ def expand(estimator: BaseQNN, grid: GridLike) -> list[Setting]:
 
 
 def _resolve_apart(given: BackendLike, others: Iterable[Backend]) -> Backend:
-    """Two devices of a provider may differ in what we can't see, so they never share scores."""
+    """Resolve a backend, and give a provider's device an identity that no other setting's has.
+
+    Two such devices may differ in ways that we can't see, so they must never share scores.
+    """
     backend = resolve_backend(given)
     if isinstance(entry := backend.entry, ProviderEntry):
         devices = {
@@ -77,6 +82,7 @@ def _resolve_apart(given: BackendLike, others: Iterable[Backend]) -> Backend:
 
 
 def _parts(grid: GridLike) -> list[dict[str, list[Any]]]:
+    """Check a grid, and return it as a list of dicts of lists."""
     if isinstance(grid, str):
         if grid != "textbook":
             raise ConfigError(f"The only grid with a name is 'textbook', not {grid!r}.")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from qiskit_qnn.experiments.trials import Outcome
+from qiskit_qnn.text_tables import table_lines
 
 #: The ``model`` of the rows that are no baselines.
 QUANTUM = "QNN"
@@ -20,7 +21,7 @@ def make_table(
     metrics: Sequence[str],
     seed: int,
 ) -> pd.DataFrame:
-    """``labels`` holds each row's model and setting, and ``outcomes`` its folds."""
+    """Build ``crossval``'s result from each row's model and setting, and its folds' outcomes."""
     by_row = [outcomes[row] for row in range(len(labels))]
     failed = (np.nan,) * len(metrics)
     by_metric = np.array([[fold.scores or failed for fold in folds] for folds in by_row])
@@ -54,6 +55,7 @@ def make_table(
 
 
 def metric_of(table: pd.DataFrame) -> str:
+    """Return the name of the score that ranks the table."""
     return str(table.attrs.get("metric", "score"))
 
 
@@ -75,7 +77,7 @@ def varied_keys(table: pd.DataFrame) -> list[str]:
 
 
 def _distinct_labels(values: Sequence[object]) -> list[str]:
-    """Values that differ but read alike, such as two circuits of one name, are numbered."""
+    """Label each value. Those that differ but read alike, as two circuits may, are numbered."""
     seen: dict[str, list[str]] = {}
     labels = []
     for value in values:
@@ -100,13 +102,13 @@ def _label(value: object) -> str:
 
 
 def best_rows(table: pd.DataFrame) -> list[bool]:
-    """The settings with the highest mean. The baselines don't compete."""
+    """Mark the settings with the highest mean. The baselines don't compete."""
     means = table["mean"].where(table["model"] == QUANTUM).round(12)
     return [bool(is_best) for is_best in means == means.max()]
 
 
 def text_columns(table: pd.DataFrame) -> dict[str, list[str]]:
-    """By heading, the cells as they are shown. The figures follow the model and its settings."""
+    """Return the cells as text, by heading: the model, its settings, and then the figures."""
     suffixes = {name.removeprefix("mean_"): name[4:] for name in table if name.startswith("mean_")}
     columns = {"model": table["model"].tolist(), **setting_labels(table)}
     for metric, suffix in (suffixes or {metric_of(table): ""}).items():
@@ -126,15 +128,34 @@ def count_labels(table: pd.DataFrame) -> int:
 
 
 def format_table(table: pd.DataFrame) -> str:
-    """``crossval``'s result for the terminal. A failed setting's row ends in its error."""
+    """Lay out the result of ``crossval`` as aligned text.
+
+    Parameters
+    ----------
+    table : DataFrame
+        What ``crossval`` returned, or some of its rows.
+
+    Returns
+    -------
+    str
+        A heading, and a line for each row. The best setting is marked, and the line of a failed
+        one ends in its error.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from qiskit_qnn import QNNClassifier, crossval
+    >>> from qiskit_qnn.experiments import format_table
+    >>> X, y = make_moons(40, random_state=0)
+    >>> table = crossval(QNNClassifier(backend="exact"), X, y, folds=2, baselines=False)
+    >>> print(format_table(table))  # doctest: +ELLIPSIS +NORMALIZE_WHITESPACE
+    model  accuracy   time
+    QNN    ... ± ...  ... s  * best
+    """
     columns = [[heading, *cells] for heading, cells in text_columns(table).items()]
-    n_labels = count_labels(table)
-    padded = [
-        [(cell.ljust if place < n_labels else cell.rjust)(max(map(len, column))) for cell in column]
-        for place, column in enumerate(columns)
-    ]
+    lines = table_lines(list(zip(*columns, strict=True)), count_labels(table))
     notes = [
         error if isinstance(error, str) else "* best" if is_best else ""
         for error, is_best in zip(table["error"], best_rows(table), strict=True)
     ]
-    return "\n".join("  ".join(line).rstrip() for line in zip(*padded, ["", *notes], strict=True))
+    return "\n".join("  ".join(line).rstrip() for line in zip(lines, ["", *notes], strict=True))

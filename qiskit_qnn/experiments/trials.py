@@ -1,4 +1,4 @@
-"""One model on one fold: doing it, and keeping its result."""
+"""Trials: fitting and scoring one model on one fold, and storing the result."""
 
 import time
 import warnings
@@ -30,7 +30,7 @@ from qiskit_qnn.training.state import State
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class GridTrial:
     """One model on one fold."""
 
     #: All that decides the score, apart from the rows, as plain data.
@@ -62,15 +62,15 @@ class Trial:
         fit: Fit = self.model.plan_fit(self.fold.X_train, self.fold.y_train)
         return fit
 
-    def choosing_by(self, choose: Chooser) -> "Trial":
-        """The same trial, with other rules for the settings that are left out."""
+    def choosing_by(self, choose: Chooser) -> "GridTrial":
+        """Copy the trial, with other rules for choosing the settings that are left out."""
         model = copy(self.model)
         model._choose = choose
         return replace(self, model=model, settings={**self.settings, "defaults": choose.__module__})
 
 
 class Outcome(NamedTuple):
-    """The seconds and shots are those of the fit and its scoring."""
+    """The result of a trial. The seconds and shots are those of the fit and its scoring."""
 
     #: One for each scorer, or none if the fit failed.
     scores: tuple[float, ...] = ()
@@ -84,7 +84,10 @@ class Outcome(NamedTuple):
 def attempt(
     models: Sequence[Any], folds: Sequence[Fold], scorers: Mapping[str, Scorer]
 ) -> list[Outcome]:
-    """One trial, or several of one setting that stack. Those share their time equally."""
+    """Fit and score each model on its fold. An error becomes an outcome, unless it ends the grid.
+
+    Several models are of one setting and are trained side by side, so they share the time equally.
+    """
     pairs = list(zip(models, folds, strict=True))
     started = time.perf_counter()
     try:
@@ -107,7 +110,7 @@ def attempt(
 
 
 def _fit(models: Sequence[Any], folds: Sequence[Fold]) -> None:
-    """Fit one model, or several of one setting side by side. Those get no true history."""
+    """Fit one model, or several of one setting side by side, which then have no ``history_``."""
     if len(models) == 1:
         models[0].fit(folds[0].X_train, folds[0].y_train)
         return
@@ -125,7 +128,7 @@ def _fit(models: Sequence[Any], folds: Sequence[Fold]) -> None:
 
 
 def _score(model: BaseEstimator, fold: Fold, scorers: Mapping[str, Scorer]) -> Outcome:
-    """The outcome but for its time."""
+    """Score a fitted model, and count its shots and weights. The caller fills in the time."""
     shots = n_weights = 0
     if isinstance(model, BaseQNN):
         n_weights = model.weights_.size
@@ -136,6 +139,7 @@ def _score(model: BaseEstimator, fold: Fold, scorers: Mapping[str, Scorer]) -> O
 
 
 def failure(error: BaseException, seconds: float = 0.0) -> Outcome:
+    """Make the outcome of a trial that failed, with the error on one line."""
     kind = "" if isinstance(error, QNNError) else f"{type(error).__name__}: "
     return Outcome(seconds=seconds, error=kind + " ".join(str(error).split()))
 
@@ -153,11 +157,15 @@ class _Result(Document):
 
 @dataclass(frozen=True)
 class Results:
-    """A small file for each finished trial, so grids that overlap share what they have done."""
+    """Stores each finished trial in a small file, so grids that overlap share their work.
+
+    Without a ``root``, nothing is stored.
+    """
 
     root: Path | None
 
-    def read(self, trial: Trial) -> Outcome | None:
+    def read(self, trial: GridTrial) -> Outcome | None:
+        """Return a trial's stored outcome, or None."""
         if self.root is None:
             return None
         advice = "Restore it, or delete it to do that one fit and its scoring again."
@@ -167,8 +175,8 @@ class Results:
         scores = (kept.score, *kept.more_scores)
         return Outcome(scores, kept.seconds, kept.shots, n_weights=kept.n_weights)
 
-    def write(self, trial: Trial, outcome: Outcome) -> None:
-        """A failure isn't kept: its cause may have passed by the next time."""
+    def write(self, trial: GridTrial, outcome: Outcome) -> None:
+        """Store an outcome, unless it is a failure, whose cause may be gone next time."""
         if self.root is not None and outcome.scores and np.isfinite(outcome.scores).all():
             _Result(
                 score=outcome.scores[0],

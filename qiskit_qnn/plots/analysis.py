@@ -10,9 +10,9 @@ from qiskit.circuit import Parameter
 
 from qiskit_qnn.analysis import gradient_variance
 from qiskit_qnn.analysis.ensemble import Seed, Subject, ensemble_of
-from qiskit_qnn.analysis.gradients import Family, ObservableChoice, weight_variances
-from qiskit_qnn.analysis.states import divergence, entanglements, fidelity_histograms
-from qiskit_qnn.plots.canvas import GREY, axes, name_ticks, plain, tidy
+from qiskit_qnn.analysis.gradients import Family, ObservableChoice, weight_index, weight_variances
+from qiskit_qnn.analysis.states import entanglements, fidelity_histograms, kl_divergence
+from qiskit_qnn.plots.canvas import GREY, axes, name_ticks, short_label, tidy
 
 # A variance below this is rounding error, and would stretch a logarithmic axis.
 _ZERO = 1e-28
@@ -29,17 +29,52 @@ def plot_gradient_variance(
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The gradient's variance against width, or for one circuit, each weight's.
+    """Plot the gradient's variance against width or, for one circuit, as a bar for each weight.
 
-    ``circuit`` may also be a Series that ``gradient_variance`` gave. To compare several, draw them
-    on the same ``ax``, each with its ``label``.
+    Parameters
+    ----------
+    circuit : QuantumCircuit, QNN, estimator, Pipeline, list of these, callable or pandas.Series
+        What ``analysis.gradient_variance`` takes, or a Series that it returned.
+    widths : iterable of int, optional
+        Numbers of qubits. ``circuit`` is then an estimator, fitted or not, or a function from a
+        width to a circuit or a fitted model.
+    observable : str, observable, list of observables or callable, optional
+        "global" is Z on all the qubits, and "local" is Z on the first. It may also be one or more
+        of Qiskit's Pauli observables, or a function from a width to those. By default, a circuit
+        has the global one and a model has its own outputs. Several are averaged over.
+    parameter : int, str or Parameter, optional
+        The one weight to differentiate by, or its index or its name. By default, all of them.
+    samples : int, default=1000
+        The number of random draws.
+    random_state : int or Generator, optional
+        Seeds the draws, so that the result repeats.
+    label : str, optional
+        The name in the legend. To compare several, draw each with a label on the same ``ax``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on. ``ax.figure.savefig(path)`` writes the picture to a file.
+
+    Examples
+    --------
+    >>> from qiskit.circuit.library import efficient_su2
+    >>> from qiskit_qnn import plots
+    >>> plots.plot_gradient_variance(efficient_su2, widths=[2, 3, 4], samples=100).get_yscale()
+    'log'
     """
     if widths is None and not (isinstance(circuit, pd.Series | list | tuple) or callable(circuit)):
         ensemble, rng = ensemble_of(circuit), np.random.default_rng(random_state)
         variances = weight_variances(ensemble, observable, samples, rng)
+        names = [weight.name for weight in ensemble.weights]
+        if parameter is not None:
+            index = weight_index(parameter, ensemble.weights)
+            variances, names = variances[[index]], [names[index]]
         ax = axes(ax)
-        ax.bar(range(len(variances)), variances, label=label and plain(label))
-        name_ticks(ax.xaxis, [weight.name for weight in ensemble.weights])
+        ax.bar(range(len(variances)), variances, label=label and short_label(label))
+        name_ticks(ax.xaxis, names)
         ax.set(xlabel="Weight", title=f"Gradient variance: {variances.mean():.3g} on average")
     else:
         by_width = circuit
@@ -62,7 +97,7 @@ def plot_gradient_variance(
 
 
 def _draw_by_width(ax: Axes, variances: pd.Series, label: str | None) -> None:
-    variances, words = variances.sort_index(), [plain(label)] if label else []
+    variances, words = variances.sort_index(), [short_label(label)] if label else []
     positive = variances[variances > _ZERO]
     if positive.index.nunique() > 1:
         slope = np.polyfit(positive.index, np.log(positive), 1)[0]
@@ -83,12 +118,41 @@ def plot_expressibility(
     random_state: Seed = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The histogram of the fidelities between a circuit's states, and that of Haar-random ones."""
+    """Plot the histogram of fidelities between a circuit's states, and that of Haar-random ones.
+
+    The title gives the value of ``analysis.expressibility``.
+
+    Parameters
+    ----------
+    circuit : QuantumCircuit, QNN, ProbabilityQNN, fitted estimator or Pipeline
+        What to analyse. Its weights are drawn uniformly from [0, 2π), and a model's features from
+        the range that it scales them to.
+    samples : int, default=5000
+        The number of pairs of states.
+    bins : int, default=75
+        The number of equal bins of the fidelity.
+    random_state : int or Generator, optional
+        Seeds the draws, so that the result repeats.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on. ``ax.figure.savefig(path)`` writes the picture to a file.
+
+    Examples
+    --------
+    >>> from qiskit.circuit.library import efficient_su2
+    >>> from qiskit_qnn import plots
+    >>> plots.plot_expressibility(efficient_su2(2)).get_xlabel()
+    'Fidelity between two states'
+    """
     shares, log_haar = fidelity_histograms(ensemble_of(circuit), samples, bins, random_state)
     ax, edges = axes(ax), np.linspace(0, 1, bins + 1)
     ax.stairs(shares, edges, fill=True, alpha=0.7, label="this circuit")
     ax.stairs(np.exp(log_haar), edges, color="black", baseline=None, label="Haar-random states")
-    title = f"Expressibility: a KL divergence of {divergence(shares, log_haar):.3g}"
+    title = f"Expressibility: a KL divergence of {kl_divergence(shares, log_haar):.3g}"
     ax.set(xlabel="Fidelity between two states", ylabel="Share of the pairs", title=title)
     return _finished(ax)
 
@@ -96,7 +160,35 @@ def plot_expressibility(
 def plot_entangling_capability(
     circuit: Subject, *, samples: int = 1000, random_state: Seed = None, ax: Axes | None = None
 ) -> Axes:
-    """The histogram of the entanglement of a circuit's states, with its mean and Haar's."""
+    """Plot the histogram of the entanglement of a circuit's states.
+
+    Lines mark its mean, which is ``analysis.entangling_capability``, and the mean of Haar-random
+    states.
+
+    Parameters
+    ----------
+    circuit : QuantumCircuit, QNN, ProbabilityQNN, fitted estimator or Pipeline
+        What to analyse. Its weights are drawn uniformly from [0, 2π), and a model's features from
+        the range that it scales them to.
+    samples : int, default=1000
+        The number of states.
+    random_state : int or Generator, optional
+        Seeds the draws, so that the result repeats.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on. ``ax.figure.savefig(path)`` writes the picture to a file.
+
+    Examples
+    --------
+    >>> from qiskit.circuit.library import real_amplitudes
+    >>> from qiskit_qnn import plots
+    >>> plots.plot_entangling_capability(real_amplitudes(2, reps=0)).get_title()
+    'Entangling capability: 0.000'
+    """
     ensemble = ensemble_of(circuit)
     found, size = entanglements(ensemble, samples, random_state), 2 ** len(ensemble.qubits)
     counts, edges = np.histogram(found, 50, (0, 1))

@@ -16,7 +16,7 @@ from sklearn.inspection import DecisionBoundaryDisplay
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.estimators.labels import plain_labels
-from qiskit_qnn.plots.canvas import Model, axes, colours, name_ticks, plain
+from qiskit_qnn.plots.canvas import Model, axes, colours, name_ticks, short_label
 from qiskit_qnn.plots.slices import Slicer, Sweep
 
 # The mesh is as fine as this many amplitudes, and this many cells of a table, allow.
@@ -34,10 +34,37 @@ def plot_decision_boundary(
     features: Sequence[Hashable] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The predicted class, or a regressor's first target, with the rows of ``X`` on top.
+    """Plot the predicted class, or a regressor's first target, across two features.
 
-    It is computed on ``exact``, whatever the model's backend. ``features`` names two columns, by
-    default those that move the answer most. The others stay at their median or commonest value.
+    The other features stay at their median or commonest value. The picture is computed on the
+    exact simulator, whatever the model's backend.
+
+    Parameters
+    ----------
+    model : QNNClassifier, QNNRegressor or Pipeline
+        A fitted estimator, or a pipeline that ends in one.
+    X : array-like or DataFrame of shape (rows, features)
+        Rows as the model takes them. They set the range of each axis.
+    y : array-like, optional
+        Their labels or targets. With these, the rows are drawn on top as dots.
+    features : pair of str or int, optional
+        The two columns, by name or position. By default, those that move the answer most.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on. ``ax.figure.savefig(path)`` writes the picture to a file.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from qiskit_qnn import QNNClassifier, plots
+    >>> X, y = make_moons(30, random_state=0)
+    >>> model = QNNClassifier(n_qubits=2, n_layers=2, backend="exact", random_state=0).fit(X, y)
+    >>> plots.plot_decision_boundary(model, X, y).get_title()
+    "Decision boundary, computed on 'exact'"
     """
     slicer = Slicer(model, X)
     qnn, frame = slicer.qnn, slicer.frame
@@ -65,7 +92,7 @@ def plot_decision_boundary(
 
     for axis, sweep in ((ax.xaxis, across), (ax.yaxis, up)):
         name = sweep.column.name
-        axis.set_label_text(plain(name if isinstance(name, str) else f"Feature {name}", 48))
+        axis.set_label_text(short_label(name if isinstance(name, str) else f"Feature {name}", 48))
         if not sweep.is_continuous:
             name_ticks(axis, sweep.values.tolist())
     title = f"{'Decision boundary' if is_classifier(qnn) else 'Prediction'}, computed on 'exact'"
@@ -73,7 +100,7 @@ def plot_decision_boundary(
         held = "feature at its typical value" if others == 1 else "features at typical values"
         title += f"\nwith {others} other {held}"
     if categories := slicer.held_categories(varied=(first, second)):
-        title += f"\n{plain(', '.join(categories), 56)}"
+        title += f"\n{short_label(', '.join(categories), 56)}"
     ax.set_title(title, fontsize="medium" if others else None)
     return ax
 
@@ -99,7 +126,7 @@ def _draw_classes(
     ax.scatter(spots[:, 0], spots[:, 1], c=fills, **_dot_style(len(spots)))
     if len(classes) <= _MOST_IN_LEGEND:
         keys = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in palette]
-        names = [plain(label, 20) for label in classes]
+        names = [short_label(label, 20) for label in classes]
         ax.legend(
             keys, names, frameon=False, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1
         )

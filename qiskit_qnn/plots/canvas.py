@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.experiments.pipelines import split_pipeline
+from qiskit_qnn.estimators.pipelines import split_pipeline
 
 Model: TypeAlias = BaseQNN | Pipeline
 
@@ -24,6 +24,7 @@ _LETTERS_ACROSS = 40
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
+    """Return ``ax``, or the axes of a new figure if it is None."""
     if ax is not None:
         return ax
     from matplotlib import pyplot
@@ -32,25 +33,27 @@ def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
 
 
 def fitted_qnn(model: Model) -> BaseQNN:
+    """Return the estimator itself or the last step of a pipeline, and check that it is fitted."""
     qnn = split_pipeline(model)[1]
     check_is_fitted(qnn)
     return qnn
 
 
-def plain(text: object, longest: int = 32) -> str:
-    """On one line, cut in the middle if it is long, and not read as Matplotlib's maths."""
+def short_label(text: object, longest: int = 32) -> str:
+    """Make a label of a user's text: on one line, cut in the middle if long, and not as maths."""
     line = " ".join(str(text).split())
     if len(line) > longest:
         line = f"{line[: longest // 2]}…{line[1 - longest // 2 :]}"
-    return verbatim(line)
+    return escape_maths(line)
 
 
-def verbatim(text: str) -> str:
+def escape_maths(text: str) -> str:
+    """Keep Matplotlib from reading text between dollar signs as maths."""
     return text.replace("$", r"\$")
 
 
 def colours(count: int) -> Floats:
-    """(count, 4), all different."""
+    """Return that many different colours, as RGBA rows."""
     if count <= 10:
         return np.asarray(colormaps["tab10"](np.arange(count)))
     # Neighbours in the order are far apart in hue.
@@ -58,13 +61,14 @@ def colours(count: int) -> Floats:
 
 
 def tidy(ax: Axes) -> None:
+    """Give the axes a light grid, and no frame at the top or the right."""
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.25)
     ax.set_axisbelow(True)
 
 
-def say(ax: Axes, words: str) -> Axes:
-    """In place of a picture that would be empty."""
+def show_message(ax: Axes, words: str) -> Axes:
+    """Show a sentence in place of a picture that would be empty."""
     ax.set_axis_off()
     ax.text(0.5, 0.5, words, ha="center", va="center", color=GREY, transform=ax.transAxes)
     return ax
@@ -73,7 +77,7 @@ def say(ax: Axes, words: str) -> Axes:
 def name_ticks(axis: Axis, names: Sequence[object]) -> None:
     """Put users' names at 0, 1, 2, …, thinned out or slanted where they would overlap."""
     stride = math.ceil(len(names) / _MOST_TICKS)
-    shown = [plain(name) for name in names[::stride]]
+    shown = [short_label(name) for name in names[::stride]]
     is_crowded = isinstance(axis, XAxis) and len(shown) * max(map(len, shown)) > _LETTERS_ACROSS
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     if len(shown) > _MOST_SLANTED:

@@ -16,7 +16,31 @@ _LONGEST_ANGLE = 12
 
 
 def plot_circuit(model: Model, *, ax: Axes | None = None) -> Axes:
-    """The circuit over the scaled features x and the weights w. Long angles are named θ."""
+    """Draw a model's circuit, over the scaled features x and the weights w.
+
+    An angle with a long expression is shown as θ, and only the first 400 gates are drawn.
+
+    Parameters
+    ----------
+    model : QNNClassifier, QNNRegressor or Pipeline
+        A fitted estimator, or a pipeline that ends in one.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on. ``ax.figure.savefig(path)`` writes the picture to a file.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from qiskit_qnn import QNNClassifier, plots
+    >>> X, y = make_moons(30, random_state=0)
+    >>> model = QNNClassifier(n_qubits=2, n_layers=2, backend="exact", random_state=0).fit(X, y)
+    >>> plots.plot_circuit(model).get_title(loc="left").splitlines()[0]
+    '2 qubits, 18 gates'
+    """
     qnn = fitted_qnn(model)
     whole = qnn.circuit_
     circuit, n_named = _abridged(whole)
@@ -42,7 +66,7 @@ def plot_circuit(model: Model, *, ax: Axes | None = None) -> Axes:
 
 
 def fit_figure(ax: Axes) -> None:
-    """Give a circuit that is alone in its figure the room that it needs."""
+    """Resize a figure that holds only a circuit, so that its gates have a readable size."""
     figure = ax.get_figure(root=True)
     assert figure is not None
     drawn_for = ax.get_window_extent().width
@@ -80,6 +104,7 @@ def _is_long(angle: object) -> bool:
 
 
 def _rescale(ax: Axes, factor: float) -> None:
+    """Scale the letters and the lines of a drawn circuit."""
     for text in ax.texts:
         text.set_fontsize(factor * float(text.get_fontsize()))
     outlined: list[Line2D | Patch] = [*ax.lines, *ax.patches]

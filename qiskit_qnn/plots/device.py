@@ -15,7 +15,7 @@ from qiskit_qnn.backends.hardware.sampler import PackedSampler
 from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.plots.canvas import GREY, Model, axes, colours, fitted_qnn, plain
+from qiskit_qnn.plots.canvas import GREY, Model, axes, colours, fitted_qnn, short_label
 from qiskit_qnn.runs.run import Run
 
 MAP_SIZE = (11.0, 7.2)
@@ -24,9 +24,33 @@ _ROUNDS = 300
 
 
 def plot_device(model: Model, *, backend: BackendLike = None, ax: Axes | None = None) -> Axes:
-    """The tiles that the model's next job would use, on its own backend or on ``backend``.
+    """Draw a device's qubits, and colour those that the model's next job would use.
 
-    For a real device this reads the calibration, which is free.
+    A job runs many copies of the circuit side by side, and each copy gets a colour. For a real
+    device this reads the calibration, which is free.
+
+    Parameters
+    ----------
+    model : QNNClassifier, QNNRegressor or Pipeline
+        A fitted estimator, or a pipeline that ends in one.
+    backend : str, dict or BackendV2, optional
+        A device or its rehearsal, such as "fake_fez". By default, the model's own backend.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on. ``ax.figure.savefig(path)`` writes the picture to a file.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from qiskit_qnn import QNNClassifier, plots
+    >>> X, y = make_moons(30, random_state=0)
+    >>> model = QNNClassifier(n_qubits=2, n_layers=2, backend="exact", random_state=0).fit(X, y)
+    >>> plots.plot_device(model, backend="fake_fez").get_title()  # doctest: +ELLIPSIS
+    '... copies of the circuit, on ... of the 156 qubits of fake_fez'
     """
     qnn = fitted_qnn(model)
     resolved = resolve_backend(qnn.backend if backend is None else backend)
@@ -34,14 +58,14 @@ def plot_device(model: Model, *, backend: BackendLike = None, ax: Axes | None = 
         raise ConfigError(
             f"The backend {resolved.name!r} is no device, so it has no map. Try backend='fake_fez'."
         )
-    program = qnn.to_saved().fitted.setup.architecture.model.lowered.program
+    program = qnn._fitted.setup.architecture.model.lowered.program
     evaluator = resolved.compile(program, Run())
     assert isinstance(evaluator, ShiftEvaluator) and isinstance(evaluator.sampler, PackedSampler)
     device, tiles = evaluator.sampler.device, evaluator.sampler.tiles
     chip = Chip.read(device.target, program.n_qubits)
 
     ax = axes(ax, MAP_SIZE)
-    places = _places(chip)
+    places = _qubit_positions(chip)
     tile_of = {qubit: number for number, tile in enumerate(tiles) for qubit in tile}
     palette = [tuple(0.6 * colour + 0.4) for colour in colours(len(tiles))]
     _draw_couplers(ax, chip, places, tile_of, palette)
@@ -51,7 +75,7 @@ def plot_device(model: Model, *, backend: BackendLike = None, ax: Axes | None = 
     copies = "One copy" if len(tiles) == 1 else f"{len(tiles)} copies"
     ax.set_title(
         f"{copies} of the circuit, on {len(tile_of)} of the {chip.n_qubits} qubits of "
-        f"{plain(device.name)}"
+        f"{short_label(device.name)}"
     )
     return ax
 
@@ -102,8 +126,8 @@ def _draw_qubits(ax: Axes, places: Floats, fills: list[Any]) -> None:
         ax.text(x, y, str(qubit), ha="center", va="center_baseline", fontsize=0.42 * diameter)
 
 
-def _places(chip: Chip) -> Floats:
-    """(qubits, 2), with distances on the page close to distances in couplers, near ones first."""
+def _qubit_positions(chip: Chip) -> Floats:
+    """Place the qubits on the page, as (qubits, 2), so that distances follow the couplers."""
     coupled = np.zeros((chip.n_qubits, chip.n_qubits), bool)
     for qubit, beside in enumerate(chip.neighbours):
         coupled[qubit, list(beside)] = True

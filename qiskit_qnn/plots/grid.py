@@ -8,17 +8,48 @@ from matplotlib.transforms import ScaledTranslation
 
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.experiments.table import QUANTUM, metric_of, setting_labels, varied_keys
-from qiskit_qnn.plots.canvas import SIZE, axes, name_ticks, plain, say, tidy, verbatim
+from qiskit_qnn.plots.canvas import (
+    SIZE,
+    axes,
+    escape_maths,
+    name_ticks,
+    short_label,
+    show_message,
+    tidy,
+)
 
 _MOST_RANKED = 40
 _BASELINE_STYLES = (("C1", "--"), ("C2", ":"), ("C7", "-"), ("C4", "-."), ("C3", "--"))
 
 
 def plot_grid_scores(table: pd.DataFrame, by: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """``crossval``'s means, with a standard deviation over the folds to each side.
+    """Plot the mean scores from ``crossval``, with a standard deviation to each side.
 
-    With ``by``, one of the grid's keys, it shows the best setting for each of that key's values,
-    and the others as dots. Without it, it ranks the settings.
+    The baselines are drawn as lines.
+
+    Parameters
+    ----------
+    table : DataFrame
+        What ``crossval`` returned.
+    by : str, optional
+        One of the grid's keys. The picture then shows the best setting for each of its values,
+        and the others as dots. By default, it ranks the settings.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on. ``ax.figure.savefig(path)`` writes the picture to a file.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from qiskit_qnn import QNNClassifier, crossval, plots
+    >>> X, y = make_moons(40, random_state=0)
+    >>> table = crossval(QNNClassifier(backend="exact"), X, y, {"n_layers": [1, 2]}, folds=2)
+    >>> plots.plot_grid_scores(table, by="n_layers").get_title()
+    'Scores by n_layers'
     """
     table = table.reset_index(drop=True)
     labels = setting_labels(table)
@@ -29,20 +60,20 @@ def plot_grid_scores(table: pd.DataFrame, by: str | None = None, *, ax: Axes | N
     scored = table.dropna(subset="mean")
     settings, baselines = scored[scored["model"] == QUANTUM], scored[scored["model"] != QUANTUM]
     if settings.empty:
-        return say(ax, "No setting has a score.")
-    metric = plain(metric_of(table))
+        return show_message(ax, "No setting has a score.")
+    metric = short_label(metric_of(table))
     score = f"{metric[0].upper()}{metric[1:]}, mean ± s.d. over the folds"
     if key is None:
         _rank(ax, settings, labels)
         ax.set_xlabel(score)
     else:
         _compare(ax, settings, [labels[key][row] for row in settings.index])
-        name = plain(key.removeprefix("param_"))
+        name = short_label(key.removeprefix("param_"))
         ax.set(xlabel=name, ylabel=score, title=f"Scores by {name}")
     line, band = (ax.axvline, ax.axvspan) if key is None else (ax.axhline, ax.axhspan)
     rows = zip(baselines["model"], baselines["mean"], baselines["std"], strict=True)
     for (model, mean, std), (colour, dashes) in zip(rows, cycle(_BASELINE_STYLES)):
-        line(mean, color=colour, linestyle=dashes, label=plain(model), zorder=1)
+        line(mean, color=colour, linestyle=dashes, label=short_label(model), zorder=1)
         band(mean - std, mean + std, color=colour, alpha=0.1, linewidth=0, zorder=0)
     ax.use_sticky_edges = False
     tidy(ax)
@@ -81,7 +112,7 @@ def _rank(ax: Axes, settings: pd.DataFrame, labels: dict[str, list[str]]) -> Non
     names = ["  ".join(cells) for cells in zip(*padded, strict=True)] or ["", QUANTUM]
     places = range(len(best))
     ax.errorbar(best["mean"], places, xerr=best["std"], fmt="o", capsize=2, ms=5, label=QUANTUM)
-    ticks = [verbatim(name) for name in names]
+    ticks = [escape_maths(name) for name in names]
     ax.set_yticks(range(-1, len(ticks) - 1), ticks, fontsize="small", family="monospace")
     ax.get_yticklabels()[0].set_fontweight("bold")
     ax.tick_params(axis="y", length=0)

@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.plots.canvas import Model, axes, fitted_qnn, say, tidy
+from qiskit_qnn.plots.canvas import Model, axes, fitted_qnn, show_message, tidy
 
 # A batch's loss is noisy, so a long run's is averaged over about this share of its steps.
 _SMOOTHING = 0.04
@@ -23,7 +23,34 @@ def plot_learning_curve(
     show: Literal["loss", "score"] = "loss",
     ax: Axes | None = None,
 ) -> Axes:
-    """The training and validation loss, or the validation score, by step or by shots spent."""
+    """Plot how the loss, or the validation score, changed during training.
+
+    Parameters
+    ----------
+    model : QNNClassifier, QNNRegressor or Pipeline
+        A fitted estimator, or a pipeline that ends in one.
+    against : {"steps", "shots"}, default="steps"
+        What the horizontal axis counts: the steps taken, or the shots spent.
+    show : {"loss", "score"}, default="loss"
+        The training and validation loss, or the validation score. Validation needs a fit with a
+        ``validation_fraction``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on. ``ax.figure.savefig(path)`` writes the picture to a file.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from qiskit_qnn import QNNClassifier, plots
+    >>> X, y = make_moons(30, random_state=0)
+    >>> model = QNNClassifier(n_qubits=2, n_layers=2, backend="exact", random_state=0).fit(X, y)
+    >>> plots.plot_learning_curve(model).get_title()
+    'Loss against steps'
+    """
     if against not in ("steps", "shots"):
         raise ConfigError(f"against must be 'steps' or 'shots', not {against!r}.")
     if show not in ("loss", "score"):
@@ -36,10 +63,10 @@ def plot_learning_curve(
     if against == "shots":
         history = history[history["shots"] > 0]  # Steps on an exact backend have no place here.
         if history.empty:
-            return say(ax, "This model was trained exactly, with no shots.")
+            return show_message(ax, "This model was trained exactly, with no shots.")
     validated = history.dropna(subset="validation_score")
     if show == "score" and validated.empty:
-        return say(ax, "No rows were held out to validate on: set validation_fraction.")
+        return show_message(ax, "No rows were held out to validate on: set validation_fraction.")
 
     marker = "." if len(history) <= _FEW_STEPS else ""
     if show == "score":

@@ -15,7 +15,28 @@ _MOST_CLASSES_WITH_COUNTS = 20
 
 
 def plot_confusion_matrix(y_true: ArrayLike, y_pred: ArrayLike, *, ax: Axes | None = None) -> Axes:
-    """How many rows of each class were given each label."""
+    """Plot how many rows of each class were given each label.
+
+    Parameters
+    ----------
+    y_true : array-like
+        The true labels, plain or one-hot.
+    y_pred : array-like
+        The predicted labels, plain or one-hot.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on. ``ax.figure.savefig(path)`` writes the picture to a file.
+
+    Examples
+    --------
+    >>> from qiskit_qnn import plots
+    >>> plots.plot_confusion_matrix(["a", "a", "b", "b"], ["a", "b", "b", "b"]).get_title()
+    '3 of 4 right (75.0%)'
+    """
     truth, predicted = np.asarray(plain_labels(y_true)), np.asarray(plain_labels(y_pred))
     names = unique_labels(truth, predicted).tolist()
     ax = axes(ax)
@@ -41,7 +62,30 @@ def plot_confusion_matrix(y_true: ArrayLike, y_pred: ArrayLike, *, ax: Axes | No
 def plot_predictions(
     y_true: ArrayLike, y_pred: ArrayLike, *, target: int = 0, ax: Axes | None = None
 ) -> Axes:
-    """A regressor's predictions against the true values. ``target`` picks among several."""
+    """Plot a regressor's predictions against the true values.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (rows,) or (rows, targets)
+        The true values.
+    y_pred : array-like of the same shape
+        The predictions.
+    target : int, default=0
+        Which column to show, where there are several targets.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on. ``ax.figure.savefig(path)`` writes the picture to a file.
+
+    Examples
+    --------
+    >>> from qiskit_qnn import plots
+    >>> plots.plot_predictions([1.0, 2.0, 3.0], [1.1, 2.0, 2.9]).get_title()
+    'R² = 0.990'
+    """
     truth, predicted = (np.asarray(y, dtype=float) for y in (y_true, y_pred))
     truth, predicted = truth.reshape(len(truth), -1), predicted.reshape(len(predicted), -1)
     if target not in range(truth.shape[1]):

@@ -12,14 +12,14 @@ from pandas.api.types import is_bool_dtype, is_integer_dtype, is_numeric_dtype
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.errors import ConfigError, DataError
-from qiskit_qnn.experiments.pipelines import split_pipeline
+from qiskit_qnn.estimators.pipelines import split_pipeline
 from qiskit_qnn.plots.canvas import Model, fitted_qnn
 from qiskit_qnn.training.keywords import check_keywords
 
 # So few whole numbers may be codes, with no meaning between them.
 _MOST_CODES = 8
 _MARGIN = 0.05
-_COARSE_SPAN, _SHAKE = 30, 0.3
+_COARSE_SPAN, _JITTER = 30, 0.3
 _MOST_CANDIDATES = 100
 _PROBES = 8
 _NEARLY_ZERO = 1e-30
@@ -47,18 +47,21 @@ class Sweep:
         return self.values if self.is_continuous else np.arange(len(self.values), dtype=float)
 
     def place_rows(self, rng: np.random.Generator) -> Floats:
-        """Where each row lies, or NaN. Rows on categories or few integers are shaken apart."""
+        """Return each row's position on the axis, or NaN. Rows on few values get some jitter."""
         if self.is_continuous:
             numbers: Floats = self.column.to_numpy(float, na_value=np.nan)
             known = np.unique(self.column.dropna())
             is_coarse = bool((known % 1 == 0).all() and np.ptp(known) <= _COARSE_SPAN)
-            return numbers + is_coarse * rng.uniform(-_SHAKE, _SHAKE, len(numbers))
+            return numbers + is_coarse * rng.uniform(-_JITTER, _JITTER, len(numbers))
         codes = pd.Index(self.values).get_indexer(self.column.astype(object))
-        return np.where(codes < 0, np.nan, codes + rng.uniform(-_SHAKE, _SHAKE, len(codes)))
+        return np.where(codes < 0, np.nan, codes + rng.uniform(-_JITTER, _JITTER, len(codes)))
 
 
 class Slicer:
-    """It computes on our own exact kernel, whatever the model's backend and backends.toml say."""
+    """Makes rows in which some features vary and the others are typical, for a model to answer.
+
+    ``qnn`` is a copy of the estimator on the built-in exact simulator, whatever its own backend.
+    """
 
     def __init__(self, model: Model, X: Any) -> None:
         self.qnn = copy.copy(fitted_qnn(model)).set_params(backend={"kind": "native"})
@@ -69,7 +72,7 @@ class Slicer:
         self._typical = pd.concat([_typical(column) for _, column in self.frame.items()], axis=1)
 
     def rows(self, varied: Mapping[int, NDArray[Any]]) -> Any:
-        """As the estimator takes them. ``varied`` holds values by their column's place."""
+        """Build rows for the estimator. ``varied`` holds the values by their column's position."""
         n_rows = len(next(iter(varied.values())))
         frame = self._typical.iloc[np.zeros(n_rows, int)].reset_index(drop=True)
         for place, values in varied.items():
@@ -81,7 +84,7 @@ class Slicer:
         return rows + _NEARLY_ZERO if self._loads_amplitudes else rows
 
     def held_categories(self, varied: Sequence[int]) -> list[str]:
-        """The text columns' typical values, which unlike a median can't be guessed."""
+        """Name the category that each other text column is held at, for the picture's title."""
         return [
             f"{name}: {column.iloc[0]}"
             for place, (name, column) in enumerate(self._typical.items())

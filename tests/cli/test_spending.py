@@ -73,7 +73,7 @@ def interrupted_at(name, line, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    "moment", ["qiskit_qnn.cli.scoring._Predictions.write", "qiskit_qnn.cli.output.Output.finish"]
+    "moment", ["qiskit_qnn.cli.held_out._Predictions.write", "qiskit_qnn.cli.output.Output.finish"]
 )
 def test_a_crash_after_scoring_pays_for_nothing_again(run, ibm_server, monkeypatch, capsys, moment):
     line = f"{TRAIN} --max-steps 1 --json"

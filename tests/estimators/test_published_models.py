@@ -174,6 +174,12 @@ def test_another_random_state_draws_other_shots(state):
     assert len({draw.tobytes() for draw in draws}) == 3
 
 
+def test_a_binary_model_that_does_not_exist_is_named():
+    model = MODELS["amplitude"]().set_params(multiclass="ovr").fit(X, Y)
+    with pytest.raises(ConfigError, match="model must be from 0 to 2, not 3"):
+        model.bound_circuit(X[0], model=3)
+
+
 def test_weights_are_counted_by_kind():
     model = QNNClassifier(n_qubits=3, n_layers=2, multiclass="ovr", **SHORT).fit(X, Y)
     angles, mixing, head = 2 * 3 * 3, 2 * 3 * (4 + 1), 2 * (3 + 1)

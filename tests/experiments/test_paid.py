@@ -1,6 +1,8 @@
 """The real client, against the stand-in for IBM's service."""
 
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from qiskit_qnn import crossval
 from qiskit_qnn.backends.ibm import pace
@@ -22,6 +24,14 @@ def arguments(cap=300, grid=GRID, **entry):
 def test_a_scheduler_is_refused(ibm_server):
     with pytest.raises(ConfigError, match="paid for"):
         crossval(**arguments(), scheduler="tcp://127.0.0.1:8786")
+    assert not ibm_server.requests
+
+
+def test_a_paid_baseline_is_refused_since_nothing_would_price_it(ibm_server):
+    paid = arguments()["estimator"]
+    for baseline in (paid, make_pipeline(StandardScaler(), paid)):
+        with pytest.raises(ConfigError, match="baseline 'device' runs on a paid backend"):
+            crossval(quick(), X, y, baselines={"device": baseline})
     assert not ibm_server.requests
 
 

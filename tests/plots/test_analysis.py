@@ -38,3 +38,10 @@ def test_entanglement_beside_haar():
     own, haar = plots.plot_entangling_capability(CIRCUIT, **KEYWORDS).lines
     assert own.get_xdata()[0] == analysis.entangling_capability(CIRCUIT, **KEYWORDS)
     assert haar.get_xdata()[0] == pytest.approx(6 / 9)
+
+
+def test_one_chosen_weight_has_the_only_bar():
+    ax = plots.plot_gradient_variance(CIRCUIT, parameter="θ[4]", **KEYWORDS)
+    expected = analysis.gradient_variance(CIRCUIT, parameter=4, **KEYWORDS)
+    assert [bar.get_height() for bar in ax.patches] == [expected]
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["θ[4]"]

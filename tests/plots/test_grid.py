@@ -12,10 +12,10 @@ def example():
     labels = [("QNN", {"shots": shots, "ansatz": name}) for shots in (8, 64) for name in AWKWARD]
     scores = [(0.5, 0.7), (0.6, 0.8), (0.1, 0.1), (0.9, 0.9), (0.2, 0.4), None, (0.75, 0.85)]
     outcomes = {
-        row: [Outcome(score) for score in folds] if folds else [Outcome(error="<b>broke")] * 2
+        row: [Outcome((score,)) for score in folds] if folds else [Outcome(error="<b>broke")] * 2
         for row, folds in enumerate(scores)
     }
-    return make_table([*labels, ("SVC", {})], outcomes, "accuracy", 0)
+    return make_table([*labels, ("SVC", {})], outcomes, ["accuracy"], 0)
 
 
 def test_each_value_shows_its_best_setting_with_its_spread(ax):

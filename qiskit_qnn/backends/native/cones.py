@@ -19,7 +19,7 @@ from qiskit_qnn.backends.native.frame import fuse
 from qiskit_qnn.backends.native.plan import make_plan
 from qiskit_qnn.backends.protocol import Shortcut
 from qiskit_qnn.circuits.angles import AngleMap
-from qiskit_qnn.circuits.cones import Part, split_by_cones
+from qiskit_qnn.circuits.cones import ConeProgram, split_by_cones
 from qiskit_qnn.circuits.program import Program
 
 AMPLITUDE_BYTES = 16
@@ -39,7 +39,7 @@ def state_bits(program: Program) -> int:
 
 
 @lru_cache(maxsize=16)
-def cone_programs(program: Program) -> dict[Program, list[Part]]:
+def cone_programs(program: Program) -> dict[Program, list[ConeProgram]]:
     """The distinct programs of the cones, each with the parts that it stands for."""
     alike = defaultdict(list)
     for part in split_by_cones(program, _MERGED_QUBITS):
@@ -53,7 +53,7 @@ class _AlikeCones:
     ``slots`` and ``terms`` list those of one cone after another.
     """
 
-    def __init__(self, parts: Sequence[Part], threads: int | None, kept_bytes: int) -> None:
+    def __init__(self, parts: Sequence[ConeProgram], threads: int | None, kept_bytes: int) -> None:
         self._program, self._count = parts[0].program, len(parts)
         self.slots = np.array([part.slots for part in parts], dtype=np.intp).ravel()
         self.terms = np.array([part.terms for part in parts]).ravel()

@@ -21,8 +21,11 @@ from qiskit_qnn.training.randomness import Stream, generator
 
 
 @dataclass(frozen=True)
-class Work:
-    """``varied`` holds the keywords that were given several values."""
+class CommandInputs:
+    """The data and the estimator that a command's options describe.
+
+    ``varied`` holds the keywords that were given several values.
+    """
 
     dataset: Dataset
     estimator: BaseQNN
@@ -31,6 +34,7 @@ class Work:
     preset_grid: dict[str, list[Any]]
 
     def pipeline(self) -> Pipeline:
+        """Put the estimator behind a new step that prepares the raw table."""
         return with_preprocessor(preprocessor(self.dataset), self.estimator)
 
     @property
@@ -38,11 +42,12 @@ class Work:
         return self.preset_grid | self.varied
 
     def require_one_setting(self) -> None:
+        """Refuse an option with several values, which only ``crossval`` takes."""
         for name in self.varied:
             raise click.UsageError(f"{_flag(name)} takes one value here; crossval takes several.")
 
     def test_rows(self, test_size: float, seed: int) -> Bools:
-        """Stratified by class."""
+        """Mark the rows that are held out for scoring, stratified by class."""
         if np.isnan(test_size):  # It passes click's check of the range.
             raise click.UsageError("--test-size must be a number in [0, 1).")
         y = self.dataset.y
@@ -51,7 +56,8 @@ class Work:
         return hold_out(strata, test_size, generator(seed, Stream.TEST))
 
 
-def read_work(options: dict[str, Any]) -> Work:
+def read_inputs(options: dict[str, Any]) -> CommandInputs:
+    """Read the data file, and make the estimator, from the shared options."""
     given = {name: options[name] for name in KEYWORDS if options[name] is not None}
     keywords = {name: values[0] for name, values in given.items() if len(values) == 1}
     if options["feature_range"]:
@@ -79,7 +85,7 @@ def read_work(options: dict[str, Any]) -> Work:
         task=options["task"],
     )
     preset_grid = TEXTBOOK_GRID if options["preset"] else {}
-    return Work(
+    return CommandInputs(
         dataset,
         estimator,
         varied={name: values for name, values in given.items() if len(values) > 1},

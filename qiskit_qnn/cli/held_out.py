@@ -31,6 +31,7 @@ class HeldOut:
 
     @property
     def rows_to_pay_for(self) -> int:
+        """The number of rows that must still be predicted: none, if their answers are stored."""
         with self.fit.open_run(dry=True) as run:
             path = self._path(run)
         return 0 if path and path.exists() else len(self.rows)

@@ -7,7 +7,7 @@ from qiskit_qnn.estimators.base import BaseQNN
 
 
 def split_pipeline(model: BaseQNN | Pipeline) -> tuple[Pipeline | None, BaseQNN]:
-    """The steps before the estimator, if there are any, and the estimator. Nothing is copied."""
+    """Return the steps before the estimator, if any, and the estimator. Nothing is copied."""
     *before, (_, last) = model.steps if isinstance(model, Pipeline) else [("", model)]
     if not isinstance(last, BaseQNN):
         raise ConfigError(
