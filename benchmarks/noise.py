@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.datasets import make_classification
 
+from benchmarks.report import figure, heading, line, milliseconds, verdict
 from qiskit_qnn import QNNClassifier
 
 QUBITS, LAYERS, SHOTS, BATCH_ROWS = 8, 3, 8, 8
@@ -21,8 +22,24 @@ NATIVE, AER = {"kind": "native", "sampling": True}, {"kind": "aer"}
 X, Y = make_classification(64, QUBITS, n_informative=6, n_classes=QUBITS, random_state=0)
 
 
+class StepClock:
+    """A callback that notes when each step ends."""
+
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+
+    def setup(self, estimator: Any, context: Any) -> None:
+        pass
+
+    teardown = on_fit_task_begin = setup
+
+    def on_fit_task_end(self, estimator: Any, context: Any) -> None:
+        if context.task_name == "step":
+            self.ends.append(time.perf_counter())
+
+
 def fit(backend: dict[str, Any], steps: int) -> tuple[QNNClassifier, float]:
-    """The fitted model, and the seconds that it took."""
+    """The fitted model, and the median seconds of its steps after the first."""
     model = QNNClassifier(
         backend=backend,
         n_qubits=QUBITS,
@@ -34,14 +51,9 @@ def fit(backend: dict[str, Any], steps: int) -> tuple[QNNClassifier, float]:
         validation_fraction=0,
         random_state=0,
     )
-    start = time.perf_counter()
-    model.fit(X, Y)
-    return model, time.perf_counter() - start
-
-
-def seconds_per_step(entry: dict[str, Any], steps: int) -> float:
-    """What more steps add to a fit of one, so that its set-up isn't counted."""
-    return (fit(entry, 1 + steps)[1] - fit(entry, 1)[1]) / steps
+    clock = StepClock()
+    model.set_callbacks(clock).fit(X, Y)
+    return model, float(np.median(np.diff(clock.ends)))
 
 
 def difference_in_deviations(model: QNNClassifier, noise: dict[str, Any]) -> float:
@@ -56,19 +68,16 @@ def difference_in_deviations(model: QNNClassifier, noise: dict[str, Any]) -> flo
 
 
 def main() -> None:
-    print(f"A step of `fit` with Adam: {QUBITS} qubits, {LAYERS} layers, ", end="")
-    print(f"{BATCH_ROWS} rows, {SHOTS} shots.\n")
-    print("| Noise | `native`, ms | `aer`, ms | Ratio | Target | Largest gap in answers |")
-    print("|---|---|---|---|---|---|")
+    title = f"A step with gate noise: {QUBITS} qubits, {BATCH_ROWS} rows, {SHOTS} shots"
+    heading(title, "Noise", "`native`, ms", "`aer`, ms", "× ours", "Target", "Gap in answers")
     for name, noise in NOISE.items():
-        model, _ = fit({**NATIVE, **noise}, 20)  # This also compiles, and lays out the device.
+        model, ours = fit({**NATIVE, **noise}, 41)
         gap = difference_in_deviations(model, noise)
         if gap > 5:
             raise SystemExit(f"With {name}, the simulators differ by {gap:.1f} deviations.")
-        ours = min(seconds_per_step({**NATIVE, **noise}, 40) for _ in range(2))
-        aers = seconds_per_step({**AER, **noise}, 1)
-        times = f"{1e3 * ours:,.1f} | {1e3 * aers:,.0f} | {aers / ours:,.0f}×"
-        print(f"| {name} | {times} | {TARGET}× | {gap:.1f} deviations |", flush=True)
+        _, aers = fit({**AER, **noise}, 4)
+        ratio = f"**{figure(aers / ours)}**", verdict(aers / ours, TARGET)
+        line(name, milliseconds(ours), milliseconds(aers), *ratio, f"{gap:.1f} deviations")
 
 
 if __name__ == "__main__":
