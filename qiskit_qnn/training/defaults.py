@@ -31,6 +31,8 @@ _STEADY_RATE = 0.03
 # A trial takes this share of the steps of a whole fit on exact.
 _TRIAL_SHARE = 0.4
 _FEWEST_STEPS = 30
+# On fewer rows, Gauss-Newton can't tell whether a step helped, and Adam does far better.
+_FEWEST_ROWS_TO_SOLVE = 4
 # Below this, shot noise in the outputs would bias the loss's derivative.
 _FEWEST_OUTPUT_SHOTS = 64
 _MOST_VALIDATION_ROWS_ON_A_DEVICE = 64
@@ -151,6 +153,7 @@ def _optimizer(keywords: Keywords, recipe: Recipe, backend: Backend, stage: Stag
     expects_descent = (
         keywords.learning_rate is not None
         or keywords.momentum is not None
+        or (keywords.batch_size or _FEWEST_ROWS_TO_SOLVE) < _FEWEST_ROWS_TO_SOLVE
         or recipe.name == "textbook"
         or stage == "partial"
     )

@@ -60,7 +60,8 @@ def test_an_unseeded_grid_resumes_by_default_and_pays_once(ibm_server, attempts)
 def test_a_setting_whose_scoring_failed_is_taken_up_again(ibm_server):
     usage = estimate_grid(**arguments())
     fault = ibm_server.inject("submit", 400, skip=1)
-    assert crossval(**arguments())["error"].notna().tolist() == [True, False, False, False]
+    # The rows are the two settings, and then the four baselines.
+    assert crossval(**arguments())["error"].notna().tolist() == [True] + [False] * 5
     assert not fault.times
     assert crossval(**arguments())["error"].isna().all()
     assert_paid_once(ibm_server, usage.jobs)

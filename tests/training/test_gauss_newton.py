@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from qiskit.circuit import ParameterVector, QuantumCircuit
 from qiskit.circuit.library import real_amplitudes, zz_feature_map
-from sklearn.datasets import load_iris, make_blobs
+from sklearn.datasets import load_iris, load_wine, make_blobs
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, textbook_classifier
 from qiskit_qnn.backends.shift import ShiftEvaluator
@@ -81,7 +81,9 @@ def test_a_step_that_made_the_loss_worse_is_undone():
     after = trainer.step(state._replace(weights=astray))
     np.testing.assert_array_equal(after.optimizer["accepted"][:, :n_circuit], good[:, :n_circuit])
     assert after.optimizer["damping"] > state.optimizer["damping"]
-    assert np.abs(after.weights - good).sum() < np.abs(astray - good).sum() / 2
+    # The head is refitted at both ends of the step, so only the circuit's weights lie on its line.
+    shorter = good + 0.4 * (astray - good)
+    np.testing.assert_allclose(after.weights[:, :n_circuit], shorter[:, :n_circuit])
 
 
 @pytest.mark.parametrize("spoilt", ["step-2", "step-4", "step-6"])
@@ -116,6 +118,19 @@ def test_the_trial_leaves_no_trace_in_the_weights(monkeypatch):
     monkeypatch.setattr(planning, "_difficulty", None)
     untried = classifier(max_steps=tried.max_steps_, shots=tried.shots_).fit(X, y)
     np.testing.assert_array_equal(untried.weights_, tried.weights_)
+
+
+@pytest.mark.parametrize("batch_size", [5, 16])
+def test_small_batches_do_not_forget_the_other_rows(batch_size):
+    X, y = load_wine(return_X_y=True)
+    fits = (classifier(batch_size=batch_size, random_state=seed).fit(X, y) for seed in range(3))
+    assert np.mean([model.score(X, y) for model in fits]) > 0.95
+
+
+@pytest.mark.parametrize(("batch_size", "chosen"), [(1, "adam"), (3, "adam"), (4, "gauss_newton")])
+def test_batches_too_small_to_solve_get_adam(batch_size, chosen):
+    model = classifier(optimizer=None, batch_size=batch_size, max_steps=1).fit(X, y)
+    assert model.optimizer_ == chosen
 
 
 def test_patience_ends_it_sooner():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.training.optimizers.local_model import LocalModel, Solution
+from qiskit_qnn.training.optimizers.local_model import Anchor, LocalModel, Solution
 from qiskit_qnn.training.optimizers.protocol import Measurement, Optimizer, Query, Update
 from qiskit_qnn.training.state import NamedArrays, State
 
@@ -20,6 +20,8 @@ _DAMPING_FACTOR = 2.5
 _BACKTRACK = 0.4
 # The last job shifts no gate, so its outputs can afford this many times the usual shots.
 _LAST_JOB_SHOTS = 2
+# About how sharply one batch's loss rises with a gate angle, or with a weight of the head.
+_CURVATURE, _SMALL_BATCH = 0.03, 32
 
 
 class _StepState(NamedTuple):
@@ -62,14 +64,24 @@ class GaussNewton(Optimizer):
         arrays = [state.optimizer[name] for name in _StepState._fields]
         memories = [_StepState(*own) for own in zip(*arrays, strict=True)]
         for index in np.flatnonzero(state.remaining).tolist():
+            anchor = self._anchor(index, int(state.updates[index]))
             penalty = self.penalty[index]
-            pull = penalty * (1 / self.settings.batch_fraction - 1)
-            local = [LocalModel(self.model, m, index, penalty, pull) for m in measurements]
+            local = [LocalModel(self.model, m, index, penalty, anchor) for m in measurements]
             is_last = now.jacobian is None or (state.steps_taken and state.remaining[index] == 1)
             step = _last_step if is_last else _later_step if local[1:] else _first_step
             weights[index], memories[index] = step(weights[index], memories[index], *local)
         gradient = np.zeros(weights.shape) if now.gradient is None else now.gradient
         return Update(weights, _stacked(memories), gradient)
+
+    def _anchor(self, index: int, updates: int) -> Anchor:
+        """What holds a model to what it has learnt from the rows that aren't in this batch."""
+        other_batches = 1 / self.settings.batch_fraction - 1
+        # The fewer rows a batch has, the more its own minimum differs from that of all rows.
+        stiffness = _CURVATURE * min(1.0, _SMALL_BATCH / self.settings.batch_size)
+        stiffness *= min(updates + 1, other_batches)
+        on_weights = self.penalty[index] * other_batches
+        on_weights[self.model.lowered.angles.n_weights :] += stiffness
+        return Anchor(on_weights, stiffness)
 
 
 def _first_step(

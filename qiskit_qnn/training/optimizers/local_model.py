@@ -29,18 +29,25 @@ class Solution(NamedTuple):
     row_losses: Floats
 
 
+class Anchor(NamedTuple):
+    """Penalties on moving from the measured weights, for the rows that were left out."""
+
+    on_weights: Floats
+    #: It adds to the damping.
+    on_angles: float
+
+
 class LocalModel:
     """The loss of model number ``index`` on the rows of one measurement.
 
-    It includes ½·Σ penalty·weight². ``pull`` is a second such penalty, on the distance from the
-    measured weights, which stands for the rows that this measurement left out.
+    It includes ½·Σ penalty·weight².
     """
 
     def __init__(
-        self, model: Model, measured: Measurement, index: int, penalty: Floats, pull: Floats
+        self, model: Model, measured: Measurement, index: int, penalty: Floats, anchor: Anchor
     ) -> None:
         rows, real = measured.rows, measured.rows.real[index]
-        self._model, self._penalty, self._pull = model, penalty, pull
+        self._model, self._penalty, self._anchor = model, penalty, anchor
         self._weights, self._outputs = measured.weights[index], measured.outputs[index, real]
         self._features, self._targets = rows.features[index, real], rows.targets[index, real]
         self._row_weights = rows.weights[index, real]
@@ -65,7 +72,7 @@ class LocalModel:
         angle_map, jacobian = self._model.lowered.angles, self._jacobian
         assert jacobian is not None
         measured = angle_map(self._features, self._weights[: self._boundary]).angles
-        stiffness = damping * self._row_weights[:, None]
+        stiffness = (damping + self._anchor.on_angles) * self._row_weights[:, None]
 
         def objective(weights: Floats) -> tuple[float, Floats]:
             trace = angle_map(self._features, weights[: self._boundary])
@@ -93,7 +100,7 @@ class LocalModel:
 
     def _penalties(self, weights: Floats) -> tuple[float, Floats]:
         moved = weights - self._weights
-        to_zero, to_start = self._penalty * weights, self._pull * moved
+        to_zero, to_start = self._penalty * weights, self._anchor.on_weights * moved
         return float(to_zero @ weights + to_start @ moved) / 2, to_zero + to_start
 
     def _solution(self, weights: Floats, outputs: Floats) -> Solution:
