@@ -25,6 +25,7 @@ class WeightCounts(NamedTuple):
 
     Examples
     --------
+    >>> from qiskit_qnn.estimators.attributes import WeightCounts
     >>> str(WeightCounts(circuit=24, classical=72))
     '96, of which 72 (75%) are classical'
     """

@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.resolve import resolve_backend
-from qiskit_qnn.circuits.preparations import with_preparations_as_gates
+from qiskit_qnn.circuits.decomposition import flatten
+from qiskit_qnn.circuits.preparations import preparations_in, with_preparations_as_gates
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.estimators.attributes import FittedHead, fitted_attributes
@@ -96,7 +97,10 @@ class TrainedModel(BaseEstimator):
         architecture = self._fitted.setup.architecture
         weights = self.weights_[model, : architecture.n_circuit_weights]
         bound = architecture.bind(self._fitted.setup.scaler(row)[0].tolist(), weights.tolist())
-        return with_preparations_as_gates(bound)[0]
+        if next(preparations_in(bound), None) is None:
+            return bound
+        # In standard gates, because OpenQASM can't write a gate with complex parameters.
+        return flatten(with_preparations_as_gates(bound)[0])
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model and its training state to one file, for ``qiskit_qnn.load``.

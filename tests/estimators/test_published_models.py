@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from qiskit import qasm3
+from qiskit import QuantumCircuit, qasm3
 from qiskit.circuit.library import real_amplitudes, zz_feature_map
 from qiskit.quantum_info import Statevector
 from qiskit_machine_learning.algorithms import VQC
@@ -190,6 +190,13 @@ def test_weights_are_counted_by_kind():
     assert sum(model.n_weights_) == model.weights_.size
 
 
+def from_a_complex_state():
+    start = QuantumCircuit(4)
+    start.initialize([0.6, 0, 0, 0.8j], [0, 2])
+    encoding = start.compose(zz_feature_map(4, reps=1))
+    return QNNClassifier(encoding=encoding, n_layers=1, **SHORT)
+
+
 def scores_from_qasm(model, row):
     """What the manual does, for each binary model."""
     scores, head = [], model.head_
@@ -209,6 +216,7 @@ def scores_from_qasm(model, row):
     "make",
     [
         *MODELS.values(),
+        from_a_complex_state,
         lambda: QNNClassifier(n_qubits=2, n_layers=2, **SHORT),
         lambda: QNNClassifier(n_qubits=2, n_layers=1, head="bitstrings", multiclass="ovr", **SHORT),
         lambda: textbook_classifier(feature_range=(0, 3), n_layers=1, **SHORT),

@@ -43,7 +43,7 @@ def test_joblibs_workers_give_the_same_numbers(monkeypatch):
     monkeypatch.setattr(running, "WORKER_START_SECONDS", 0)
     monkeypatch.setattr(running, "Parallel", lambda n, **k: started.append(n) or parallel(n, **k))
     assert run(random_state=0, n_jobs=2).to_csv() == here.to_csv()
-    assert started == [2]
+    assert started == [2, 2]  # The classical network waits for the best setting's size.
 
 
 @pytest.mark.slow
@@ -76,7 +76,8 @@ def test_a_dask_cluster_gives_the_same_numbers_and_resumes(tmp_path, monkeypatch
                 run(scheduler=cluster.scheduler_address, checkpoint="kept")
             there = run(scheduler=cluster.scheduler_address, checkpoint="kept")
         assert cluster.scheduler.n_tasks >= 18
-    assert len(written) == len(set(written)) == 12 + 1
+    # Two settings and four baselines on three folds, and the Ctrl-C.
+    assert len(written) == len(set(written)) == (2 + 4) * 3 + 1
     assert there.to_csv() == run(random_state=there.attrs["seed"], n_jobs=1).to_csv()
     assert not any((tmp_path / "elsewhere").iterdir())
 
