@@ -128,6 +128,9 @@ class CompiledProgram:
     def check_cap(self, usage: Usage) -> None:
         """Like ``admit``, but it only reads the ledger: nothing is awaited or recorded."""
 
+    def wait_for_first_bill(self) -> None:
+        """Have the first job's bill awaited, so that the jobs after it are priced by a real one."""
+
     def simulation_seconds(self, usage: Usage) -> float:
         """Estimate how long this machine takes to simulate that work. On a real device, 0."""
         return 0.0

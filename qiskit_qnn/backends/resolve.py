@@ -102,6 +102,11 @@ def _from_object(entry: ProviderEntry) -> Backend:
     if isinstance(device, IBMBackend):
         from qiskit_qnn.backends.ibm import IbmBackend
 
+        if entry.max_shots is not None:
+            raise ConfigError(
+                f"'max_shots' can't cap {device.name}, because IBM bills by time. Remove it, and "
+                "set max_qpu_seconds under [backends.ibm] in backends.toml."
+            )
         ibm_entry = _ibm_entry().model_copy(update={"device": device.name, **given})
         return IbmBackend("ibm", ibm_entry, device)
     if isinstance(device, FakeBackendV2):

@@ -78,6 +78,8 @@ class Trainer:
         self._validate_every = 1 if setup.settings.validates_every_step else sparingly
         has_budget = setup.settings.budget_seconds or setup.settings.budget_shots
         self._watches_budget = bool(has_budget) and backend.is_paid
+        if setup.settings.budget_seconds:
+            self.evaluator.wait_for_first_bill()
         self._is_exact, self._rows_per_call = setup.settings.output_shots == 0, rows_per_call
 
     @cached_property

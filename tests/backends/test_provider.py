@@ -9,6 +9,7 @@ from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime.executor_sampler import Sampler
 
+from qiskit_qnn import QNNClassifier
 from qiskit_qnn.backends.ibm import cancel_jobs
 from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.backends.resolve import resolve_backend
@@ -17,6 +18,7 @@ from qiskit_qnn.files import state_folder
 from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.ledger import Ledger
 from qiskit_qnn.runs.run import Run
+from tests.support.fits import X, y
 from tests.support.paid import EXPECTED, PROGRAM, RUN, angles, call, estimate, predict, train
 
 
@@ -95,6 +97,12 @@ def test_nothing_is_sent_until_a_cap_is_stated_and_the_error_says_how():
     train(provider(device, max_shots=planned.shots), range(2))
 
 
+def test_an_estimate_without_a_cap_says_what_the_work_needs(caplog):
+    model = QNNClassifier(backend=Vendor(), n_qubits=2, n_layers=1, max_steps=2)
+    planned = model.estimate(X, y)
+    assert f"needs {planned.circuits:,} circuits and {planned.shots:,} shots" in caplog.text
+
+
 def test_a_local_simulator_needs_no_cap():
     for device in (BasicSimulator(), GenericBackendV2(2, seed=0)):
         evaluator = resolve_backend(device).compile(PROGRAM, Run())
@@ -130,6 +138,16 @@ def test_cancelling_closes_the_record_of_a_job_that_was_cut_short():
     assert len(Journal(RUN).open_records()) == 1
     assert cancel_jobs(RUN) == Journal(RUN).open_records() == []
     assert Ledger("vendor").spent() >= device.shots > 0
+
+
+def test_cancelling_keeps_a_result_that_was_stored_but_not_yet_journalled():
+    device = Vendor()
+    train(provider(device), [0])
+    journal, paid = Journal(RUN), device.shots
+    journal.write(journal.latest().replace(state="open"))
+    cancel_jobs(RUN)
+    train(provider(device), [0])
+    assert device.shots == paid
 
 
 def test_a_stopped_fit_goes_on_or_closes_again_without_paying_twice():

@@ -136,20 +136,20 @@ def update_bills(
 
 
 def wait_for_bills(
-    service: Service, ledger: Ledger, show_status: Callable[[str], object]
+    service: Service,
+    ledger: Ledger,
+    show_status: Callable[[str], object],
+    reason: str = "Too little is left while earlier jobs' bills aren't final.",
 ) -> Iterator[None]:
     """Yield at once, and then each time that bills have been asked for, for a bounded time.
 
-    The caller leaves the loop when it has the room that it needs.
+    The caller leaves the loop when it has what it needs. A long wait is announced with ``reason``.
     """
     yield
     update_bills(service, ledger, thoroughly=True)
     yield
     pauses = list(islice(pace.polls(), pace.POLLS_FOR_BILLS))
-    notify(
-        "Too little is left while earlier jobs' bills aren't final. "
-        f"Waiting up to {sum(pauses):.0f} s for them."
-    )
+    notify(f"{reason} Waiting up to {sum(pauses):.0f} s for IBM's bills.")
     for pause, waited in zip(pauses, accumulate(pauses), strict=True):
         show_status(f"waiting for IBM's bills: {len(ledger.unbilled())} to come")
         time.sleep(pause)

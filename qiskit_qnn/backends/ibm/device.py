@@ -12,7 +12,7 @@ from qiskit.transpiler import Target
 from qiskit_qnn.backends.entries import IbmEntry
 from qiskit_qnn.backends.hardware.device import Job, JobResult
 from qiskit_qnn.backends.ibm import admission, pace
-from qiskit_qnn.backends.ibm.bills import update_bills
+from qiskit_qnn.backends.ibm.bills import update_bills, wait_for_bills
 from qiskit_qnn.backends.ibm.faults import pause_after
 from qiskit_qnn.backends.ibm.login import Login
 from qiskit_qnn.backends.ibm.modes import JobMode, WorkAhead
@@ -94,8 +94,8 @@ class IbmDevice(PaidDevice):
         super().count_as_paid(usage)
         self._strike_from_plan(self._prices().removed_from(usage))
 
-    def check_cap(self, cost: float) -> None:
-        self.budget.admit(cost, self._mode.margin)
+    def check_cap(self, usage: Usage) -> None:
+        self.budget.admit(self.cost(usage), self._mode.margin)
 
     def require(self, cost: float) -> None:
         prices = self._prices()
@@ -176,6 +176,8 @@ class IbmDevice(PaidDevice):
             else:
                 self._jobs_run += 1
                 self._strike_from_plan(formula)
+                if self._needs_bill_to_go_on(tracked.record):
+                    self._wait_for_bill(tracked.record)
                 seconds += self._cost_of(tracked.record)
                 usage = replace(job.usage, qpu_seconds=max(seconds, 0.0))
                 return JobResult(bits_of(result, job), usage, tracked.record.job_id)
@@ -191,6 +193,20 @@ class IbmDevice(PaidDevice):
     def _track(self, journal: Journal, record: JobRecord) -> TrackedJob:
         """Follow an earlier job, on the instance that it was sent to."""
         return TrackedJob(self._login.service(record.instance), journal, record)
+
+    def _needs_bill_to_go_on(self, record: JobRecord) -> bool:
+        """Whether this is the first of several jobs, and a budget or the quota needs its bill."""
+        is_first_of_several = self._jobs_run == 1 and self._plan.jobs > 0
+        is_needed = self.waits_for_first_bill or not self._is_quota_known
+        return is_first_of_several and is_needed and record.session is None
+
+    def _wait_for_bill(self, record: JobRecord) -> None:
+        """Wait a bounded time for an ended job's final bill. If none comes, the work goes on."""
+        ledger, reason = self.budget.ledger, "The rest of the work is priced by its first job."
+        for _ in wait_for_bills(self._service, ledger, self.owner.show_status, reason):
+            charge = ledger.charge(record.tag)
+            if charge is None or charge.stage == "billed":
+                return
 
     def _cost_of(self, record: JobRecord) -> float:
         """Give an ended job's seconds, plus what late bills have since added to earlier jobs'.

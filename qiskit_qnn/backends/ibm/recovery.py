@@ -5,6 +5,7 @@ from pathlib import Path
 from qiskit_qnn.backends.ibm.login import Login
 from qiskit_qnn.backends.ibm.modes import close_session
 from qiskit_qnn.backends.ibm.tracking import TrackedJob
+from qiskit_qnn.backends.paid.outcomes import outcomes_path
 from qiskit_qnn.runs.journal import JobRecord, Journal
 from qiskit_qnn.runs.ledger import Ledger
 from qiskit_qnn.runs.lifecycle import discard_call
@@ -28,7 +29,8 @@ def cancel_jobs(folder: Path) -> list[str]:
     for record in journal.open_records():
         # Another provider's job can't be reached, and it stays counted.
         if not record.instance:
-            journal.write(record.replace(state="void"))
+            has_result = outcomes_path(folder, record.tag).exists()
+            journal.write(record.replace(state="done" if has_result else "void"))
     left = [*journal.open_records(), *_sessions(journal).values()]
     cancelled = []
     if left:

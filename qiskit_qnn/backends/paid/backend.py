@@ -62,7 +62,10 @@ class PaidEvaluator(ShiftEvaluator):
         return self._backend.chunk_rows or super().gradient_chunk_rows
 
     def check_cap(self, usage: Usage) -> None:
-        self._device.check_cap(self._device.cost(usage))
+        self._device.check_cap(usage)
+
+    def wait_for_first_bill(self) -> None:
+        self._device.waits_for_first_bill = True
 
     def admit(self, usage: Usage) -> None:
         try:

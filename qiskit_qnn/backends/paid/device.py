@@ -31,6 +31,8 @@ class PaidDevice(Device):
     #: Who pays, as the journal records it. A service with no instances leaves them as they are.
     account: str | None = None
     instance: str = ""
+    #: Whether to wait for the first job's bill before going on, where bills can come late.
+    waits_for_first_bill = False
     _calibrations: Calibrations
 
     def __init__(self, budget: Budget, run: Run) -> None:
@@ -99,9 +101,9 @@ class PaidDevice(Device):
         """Raise ``BudgetError`` unless this much of the cap is left."""
         self.budget.admit(cost)
 
-    def check_cap(self, cost: float) -> None:
-        """Like ``require``, but without asking the service anything."""
-        self.require(cost)
+    def check_cap(self, usage: Usage) -> None:
+        """Raise ``BudgetError`` if this work would pass the cap, without asking the service."""
+        self.require(self.cost(usage))
 
     def abandon(self, journal: Journal, record: JobRecord) -> None:
         """Give up an attempt whose result would be of no use."""

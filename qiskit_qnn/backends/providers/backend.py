@@ -92,6 +92,10 @@ class _PaidProviderDevice(PaidDevice):
             )
         super().require(cost)
 
+    def check_cap(self, usage: Usage) -> None:
+        self._asked = usage
+        super().check_cap(usage)
+
     def admit(self, usage: Usage, paid_elsewhere: float = 0.0) -> None:
         self._asked = usage
         # The run may not be ours to change yet, as when it is only being priced.

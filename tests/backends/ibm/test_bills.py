@@ -166,11 +166,24 @@ def test_a_quota_in_units_is_judged_by_any_bill_that_the_instance_has(ibm_server
     assert len(ibm_server.jobs) == 1
 
 
-def test_a_quota_in_units_with_no_bill_to_go_by_stops_the_work_at_the_first_bill(ibm_server):
-    ibm_server.billing = Billing(form="units", quota=10)
+@pytest.mark.parametrize("pending_polls", [0, 4])
+def test_a_quota_in_units_with_no_bill_to_go_by_stops_the_work_at_the_first_bill(
+    ibm_server, pending_polls
+):
+    ibm_server.billing = Billing(form="units", quota=10, pending_polls=pending_polls)
     with pytest.raises(BudgetError, match=r"quota.*so far is kept"):
         train(ibm(), range(20))
     assert len(ibm_server.jobs) == 1
+
+
+def test_ctrl_c_in_the_wait_for_the_first_bill_loses_no_result(ibm_server):
+    ibm_server.billing = Billing(form="units", quota=100, pending_polls=4)
+    with pytest.raises(KeyboardInterrupt):
+        train(ibm(), range(2), show_status=lambda status: "bills" in status and interrupt(status))
+    assert len(ibm_server.completed) == 1
+    ibm_server.billing.pending_polls = 0
+    train(ibm(), range(2))
+    assert_paid_once(ibm_server, 2)
 
 
 @pytest.mark.parametrize(("cap", "quota"), [(11, 20), (21, 10)])

@@ -1,11 +1,13 @@
 """A fit's own budget and the entry's cap, through the real client."""
 
+import math
 import re
 
 import pytest
 from sklearn.datasets import load_digits
 
 from qiskit_qnn import QNNClassifier
+from qiskit_qnn.backends.ibm import pace
 from qiskit_qnn.errors import BudgetError
 from tests.backends.ibm.test_fits import set_entry
 from tests.support.fits import Child, X, y
@@ -41,12 +43,24 @@ def test_bills_above_the_plan_shorten_a_fit_to_its_budget(ibm_server, caplog):
     assert "to stay within its budget" in caplog.text
 
 
+@pytest.mark.parametrize("pending_polls", [1, 12])
 @pytest.mark.parametrize("factor", [1.5, 2.2])
-def test_bills_that_come_late_count_against_the_budget_too(ibm_server, factor):
-    ibm_server.billing.factor, ibm_server.billing.pending_polls = factor, 1
+def test_bills_that_come_late_count_against_the_budget_too(
+    ibm_server, monkeypatch, factor, pending_polls
+):
+    monkeypatch.setattr(pace, "POLLS_FOR_BILLS", 20)
+    ibm_server.billing.factor, ibm_server.billing.pending_polls = factor, pending_polls
     model = classifier(budget_seconds=20, shots=4).fit(X, y)
     assert 14 < ibm_server.billed <= 20
     assert model.usage_.qpu_seconds == pytest.approx(ibm_server.billed, abs=0.5)
+
+
+@pytest.mark.parametrize(("budget", "waits"), [(20, 1), (None, 0)])
+def test_only_a_fit_with_a_budget_waits_for_a_bill_and_only_once(ibm_server, caplog, budget, waits):
+    ibm_server.billing.pending_polls = math.inf
+    model = classifier(budget_seconds=budget, shots=4, max_steps=3).fit(X, y)
+    assert model.n_iter_ == len(ibm_server.jobs) == 3
+    assert caplog.text.count("Waiting up to") == waits
 
 
 def fit_digits():

@@ -5,6 +5,7 @@ from qiskit_ibm_runtime import Batch, QiskitRuntimeService
 
 from qiskit_qnn.backends.ibm.device import IbmDevice
 from qiskit_qnn.backends.protocol import Request, Usage
+from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
 from qiskit_qnn.errors import ConfigError, JobError, TooWideError
 from qiskit_qnn.files import runs_folder, state_folder
@@ -128,3 +129,9 @@ def test_a_group_that_the_user_opened_is_refused(ibm_server):
     with Batch(device), pytest.raises(ConfigError, match="of your own"):
         predict(ibm())
     assert not ibm_server.jobs
+
+
+def test_a_cap_in_shots_is_refused_for_an_ibm_device_and_not_ignored(ibm_server):
+    device = QiskitRuntimeService(instance=FREE).backend("ibm_small")
+    with pytest.raises(ConfigError, match=r"max_shots.*max_qpu_seconds"):
+        resolve_backend({"kind": "provider", "device": device, "max_shots": 100})
