@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +16,8 @@ from qiskit_qnn.backends.entries import Entry
 from qiskit_qnn.backends.identity import identify
 from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.program import Program
-from qiskit_qnn.runs.run import Run
+from qiskit_qnn.runs.identity import Description
+from qiskit_qnn.runs.run import Run, open_run, runs_root
 
 DEFAULT_SHOTS = 1024
 
@@ -198,6 +201,23 @@ class Backend(ABC):
     @abstractmethod
     def compile(self, program: Program, run: Run) -> Evaluator:
         """Prepare a program, or raise ``TooWideError``. Nothing is submitted."""
+
+    def runs_root(self, checkpoint: Path | None) -> Path | None:
+        """Give the folder in which this backend's runs are kept, or None if they aren't."""
+        return runs_root(checkpoint, self.is_paid)
+
+    def open_run(
+        self,
+        description: Description | Callable[[], Description],
+        *,
+        seed: int | None,
+        checkpoint: Path | None,
+        dry: bool = False,
+    ) -> AbstractContextManager[Run]:
+        """Resume or begin a run on this backend. ``runs.run.open_run`` has the details."""
+        return open_run(
+            description, seed=seed, checkpoint=checkpoint, is_paid=self.is_paid, dry=dry
+        )
 
     def identity(self) -> dict[str, object]:
         """Give the settings that change results, as plain data: no cap, account or threads."""

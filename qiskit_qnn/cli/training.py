@@ -20,7 +20,7 @@ from qiskit_qnn.estimators.fit import Fit, require_budget
 from qiskit_qnn.estimators.saving import save
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.identity import Description
-from qiskit_qnn.runs.run import Run, open_run, runs_root
+from qiskit_qnn.runs.run import Run
 from qiskit_qnn.storage.checkpoints import read_checkpoint
 from qiskit_qnn.storage.migrations.runs import adopt_released_command
 from qiskit_qnn.tables import dump_preprocessor
@@ -52,14 +52,14 @@ def _open_run(
     estimator, X, y = inputs.estimator, inputs.dataset.X, inputs.dataset.y
     keywords = check_keywords(estimator.get_params())
     seed, checkpoint = keywords.seed(), keywords.checkpoint
-    root = runs_root(checkpoint, backend.is_paid) if seed is None else None
+    root = backend.runs_root(checkpoint) if seed is None else None
     if root is None:
         return nullcontext(Run(secrets.randbits(32) if seed is None else seed))
     whole = estimator.plan_fit(inputs.pipeline()["prepare"].fit_transform(X), y)
     settings = {**whole.description.settings, "test_size": test_size}
     description = Description("train", whole.description.rows, settings)
     adopt_released_command(whole, test_size, description, root)
-    return open_run(description, seed=None, checkpoint=checkpoint, is_paid=backend.is_paid)
+    return backend.open_run(description, seed=None, checkpoint=checkpoint)
 
 
 def _train_with(

@@ -9,7 +9,7 @@ from typing import Any
 from qiskit_qnn.backends.protocol import Backend, Usage
 from qiskit_qnn.digests import digest
 from qiskit_qnn.runs.identity import Description, describe, settings_of
-from qiskit_qnn.runs.run import Run, open_run, runs_root
+from qiskit_qnn.runs.run import Run
 from qiskit_qnn.storage.checkpoints import read_checkpoint
 from qiskit_qnn.storage.migrations.runs import adopt_released_fit
 from qiskit_qnn.training import defaults
@@ -68,15 +68,11 @@ class Fit:
 
     def open_run(self, dry: bool = False) -> AbstractContextManager[Run]:
         """Open this fit's run. With ``dry``, only look at it, and change nothing."""
-        keywords, is_paid = self.keywords, self.backend.is_paid
-        if root := runs_root(keywords.checkpoint, is_paid):
+        seed, checkpoint = self.keywords.seed(), self.keywords.checkpoint
+        if root := self.backend.runs_root(checkpoint):
             adopt_released_fit(self, root)
-        return open_run(
-            lambda: self.description,
-            seed=keywords.seed(),
-            checkpoint=keywords.checkpoint,
-            is_paid=is_paid,
-            dry=dry,
+        return self.backend.open_run(
+            lambda: self.description, seed=seed, checkpoint=checkpoint, dry=dry
         )
 
     def begin(self, seed: int, stored: Fitted | None = None) -> tuple[Problem, State]:

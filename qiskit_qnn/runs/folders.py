@@ -143,7 +143,7 @@ def require_record(folder: Path) -> None:
 
 def busy_error(folder: Path) -> RunBusyError:
     """Make the error for a run that another process has locked."""
-    return RunBusyError(f"Another process is driving the run in {folder}. Wait for it, or stop it.")
+    return RunBusyError(f"Another process is using the run in {folder}. Wait for it, or stop it.")
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from qiskit_qnn.runs.finding import unclaimed_calls
 from qiskit_qnn.runs.folders import work_in
 from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.lifecycle import note_refusal, notice_uncaught_error
-from qiskit_qnn.runs.run import Run, open_run
+from qiskit_qnn.runs.run import Run
 
 
 class PaidBackend(DeviceBackend):
@@ -93,7 +93,7 @@ class PaidEvaluator(ShiftEvaluator):
         description = calls.describe_call(self._settings, angles, request)
         with (
             self._one_call_at_a_time,
-            open_run(description, seed=None, checkpoint=None, is_paid=True) as run,
+            self._backend.open_run(description, seed=None, checkpoint=None) as run,
         ):
             assert run.folder is not None
             run.show_status = self._run.show_status
