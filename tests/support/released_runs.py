@@ -312,7 +312,7 @@ def _train_command():
 
 def _grid(model, X, y, **keywords):
     table = crossval(model, X, y, {"n_layers": [1, 2]}, n_jobs=1, **keywords)
-    table = table[~table["model"].isin(["Majority class", "MLP"])]  # Release 0.1 had neither.
+    table = table[~table["model"].isin(["Majority class", "Mean", "MLP"])]  # Not in release 0.1.
     columns = {name: table[name].tolist() for name in ("model", "shots", "seconds")}
     return columns | {"scores": [list(row) for row in table["scores"]], "seed": table.attrs["seed"]}
 
