@@ -160,16 +160,17 @@ def predict(study):
 
 
 def value_error(model, rows, backend):
-    """The root mean squared error of ⟨Z⟩ on every qubit, with shots enough to leave the bias."""
+    """The root mean squared error of ⟨Z⟩ on every qubit. At 2²¹ shots, under 0.001 is chance."""
     circuit, n = model.circuit_, model.n_qubits_
     x, w = ([p for p in circuit.parameters if p.vector.name == name] for name in "xw")
     parts = {"circuit": circuit, "input_params": x, "weight_params": w}
     arguments = model.to_saved().fitted.setup.scaler(rows), model.weights_[0, : len(w)]
     noisy, ideal = (
-        QNN(**parts, observables=[z_on(q, n) for q in range(n)], backend=b, shots=2**15, seed=0)
+        QNN(**parts, observables=[z_on(q, n) for q in range(n)], backend=b, shots=2**17, seed=0)
         for b in (backend, "exact")
     )
-    return np.sqrt(np.mean((noisy.forward(*arguments) - ideal.forward(*arguments)) ** 2))
+    measured = np.mean([noisy.forward(*arguments) for _ in range(16)], axis=0)
+    return np.sqrt(np.mean((measured - ideal.forward(*arguments)) ** 2))
 
 
 def entries(study):
@@ -180,11 +181,20 @@ def entries(study):
         "`readout_correction = false`": {"readout_correction": False},
         "`zne = [1, 3, 5]`": {"zne": [1, 3, 5]},
     }
-    model, rows = by_default(study, "Wine")[0][0], next(study.splits("Wine"))[2][0]
+    _, fit, (rows, _) = next(study.splits("Wine"))
+    models = {
+        f"Error of ⟨Z⟩, {n_layers} layers": QNNClassifier(
+            backend="exact", n_qubits=4, n_layers=n_layers, random_state=0
+        ).fit(*fit)
+        for n_layers in (2, 8)
+    }
     for label, change in changes.items():
         results = scored(study.splits("Wine"), backend=DEVICE | change)
-        error = value_error(model, rows, DEVICE | change)
-        yield {"Entry": label, **summary(results), "Error of ⟨Z⟩": f"{error:.4f}"}
+        errors = {
+            column: f"{value_error(model, rows[::3], DEVICE | change):.4f}"
+            for column, model in models.items()
+        }
+        yield {"Entry": label, **summary(results), **errors}
 
 
 def large(study):
