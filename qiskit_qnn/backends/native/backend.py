@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from itertools import groupby
 
 import numpy as np
 
@@ -214,10 +215,9 @@ class NativeSampler(Sampler):
         angles = _checked(angles, sum(group.rows for group in groups), self._n_slots)
         means = np.zeros((len(angles), self._n_terms))
         end = 0
-        for group in groups:
-            start, end = end, end + group.rows
-            simulator = self._cheapest(group.shots)
-            simulator.draw_into(means[start:end], angles[start:end], group.shots, rng)
+        for shots, alike in groupby(groups, key=lambda group: group.shots):
+            start, end = end, end + sum(group.rows for group in alike)
+            self._cheapest(shots).draw_into(means[start:end], angles[start:end], shots, rng)
         return Samples(means, self.estimate([groups]))
 
     def simulation_seconds(self, usage: Usage) -> float:

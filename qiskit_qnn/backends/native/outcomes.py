@@ -51,7 +51,8 @@ class OutcomeSimulator:
             uniforms = rng.random((len(angles), shots))
         else:
             uniforms = np.empty((0, 0))
-            weights = rng.multinomial(shots, np.nan_to_num(weights / totals)).astype(np.float64)
+            shares = np.fmax(weights / totals, 0)  # It turns NaN into 0.
+            weights = rng.multinomial(shots, shares).astype(np.float64)
         drawn = np.empty(uniforms.shape[1], np.int64)
         kernels().tally(weights, uniforms, self._plan.term_masks, drawn, means)
         means /= shots
