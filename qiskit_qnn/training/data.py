@@ -51,6 +51,11 @@ class Data:
         return TableShape(len(self.X), self.X.shape[1], targets, self.classes is None)
 
     @property
+    def labels(self) -> Ints | None:
+        """Each row's class, as an index, or None in regression."""
+        return None if self.classes is None else self.y
+
+    @property
     def effective_rows(self) -> float:
         """How many rows of equal weight would give a mean as precise as these do (Kish, 1965)."""
         relative = self.weights / self.weights.max()

@@ -112,7 +112,7 @@ def _as_before(
         keywords.n_layers or previous.architecture.n_layers,
         settings,
         previous.initial_slopes,
-        previous.scaler.including(data.X),
+        previous.scaler.including(data),
         previous.target_scale and previous.target_scale.including(data.y),
         previous.trial,
     )

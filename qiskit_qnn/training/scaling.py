@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.errors import DataError
+from qiskit_qnn.training.data import Data
 from qiskit_qnn.training.reach import Reach
 from qiskit_qnn.training.tails import Compression
 
@@ -55,7 +56,7 @@ class Scaler:
         scaled = self._unclipped(self.compression(X) if self.compression else X)
         scaled.clip(self.low, self.high, out=scaled)
         if self.reach:
-            scaled *= self.reach.factors(scaled)
+            self.reach.draw_in(np.atleast_2d(scaled))
         return scaled
 
     @classmethod
@@ -82,14 +83,19 @@ class Scaler:
             raise DataError(f"X must have the shape (rows, {len(self.origin)}), not {rows.shape}.")
         return self(rows)
 
-    def including(self, X: Floats) -> "Scaler":
+    def for_training(self) -> "Scaler":
+        """This scaler without its reach, so that a model learns from every row as it is."""
+        return replace(self, reach=None)
+
+    def including(self, data: Data) -> "Scaler":
         """Widen the bounds to hold more training rows. A ``feature_range`` stays as it is."""
         if self.reach is None:
             return self
-        columns = self.compression.without_outliers(X) if self.compression else X
+        columns = self.compression.without_outliers(data.X) if self.compression else data.X
         scaled = self._unclipped(columns).clip(-_FARTHEST, _FARTHEST)
         low, high = np.minimum(self.low, scaled.min(axis=0)), np.maximum(self.high, scaled.max(0))
-        return replace(self, low=low, high=high, reach=self.reach.including(scaled))
+        reach = self.reach.including(scaled, data.labels, data.shape.targets)
+        return replace(self, low=low, high=high, reach=reach)
 
     def takes(self, n_features: int) -> bool:
         """Whether all the scaler's parts are for that many features."""
@@ -195,9 +201,8 @@ def mean_and_deviation(columns: Floats, weights: Floats) -> tuple[Floats, Floats
 
 
 def standardiser(
-    X: Floats,
+    data: Data,
     targets: Floats,
-    weights: Floats,
     constant_unit: float,
     compression: Compression | None = None,
 ) -> Scaler:
@@ -206,13 +211,14 @@ def standardiser(
     A feature that would then pass ±4 is scaled down further, so that no training row is clipped.
     ``targets`` are scaled values or one-hot classes, (rows, targets).
     """
-    columns = compression.without_outliers(X) if compression else X
-    means, deviations = mean_and_deviation(columns, weights)
+    columns = compression.without_outliers(data.X) if compression else data.X
+    means, deviations = mean_and_deviation(columns, data.weights)
     farthest = np.maximum(columns.max(axis=0) - means, means - columns.min(axis=0))
     unit = np.where(deviations > 0, np.maximum(deviations, farthest / _FARTHEST), constant_unit)
     scaled = (columns - means) / unit
     low, high = scaled.min(axis=0), scaled.max(axis=0)
-    return Scaler(means, unit, 0.0, low, high, compression, Reach.of(scaled, targets, weights))
+    reach = Reach.of(scaled, targets, data.weights, data.labels)
+    return Scaler(means, unit, 0.0, low, high, compression, reach)
 
 
 def range_scaler(

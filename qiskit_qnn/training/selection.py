@@ -203,7 +203,7 @@ def _scalings(trials: CandidateTrials, more_to_come: bool) -> list[Scaling]:
         if keywords.feature_range is None:
             scaler = Scaler.identity(data.shape.features)
         elif keywords.encoding == "reuploading":
-            scaler = standardiser(data.X, wanted, data.weights, constant_unit, features)
+            scaler = standardiser(data, wanted, constant_unit, features)
         else:
             names = data.feature_names
             scaler = range_scaler(data.X, keywords.feature_range, names, constant_unit, features)

@@ -117,7 +117,7 @@ class CandidateTrials:
             settings=trial_settings(self.keywords, training.shape, candidate.alpha),
             initial_slopes=candidate.initial_slopes,
             feature_names=None,
-            scaler=scaling.scaler,
+            scaler=scaling.scaler.for_training(),
             classes=training.classes,
             target_scale=scaling.target_scale,
             rows_seen=RowTally(len(training.X), np.zeros(0, np.intp)),

@@ -68,6 +68,7 @@ def test_separable_has_no_entanglers_and_linear_only_neighbours(iris):
 def test_the_defaults_generalise(backend, data, least):
     model = QNNClassifier(backend=backend, random_state=0)
     assert cross_val_score(model, *data, cv=3).mean() >= least
+    assert model.estimate(*data).shots <= 1_000_000
 
 
 def test_adams_short_schedule_grows_with_rows_features_and_classes():

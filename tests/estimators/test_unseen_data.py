@@ -42,6 +42,34 @@ def test_it_holds_where_many_features_are_high_together(rng):
         assert not model.predict(X - shift).any()
 
 
+@pytest.mark.parametrize("n_features", [2, 8])
+def test_far_outside_a_disc_the_outer_class_holds_in_every_direction(rng, n_features):
+    angles = np.linspace(0, 2 * np.pi, 200)
+    ring = np.column_stack([np.cos(angles), np.sin(angles)])
+    for _ in range(4):
+        X = rng.normal(size=(1000, n_features))
+        model = QNNClassifier(**SMALL).fit(X, np.hypot(X[:, 0], X[:, 1]) > 1.2)
+        for radius in (3, 5, 30):
+            assert model.predict(np.hstack([radius * ring, X[:200, 2:]])).mean() >= 0.99
+
+
+def test_a_rare_class_that_lies_far_out_is_not_drawn_in(rng):
+    X, y = rng.normal(size=(4000, 4)), np.arange(4000) < 10
+    X[y, :2] += 5
+    scaler = QNNClassifier(**SMALL, max_steps=1).fit(X, y).scaler_
+    np.testing.assert_allclose(scaler.transform(X[y]), (X[y] - scaler.origin) / scaler.unit)
+
+
+def test_a_warm_start_on_the_same_rows_keeps_their_reach(rng):
+    X = rng.normal(size=(1000, 3))
+    y, model = (
+        np.hypot(X[:, 0], X[:, 1]) > 1.2,
+        QNNClassifier(**SMALL, max_steps=1, warm_start=True),
+    )
+    before = model.fit(X, y).scaler_.transform(9 * X)
+    np.testing.assert_allclose(model.fit(X, y).scaler_.transform(9 * X), before, rtol=1e-12)
+
+
 def test_past_the_training_range_a_value_holds_until_later_rows_go_there(rng):
     X = rng.uniform(0, 10, (300, 1))
     model = QNNRegressor(**SMALL, warm_start=True).fit(X, 3 * X[:, 0])
