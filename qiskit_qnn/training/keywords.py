@@ -17,7 +17,6 @@ from pydantic import (
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 
-from qiskit_qnn.circuits.decomposition import flatten
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.training.optimizers import OPTIMIZERS
 from qiskit_qnn.training.roles import amplitude_loadings, tied_weights
@@ -38,11 +37,6 @@ def _ascending(pair: tuple[float, float]) -> tuple[float, float]:
     if not pair[0] < pair[1]:
         raise ValueError("not ascending")
     return pair
-
-
-def _describable(part: Any) -> Any:
-    """``raw_feature_vector`` raises if it is asked for its definition, but not once flattened."""
-    return flatten(part) if amplitude_loadings(part, None) else part
 
 
 def _parameter_names(value: Any) -> Any:
@@ -88,10 +82,10 @@ class Keywords(BaseModel):
 
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, allow_inf_nan=False)
 
-    encoding: Annotated[Encoding, AfterValidator(_describable)] = Field(
+    encoding: Encoding = Field(
         description="'reuploading', 'angle', 'amplitude' or a QuantumCircuit"
     )
-    ansatz: Annotated[Ansatz, AfterValidator(_describable)] = Field(
+    ansatz: Ansatz = Field(
         description="'linear', 'strongly_entangling', 'separable', a QuantumCircuit or None"
     )
     input_params: Annotated[tuple[str, ...] | None, BeforeValidator(_parameter_names)] = Field(
