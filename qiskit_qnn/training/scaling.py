@@ -170,7 +170,8 @@ class TargetScale:
         ndarray of shape (n_rows,) or (n_rows, n_targets)
             The predictions, in the units and shape that y had in ``fit``.
         """
-        y = np.asarray(scores, float).reshape(-1, *self.mean.shape) * self.deviation + self.mean
+        rows = np.asarray(scores, float).reshape(-1, *self.mean.shape)
+        y: Floats = rows * self.deviation + self.mean
         if self.compression and self.bounds is not None:
             columns = y.reshape(len(y), -1).clip(*self.bounds)
             return self.compression.inverse(columns).reshape(y.shape)
