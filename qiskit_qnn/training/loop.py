@@ -102,7 +102,9 @@ class Trainer:
         active = state.remaining > 0
         if not active.any():
             return Usage()
-        query, nobody = self._optimizer.query(state), np.zeros_like(active)
+        # Gauss-Newton's first and last steps measure less than those between.
+        typical = _counted(state, active) if state.steps_left > 2 else state
+        query, nobody = self._optimizer.query(typical), np.zeros_like(active)
         training, validation = (
             self.evaluator.estimate(list(self._meter.requests(query, *who)))
             for who in ((active, nobody), (nobody, active))

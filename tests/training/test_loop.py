@@ -23,7 +23,8 @@ def begun(fit, chunk_rows=None, **setup):
     if chunk_rows:
         evaluator = AdjointEvaluator(problem.setup.architecture.model.lowered.program)
         evaluator.chunk_rows = chunk_rows
-        problem = replace(problem, backend=SimpleNamespace(compile=lambda *_: evaluator))
+        backend = SimpleNamespace(compile=lambda *_: evaluator, is_device=False)
+        problem = replace(problem, backend=backend)
     return Trainer([problem], Run()), state
 
 
