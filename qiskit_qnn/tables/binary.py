@@ -5,7 +5,6 @@ import math
 import re
 import warnings
 import zipfile
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,7 +42,7 @@ def read_excel(source: str, content: bytes) -> Grid:
             "Save the table's sheet as a file of its own, or hide the others."
         )
     notes = (f"Read the sheet {quoted(name)}; the others hold no table.",) if sheets else ()
-    return replace(Grid.from_frame(source, frame, None), rows=frame.index.to_numpy(), notes=notes)
+    return Grid.from_values(source, frame, notes=notes)
 
 
 def _read_sheet(source: str, sheet: Any) -> pd.DataFrame:
@@ -52,10 +51,11 @@ def _read_sheet(source: str, sheet: Any) -> pd.DataFrame:
     rows, width = {}, 1
     for number, record in enumerate(sheet.iter_rows(values_only=True), 1):
         if end := max((i for i, value in enumerate(record, 1) if value is not None), default=0):
-            rows[number], width = record[:end], max(width, end)
+            rows[number - 1], width = record[:end], max(width, end)
             check_shape(source, number, width)
-    numbers = range(min(rows, default=1), max(rows, default=0) + 1)
-    return pd.DataFrame([rows.get(number, ()) for number in numbers], numbers, dtype=object)
+    numbers = range(min(rows, default=0), max(rows, default=-1) + 1)
+    padded = [(*rows.get(number, ()), *[None] * width)[:width] for number in numbers]
+    return pd.DataFrame(padded, numbers, dtype=object)
 
 
 def read_parquet(source: str, content: bytes) -> Grid:
@@ -76,7 +76,7 @@ def read_parquet(source: str, content: bytes) -> Grid:
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     places = [i for i, name in enumerate(schema.names) if not name.startswith("__index_level_")]
     frame = frame.iloc[:, sorted(places, key=lambda i: schema.names[i] not in index)]
-    return Grid.from_frame(source, frame, [as_text(name) for name in frame.columns])
+    return Grid.from_values(source, frame, header=[as_text(name) for name in frame.columns])
 
 
 def read_numpy(source: str, content: bytes) -> Grid:
@@ -87,15 +87,15 @@ def read_numpy(source: str, content: bytes) -> Grid:
     arrays = {name: array for name, array in arrays.items() if np.ndim(array)}
     if len(arrays) == 1:
         [array] = arrays.values()
-        return Grid.from_frame(source, _as_frame(source, array), list(array.dtype.names or []))
+        return _from_arrays(source, [array], header=list(array.dtype.names or []))
     if {array.shape for array in arrays.values()} == {(max(map(len, arrays.values()), default=0),)}:
         names = sorted(arrays, key=lambda name: name.lower() in _LABEL_NAMES)
-        return Grid.from_frame(source, _as_frame(source, *(arrays[name] for name in names)), names)
+        return _from_arrays(source, [arrays[name] for name in names], header=names)
     pairs = _pair_arrays(source, arrays)
     X, y = (np.concatenate([arrays[name] for name in names]) for names in zip(*pairs, strict=True))
     note = f"Read the arrays {listed(f'{x} and {y}' for x, y in pairs)} as features and label."
-    grid = Grid.from_frame(source, _as_frame(source, X, y), [])
-    return replace(grid, notes=(note,), label=pairs[0][1] if len(pairs) == 1 else "y")
+    label = pairs[0][1] if len(pairs) == 1 else "y"
+    return _from_arrays(source, [X, y], header=[], notes=(note,), label=label)
 
 
 def _pair_arrays(source: str, arrays: dict[str, np.ndarray]) -> list[tuple[str, str]]:
@@ -121,21 +121,20 @@ def _pair_arrays(source: str, arrays: dict[str, np.ndarray]) -> list[tuple[str, 
     return pairs
 
 
-def _as_frame(source: str, *arrays: np.ndarray) -> pd.DataFrame:
+def _from_arrays(source: str, arrays: list[np.ndarray], **details: Any) -> Grid:
     """Put the arrays side by side. Each image or other block is flattened into a row."""
     check_shape(source, len(arrays[0]), sum(a[:1].size * len(a.dtype.names or "a") for a in arrays))
     fields = [field for a in arrays for field in [a[n] for n in a.dtype.names or []] or [a]]
     if any(field.dtype.kind in "cV" for field in fields):
         raise DataError(f"{source} holds complex numbers or records. Save real numbers or text.")
-    plain = [
-        f.astype({"S": str, "b": int}.get(f.dtype.kind, f.dtype.newbyteorder("="))) for f in fields
-    ]
-    return pd.concat(
-        [pd.DataFrame(a.reshape(len(a), math.prod(a.shape[1:]))) for a in plain], axis="columns"
-    )
+    kinds: dict[str, type] = {"S": str, "b": int}
+    plain = [field.astype(kinds.get(field.dtype.kind, field.dtype.type)) for field in fields]
+    blocks = [pd.DataFrame(a.reshape(len(a), math.prod(a.shape[1:]))) for a in plain]
+    return Grid.from_values(source, pd.concat(blocks, axis="columns"), **details)
 
 
 def _check_zipped_size(source: str, content: bytes) -> None:
+    """Refuse a zip file, as .xlsx and .npz files are, that would unpack past the limit."""
     if content.startswith(b"PK"):
         size = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
         check_limit(source, size, MAX_UNPACKED_BYTES, "bytes once unpacked")

@@ -37,13 +37,13 @@ def as_text(value: object) -> str:
     return str(value)
 
 
-def as_number(cell: str, decimal: str = ".") -> float | None:
-    """The cell's value with ``decimal`` as the decimal mark, or None if it isn't a number."""
+def as_number(cell: str, mark: str = ".") -> float | None:
+    """Parse a cell with ``mark`` as the decimal mark, or return None if it is no number."""
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", cell).replace("−", "-").replace("∞", "inf")
-    if not re.fullmatch(NUMBER_PATTERNS[decimal], cell):
+    if not re.fullmatch(NUMBER_PATTERNS[mark], cell):
         return None
-    return float(cell.translate(str.maketrans(decimal, ".", THOUSANDS_MARKS[decimal])))
+    return float(cell.translate(str.maketrans(mark, ".", THOUSANDS_MARKS[mark])))
 
 
 @lru_cache(maxsize=1 << 14)  # The first rows are looked over several times.
@@ -83,6 +83,6 @@ def listed(texts: Iterable[object], most: int = 12) -> str:
     return ", ".join(shown) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
-def counted(count: int, noun: str, plural: str | None = None) -> str:
+def counted(count: int, noun: str) -> str:
     """Write a count with its noun: ``1 row`` or ``2 rows``."""
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    return f"{count:,} {noun if count == 1 else noun + 's'}"

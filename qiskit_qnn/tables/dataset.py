@@ -11,9 +11,8 @@ from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.cells import counted, is_word, listed, name_key, quoted
 from qiskit_qnn.tables.columns import Column
 from qiskit_qnn.tables.features import read_feature, reason_to_leave_out
-from qiskit_qnn.tables.grid import Grid
+from qiskit_qnn.tables.grid import Grid, settle_header, starts_with_header
 from qiskit_qnn.tables.labels import read_classes, read_measurements
-from qiskit_qnn.tables.layout import settle_header, starts_with_header
 from qiskit_qnn.tables.limits import MAX_CELLS, check_limit
 from qiskit_qnn.tables.matching import match_by_name
 from qiskit_qnn.tables.preprocessing import TablePreprocessor
@@ -26,7 +25,7 @@ ColumnChoice = str | int
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Features and labels, one row for each row of the source that held anything.
+    """The features and labels of a table, without its empty rows.
 
     ``X`` has floats in the ``numeric`` columns, text in the ``categorical`` ones, and NaN where a
     value is missing. ``layout`` names all the source's columns in order, and ``left_out`` says why
@@ -44,7 +43,7 @@ class Dataset:
     notes: tuple[str, ...]
 
     def describe(self) -> list[str]:
-        """What was read, as lines for the user."""
+        """Say what was read, as lines for the user."""
         lines = [f"Read {counted(len(self.X), 'row')} from {self.source}.", *self.notes]
         if self.task == "regression":
             held = f"numbers from {self.y.min():g} to {self.y.max():g}"
@@ -52,16 +51,14 @@ class Dataset:
             sizes = self.y.value_counts().sort_index()
             held = f"{len(sizes)} classes: {_with_counts(sizes)}"
         lines.append(f"Label: {listed([self.y.name])}, with {held}")
-        if self.numeric:
-            lines.append(f"Numeric features ({len(self.numeric)}): {listed(self.numeric)}")
-        if self.categorical:
-            names = listed(self.categorical)
-            lines.append(f"Categorical features ({len(self.categorical)}): {names}")
+        for kind, names in (("Numeric", self.numeric), ("Categorical", self.categorical)):
+            if names:
+                lines.append(f"{kind} features ({len(names)}): {listed(names)}")
         if (missing := self.X.isna().sum()).any():
             lines.append(f"Missing values, to be filled in: {_with_counts(missing[missing > 0])}")
         for reason in dict.fromkeys(self.left_out.values()):
-            names = listed(name for name, why in self.left_out.items() if why == reason)
-            lines.append(f"Left out: {names} ({reason})")
+            left_out = listed(name for name, why in self.left_out.items() if why == reason)
+            lines.append(f"Left out: {left_out} ({reason})")
         return lines
 
 
@@ -83,7 +80,6 @@ def read_dataset(
         raise DataError(f"There is no task {task!r}. Choose from {listed(TASKS)}.")
     grid = read_grid(source)
     grid = settle_header(grid, grid.header is None and _has_header(grid, target))
-    grid = grid.keep(grid.filled_rows)
     columns, index = _name_columns(grid)
     layout = tuple(column.name for column in columns)
 
@@ -143,11 +139,11 @@ def preprocessor(dataset: Dataset) -> TablePreprocessor:
 
 def _has_header(grid: Grid, target: ColumnChoice | None) -> bool:
     """Whether the first row looks like names, or the user calls the label by a word in it."""
-    first, *body = grid.top.values()
+    first, *body = grid.top
     named = [cell for cell in first if is_word(cell) and name_key(cell) == name_key(str(target))]
     if target is not None and named and not any(named[0] in row for row in body):
         return True
-    return starts_with_header(grid.top.values())
+    return starts_with_header(grid.top)
 
 
 def _name_columns(grid: Grid) -> tuple[list[Column], set[str]]:
@@ -158,11 +154,11 @@ def _name_columns(grid: Grid) -> tuple[list[Column], set[str]]:
     header = ["" if re.fullmatch(r"Unnamed: \d+(\.\d+)?", name) else name for name in header]
     places = [place for place, name in enumerate(header) if name or filled[place]]
     names = [header[place] or f"column_{number}" for number, place in enumerate(places, 1)]
-    columns = grid.named_columns(names, places)
+    columns = grid.columns(names, places)
     match_by_name(grid.source, names, names)
     if len(columns) < 2:
         raise DataError(
-            f"{grid.source} has only one column, {quoted(str(columns[0].cells[0]))} and so on. "
+            f"{grid.source} has only one column, {quoted(columns[0].cells.iloc[0])} and so on. "
             "Separate the features and the label with commas, semicolons, tabs or spaces."
         )
     if not grid.header:
@@ -177,6 +173,7 @@ def _name_columns(grid: Grid) -> tuple[list[Column], set[str]]:
 
 
 def _as_list(choices: Sequence[ColumnChoice] | None) -> Sequence[ColumnChoice]:
+    """Take a lone name as a list of one, and None as an empty list."""
     return [choices] if isinstance(choices, str) else [] if choices is None else choices
 
 
@@ -196,5 +193,6 @@ def _find(grid: Grid, layout: Sequence[str], choice: ColumnChoice) -> int:
 
 
 def _with_counts(counts: pd.Series) -> str:
+    """List the first few names, each with its count, for a message."""
     shown = ", ".join(f"{listed([name])} ({count:,})" for name, count in counts.head(12).items())
     return shown + (f" and {len(counts) - 12:,} more" if len(counts) > 12 else "")

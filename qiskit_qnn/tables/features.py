@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from qiskit_qnn.tables.cells import is_number, name_key
 from qiskit_qnn.tables.columns import Column, read_numbers
@@ -38,7 +37,7 @@ def read_feature(column: Column, neighbours: Sequence[Column], separator: str) -
         fix = "Turn the column into numbers, such as the year, or leave it out"
         raise column.error(date, f", a date or a time. {fix}.")
     if holds_numbers(column) and not _mixes_codes(column):
-        return pd.Series(column.numbers(neighbours, separator), copy=False)
+        return column.numbers(neighbours, separator)
     _refuse_units(column)
     return column.categories(column.category_names())
 
@@ -59,12 +58,12 @@ def reason_to_leave_out(column: Column, may_be_shuffled: bool, is_index: bool) -
     whole = numbers is not None and _are_whole(numbers)
     if whole and (is_index or _counts_rows(column.readings["."], rows, named or may_be_shuffled)):
         return "row numbers"
-    if named and (whole or len(column.words)) and len(column.values.unique()) > present / 2:
+    if named and (whole or len(column.words)) and column.values.nunique() > present / 2:
         return "an identifier"
     if holds_numbers(column):
         return "codes, of which only some are numbers" if _mixes_codes(column) else None
     _refuse_units(column)
-    distinct = len(column.values.unique())
+    distinct = column.values.nunique()
     if distinct == present and (is_index or present >= (3 if rows >= _ENOUGH_ROWS else 5)):
         return "an identifier or free text, different in every row"
     too_varied = any(distinct > many and present < distinct * each for many, each in _TOO_VARIED)
@@ -80,19 +79,19 @@ def holds_numbers(column: Column) -> bool:
         return False
     if not len(column.words):
         return True
-    distinct, (words, uses) = len(column.values.unique()), column.words.value_counts().flatten()
+    distinct, uses = column.values.nunique(), column.words.value_counts()
     # A few whole numbers and a common word are categories: 2, 4 and "more", or 1, 2 and "3+".
-    common = np.min(uses) >= max(5, 0.05 * len(column.values))
+    common = uses.min() >= max(5, 0.05 * len(column.values))
     if distinct <= _ENOUGH_ROWS and common and _are_whole(read_numbers(column.values, ".")):
         return False
-    return len(column.words) <= 0.2 * len(column.values) or distinct > 2 * len(words)
+    return len(column.words) <= 0.2 * len(column.values) or distinct > 2 * len(uses)
 
 
 def _mixes_codes(column: Column) -> bool:
     """Whether the words among numbers are codes, such as PC 17599, and no slips."""
     if not len(column.words):
         return False
-    words = _sample(column.words.unique())
+    words = _sample(column.words.drop_duplicates())
     units = {word.lstrip("0123456789 ") for word in words}
     # 1O5 is a mistyped number, and 12K beside 15K is a number with a unit.
     codes = [w for w in words if _CODE.fullmatch(w) and not is_number(re.sub("[OoIl]", "0", w))]
@@ -129,17 +128,18 @@ def _refuse_units(column: Column) -> None:
 
 
 def _usual_match(column: Column, pattern: re.Pattern[str]) -> str | None:
-    """A word that fits the pattern, if most of the column's values are such words."""
+    """Return a word that fits the pattern, if most of the column's values are such words."""
     words = _sample(column.words)
     matches = list(filter(pattern.fullmatch, words))
     usual = 2 * len(matches) * len(column.words) > len(words) * len(column.values)
     return matches[0] if usual else None
 
 
-def _sample(cells: pa.Array) -> list[str]:
-    """About a thousand cells, evenly spread."""
-    return list(cells[:: 1 + len(cells) // 1000].to_pylist())
+def _sample(cells: pd.Series) -> list[str]:
+    """Take about a thousand cells, evenly spread."""
+    return list(cells.iloc[:: 1 + len(cells) // 1000].tolist())
 
 
 def _are_whole(numbers: np.ndarray) -> bool:
+    """Whether none of the numbers is negative or has a fraction."""
     return not ((numbers < 0) | (numbers > np.floor(numbers))).any()

@@ -1,29 +1,31 @@
-"""The one form that every kind of file is read into: Arrow columns of text."""
+"""The one form that every file is read into, and how its titles and header are found."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from itertools import product
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from qiskit_qnn.arrays import Bools, Ints
 from qiskit_qnn.errors import DataError
-from qiskit_qnn.tables.columns import Column, text_cells
+from qiskit_qnn.tables.cells import MISSING_WORDS, as_number, counted, is_number, is_word, quoted
+from qiskit_qnn.tables.columns import Column, read_numbers, text_cells
 
-Rows = dict[int, list[str]]  # by their numbers in the file
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A source's cells, and the number that each row has in the file."""
+    """A source's cells as text, and what its format says about them."""
 
     source: str
-    columns: Sequence[pa.Array]
-    rows: Ints
+    #: The rows that hold anything, indexed by their numbers in the file.
+    cells: pd.DataFrame
+    #: The numbers of the rows in which every cell is empty.
+    empty_rows: list[int]
     #: Empty if there is no header, and None while the first row may still prove to be one.
     header: list[str] | None = None
     separator: str = ","
@@ -38,50 +40,161 @@ class Grid:
     label: str | None = None
 
     @classmethod
-    def from_frame(cls, source: str, frame: pd.DataFrame, header: list[str] | None) -> Self:
-        columns = [text_cells(values) for _, values in frame.items()]
-        return cls(source, columns, np.arange(1, len(frame) + 1), header)
+    def from_text(cls, source: str, cells: pd.DataFrame, **details: Any) -> Self:
+        """Set the empty rows apart. The other keywords are the grid's fields."""
+        is_filled = np.array(cells[0].ne(""))  # The first column settles most rows.
+        is_filled[~is_filled] = cells[~is_filled].ne("").any(axis="columns")
+        return cls(source, cells[is_filled], cells.index[~is_filled].tolist(), **details)
+
+    @classmethod
+    def from_values(cls, source: str, frame: pd.DataFrame, **details: Any) -> Self:
+        """Spell values of any type as text. The frame's row 0 is the file's row 1."""
+        if frame.columns.empty:
+            raise DataError(f"{source} is empty.")
+        cells = pd.DataFrame(dict(enumerate(text_cells(values) for _, values in frame.items())))
+        return cls.from_text(source, cells.set_axis(cells.index + 1), **details)
 
     @cached_property
-    def filled_rows(self) -> Bools:
-        filled = np.zeros(len(self.rows), dtype=bool)
-        for cells in self.columns:
-            if not filled.all():
-                filled |= np.asarray(pc.not_equal(cells, ""))
-        return filled
+    def top(self) -> list[list[str]]:
+        """The first rows, from which titles and the header are told."""
+        return list(self.cells.head(200 if self.cells.shape[1] < 200 else 20).to_numpy().tolist())
 
-    @cached_property
+    @property
     def filled_columns(self) -> list[bool]:
-        return [bool(np.any(pc.binary_length(cells))) for cells in self.columns]
+        """Whether each column holds anything."""
+        return list(self.cells.ne("").any())
 
-    @cached_property
-    def top(self) -> Rows:
-        """The first rows that hold anything."""
-        places = np.flatnonzero(self.filled_rows)[: 200 if len(self.columns) < 200 else 20]
-        rows = zip(*(cells.take(places).to_pylist() for cells in self.columns), strict=True)
-        return dict(zip(self.rows[places].tolist(), map(list, rows), strict=True))
-
-    def keep(self, rows: Bools) -> Self:
-        """The grid with only the rows that are marked."""
-        if rows.all():
-            return self
-        mask = pa.array(rows)
-        return replace(self, columns=[c.filter(mask) for c in self.columns], rows=self.rows[rows])
-
-    def named_columns(self, names: Sequence[str], places: Sequence[int]) -> list[Column]:
-        """The columns at ``places``, under ``names``."""
-        if not len(self.rows):
+    def columns(self, names: Sequence[str], places: Sequence[int]) -> list[Column]:
+        """Return the columns at ``places``, under ``names``."""
+        if not len(self.cells):
             raise DataError(f"{self.source} has a header but no rows of data.")
         return [
-            Column(self.source, name, self.columns[place], self.rows, name in self.categorical)
+            Column(self.source, name, self.cells[place], name in self.categorical)
             for name, place in zip(names, places, strict=True)
         ]
 
 
+def find_table(grid: Grid) -> Grid:
+    """Skip the titles above the table, and refuse a second header and a row of totals."""
+    if grid.header is not None:
+        return grid
+    if not grid.top:
+        raise DataError(f"{grid.source} is empty.")
+    if titles := _count_titles(grid):
+        skipped = (*grid.skipped, *map(joined, grid.top[:titles]))
+        grid = replace(grid, cells=grid.cells.iloc[titles:], skipped=skipped, commented_names=None)
+    _refuse_totals(grid)
+    return grid
+
+
+def settle_header(grid: Grid, in_first_row: bool, in_comment: bool = True) -> Grid:
+    """Take the header from the first row, or else from a comment, or record that there is none."""
+    cells, header, skipped, notes = grid.cells, grid.header or [], grid.skipped, grid.notes
+    if in_first_row:
+        header, cells = grid.top[0], cells.iloc[1:]
+    elif grid.commented_names and in_comment:
+        header, skipped = grid.commented_names, skipped[:-1]
+    if skipped:
+        lines = counted(len(skipped), "line")
+        notes += (f"Skipped {lines} of titles or comments, starting with {quoted(skipped[0])}.",)
+    return replace(grid, cells=cells, header=header, notes=notes)
+
+
+def starts_with_header(rows: Iterable[list[str]]) -> bool:
+    """Whether the first row differs from the rows below as names differ from values."""
+    first, *body = rows
+    if not body:
+        return not mostly_numbers(first)
+    numeric = _numeric_places(body)
+    numbers = [first[place] for place in numeric if is_number(first[place])]
+    words = [first[place] for place in numeric if is_word(first[place])]
+    texts = [i for i, cell in enumerate(first) if i not in numeric and cell not in MISSING_WORDS]
+    recurring = [i for i in texts if any(row[i] == first[i] for row in body)]
+    if not numbers:
+        return bool(words) or 2 * len(recurring) < len(texts)
+    if recurring or len(set(numbers)) < len(numbers):
+        return False
+    # Names can be numbers too: years, wavelengths, or the 0, 1, 2 that pandas writes.
+    if len(words) >= len(numbers):
+        return True
+    values = np.array([as_number(cell) or 0.0 for cell in numbers])
+    steps = np.diff(values)
+    even = len(steps) > 0 and np.allclose(steps, steps[0], rtol=0.05, atol=0) and steps[0] != 0
+    if words:
+        return bool(even or (len(steps) > 2 and ((steps > 0).all() or (steps < 0).all())))
+    whole_below = all(row[place].isdigit() for row in body for place in numeric)
+    counts_up = all(cell.isdigit() for cell in numbers) and not whole_below
+    return bool(
+        even and (len(numbers) >= 5 or (len(numbers) >= 2 and counts_up and values[0] == 0))
+    )
+
+
+def mostly_numbers(cells: Iterable[str]) -> bool:
+    """Whether numbers outnumber words among the cells."""
+    return sum(1 if is_number(cell) else -is_word(cell) for cell in cells) > 0
+
+
 def extent(row: Sequence[object]) -> int:
-    """How many cells a row has, without the empty ones at its end."""
+    """Count a row's cells, without the empty ones at its end."""
     return next((length for length in range(len(row), 0, -1) if row[length - 1]), 0)
 
 
-def joined(row: list[str], separator: str = ", ") -> str:
+def joined(row: Iterable[str], separator: str = ", ") -> str:
+    """Join the cells that aren't empty, for a message."""
     return separator.join(filter(None, row))
+
+
+def _count_titles(grid: Grid) -> int:
+    """Count the rows that stand above the table, and refuse two that could both be its header."""
+    numbers, rows = grid.cells.index, grid.top
+    if len(rows) < 3:
+        return 0
+    numeric = _numeric_places([row for row in rows[1:] if extent(row) > 1])
+    words = [sum(is_word(row[place]) for place in numeric) for row in rows]
+    named = [count > 1 and 2 * count >= len(numeric) for count in words]
+    # A row is a title if it is shorter than the header below, or a blank line parts the two.
+    extents = [extent(row) for row in rows[:30]]
+    top = extents.index(max(extents))
+    top += named[top : top + 2] == [True, True] and numbers[top + 1] > numbers[top] + 1
+    if not named[top] and not words[top] == len(numeric) == 1:
+        top = 0
+        while top < len(rows) - 2 and _is_lone_title(rows[top], rows[top + 1 :]):
+            top += 1
+    for other in range(top + 1, len(rows)):
+        if any(is_number(rows[other][place]) for place in numeric):
+            break
+        if named[other]:
+            first, second = (f"row {numbers[i]} ({quoted(joined(rows[i]))})" for i in (top, other))
+            raise DataError(
+                f"{grid.source}: {first} and {second} both stand above the data, and either "
+                "could be the header. Keep one row of names, and delete the other."
+            )
+    return top
+
+
+def _is_lone_title(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a row holds just a few words, which occur nowhere below."""
+    texts = [cell for cell in row if cell]
+    width = max(map(extent, below))
+    is_short = extent(row) < width and len(texts) <= max(1, width / 3)
+    return is_short and all(map(is_word, texts)) and all(map(set(texts).isdisjoint, below))
+
+
+def _refuse_totals(grid: Grid) -> None:
+    """Refuse a last row that says it sums up the others, and does."""
+    above, last = grid.cells.iloc[:-1], grid.cells.iloc[-1]
+    if not any(map(_SUMMARY.fullmatch, last)):
+        return
+    for place, mark in product(above, ".,"):
+        values, stated = read_numbers(above[place], mark), as_number(last[place], mark)
+        values = values[~np.isnan(values)]
+        if not stated or stated in values or len(values) < 3:
+            continue
+        if np.isclose(stated, [values.sum(), values.mean()], rtol=1e-4, atol=0).any():
+            row = f"row {last.name} ({quoted(joined(last))})"
+            raise DataError(f"{grid.source}: {row} sums up the rows above it. Delete it.")
+
+
+def _numeric_places(rows: Sequence[list[str]]) -> set[int]:
+    """Find the columns that hold mostly numbers."""
+    return {place for place, cells in enumerate(zip(*rows, strict=True)) if mostly_numbers(cells)}

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 import pandas as pd
 
 from qiskit_qnn.errors import DataError
@@ -22,11 +21,11 @@ def read_measurements(column: Column, neighbours: Sequence[Column], separator: s
     if len(column.words):
         fix = "Correct it" if holds_numbers(column) else "Use --task classification"
         raise column.error(
-            column.words[0], f", but regression needs numbers. {fix}, {_OTHER_LABEL}."
+            column.words.iloc[0], f", but regression needs numbers. {fix}, {_OTHER_LABEL}."
         )
     if len(column.values) < len(column.cells):
         _refuse_missing(column, column.counts.keys() - MISSING_NUMBERS)
-    return pd.Series(column.numbers(neighbours, separator), name=column.name)
+    return column.numbers(neighbours, separator)
 
 
 def read_classes(column: Column) -> pd.Series:
@@ -35,7 +34,7 @@ def read_classes(column: Column) -> pd.Series:
         labels = _numbered_classes(column)
     else:
         _refuse_missing(column, column.category_names())
-        labels = pd.Series(column.cells, dtype="str", name=column.name)
+        labels = pd.Series(column.cells.array, name=column.name)
         if labels.nunique() > max(_MANY_CLASSES, len(labels) / 2):
             raise DataError(
                 f"{column.place} is the label, but differs in most rows, as an identifier does "
@@ -50,9 +49,10 @@ def read_classes(column: Column) -> pd.Series:
 
 
 def _numbered_classes(column: Column) -> pd.Series:
+    """Read labels that are numbers, and refuse those that look like measurements."""
     if len(column.words):
         fix = "Correct it, or give every class a name"
-        raise column.error(column.words[0], f", but the other labels are numbers. {fix}.")
+        raise column.error(column.words.iloc[0], f", but the other labels are numbers. {fix}.")
     regress = f"Use --task regression, {_OTHER_LABEL}."
     values = [cell for cell in column.counts if cell not in MISSING_NUMBERS]
     for cell in values:
@@ -70,16 +70,18 @@ def _numbered_classes(column: Column) -> pd.Series:
     if any(re.fullmatch(r"\+[0-9]+|0[0-9]+|[0-9]{16,}", cell) for cell in values):
         # +1, 007 and long codes wouldn't come back from a number as they were written.
         column.category_names()  # refuses +1 beside 1
-        return pd.Series(column.cells, dtype="str", name=column.name)
-    return pd.Series(column.numbers().astype(np.int64), name=column.name)
+        return pd.Series(column.cells.array, name=column.name)
+    return column.numbers().astype("int64")
 
 
 def _is_whole(cell: str) -> bool:
+    """Whether the cell is a whole number that a float holds exactly."""
     number = as_number(cell)
     return number is not None and number.is_integer() and abs(number) < 2**53
 
 
 def _refuse_missing(column: Column, present: Iterable[str]) -> None:
+    """Refuse a label that has any cells besides those in ``present``."""
     known = set(present)
     if missing := [cell for cell in column.counts if cell not in known]:
         rename = " If that is a class, give it another name." if missing[0] else ""

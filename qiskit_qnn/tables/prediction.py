@@ -4,15 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from qiskit_qnn.arrays import Ints
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.cells import category_key, counted, is_number, listed, name_key
-from qiskit_qnn.tables.grid import Grid
-from qiskit_qnn.tables.layout import settle_header, starts_with_header
+from qiskit_qnn.tables.grid import Grid, settle_header, starts_with_header
 from qiskit_qnn.tables.matching import match_by_name, match_by_position
 from qiskit_qnn.tables.preprocessing import TablePreprocessor
 from qiskit_qnn.tables.sources import read_grid
@@ -37,33 +34,6 @@ def read_for_prediction(path: str | Path, fitted: TablePreprocessor) -> RowsAndN
     return _read_features(settle_header(grid, in_first_row, in_comment), fitted)
 
 
-def _read_features(grid: Grid, fitted: TablePreprocessor) -> RowsAndNotes:
-    wanted, layout, notes = list(fitted.feature_names_in_), fitted.learnt_.layout, list(grid.notes)
-    if grid.header:
-        places = match_by_name(grid.source, grid.header, wanted)
-    else:
-        filled = grid.filled_columns[:-1] if grid.label else grid.filled_columns
-        places = match_by_position(grid.source, filled, wanted, layout, fitted.label)
-        notes.append("No header found, so the columns are taken in the order they had in training.")
-    columns = grid.named_columns(wanted, places)
-
-    data = {}
-    for column in columns:
-        known = fitted.categories_.get(column.name)
-        if known is None:
-            data[column.name] = pd.Series(column.numbers(columns, grid.separator), copy=False)
-            continue
-        values = data[column.name] = column.categories(known)
-        if len(unseen := values[values.notna() & ~values.isin(known)]):
-            notes.append(
-                f"{listed([column.name])} has categories that training never saw, in "
-                f"{counted(len(unseen), 'row')}: {listed(unseen.unique())}. "
-                "They count as none of the known ones."
-            )
-    frame = pd.DataFrame(data, copy=False)
-    return frame, notes + _missing_notes(frame, grid.rows)
-
-
 def read_for_bare_model(path: str | Path, names: Sequence[str] | None, width: int) -> RowsAndNotes:
     """Read ``width`` numbers a row for a model with no preprocessor, by name if it has names."""
     if names is None:
@@ -78,10 +48,46 @@ def read_for_bare_model(path: str | Path, names: Sequence[str] | None, width: in
     return frame, notes
 
 
+def _read_features(grid: Grid, fitted: TablePreprocessor) -> RowsAndNotes:
+    """Find and read the model's columns, once the grid's header is settled."""
+    wanted, layout, notes = list(fitted.feature_names_in_), fitted.learnt_.layout, list(grid.notes)
+    if grid.header:
+        places = match_by_name(grid.source, grid.header, wanted)
+    else:
+        filled = grid.filled_columns[:-1] if grid.label else grid.filled_columns
+        places = match_by_position(grid.source, filled, wanted, layout, fitted.label)
+        notes.append("No header found, so the columns are taken in the order they had in training.")
+    rows = grid.cells.index.union(grid.empty_rows)
+    columns = replace(grid, cells=grid.cells.reindex(rows, fill_value="")).columns(wanted, places)
+
+    data = {}
+    for column in columns:
+        known = fitted.categories_.get(column.name)
+        if known is None:
+            data[column.name] = column.numbers(columns, grid.separator)
+            continue
+        values = data[column.name] = column.categories(known)
+        if len(unseen := values[values.notna() & ~values.isin(known)]):
+            notes.append(
+                f"{listed([column.name])} has categories that training never saw, in "
+                f"{counted(len(unseen), 'row')}: {listed(unseen.unique())}. "
+                "They count as none of the known ones."
+            )
+    frame = pd.DataFrame(data, copy=False)
+    missing = frame.isna()
+    if count := int(missing.to_numpy().sum()):
+        names = listed(frame.columns[missing.any()])
+        notes.append(f"Filled in {counted(count, 'missing value')} as in training, in {names}.")
+    if blank := rows[missing.all(axis="columns")].tolist():
+        notes.append(f"Every feature is missing in {counted(len(blank), 'row')}: {listed(blank)}.")
+    return frame, notes
+
+
 def _read_first_columns(path: str | Path, width: int) -> RowsAndNotes:
+    """Read the first ``width`` columns, for a model that knows no names."""
     names = [f"column_{place + 1}" for place in range(width)]
     grid = _trimmed(read_grid(path, names if width == 1 else []))
-    grid = settle_header(grid, grid.header is None and starts_with_header(grid.top.values()))
+    grid = settle_header(grid, grid.header is None and starts_with_header(grid.top))
     if grid.header:
         names = list(filter(None, grid.header))
         if len(names) not in (width, width + 1):
@@ -103,17 +109,17 @@ def _picker(names: Sequence[str]) -> TablePreprocessor:
 
 def _trimmed(grid: Grid) -> Grid:
     """Remove the empty rows above and below the table."""
-    filled = grid.rows[grid.filled_rows]
     if grid.header is not None:
         return grid
-    inside = (filled[0] <= grid.rows) & (grid.rows <= filled[-1])
-    note = f"Skipped {counted(int(np.sum(~inside)), 'empty row')} above or below the table."
-    return grid if inside.all() else replace(grid.keep(inside), notes=(*grid.notes, note))
+    inside = [row for row in grid.empty_rows if grid.cells.index[0] < row < grid.cells.index[-1]]
+    skipped = len(grid.empty_rows) - len(inside)
+    note = f"Skipped {counted(skipped, 'empty row')} above or below the table."
+    return replace(grid, empty_rows=inside, notes=(*grid.notes, note)) if skipped else grid
 
 
 def _starts_with_names(grid: Grid, fitted: TablePreprocessor, in_comment: bool) -> bool:
     """Whether the first row is a header. What training saw tells, even in a file of one row."""
-    first = next(iter(grid.top.values()))
+    first = grid.top[0]
     keys = {name_key(cell) for cell in first}
     if all(name_key(name) in keys for name in fitted.feature_names_in_):
         return True
@@ -122,17 +128,6 @@ def _starts_with_names(grid: Grid, fitted: TablePreprocessor, in_comment: bool) 
         return False
     if any(name_key(name) in keys for name in fitted.learnt_.layout if not is_number(name)):
         return True
-    if len(grid.rows) == 1 and any(map(is_number, first)):
+    if len(grid.cells) == 1 and any(map(is_number, first)):
         return False
-    return starts_with_header(grid.top.values())
-
-
-def _missing_notes(frame: pd.DataFrame, numbers: Ints) -> list[str]:
-    missing = frame.isna()
-    notes = []
-    if count := int(missing.to_numpy().sum()):
-        names = listed(frame.columns[missing.any()])
-        notes.append(f"Filled in {counted(count, 'missing value')} as in training, in {names}.")
-    if blank := numbers[missing.all(axis="columns")].tolist():
-        notes.append(f"Every feature is missing in {counted(len(blank), 'row')}: {listed(blank)}.")
-    return notes
+    return starts_with_header(grid.top)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError, model_validator
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -21,22 +21,22 @@ from qiskit_qnn.tables.matching import match_by_name, match_by_position
 _SOURCE = "The table"
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class _Numeric(BaseModel, extra="forbid", frozen=True):
+    """A column of numbers, and the value that fills its gaps."""
 
-
-class _Numeric(_Record):
     name: str
     fill: Annotated[FiniteFloat, Field(strict=True)]
 
 
-class _Categorical(_Record):
+class _Categorical(BaseModel, extra="forbid", frozen=True):
+    """A column of categories, and the one that fills its gaps."""
+
     name: str
     fill: str
     categories: Annotated[list[str], Field(max_length=MAX_CATEGORIES)]
 
 
-class _Learnt(_Record):
+class _Learnt(BaseModel, extra="forbid", frozen=True):
     """What fitting learns, as a model file stores it."""
 
     format_version: Literal[1]
@@ -153,6 +153,7 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):
         return list(self.layout) or [*self.numeric, *self.categorical]
 
     def _adopt(self, learnt: _Learnt) -> Self:
+        """Set the fitted attributes from what was learnt or loaded."""
         self.learnt_ = learnt
         self.categories_ = {column.name: column.categories for column in learnt.categorical}
         features = {*self.numeric, *self.categorical}
@@ -181,10 +182,11 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):
 
 
 def _column(frame: pd.DataFrame, name: str) -> Column:
-    return Column(_SOURCE, name, text_cells(frame[name]), frame.index)
+    return Column(_SOURCE, name, text_cells(frame[name]))
 
 
 def _numbers(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """Read the columns as floats. Those that don't hold finite numbers are parsed as text."""
     numbers = {}
     for name in names:
         series = frame[name].dropna().infer_objects()
@@ -196,6 +198,7 @@ def _numbers(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
 
 
 def _learn_categories(column: Column) -> _Categorical:
+    """List the column's categories, and choose the one that fills its gaps."""
     names = sorted(column.category_names()) or ["missing"]
     # pandas reads the categories None and NA as missing, so that is where missing values go.
     hidden = [name for name in names if name == "None" or name in MISSING_WORDS]

@@ -12,8 +12,7 @@ from typing import Any
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.binary import READERS
 from qiskit_qnn.tables.cells import listed
-from qiskit_qnn.tables.grid import Grid
-from qiskit_qnn.tables.layout import find_table
+from qiskit_qnn.tables.grid import Grid, find_table
 from qiskit_qnn.tables.limits import MAX_FILE_BYTES, check_limit
 from qiskit_qnn.tables.text import read_text
 
@@ -33,7 +32,7 @@ def read_grid(source: str | Path, lone_cells: Collection[str] = ()) -> Grid:
 
         bunch = getattr(datasets, f"load_{source}")(as_frame=True)
         frame = bunch.data.assign(target=bunch.target_names[bunch.target])
-        return Grid.from_frame(source, frame, list(frame.columns))
+        return Grid.from_values(source, frame, header=list(frame.columns))
     name = str(source) if str(source).isprintable() else repr(str(source))
     path = Path(source)
     try:

@@ -1,50 +1,49 @@
-"""Splitting UTF-8 text into columns with Arrow, and keeping each row's number in the file."""
+"""Splitting UTF-8 text into cells with Arrow, and dealing with the rows of the wrong length."""
 
 import csv
 import re
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from qiskit_qnn.errors import DataError
-from qiskit_qnn.tables.cells import PADDING, as_text, counted, quoted
-from qiskit_qnn.tables.grid import Grid, Rows, extent, joined
+from qiskit_qnn.tables.cells import PADDING, as_text, counted, is_number, is_word, quoted
+from qiskit_qnn.tables.grid import Grid, extent, joined, starts_with_header
 from qiskit_qnn.tables.limits import check_shape
 
 _OPEN_QUOTE = "Look for a quotation mark that is never closed."
 
+Misfits = dict[int, list[str]]  # the rows of the wrong length, by their numbers in the file
+
 
 def split_rows(
     source: str, text: bytes, first_line: int, width: int, separator: str, quote: str = '"'
-) -> tuple[Grid, Rows]:
+) -> tuple[Grid, Misfits]:
     """Split the text into a grid of ``width`` columns, and the rows that don't fit in it."""
-    is_line_end = np.frombuffer(text, np.uint8) == ord("\n")
-    check_shape(source, int(np.count_nonzero(is_line_end)), width)
-    line_starts = np.append(0, np.flatnonzero(is_line_end) + 1)
+    check_shape(source, n_lines := text.count(b"\n"), width)
+    lines = cache(partial(text.splitlines, keepends=True))  # A regular file never needs them.
     escape = "\\" if quote == "'" else None  # as in ARFF
     style: dict[str, Any] = {"delimiter": separator, "quotechar": quote, "escapechar": escape}
-    misfits: dict[int, str] = {}
+    set_aside: dict[int, str] = {}
 
-    def set_aside(row: Any) -> str:
-        misfits[row.number - 1] = row.text
+    def skip(row: Any) -> str:
+        set_aside[row.number - 1] = row.text
         return "skip"
 
-    def lines(start: int, stop: int) -> str:
-        return text[line_starts[start] : line_starts[stop]].decode()
-
     def parse(place: int, strict: bool = False) -> list[str]:
-        start, stop = bounds[place : place + 2]
+        row = map(bytes.decode, lines()[starts[place] : starts[place] + spans[place]])
         try:
-            reader = csv.reader([lines(start, stop)], skipinitialspace=True, strict=strict, **style)
+            reader = csv.reader(row, skipinitialspace=True, strict=strict, **style)
             return [as_text(cell) for cell in next(reader)]
         except csv.Error as error:
-            row = first_line + start
-            raise DataError(
-                f"{source}: row {row} can't be read ({error}). {_OPEN_QUOTE}"
-            ) from error
+            problem = f"row {first_line + starts[place]} can't be read ({error})"
+            raise DataError(f"{source}: {problem}. {_OPEN_QUOTE}") from error
 
     names = [str(place) for place in range(width)]
     parsing = ParseOptions(
@@ -53,7 +52,7 @@ def split_rows(
         escape_char=escape or False,
         newlines_in_values=True,
         ignore_empty_lines=False,
-        invalid_row_handler=set_aside,
+        invalid_row_handler=skip,
     )
     try:
         table = read_csv(
@@ -61,39 +60,51 @@ def split_rows(
             # With threads, Arrow wouldn't know a row's number.
             ReadOptions(column_names=names, use_threads=False, block_size=1 << 22),
             parsing,
-            ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         )
     except pa.ArrowInvalid as error:
         raise DataError(f"{source} has a row of more than 4 MB. {_OPEN_QUOTE}") from error
-    fits = np.ones(len(table) + len(misfits), dtype=bool)
-    fits[list(misfits)] = False
-    spans = np.ones(len(fits), dtype=int)
-    if len(fits) < len(line_starts) - 1:  # Some quoted cells hold line breaks.
+
+    spans = np.ones(len(table) + len(set_aside), dtype=int)  # how many lines each row takes
+    fits = np.delete(np.arange(len(spans)), list(set_aside))
+    if len(spans) < n_lines:  # Some quoted cells hold line breaks.
         spans[fits] += sum(np.asarray(pc.count_substring(cells, "\n")) for cells in table.columns)
-        spans[~fits] += np.array([row.count("\n") for row in misfits.values()], dtype=int)
-    bounds = np.minimum(np.append(0, spans.cumsum()), len(line_starts) - 1)
+        spans[list(set_aside)] = [1 + row.count("\n") for row in set_aside.values()]
+    starts = spans.cumsum() - spans
     for place in np.flatnonzero(spans > 1).tolist():
         parse(place, strict=True)  # An open quote would swallow the rows below it.
 
-    columns = [pc.utf8_trim(cells, PADDING).combine_chunks() for cells in table.columns]
-    starts = bounds[:-1][fits]
-    grid = Grid(source, columns, first_line + starts, separator=separator)
+    columns = (pd.array(pc.utf8_trim(cells, PADDING), "str") for cells in table.columns)
+    cells = pd.DataFrame(dict(enumerate(columns)), first_line + starts[fits])
+    misfits = {first_line + int(starts[place]): parse(place) for place in set_aside}
+    cells, misfits = _add_padded_rows(cells, misfits, separator)
+    grid = Grid.from_text(source, cells, separator=separator)
     # A blank line is no row, but a line of separators or an empty quoted cell is.
-    empty = np.flatnonzero(~grid.filled_rows)
-    is_row = grid.filled_rows.copy()
     blank = PADDING.replace(separator, "")
-    is_row[empty] = [bool(lines(start, start + 1).strip(blank)) for start in starts[empty]]
-    others = {first_line + int(bounds[place]): parse(place) for place in misfits}
-    return _with_padded(grid.keep(is_row), others)
+    empty_rows = [n for n in grid.empty_rows if lines()[n - first_line].decode().strip(blank)]
+    return replace(grid, empty_rows=empty_rows), misfits
 
 
-def refuse_misfits(grid: Grid, misfits: Rows) -> None:
+def skip_titles(grid: Grid, misfits: Misfits) -> Grid:
+    """Skip the rows of the wrong length that are titles or comments, and refuse any others."""
+    above = [number for number in misfits if grid.top and number < grid.cells.index[0]]
+    has_header = bool(above) and starts_with_header(grid.top)
+    header = None
+    if above and not has_header and _lacks_row_names(misfits[above[-1]], grid):
+        header = ["", *misfits.pop(above.pop())]
+    titles = [n for n in above if has_header or header or _is_prose(misfits[n], grid.separator)]
+    skipped = tuple(joined(misfits.pop(n), " " if grid.separator == " " else ", ") for n in titles)
+    refuse_misfits(grid, misfits)
+    return replace(grid, header=header, skipped=skipped)
+
+
+def refuse_misfits(grid: Grid, misfits: Misfits) -> None:
     """Refuse the first row of the wrong length, unless it is a comment."""
     for number, row in misfits.items():
         if not re.match(r"#+( |$)|```" if len(row) > 1 else r"#|```", row[0]):
             raise DataError(
                 f"{grid.source}: row {number} ({quoted(joined(row))}) has "
-                f"{counted(len(row), 'field')} where other rows have {len(grid.columns)}. "
+                f"{counted(len(row), 'field')} where other rows have {grid.cells.shape[1]}. "
                 "Give each row one field per column, and quote any that holds the separator."
             )
 
@@ -107,19 +118,30 @@ def _without_spaces_before_quotes(text: bytes, separator: str, quote: str) -> by
     return text.lstrip(b" ")
 
 
-def _with_padded(grid: Grid, misfits: Rows) -> tuple[Grid, Rows]:
-    """Add to the grid the rows that differ from its own only by extra separators."""
-    misfits = {number: row for number, row in misfits.items() if len(row) > 1 or any(row)}
-    padded, width, filled = {}, len(grid.columns), grid.filled_columns if misfits else []
+def _add_padded_rows(
+    cells: pd.DataFrame, misfits: Misfits, separator: str
+) -> tuple[pd.DataFrame, Misfits]:
+    """Move to the table the rows that differ from its own only by extra separators."""
+    padded, width, filled = {}, cells.shape[1], list(cells.ne("").any()) if misfits else []
     for number, row in misfits.items():
         values = [cell for cell in row if cell]
         if not values or (len(row) >= extent(filled) and extent(row) <= width):
             padded[number] = (row + [""] * width)[:width]
-        elif grid.separator == "\t" and len(values) == sum(filled):  # lined up with extra tabs
+        elif separator == "\t" and len(values) == sum(filled):  # lined up with extra tabs
             padded[number] = [values.pop(0) if is_filled else "" for is_filled in filled]
     if padded:
-        numbers = np.append(grid.rows, list(padded))
-        order, extra = numbers.argsort(), map(pa.array, zip(*padded.values(), strict=True))
-        columns = [pa.concat_arrays([cells, next(extra)]).take(order) for cells in grid.columns]
-        grid = Grid(grid.source, columns, numbers[order], separator=grid.separator)
-    return grid, {number: row for number, row in misfits.items() if number not in padded}
+        cells = pd.concat([cells, pd.DataFrame.from_dict(padded, "index", "str")]).sort_index()
+    return cells, {number: row for number, row in misfits.items() if number not in padded}
+
+
+def _lacks_row_names(names: list[str], grid: Grid) -> bool:
+    """Whether this is a header as R's write.table gives it, with no name over the rows' names."""
+    cells = [row[0] for row in grid.top]
+    fits = len(names) == grid.cells.shape[1] - 1 > 1 and all(map(is_word, names))
+    return fits and len(set(cells)) == len(cells) and all(c.isdigit() or is_word(c) for c in cells)
+
+
+def _is_prose(row: list[str], separator: str) -> bool:
+    """Whether a row of the wrong length can't be a damaged header or a damaged row of data."""
+    is_text = 2 * sum(map(is_number, row)) < len(row)
+    return is_text and (separator == " " or extent(row) == 1 or row[0].startswith("#"))

@@ -10,13 +10,10 @@ from dataclasses import replace
 from itertools import islice
 from statistics import mode
 
-import numpy as np
-
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.cells import as_text, category_key, is_number, is_word, quoted
-from qiskit_qnn.tables.grid import Grid, Rows, extent, joined
-from qiskit_qnn.tables.layout import mostly_numbers, starts_with_header
-from qiskit_qnn.tables.splitting import refuse_misfits, split_rows
+from qiskit_qnn.tables.grid import Grid, extent, mostly_numbers, starts_with_header
+from qiskit_qnn.tables.splitting import refuse_misfits, skip_titles, split_rows
 
 _SEPARATORS = ",;\t|"
 # Unicode shows itself. A table has too few words to tell older encodings apart, so there is just
@@ -69,6 +66,7 @@ def _decode(source: str, content: bytes) -> tuple[bytes, tuple[str, ...]]:
 
 
 def _read_delimited(source: str, text: bytes, lone_cells: Collection[str]) -> Grid:
+    """Read a table whose separator has to be found, below any comments and titles."""
     preamble = _PREAMBLE.match(text)
     assert preamble  # It matches an empty text too.
     hint, above = preamble.groups()
@@ -84,12 +82,14 @@ def _read_delimited(source: str, text: bytes, lone_cells: Collection[str]) -> Gr
     if not (hint or is_one_column or is_one_number) and _is_spaced(head, separator):
         separator = " "
         text = re.sub(rb"\n# .*", b"\n", text) if b"#" in text else text
-        text = _squeezed(text.replace(b"\t", b" "), b" ")
+        text = _squeezed(text, b" ")
     elif separator == "\t" and _is_lined_up_by_tabs(head):
         text = _squeezed(text, b"\t")
 
-    rows = _first_rows(text, separator)
-    width = 1 if is_one_column else _usual_width(rows)
+    rows = _first_rows(_first_lines(text), separator)
+    # Titles, which have one cell, count towards the usual width only if the last row is as short.
+    widths = [len(row) for row in rows if len(row) > 1 or len(rows[-1]) == 1]
+    width = mode(widths) if widths and not is_one_column else 1
     comments = above.decode().split("\n")[:-1]
     # The first rows of data may only look like comments, by a first cell such as "# 1".
     data = [place for place, line in enumerate(comments) if _is_data(line, separator, width)]
@@ -97,28 +97,28 @@ def _read_delimited(source: str, text: bytes, lone_cells: Collection[str]) -> Gr
     if data and table and not starts_with_header(table):
         comments, lines = comments[: data[0]], comments[data[0] :]
         first_line, text = first_line - len(lines), "\n".join([*lines, ""]).encode() + text
-    grid = _skip_titles(*split_rows(source, text, first_line, width, separator))
+    grid = skip_titles(*split_rows(source, text, first_line, width, separator))
     comments = [line for line in comments if line.strip("# ")]
     names = _names_in(comments[-1], grid) if comments and not grid.skipped else None
     return replace(grid, skipped=(*comments, *grid.skipped), commented_names=names)
 
 
 def _first_lines(text: bytes) -> list[str]:
+    """Return the first lines that aren't blank."""
     lines = (line.decode().rstrip("\n") for line in io.BytesIO(text) if line.strip())
     return list(islice(lines, 60))
 
 
 def _squeezed(text: bytes, mark: bytes) -> bytes:
-    """Cut each run of the mark to one, and remove it from both ends of each line."""
-    codes = np.frombuffer(text, np.uint8)
-    is_mark = codes == ord(mark)
-    follows_gap = np.append(True, (is_mark | (codes == ord("\n")))[:-1])
-    if (is_extra := is_mark & follows_gap).any():
-        text = codes[~is_extra].tobytes()
-    return text.replace(mark + b"\n", b"\n")
+    """Cut each run of tabs and marks to one mark, and remove those at the ends of lines."""
+    text = text.replace(b"\t", mark)
+    while mark * 2 in text:
+        text = text.replace(mark * 2, mark)
+    return text.replace(b"\n" + mark, b"\n").replace(mark + b"\n", b"\n").removeprefix(mark)
 
 
 def _sniff_separator(head: list[str]) -> str:
+    """Choose among commas, semicolons, tabs and bars."""
     import clevercsv
 
     # The sniffer's time grows with the square of a word's length.
@@ -158,43 +158,13 @@ def _is_lined_up_by_tabs(head: list[str]) -> bool:
     return is_ragged or (doubled[0] and starts_with_header(rows))
 
 
-def _first_rows(text: bytes, separator: str) -> list[list[str]]:
+def _first_rows(head: list[str], separator: str) -> list[list[str]]:
+    """Split the first lines into cells, so that the table's width can be told."""
     rows = []
     with suppress(csv.Error):  # `split_rows` reports it, with the row's number.
-        for row in csv.reader(_first_lines(text), delimiter=separator, skipinitialspace=True):
+        for row in csv.reader(head, delimiter=separator, skipinitialspace=True):
             rows.append([as_text(cell) for cell in row])
     return [row for row in rows if any(row) and not row[0].startswith("```")]
-
-
-def _usual_width(rows: list[list[str]]) -> int:
-    """How many cells most rows have. Titles, which have one, count only if the last row does."""
-    return mode([len(row) for row in rows if len(row) > 1 or len(rows[-1]) == 1] or [1])
-
-
-def _skip_titles(grid: Grid, misfits: Rows) -> Grid:
-    """Skip the rows of the wrong length that are titles or comments, and refuse any others."""
-    above = [number for number in misfits if number < min(grid.top, default=0)]
-    has_header = bool(above) and starts_with_header(grid.top.values())
-    header = None
-    if above and not has_header and _lacks_row_names(misfits[above[-1]], grid):
-        header = ["", *misfits.pop(above.pop())]
-    titles = [n for n in above if has_header or header or _is_prose(misfits[n], grid.separator)]
-    refuse_misfits(grid, {number: row for number, row in misfits.items() if number not in titles})
-    skipped = tuple(joined(misfits[n], " " if grid.separator == " " else ", ") for n in titles)
-    return replace(grid, header=header, skipped=skipped) if header or skipped else grid
-
-
-def _lacks_row_names(names: list[str], grid: Grid) -> bool:
-    """Whether this is a header as R's write.table gives it, with no name over the rows' names."""
-    cells = [row[0] for row in grid.top.values()]
-    fits = len(names) == len(grid.columns) - 1 > 1 and all(map(is_word, names))
-    return fits and len(set(cells)) == len(cells) and all(c.isdigit() or is_word(c) for c in cells)
-
-
-def _is_prose(row: list[str], separator: str) -> bool:
-    """Whether a row of the wrong length can't be a damaged header or a damaged row of data."""
-    is_text = 2 * sum(map(is_number, row)) < len(row)
-    return is_text and (separator == " " or extent(row) == 1 or row[0].startswith("#"))
 
 
 def _is_data(comment: str, separator: str, width: int) -> bool:
@@ -204,11 +174,10 @@ def _is_data(comment: str, separator: str, width: int) -> bool:
 
 
 def _names_in(comment: str, grid: Grid) -> list[str] | None:
-    """The comment's words, if there is one for each column, however they are separated."""
-    line, width = comment.lstrip("# "), len(grid.columns)
+    """Split a comment into names, however they are separated, if it has one for each column."""
+    line, width = comment.lstrip("# "), grid.cells.shape[1]
     mark = next((m for m in grid.separator.strip(" ") + _SEPARATORS if m in line), " ")
-    [names] = csv.reader([line.strip(" ")[:100_000]], delimiter=mark, skipinitialspace=True)
-    names = [as_text(name) for name in names]
+    [names] = _first_rows([line[:100_000]], mark) or [[]]
     fits = extent(names) == extent(grid.filled_columns) and not mostly_numbers(names)
     return (names + [""] * width)[:width] if fits and grid.header is None else None
 
@@ -223,7 +192,7 @@ def _read_arff(source: str, text: bytes, preamble: re.Match[bytes]) -> Grid:
         raise DataError(f"{source} is sparse ARFF, or has no @attribute lines. Save it in full.")
     quote = '"' if b'"' in data and not re.search(rb"[\n,] *'", data) else "'"
     separator = "," if b"," in data or len(names) == 1 else " "
-    data = data if separator == "," else _squeezed(data.replace(b"\t", b" "), b" ")
+    data = data if separator == "," else _squeezed(data, b" ")
     line = preamble[0].count(b"\n")
     grid, misfits = split_rows(source, data, line, len(names), separator, quote)
     refuse_misfits(grid, misfits)

@@ -59,6 +59,7 @@ def check_destination(path: Path, n_rows: int) -> None:
 
 
 def _delimited(frame: pd.DataFrame, separator: str) -> str:
+    """Write CSV or TSV, with an apostrophe before any text that would run as a formula."""
     texts = set(map(str, [*frame, *frame.select_dtypes(["str", object]).to_numpy().flat]))
     # A spreadsheet that splits on another separator must not find a formula after it.
     splittable = any(mark in text for text in texts for mark in ",;\t\r")
@@ -76,6 +77,7 @@ def _is_formula(text: str) -> bool:
 
 
 def _excel(frame: pd.DataFrame) -> bytes:
+    """Write a workbook in which text is never a formula."""
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 

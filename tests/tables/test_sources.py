@@ -209,3 +209,14 @@ def test_the_unpacked_size_is_limited(monkeypatch):
     FEATURES.to_parquet("b.parquet")
     for name in ("b.xlsx", "b.parquet"):
         assert "once unpacked" in refusal(read_dataset, name)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sheet_with_rows_of_several_lengths_reads_without_a_warning():
+    workbook([["Birds of 2024"], [], *csv.reader(io.StringIO(BIRDS))]).save("b.xlsx")
+    assert_is_birds("b.xlsx")
+
+
+def test_a_parquet_file_with_no_columns_is_empty():
+    pd.DataFrame(index=["a", "b"]).to_parquet("b.parquet")
+    assert refusal(read_dataset, "b.parquet") == "b.parquet is empty."
