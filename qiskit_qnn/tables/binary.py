@@ -128,7 +128,7 @@ def _from_arrays(source: str, arrays: list[np.ndarray], **details: Any) -> Grid:
     if any(field.dtype.kind in "cV" for field in fields):
         raise DataError(f"{source} holds complex numbers or records. Save real numbers or text.")
     kinds: dict[str, type] = {"S": str, "b": int}
-    plain = [field.astype(kinds.get(field.dtype.kind, field.dtype.type)) for field in fields]
+    plain: list[np.ndarray] = [f.astype(kinds.get(f.dtype.kind, f.dtype.type)) for f in fields]
     blocks = [pd.DataFrame(a.reshape(len(a), math.prod(a.shape[1:]))) for a in plain]
     return Grid.from_values(source, pd.concat(blocks, axis="columns"), **details)
 

@@ -41,22 +41,23 @@ def _decode(source: str, content: bytes) -> tuple[bytes, tuple[str, ...]]:
     """Convert the text to UTF-8, with a note if its encoding is a guess."""
     import chardet
 
-    # An accent can come anywhere, but a file with none shows what it is in its first lines.
-    evidence = content[:100_000] if (is_ascii := content.isascii()) else content
+    text = None
+    with suppress(UnicodeError):
+        text = content.decode()
+    # A byte that isn't UTF-8 can come anywhere. A file with none shows what it is in its start.
+    evidence = content if text is None else content[:100_000]
     found = chardet.detect(evidence, max_bytes=len(evidence) + 1, include_encodings=_ENCODINGS)
     encoding = found["encoding"] or "unknown"
-    if is_ascii and encoding.lower() in ("utf-8", "windows-1252"):
-        return content, ()
+    if text is not None and encoding.lower() in ("utf-8", "windows-1252"):
+        composed = unicodedata.normalize("NFC", text)
+        return content if composed == text else composed.encode(), ()
     try:
-        text = content.decode(encoding)
+        text = unicodedata.normalize("NFC", content.decode(encoding))
     except (UnicodeError, LookupError) as error:
         raise DataError(
             f"{source} isn't text in a known encoding. Save it as CSV in UTF-8, or end its name "
             "in its format's suffix, such as .xlsx, .parquet, .npy or .gz."
         ) from error
-    if encoding.lower() == "utf-8" and unicodedata.is_normalized("NFC", text):
-        return content, ()
-    text = unicodedata.normalize("NFC", text)
     if encoding.lower().startswith("utf") or text.isascii():
         return text.encode(), ()
     words = (match[0] for match in re.finditer(r"[^ \t\r\n,;|]+", text))

@@ -220,3 +220,10 @@ def test_a_sheet_with_rows_of_several_lengths_reads_without_a_warning():
 def test_a_parquet_file_with_no_columns_is_empty():
     pd.DataFrame(index=["a", "b"]).to_parquet("b.parquet")
     assert refusal(read_dataset, "b.parquet") == "b.parquet is empty."
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_a_long_file_of_wide_characters_is_utf8(shift):
+    crow, rook = "烏" * 400, "鴉" * 400
+    dataset = read_dataset(saved("x" * shift + "x,y\n" + f"1,{crow}\n2,{rook}\n" * 60))
+    assert (dataset.y.tolist(), dataset.notes) == ([crow, rook] * 60, ())
