@@ -76,7 +76,8 @@ def _read_delimited(source: str, text: bytes, lone_cells: Collection[str]) -> Gr
     if not head:
         raise DataError(f"{source} is empty.")
     known = set(map(category_key, lone_cells))
-    is_one_column = any(category_key(line.strip('" ')) in known for line in head if known)
+    whole_rows = [line for line in head if known and line.count('"') % 2 == 0]
+    is_one_column = any(category_key(line.strip('" ')) in known for line in whole_rows)
     separator = hint.decode() if hint else _sniff_separator(head)
     # For a model of one feature, 1 234 is one number.
     is_one_number = bool(known) and all(map(is_number, head))

@@ -80,3 +80,9 @@ def test_bundled_names_work():
     frame, notes = read_for_prediction("iris", fitted_on("iris"))
     assert_frame_equal(frame, read_dataset("iris").X)
     assert notes == []
+
+
+def test_a_name_that_ends_in_a_line_break_is_not_a_single_column():
+    fitted = fitted_on(saved(BIRDS), features=["wing_mm"])
+    frame, _ = read_for_prediction(saved('"wing_mm\n",kind\n1.5,Crow\n2,Rook\n'), fitted)
+    assert frame.wing_mm.tolist() == [1.5, 2]
