@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qiskit_qnn.arrays import Bools, Floats
+from qiskit_qnn.arrays import Floats
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.cells import (
     MISSING_NUMBERS,
@@ -57,14 +56,38 @@ def read_numbers(cells: pd.Series, mark: str) -> Floats:
     return np.asarray(pc.replace_substring(text, mark, ".").cast(pa.float64()))
 
 
-@dataclass(frozen=True)
+def _readings(values: pd.Series) -> dict[str, Floats]:
+    """Parse the values with each decimal mark that makes numbers of them all."""
+    start = values.head(20).tolist()
+    marks = [m for m in ".," if all(as_number(cell, m) is not None for cell in start)]
+    readings = {mark: read_numbers(values, mark) for mark in marks}
+    return {mark: floats for mark, floats in readings.items() if not np.isnan(floats).any()}
+
+
+def _words(values: pd.Series) -> pd.Series:
+    """Select the values that are no numbers."""
+    # Most words show at once, by a letter that no number has.
+    is_word = np.array(values.str.contains("[a-dghj-mo-su-xz]", case=False))
+    rest = values[~is_word]
+    is_word[~is_word] = np.isnan(read_numbers(rest, ".")) & np.isnan(read_numbers(rest, ","))
+    return values if is_word.all() else values[is_word]
+
+
 class Column:
     """One column's cells, indexed by their rows, so that an error can point at one."""
 
-    source: str
-    name: str
-    cells: pd.Series
-    is_declared_categorical: bool = False
+    def __init__(
+        self, source: str, name: str, cells: pd.Series, is_declared_categorical: bool = False
+    ) -> None:
+        self.source, self.name, self.cells = source, name, cells
+        self.is_declared_categorical = is_declared_categorical
+        self._is_missing = np.asarray(pc.is_in(pa.array(cells), _MISSING))
+        #: The cells that can't be taken for a missing number.
+        self.values = cells[~self._is_missing] if self._is_missing.any() else cells
+        #: The values as floats, for each decimal mark with which all of them are numbers.
+        self.readings = _readings(self.values)
+        #: The cells that are neither numbers nor missing.
+        self.words = self.values.head(0) if self.readings else _words(self.values)
 
     @property
     def place(self) -> str:
@@ -75,34 +98,6 @@ class Column:
     def counts(self) -> dict[str, int]:
         """How often each cell occurs, in the order of first appearance."""
         return dict(self.cells.value_counts(sort=False).items())
-
-    @cached_property
-    def _is_missing(self) -> Bools:
-        return np.asarray(pc.is_in(pa.array(self.cells), _MISSING))
-
-    @cached_property
-    def values(self) -> pd.Series:
-        """The cells that can't be taken for a missing number."""
-        return self.cells[~self._is_missing] if self._is_missing.any() else self.cells
-
-    @cached_property
-    def words(self) -> pd.Series:
-        """The cells that are neither numbers nor missing."""
-        if self.readings:
-            return self.values.head(0)
-        # Most words show at once, by a letter that no number has.
-        is_word = np.array(self.values.str.contains("[a-dghj-mo-su-xz]", case=False))
-        rest = self.values[~is_word]
-        is_word[~is_word] = np.isnan(read_numbers(rest, ".")) & np.isnan(read_numbers(rest, ","))
-        return self.values if is_word.all() else self.values[is_word]
-
-    @cached_property
-    def readings(self) -> dict[str, Floats]:
-        """The values as floats, for each decimal mark with which all of them are numbers."""
-        start = self.values.head(20).tolist()
-        marks = [m for m in ".," if all(as_number(cell, m) is not None for cell in start)]
-        readings = {mark: read_numbers(self.values, mark) for mark in marks}
-        return {mark: floats for mark, floats in readings.items() if not np.isnan(floats).any()}
 
     def locate(self, cell: str) -> str:
         """Show the cell and the first row that holds it, for a message."""

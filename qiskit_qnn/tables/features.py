@@ -142,4 +142,5 @@ def _sample(cells: pd.Series) -> list[str]:
 
 def _are_whole(numbers: np.ndarray) -> bool:
     """Whether none of the numbers is negative or has a fraction."""
-    return not ((numbers < 0) | (numbers > np.floor(numbers))).any()
+    parts = numbers[:100], numbers  # The first few settle most long columns.
+    return not any(((part < 0) | (part > np.floor(part))).any() for part in parts)

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import product, repeat
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.cells import MISSING_WORDS, as_number, counted, is_number, is_word, quoted
@@ -43,6 +45,8 @@ class Grid:
     def from_text(cls, source: str, cells: pd.DataFrame, **details: Any) -> Self:
         """Set the empty rows apart. The other keywords are the grid's fields."""
         is_filled = np.array(cells[0].ne(""))  # The first column settles most rows.
+        if is_filled.all():
+            return cls(source, cells, [], **details)
         is_filled[~is_filled] = cells[~is_filled].ne("").any(axis="columns")
         return cls(source, cells[is_filled], cells.index[~is_filled].tolist(), **details)
 
@@ -68,10 +72,9 @@ class Grid:
         """Return the columns at ``places``, under ``names``."""
         if not len(self.cells):
             raise DataError(f"{self.source} has a header but no rows of data.")
-        return [
-            Column(self.source, name, self.cells[place], name in self.categorical)
-            for name, place in zip(names, places, strict=True)
-        ]
+        cells, declared = [self.cells[p] for p in places], [n in self.categorical for n in names]
+        with ThreadPoolExecutor(pa.cpu_count()) as threads:
+            return list(threads.map(Column, repeat(self.source), names, cells, declared))
 
 
 def find_table(grid: Grid) -> Grid:

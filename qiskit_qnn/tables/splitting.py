@@ -2,6 +2,7 @@
 
 import csv
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -74,7 +75,9 @@ def split_rows(
     for place in np.flatnonzero(spans > 1).tolist():
         parse(place, strict=True)  # An open quote would swallow the rows below it.
 
-    columns = (pd.array(pc.utf8_trim(cells, PADDING), "str") for cells in table.columns)
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        trimmed = threads.map(partial(pc.utf8_trim, characters=PADDING), table.columns)
+    columns = (pd.array(cells, "str") for cells in trimmed)
     cells = pd.DataFrame(dict(enumerate(columns)), first_line + starts[fits])
     misfits = {first_line + int(starts[place]): parse(place) for place in set_aside}
     cells, misfits = _add_padded_rows(cells, misfits, separator)
@@ -83,6 +86,12 @@ def split_rows(
     blank = PADDING.replace(separator, "")
     empty_rows = [n for n in grid.empty_rows if lines()[n - first_line].decode().strip(blank)]
     return replace(grid, empty_rows=empty_rows), misfits
+
+
+def has_pair(text: bytes, pair: bytes) -> bool:
+    """Whether the two bytes occur in a row. On common bytes, ``in`` takes ten times as long."""
+    views = (np.frombuffer(text, "<u2", (len(text) - skip) // 2, skip) for skip in (0, 1))
+    return len(text) > 1 and any(int.from_bytes(pair, "little") in view for view in views)
 
 
 def skip_titles(grid: Grid, misfits: Misfits) -> Grid:
@@ -112,7 +121,7 @@ def refuse_misfits(grid: Grid, misfits: Misfits) -> None:
 def _without_spaces_before_quotes(text: bytes, separator: str, quote: str) -> bytes:
     """Remove spaces before quoted cells, since Arrow would keep their quotation marks."""
     cell = f"{quote}(?:[^{quote}]|{quote}[\n{re.escape(separator)}])"
-    if separator != " " and quote.encode() in text and f" {quote}".encode() in text:
+    if separator != " " and quote.encode() in text and has_pair(text, f" {quote}".encode()):
         for mark in (separator, "\n"):
             text = re.sub(f"{re.escape(mark)} +(?={cell})".encode(), mark.encode(), text)
     return text.lstrip(b" ")

@@ -13,7 +13,7 @@ from statistics import mode
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.cells import as_text, category_key, is_number, is_word, quoted
 from qiskit_qnn.tables.grid import Grid, extent, mostly_numbers, starts_with_header
-from qiskit_qnn.tables.splitting import refuse_misfits, skip_titles, split_rows
+from qiskit_qnn.tables.splitting import has_pair, refuse_misfits, skip_titles, split_rows
 
 _SEPARATORS = ",;\t|"
 # Unicode shows itself. A table has too few words to tell older encodings apart, so there is just
@@ -114,9 +114,10 @@ def _first_lines(text: bytes) -> list[str]:
 def _squeezed(text: bytes, mark: bytes) -> bytes:
     """Cut each run of tabs and marks to one mark, and remove those at the ends of lines."""
     text = text.replace(b"\t", mark)
-    while mark * 2 in text:
-        text = text.replace(mark * 2, mark)
-    return text.replace(b"\n" + mark, b"\n").replace(mark + b"\n", b"\n").removeprefix(mark)
+    for pair, kept in ((mark * 2, mark), (b"\n" + mark, b"\n"), (mark + b"\n", b"\n")):
+        while has_pair(text, pair):
+            text = text.replace(pair, kept)
+    return text.removeprefix(mark)
 
 
 def _sniff_separator(head: list[str]) -> str:
