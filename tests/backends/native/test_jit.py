@@ -20,7 +20,7 @@ from qiskit_qnn.circuits.program import Program, Rotation
 
 n = int(sys.argv[1])
 program = Program(n, tuple(Rotation("x", q, q) for q in range(n)), ("Z" * n,), (0,))
-evaluator = NativeBackend("ours", NativeEntry(sampling=n > 1)).compile(program, Run())
+evaluator = NativeBackend("ours", NativeEntry(sampling=n in (2, 3))).compile(program, Run())
 result = evaluator.evaluate(np.zeros((1, n)), Request(1, 1, 8, 8), np.random.default_rng(0))
 result.pullback(np.ones((1, 1)))
 assert abs(result.values[0, 0] - 1) < 1e-12
@@ -52,8 +52,8 @@ def compiles(folder, n_qubits):
 
 def test_a_read_only_install_compiles_once_for_all_circuits_until_it_changes(native, tmp_path):
     assert compiles(tmp_path, n_qubits=1) == 1
-    assert compiles(tmp_path, n_qubits=14) == 1  # It takes shots, and compiles just their part.
-    assert compiles(tmp_path, n_qubits=3) == 0
+    assert compiles(tmp_path, n_qubits=2) == 1  # It takes shots, and compiles just their part.
+    assert compiles(tmp_path, n_qubits=3) == compiles(tmp_path, n_qubits=14) == 0
     with (native / "sweeps.py").open("a") as file:
         file.write("# An upgrade.\n")
     assert compiles(tmp_path, n_qubits=1) == 1
