@@ -8,16 +8,15 @@ import pytest
 from pytest import approx
 
 from qiskit_qnn.runs.ledger import Ledger
+from tests.support.released_fits import FITS, fitted_values
 from tests.support.released_runs import (
     CHECKPOINTS,
-    FITS,
     FOLDER,
     FREE_GRIDS,
     IBM_RUNS,
     PROVIDER_RUNS,
     Vendor,
     command,
-    fitted_values,
     service,
     unpack,
 )
