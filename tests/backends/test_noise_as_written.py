@@ -195,6 +195,56 @@ def test_shot_branching_is_refused_with_readout_error():
             resolve_backend(backend)
 
 
+def noise_on(name, qubits=None, basis_gates=None):
+    noise, error = NoiseModel(basis_gates), depolarizing_error(0.3, WIDTHS.get(name, 1))
+    if qubits:
+        noise.add_quantum_error(error, name, qubits)
+    else:
+        noise.add_all_qubit_quantum_error(error, name)
+    return noise
+
+
+def circuit_with(name, *arguments):
+    inner, circuit = QuantumCircuit(2), QuantumCircuit(2)
+    inner.ry(0.7, 0)
+    getattr(inner, name)(*arguments)
+    circuit.append(inner.to_gate(), [0, 1])
+    return circuit
+
+
+@pytest.mark.parametrize(
+    ("noise", "circuit", "named"),
+    [
+        (noise_on("id"), circuit_with("id", 0), "id"),
+        (noise_on("u"), circuit_with("u", 0.3, 0.2, 0.1, 0), "u"),
+        # The simulator's CZ is a CX between ry gates, which are not the circuit's own.
+        (noise_on("ry"), circuit_with("cz", 0, 1), "ry"),
+        (noise_on("rzz"), circuit_with("rzz", 0.4, 0, 1), "rzz"),
+        (noise_on("ecr"), circuit_with("ecr", 0, 1), "ecr"),
+        (noise_on("ecr", [1, 0], ["rz", "sx", "x"]), circuit_with("cx", 0, 1), r"ecr \(1, 0\)"),
+    ],
+)
+def test_a_simulator_object_that_would_lose_errors_is_refused(noise, circuit, named):
+    with pytest.raises(ConfigError, match=f"errors on {named} would be lost"):
+        ours(AerSimulator(noise_model=noise), circuit, ["XX"])
+
+
+@pytest.mark.parametrize(
+    ("noise", "circuit", "factor"),
+    [
+        (noise_on("cx"), circuit_with("cx", 0, 1), 0.7),
+        (noise_on("ecr", basis_gates=["rz", "sx", "x"]), circuit_with("cx", 0, 1), 0.7),
+        # This gate can't affect the output, so it isn't sent.
+        (noise_on("cz"), circuit_with("cz", 0, 1), 1.0),
+    ],
+)
+def test_a_simulator_object_keeps_the_errors_of_the_gates_that_it_is_sent(noise, circuit, factor):
+    simulator = AerSimulator(noise_model=noise)
+    backend = {"kind": "provider", "device": simulator, "readout_correction": False}
+    values = ours(backend, circuit, ["ZI", "IZ"])
+    assert values[1] == pytest.approx(factor * np.cos(0.7), abs=TOLERANCE)
+
+
 def repeated(times, add):
     circuit = QuantumCircuit(2)
     for _ in range(times):

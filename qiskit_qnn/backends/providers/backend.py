@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 from qiskit import QuantumCircuit
+from qiskit.providers import BackendV2
 from qiskit.providers.basic_provider import BasicSimulator
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.transpiler import Target
 
+from qiskit_qnn.arrays import Bools
 from qiskit_qnn.backends.entries import ProviderEntry
 from qiskit_qnn.backends.hardware.backend import DeviceBackend
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
@@ -19,6 +21,7 @@ from qiskit_qnn.backends.paid.outcomes import load_outcomes, outcomes_path, save
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.providers.bitstrings import ReadingError
 from qiskit_qnn.backends.providers.device import ProviderDevice
+from qiskit_qnn.backends.providers.lost_noise import require_noise_kept
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.notices import notify
@@ -37,7 +40,21 @@ class FreeProviderBackend(DeviceBackend):
     entry: ProviderEntry
 
     def connect(self, program: Program, run: Run) -> Device:
-        return ProviderDevice(self.entry.device, checks_reading=False)
+        return _AerDevice(self.entry.device, program)
+
+
+class _AerDevice(ProviderDevice):
+    """An ``AerSimulator`` that runs a job only if it bears the noise of the program's circuit."""
+
+    def __init__(self, simulator: BackendV2, program: Program) -> None:
+        super().__init__(simulator, checks_reading=False)
+        self._source = program.source
+
+    def sample(self, job: Job, seed: int | None) -> Bools:
+        model = self.backend.options.noise_model
+        if job.is_first and model is not None and self._source is not None:
+            require_noise_kept(model, self._source.circuit, job.circuit)
+        return super().sample(job, seed)
 
 
 class PaidProviderBackend(PaidBackend):
