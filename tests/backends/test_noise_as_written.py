@@ -16,7 +16,7 @@ from qiskit_aer.noise import (
     coherent_unitary_error,
     depolarizing_error,
 )
-from qiskit_ibm_runtime.fake_provider import FakeManilaV2
+from qiskit_ibm_runtime.fake_provider import FakeFez, FakeManilaV2
 
 from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.backends.resolve import resolve_backend
@@ -284,6 +284,23 @@ def test_nothing_cancels_across_a_barrier_on_a_device(simulator):
     )
     assert few > 0.9
     assert many < few - 0.15
+
+
+@on_both
+@pytest.mark.parametrize("gate", ["x", "sx"])
+def test_a_lone_pulse_between_barriers_has_the_error_that_it_has_in_qiskit(simulator, gate):
+    circuit, device = QuantumCircuit(1), FakeFez()
+    for _ in range(800):
+        getattr(circuit, gate)(0)
+        circuit.barrier()
+    program = lower(circuit, [], [], as_operators(["Z"])).program
+    (tile,) = resolve_backend(rehearsal(simulator)).compile(program, Run()).sampler.tiles
+    measured = circuit.measure_all(inplace=False)
+    sent = transpile(measured, device, optimization_level=1, initial_layout=list(tile))
+    aer = AerSimulator.from_backend(device, method="density_matrix", seed_simulator=0)
+    expected = 1 - 2 * aer.run(sent, shots=SHOTS).result().get_counts()["1"] / SHOTS
+    assert expected < 1 - 3 * TOLERANCE
+    assert ours(rehearsal(simulator), circuit, ["Z"]) == pytest.approx([expected], abs=TOLERANCE)
 
 
 def test_readout_correction_leaves_the_noise_of_gates_between_barriers():

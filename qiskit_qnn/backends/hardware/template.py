@@ -2,9 +2,11 @@
 
 Any run is rz·sx·rz·sx·rz, and the angles are worked out here, row by row. So a job's circuit has
 bare parameters and few of them, and suitable values turn it into a readout calibration.
+A run that ends at a barrier is sent as one pulse where that is enough, as Qiskit would send it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -25,6 +27,9 @@ from qiskit_qnn.circuits.program import (
 
 #: What ends a run of one-qubit gates.
 _Break = Entangler | Barrier | Delay
+#: The gates of one pulse, each with the quarter turns that it makes about X.
+_Pulse = Literal["sx", "x"]
+_QUARTER_TURNS: dict[_Pulse, int] = {"sx": 1, "x": 2}
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,8 @@ class _GateRun:
 
     ``leads``, ``tilts`` and ``trails`` say whether the first rz, the sx·rz·sx and the last rz are
     sent. The first does nothing to |0⟩. The last commutes with a CZ, a control, a delay and a
-    measurement, so it is usually carried into the qubit's next run.
+    measurement, so it is usually carried into the qubit's next run. A run with a ``pulse``
+    sends that gate in place of the sx·rz·sx.
     """
 
     qubit: int
@@ -41,6 +47,7 @@ class _GateRun:
     leads: bool
     tilts: bool
     trails: bool
+    pulse: _Pulse | None = None
 
 
 class DeviceTemplate:
@@ -53,7 +60,7 @@ class DeviceTemplate:
     def __init__(self, program: Program) -> None:
         # A job must read something, even if every term is the identity.
         self.measured = program.measured or (0,)
-        steps = _fold(program, self.measured)
+        steps = _with_single_pulses(_fold(program, self.measured))
         self._runs = [step for step in steps if isinstance(step, _GateRun)]
         self.n_values = sum(run.leads + run.tilts + run.trails for run in self._runs)
         used = {run.qubit for run in self._runs}
@@ -64,23 +71,33 @@ class DeviceTemplate:
         self.prepared = np.zeros((2, self.n_values))
         parameters = iter(ParameterVector("v", self.n_values))
         last_tilt = {}
+        # In a calibration row, the quarter turns by which single pulses have moved each qubit.
+        turned = dict.fromkeys(wire, 0)
         for step in steps:
             if not isinstance(step, _GateRun):
                 _append(circuit, step, [wire[qubit] for qubit in qubits_of(step) if qubit in wire])
                 continue
             if step.leads:
-                circuit.rz(next(parameters), wire[step.qubit])
+                lead = next(parameters)
+                circuit.rz(lead, wire[step.qubit])
+            if step.pulse:
+                getattr(circuit, step.pulse)(wire[step.qubit])
+                turned[step.qubit] += _QUARTER_TURNS[step.pulse]
             if step.tilts:
                 tilt = next(parameters)
                 circuit.sx(wire[step.qubit])
                 circuit.rz(tilt, wire[step.qubit])
                 circuit.sx(wire[step.qubit])
-                self.prepared[:, tilt.index] = np.pi
+                # In a calibration row this run is rx(-back), which returns the qubit to |0⟩.
+                if back := turned[step.qubit] % 4 * np.pi / 2:
+                    self.prepared[:, lead.index] = np.pi / 2
+                self.prepared[:, tilt.index], turned[step.qubit] = np.pi - back, 0
                 last_tilt[step.qubit] = tilt.index
             if step.trails:
                 circuit.rz(next(parameters), wire[step.qubit])
         circuit.measure([wire[qubit] for qubit in self.measured], circuit.clbits)
-        self.prepared[1, [last_tilt[qubit] for qubit in self.measured]] = 0.0
+        ends = [last_tilt[qubit] for qubit in self.measured]
+        self.prepared[1, ends] -= np.copysign(np.pi, self.prepared[0, ends])
 
     def values(self, angles: Floats) -> Floats:
         """Convert the program's (rows, slots) angles to (rows, n_values), each within ±π."""
@@ -90,7 +107,9 @@ class DeviceTemplate:
             theta, phase_a, phase_b = fold_run(run.gates, angles, carried.pop(run.qubit, None))
             trail = -2 * phase_a
             if run.leads:
-                columns.append(-phase_a - phase_b)
+                columns.append(-phase_a - phase_b - (np.pi / 2 if run.pulse else 0))
+            if run.pulse:
+                trail = phase_b - phase_a + np.pi / 2 if run.pulse == "sx" else 2 * phase_b + np.pi
             if run.tilts:
                 columns.append(theta + np.pi)
                 trail = phase_b - phase_a + np.pi
@@ -142,6 +161,37 @@ def _fold(program: Program, measured: tuple[int, ...]) -> list[_GateRun | _Break
     for qubit in measured:
         send(qubit, tilts=True, trails=False)
     return steps
+
+
+def _with_single_pulses(steps: list[_GateRun | _Break]) -> list[_GateRun | _Break]:
+    """Send a run as one pulse if that is enough, and if calibration rows can undo it in time.
+
+    No values switch a single pulse off. So a run of two must follow, to bring a calibration row's
+    qubit back to |0⟩ before an entangler could spread its state or a delay could relax it. Only
+    a barrier can part two such runs, so a circuit without barriers stays as it is.
+    """
+    undone_later: set[int] = set()
+    shortened = []
+    for step in reversed(steps):
+        if isinstance(step, Entangler | Delay):
+            undone_later.difference_update(qubits_of(step))
+        elif isinstance(step, _GateRun) and step.tilts:
+            if step.qubit in undone_later and (pulse := _single_pulse(step.gates)):
+                # An rz before an x is carried past it, with its sign changed.
+                step = replace(step, leads=step.leads and pulse == "sx", tilts=False, pulse=pulse)
+            undone_later.add(step.qubit)
+        shortened.append(step)
+    return shortened[::-1]
+
+
+def _single_pulse(gates: tuple[Rotation | Fixed, ...]) -> _Pulse | None:
+    """Find the one pulse that these gates come to between two rz, whatever their angles."""
+    tilting = [at for at, gate in enumerate(gates) if not _is_diagonal(gate)]
+    middle = gates[tilting[0] : tilting[-1] + 1]
+    if any(isinstance(gate, Rotation) for gate in middle):
+        return None
+    theta = fold_run(middle, np.empty((1, 0)))[0].item()
+    return next((p for p, n in _QUARTER_TURNS.items() if abs(theta - n * np.pi / 2) < 1e-12), None)
 
 
 def _is_diagonal(gate: Rotation | Fixed) -> bool:
