@@ -24,7 +24,8 @@ class Case:
     rows: int
     circuit: Literal["textbook", "zz"] = "textbook"
     layers: int = 3
-    backend: Literal["exact", "sampled", "aer"] = "exact"
+    backend: Literal["exact", "sampled", "aer", "fake_fez"] = "exact"
+    shots: int = SHOTS
     predict: bool = False
     #: How many times faster than the fastest peer we mean to be.
     target: float | None = None
@@ -50,6 +51,7 @@ class Case:
             f"{self.layers} layers" * (self.layers != 3),
             "prediction" * self.predict,
             f"`{self.backend}`" * (self.backend != "exact"),
+            f"{self.shots:,} shots" * (self.shots != SHOTS),
         ]
         return ", ".join(filter(None, notes))
 

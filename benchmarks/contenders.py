@@ -57,8 +57,9 @@ def ours() -> Builder:
         # The count is spelt out because a worker process would otherwise keep to one core.
         threads = case.threads or joblib.cpu_count()
         native = {"kind": "native", "sampling": case.backend == "sampled", "threads": threads}
-        backend = {"kind": "aer"} if case.backend == "aer" else native
-        qnn = QNN(**qiskit_model(case), backend=backend, shots=SHOTS, seed=0)
+        rehearsal = {**native, "sampling": True, "device": "fake_fez"}
+        backend = {"aer": {"kind": "aer"}, "fake_fez": rehearsal}.get(case.backend, native)
+        qnn = QNN(**qiskit_model(case), backend=backend, shots=case.shots, seed=0)
 
         def step() -> tuple[Floats, Floats]:
             if case.predict:

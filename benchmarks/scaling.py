@@ -59,8 +59,13 @@ def memory() -> None:
         Case(8, 20_000),
         Case(4, 2_000, backend="sampled"),
         Case(4, 2_000, backend="aer", predict=True),
+        Case(4, 2_000, layers=1, backend="fake_fez", predict=True),
     ]
     cases = [replace(case, rows=case.rows * factor) for case in smaller for factor in (1, 10)]
+    cases += [
+        Case(4, 200, layers=1, backend="fake_fez", shots=shots, predict=True)
+        for shots in (2**17, 10 * 2**17)
+    ]
     for case in [*cases, Case(24, 1), Case(24, 1, layers=6)]:
         with Run(OURS) as run:
             run.start(case)

@@ -7,8 +7,8 @@ from zlib import crc32
 
 import numpy as np
 
-from qiskit_qnn.arrays import Bools, Floats, Ints
-from qiskit_qnn.backends.hardware.readout import ReadoutCorrection
+from qiskit_qnn.arrays import Floats, Ints
+from qiskit_qnn.backends.hardware.readout import CellShots, Reader, ReadoutCorrection, TermReader
 from qiskit_qnn.circuits.bins import Bins
 from qiskit_qnn.circuits.program import Program
 
@@ -17,26 +17,24 @@ _MOST_PARITIES = 63
 _MOST_ANALYSED_BITS = 20
 # With this many draws for each shot, they add little to the shot noise.
 _DRAWS = 4
-# How many outcomes are turned into floats at a time.
-_BLOCK = 1 << 20
 
 
-class ParityReader:
+class ParityReader(TermReader):
     """Reads bins that are sums of a few parities, correcting each as an observable's term.
 
     That also allows for a faulty gate that flips several bits together.
     """
 
     def __init__(self, program: Program, bins: Bins, bin_of: Ints, masks: Ints) -> None:
-        self.reads = np.zeros((len(masks), len(program.terms)), dtype=bool)
+        super().__init__(np.zeros((len(masks), len(program.terms)), dtype=bool))
         self.reads[:, program.bit_order] = masks[:, None] >> np.arange(len(program.terms)) & 1
         numbers = np.arange(len(bin_of))
         signs = (1.0 - 2.0 * (np.bitwise_count(numbers & mask) & 1) for mask in [0, *masks])
         sums = np.array([np.bincount(bin_of, own, bins.count) for own in signs])
         self._offsets, self._coefficients = sums[0] / len(bin_of), sums[1:] / len(bin_of)
 
-    def __call__(self, readout: ReadoutCorrection, bits: Bools, cells: Ints, shots: int) -> Floats:
-        return np.asarray(self._offsets + readout.means(bits, cells, shots) @ self._coefficients)
+    def values(self, means: Floats) -> Floats:
+        return np.asarray(self._offsets + means @ self._coefficients)
 
 
 class FlipReader:
@@ -48,44 +46,35 @@ class FlipReader:
     """
 
     def __init__(self, program: Program, bins: Bins) -> None:
-        self.reads = np.eye(len(program.terms), dtype=bool)
+        self.reads, self.n_totals = np.eye(len(program.terms), dtype=bool), bins.count
         self._bins, self._bit_order = bins, program.bit_order
 
-    def __call__(self, readout: ReadoutCorrection, bits: Bools, cells: Ints, shots: int) -> Floats:
-        _, job_shots, n_tiles, n_bits = bits.shape
-        counted = (np.arange(cells.shape[1] * job_shots) < shots).reshape(-1, job_shots)
+    def totals(self, readout: ReadoutCorrection, shots: CellShots) -> tuple[Floats, Floats]:
+        cells, tiles, seen, counted = shots
         # Seeded by the shots, so that a job that is read again gives the same values.
-        rng = np.random.default_rng([crc32(np.packbits(bits).tobytes()), int(cells[0, 0])])
-        gain, inverse_variance = (
-            readout.gain,
-            readout.inverse_variance.prod(axis=1) + np.finfo(float).tiny,
-        )
-        probabilities = np.zeros((len(cells), self._bins.count))
-        step = max(1, _BLOCK // (counted.size * n_bits))
-        for start in range(0, len(cells), step):
-            level, tile = np.divmod(cells[start : start + step], n_tiles)
-            seen = bits[level, :, tile]
-            offset, own_gain = readout.offset[tile][:, :, None], gain[tile][:, :, None]
-            trust = (1 - (1.0 - 2.0 * seen) * offset) * own_gain
-            keep, flip = (1 + trust) / 2, (1 - trust) / 2
-            size = np.abs(keep) + np.abs(flip)
-            weights = inverse_variance[tile][..., None] * counted
-            weights *= size.prod(axis=-1) / weights.sum(axis=(1, 2), keepdims=True) / _DRAWS
-            for _ in range(_DRAWS):
-                flipped = rng.random(seen.shape) * size < np.abs(flip)
-                signs = np.sign(np.where(flipped, flip, keep)).prod(axis=-1)
-                bins = self._bins.of_bits((seen ^ flipped)[..., self._bit_order])
-                probabilities[start : start + step] += self._bins.totals(bins, weights * signs)
-        # The weights add up to 1 only on average.
-        probabilities += (1 - probabilities.sum(axis=1, keepdims=True)) / self._bins.count
-        return probabilities
+        seed = crc32(np.packbits(seen).tobytes()), int(cells[0]), int(tiles[0])
+        rng = np.random.default_rng(seed)
+        trust = (1 - (1.0 - 2.0 * seen) * readout.offset[tiles, None]) * readout.gain[tiles, None]
+        keep, flip = (1 + trust) / 2, (1 - trust) / 2
+        size = np.abs(keep) + np.abs(flip)
+        inverse_variance = readout.inverse_variance.prod(axis=1) + np.finfo(float).tiny
+        weights = inverse_variance[tiles, None] * counted
+        each_draw = weights * size.prod(axis=-1) / _DRAWS
+        totals = np.zeros((len(cells), self._bins.count))
+        for _ in range(_DRAWS):
+            flipped = rng.random(seen.shape) * size < np.abs(flip)
+            signs = np.sign(np.where(flipped, flip, keep)).prod(axis=-1)
+            bins = self._bins.of_bits((seen ^ flipped)[..., self._bit_order])
+            totals += self._bins.totals(bins, each_draw * signs)
+        return totals, weights.sum(axis=1, keepdims=True)
+
+    def values(self, means: Floats) -> Floats:
+        # The means add up to 1 only on average.
+        return np.asarray(means + (1 - means.sum(axis=-1, keepdims=True)) / self._bins.count)
 
 
-def bin_reader(program: Program, bins: Bins) -> ParityReader | FlipReader:
-    """Choose the reader for these bins.
-
-    It is called like ``ReadoutCorrection.means``, and its ``reads`` are the terms to calibrate.
-    """
+def bin_reader(program: Program, bins: Bins) -> Reader:
+    """Choose the reader for these bins."""
     n_bits = len(program.terms)
     if n_bits <= _MOST_ANALYSED_BITS:
         bin_of = bins.of_numbers(np.arange(1 << n_bits))

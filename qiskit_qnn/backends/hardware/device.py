@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -43,6 +44,18 @@ class Job:
         return [replace(self, circuit=circuit, folded=()) for circuit in self.circuits]
 
 
+class JobBits(Protocol):
+    """A job's outcomes: an array, or an object that simulates the rows that are asked for.
+
+    So each row is to be read only once, and a slice must lie within one circuit's rows.
+    """
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: slice, /) -> Bools: ...
+
+
 @dataclass(frozen=True)
 class JobResult:
     """A job's outcomes and cost.
@@ -50,7 +63,7 @@ class JobResult:
     ``bits`` is (rows, shots, clbits), clbit 0 first. ``usage`` is as billed, where known.
     """
 
-    bits: Bools
+    bits: JobBits
     usage: Usage
     job_id: str | None = None
 

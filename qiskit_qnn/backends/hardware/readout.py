@@ -1,7 +1,7 @@
 """Undoing readout error on each tile, from calibration shots pooled over recent jobs."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -18,8 +18,6 @@ _UNREADABLE_CONTRAST = 0.25
 _LEAST_CONTRAST = 0.1
 # The contrast of a qubit that is misread once in 20 times, which is poor for one that is chosen.
 _POOR_READING = 0.9
-# How many outcomes are turned into floats at a time.
-_BLOCK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -63,31 +61,51 @@ class ReadoutCorrection:
         """The (tiles, terms) weights for averaging over tiles, by which a bad tile fades out."""
         return np.maximum(self.contrast, 0.01) ** 2
 
-    def of_tiles(self, tiles: slice) -> "ReadoutCorrection":
-        """Select the correction of some of the tiles."""
-        return ReadoutCorrection(
-            self.reads, self.offset[tiles], self.contrast[tiles], self.unreadable[tiles]
-        )
 
-    def means(self, bits: Bools, cells: Ints, shots: int) -> Floats:
-        """Compute corrected (rows, terms) means of the first ``shots`` shots in each row's cells.
+class CellShots(NamedTuple):
+    """The shots in some cells of a call's grid. A cell is one row of a job on one tile.
 
-        ``bits`` is (grid rows, shots, tiles, bits), and ``cells`` is (rows, repeats).
+    ``cells`` and ``tiles`` are (cells,), and ``bits`` is (cells, shots, bits). ``counted`` (cells,
+    shots) leaves out the shots that a job took beyond those that were asked for.
+    """
+
+    cells: Ints
+    tiles: Ints
+    bits: Bools
+    counted: Bools
+
+
+class Reader(Protocol):
+    """Turns shots into a program's corrected values, by way of sums that can be taken in parts."""
+
+    #: The (terms, bits) parities that must be calibrated.
+    reads: Bools
+    n_totals: int
+
+    def totals(self, readout: ReadoutCorrection, shots: CellShots) -> tuple[Floats, Floats]:
+        """Give each cell's weighted sums over its shots, and the sums of the weights.
+
+        Both broadcast to (cells, n_totals).
         """
-        _, job_shots, n_tiles, n_bits = bits.shape
-        repeats = cells.shape[1]
-        counted = (np.arange(repeats * job_shots) < shots).reshape(repeats, job_shots)
-        gain, inverse_variance = self.gain, self.inverse_variance
-        means = np.empty((len(cells), len(self.reads)))
-        step = max(1, _BLOCK // (counted.size * n_bits))
-        for start in range(0, len(cells), step):
-            level, tile = np.divmod(cells[start : start + step], n_tiles)
-            centred = 1.0 - 2.0 * bits[level, :, tile] - self.offset[tile][:, :, None]
-            for term, read in enumerate(self.reads):
-                sums = centred[..., read].prod(axis=-1).sum(axis=-1, where=counted)
-                weights = inverse_variance[tile, term]
-                total = (weights * gain[tile, term] * sums).sum(axis=1)
-                means[start : start + step, term] = total / (weights @ counted.sum(axis=1))
+
+    def values(self, means: Floats) -> Floats:
+        """Convert (..., n_totals) weighted means to the program's (..., values)."""
+
+
+class TermReader:
+    """Reads the mean of each term. ``reads`` (terms, bits) marks each term's bits."""
+
+    def __init__(self, reads: Bools) -> None:
+        self.reads, self.n_totals = reads, len(reads)
+
+    def totals(self, readout: ReadoutCorrection, shots: CellShots) -> tuple[Floats, Floats]:
+        centred = 1.0 - 2.0 * shots.bits - readout.offset[shots.tiles, None]
+        sums = [centred[..., r].prod(axis=-1).sum(axis=-1, where=shots.counted) for r in self.reads]
+        weights = readout.inverse_variance[shots.tiles]
+        totals = weights * readout.gain[shots.tiles] * np.stack(sums, axis=1)
+        return totals, weights * shots.counted.sum(axis=1, keepdims=True)
+
+    def values(self, means: Floats) -> Floats:
         return means
 
 

@@ -1,6 +1,7 @@
 """The hardware path on a simulator, with the noise of one of IBM's device snapshots."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Protocol
 
@@ -87,16 +88,25 @@ class RehearsedDevice(Device):
     def run(
         self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
     ) -> list[JobResult]:
-        results = []
-        for job in jobs:
-            bits = [self.simulator.run(part, rng) for part in job.split_by_circuit()]
-            results.append(JobResult(np.concatenate(bits), job.usage))
-        return results
+        return [JobResult(_SimulatedBits(job, self.simulator, rng), job.usage) for job in jobs]
 
     def simulation_seconds(self, circuit: QuantumCircuit, usage: Usage) -> float:
         if not usage.circuits:
             return 0.0
         return self.simulator.seconds(circuit, usage.circuits, usage.shots / usage.circuits)
+
+
+class _SimulatedBits:
+    """A job's outcomes, of which each row is simulated when it is read and is not kept."""
+
+    def __init__(self, job: Job, simulator: JobSimulator, rng: np.random.Generator) -> None:
+        self.shape, self._job, self._simulator, self._rng = job.shape, job, simulator, rng
+
+    def __getitem__(self, rows: slice, /) -> Bools:
+        circuit, start = divmod(rows.start, len(self._job.values))
+        values = self._job.values[start : start + rows.stop - rows.start]
+        part = replace(self._job.split_by_circuit()[circuit], values=values)
+        return self._simulator.run(part, self._rng)
 
 
 def _native_simulator(name: str, snapshot: FakeBackendV2, threads: int | None) -> JobSimulator:

@@ -1,6 +1,6 @@
 """Sampling on a device: many copies of the circuit side by side, one job a call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from zlib import crc32
 
@@ -8,9 +8,10 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.transpiler import Target
 
-from qiskit_qnn.arrays import Bools, Floats, Ints
+from qiskit_qnn.arrays import Floats, Ints
 from qiskit_qnn.backends.entries import DeviceEntry
 from qiskit_qnn.backends.hardware.arrangement import Arrangement
+from qiskit_qnn.backends.hardware.averaging import CallShots
 from qiskit_qnn.backends.hardware.bins import bin_reader, nearest_probabilities
 from qiskit_qnn.backends.hardware.chip import Chip
 from qiskit_qnn.backends.hardware.degradation import degraded_parts
@@ -21,6 +22,7 @@ from qiskit_qnn.backends.hardware.readout import (
     TOP_UP_SHOTS,
     CalibrationPool,
     ReadoutCorrection,
+    TermReader,
 )
 from qiskit_qnn.backends.hardware.tiles import Tile
 from qiskit_qnn.backends.protocol import Usage
@@ -46,13 +48,9 @@ class PackedSampler(Sampler):
         self._current = current = Arrangement(program, device, entry, device.target)
         self._template = template = current.template
         self._corrects = entry.readout_correction
-        self._reads = np.array([[t[q] != "I" for q in template.measured] for t in program.terms])
-        self._read: Callable[[ReadoutCorrection, Bools, Ints, int], Floats] = (
-            ReadoutCorrection.means
-        )
-        if program.bins:
-            reader = bin_reader(program, program.bins)
-            self._read, self._reads = reader, reader.reads
+        reads = np.array([[t[q] != "I" for q in template.measured] for t in program.terms])
+        self._reader = bin_reader(program, program.bins) if program.bins else TermReader(reads)
+        self._reads = self._reader.reads
         self.chunk_rows = min(max(current.capacity.prediction_rows, 2048), 16_384)
         self._told_of_unreadable = False
         self._memory: dict[str, Floats] = {}
@@ -94,28 +92,30 @@ class PackedSampler(Sampler):
         cells = plan.cells(np.random.default_rng(crc32(key.encode()) if key else calls))
         jobs = arrangement.jobs(plan, self._grid(plan, cells, angles), calls == 0)
         results = self.device.run(jobs, rng, key)
-        bits = self._bits(jobs, results, len(arrangement.tiles))
+        self._check_shapes(jobs, results)
+        shots = CallShots(plan, cells, jobs, results)
 
         # Calibration rows pass through the circuit's gates, so each factor has its own figures.
         # One factor's would divide gate noise out of the others, which are then fitted for it too.
-        readout = ReadoutCorrection.perfect(self._reads, bits.shape[2])
+        readout = ReadoutCorrection.perfect(self._reads, shots.calibration.shape[2])
         if self._corrects:
-            pool = pool.topped_up(bits[plan.first_calibration :])
+            pool = pool.topped_up(shots.calibration)
             readout = pool.readout()
             self._tell_of_unreadable(readout, len(arrangement.tiles))
             if self._program.written is not None:
                 readout = readout.of_reading_alone()
+        means = np.tensordot(arrangement.weights, shots.means(self._reader, readout), axes=1)
         self._memory = self._memory_of(arrangement, calls + 1, pool)
 
-        means = []
-        for group, own_cells in zip(groups, cells, strict=True):
-            mean = self._extrapolated(arrangement, readout, bits, own_cells, group.shots)
-            # Correction can overshoot. Shifts keep that, or their difference would be biased.
-            if not group.paired:
-                mean = nearest_probabilities(mean) if self._program.bins else mean.clip(-1, 1)
-            means.append(mean)
+        # Correction can overshoot. Shifts keep that, or their difference would be biased.
+        single = np.repeat([not g.paired for g in groups], [g.rows for g in groups])
+        means[single] = (
+            nearest_probabilities(means[single])
+            if self._program.bins
+            else means[single].clip(-1, 1)
+        )
         return Samples(
-            np.concatenate(means),
+            means,
             sum((result.usage for result in results), Usage()),
             tuple(result.job_id for result in results if result.job_id),
         )
@@ -214,19 +214,13 @@ class PackedSampler(Sampler):
                 by_cell[own_cells[block]] = template.values(own_angles[block])[:, None]
         return grid.reshape(plan.rows, -1)
 
-    def _bits(self, jobs: Sequence[Job], results: Sequence[JobResult], n_tiles: int) -> Bools:
-        """Join the outcomes as (rows, shots, tiles, bits), with each factor's tiles in turn."""
-        parts = []
+    def _check_shapes(self, jobs: Sequence[Job], results: Sequence[JobResult]) -> None:
         for job, result in zip(jobs, results, strict=True):
             if result.bits.shape != job.shape:
                 raise JobError(
                     f"Job {result.job_id} on {self.device.name} returned (rows, shots, bits) = "
                     f"{result.bits.shape}, where {job.shape} were asked for."
                 )
-            by_factor = result.bits.reshape(len(job.circuits), -1, *job.shape[1:])
-            parts.append(np.moveaxis(by_factor, 0, 2))
-        bits = np.concatenate(parts)
-        return bits.reshape(*bits.shape[:2], bits.shape[2] * n_tiles, -1)
 
     def _tell_of_unreadable(self, readout: ReadoutCorrection, n_tiles: int) -> None:
         unreadable = readout.unreadable.any(axis=1).reshape(-1, n_tiles).any(axis=0)
@@ -237,19 +231,3 @@ class PackedSampler(Sampler):
                 "circuit have a qubit that can hardly tell 0 from 1, through bad readout or too "
                 "deep a circuit. Its values are mostly noise, and other copies' are preferred."
             )
-
-    def _extrapolated(
-        self,
-        arrangement: Arrangement,
-        readout: ReadoutCorrection,
-        bits: Bools,
-        cells: Ints,
-        shots: int,
-    ) -> Floats:
-        """Correct the (rows, values) means at each noise factor, and extrapolate to zero."""
-        n_tiles = len(arrangement.tiles)
-        total = np.zeros((len(cells), self._program.n_values))
-        for index, weight in enumerate(arrangement.weights):
-            tiles = slice(index * n_tiles, (index + 1) * n_tiles)
-            total += weight * self._read(readout.of_tiles(tiles), bits[:, :, tiles], cells, shots)
-        return total

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from qiskit.quantum_info import Statevector
 
 from qiskit_qnn.backends.hardware import bins as readers
-from qiskit_qnn.backends.hardware.readout import ReadoutCorrection
+from qiskit_qnn.backends.hardware.readout import CellShots, ReadoutCorrection
 from qiskit_qnn.backends.sampling import Group
 from qiskit_qnn.circuits.bins import Bins
 from tests.backends.hardware.support import layered, line, packed, random_angles
@@ -44,12 +44,14 @@ def reader(request, monkeypatch):
 def test_a_known_readout_error_is_undone_without_bias(reader, bins, rng):
     program, shots = program_with(bins), 200_000
     up, down = np.array([0.02, 0.1, 0.05]), np.array([0.2, 0.04, 0.1])
-    true = np.broadcast_to([True, False, False], (1, shots, 1, 3))
+    true = np.broadcast_to([True, False, False], (1, shots, 3))
     seen = true ^ (rng.random(true.shape) < np.where(true, down, up))
     read = readers.bin_reader(program, bins)
     contrast = np.where(read.reads, 1 - up - down, 1).prod(axis=1)[None]
     readout = ReadoutCorrection(read.reads, (down - up)[None], contrast, contrast == 0)
-    shares = read(readout, seen, np.zeros((1, 1), int), shots)
+    first = np.zeros(1, int)
+    totals, weights = read.totals(readout, CellShots(first, first, seen, np.ones((1, shots), bool)))
+    shares = read.values(totals / weights)
     # Qubit 0 gives bit 1. No shot counts for more than 2, so the standard error is below 0.003.
     assert_allclose(shares[0], np.eye(bins.count)[bins.of_numbers(np.array(2))], atol=0.01)
     assert shares.sum() == pytest.approx(1)

@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from qiskit_ibm_runtime import fake_provider as fakes
 from scipy import stats
 
 from qiskit_qnn.backends.entries import NativeEntry
+from qiskit_qnn.backends.hardware import averaging
 from qiskit_qnn.backends.hardware.device import Job
 from qiskit_qnn.backends.hardware.noise import gate_noise
 from qiskit_qnn.backends.hardware.rehearsal import RehearsalBackend
@@ -189,3 +191,27 @@ def test_only_linked_qubits_count_against_memory():
     with pytest.raises(TooWideError, match="200 qubits, and fake_fez has 156"):
         rehearsal().compile(layered(200), Run())
     assert predict(rehearsal(), layered(36, "none", 1), np.zeros((1, 144))).min() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("rows", "shots", "keys"), [(300, 4096, {}), (1, 2**24, {}), (150, 4096, {"zne": [1, 3]})]
+)
+def test_a_large_call_is_right_and_never_holds_all_its_shots(monkeypatch, rows, shots, keys):
+    monkeypatch.setattr(averaging, "_BLOCK_BITS", 1 << 17)
+    monkeypatch.setattr(averaging, "_BATCH_NUMBERS", 1 << 13)
+    program, rng = layered(4), np.random.default_rng(0)
+    evaluator = rehearsal(max_copies=4, **keys).compile(program, Run())
+    angles, request = random_angles(program, rows), Request(rows, output_shots=shots)
+    evaluator.evaluate(angles[:1], Request(1, output_shots=shots // 4), rng)  # Loads the kernel.
+    estimate = evaluator.estimate([request])
+    tracemalloc.start()
+    try:
+        evaluation = evaluator.evaluate(angles, request, rng)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    bytes_of_all_shots = 4 * 4 * evaluation.usage.shots
+    assert peak < bytes_of_all_shots / 2
+    assert evaluation.usage == estimate
+    # Shot noise and the calibration's come to about 0.02, or 0.03 after extrapolation.
+    assert np.std(evaluation.values - exact(program, angles)) < 0.04

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from qiskit_qnn.backends.hardware import averaging
 from qiskit_qnn.backends.hardware.device import JobResult
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.sampling import Group
@@ -184,3 +185,16 @@ def test_the_device_admits_work_and_is_closed():
         sampler.admit(Usage(jobs=3))
     sampler.close()
     assert closed == [True]
+
+
+@pytest.mark.parametrize("limits", [{}, SMALL_JOBS])
+@pytest.mark.parametrize("entry", [{}, {"zne": [1, 3]}, {"readout_correction": False}], ids=str)
+def test_reading_in_small_blocks_changes_no_value(monkeypatch, limits, entry):
+    def means():
+        sampler = packed(PROGRAM, line(19), (0.02, 0.1), limits, **entry)
+        return call(sampler, [Group(7, 901), Group(30, 70, True), Group(3, 50)]).means
+
+    at_once = means()
+    monkeypatch.setattr(averaging, "_BLOCK_BITS", 5000)
+    monkeypatch.setattr(averaging, "_BATCH_NUMBERS", 700)
+    np.testing.assert_allclose(means(), at_once, atol=1e-13)
