@@ -5,6 +5,7 @@ from qiskit.quantum_info import Pauli, Statevector
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
 
+from qiskit_qnn.backends.aer import samplers
 from qiskit_qnn.backends.aer.templates import fused
 from qiskit_qnn.backends.noise_models import ModelNoise
 from qiskit_qnn.circuits.lowering import lower
@@ -115,3 +116,38 @@ def test_a_step_is_one_call_of_one_circuit(monkeypatch):
     assert calls[0] is calls[1]
     assert qnn.usage.circuits == 2 * 5 * (1 + 2 * 24)
     assert qnn.usage.shots == 1024 * qnn.usage.circuits
+
+
+@pytest.mark.parametrize(
+    ("keys", "most_rows"),
+    [
+        ({}, 16 * 5),
+        ({"depolarizing_error": 0.2, "readout_error": 0.1}, 16 * 5),
+        ({"noise_model": own_noise()}, 16 * 5),
+        ({"depolarizing_error": 0.2, "options": {"method": "statevector"}}, 5),
+    ],
+)
+@pytest.mark.parametrize("has_input", [True, False])
+def test_stacking_rows_and_splitting_runs_change_no_value(monkeypatch, keys, most_rows, has_input):
+    x, circuit, rows = Parameter("x"), QuantumCircuit(3), 101
+    circuit.ry(x if has_input else 1.0, 1)
+    circuit.cx(1, 2)
+    case = Case(circuit, list(circuit.parameters), [], ["ZII", "IXI", "ZZZ"])
+    features = np.linspace(0, 3, rows)[:, None][:, :has_input]
+
+    def forward():
+        return case.qnn({"kind": "aer", **keys}, shots=50, seed=0).forward(features, [])
+
+    in_one_run, experiments, run = forward(), [], samplers._AerSampler._run
+
+    def counting(*arguments):
+        results = run(*arguments)
+        experiments.append(len(results))
+        return results
+
+    monkeypatch.setattr(samplers._AerSampler, "_run", counting)
+    monkeypatch.setattr(samplers, "_FEWEST_STACKED_ROWS", 1)
+    monkeypatch.setattr(samplers, "_EXPERIMENTS_PER_RUN", 5)
+    np.testing.assert_array_equal(forward(), in_one_run)
+    assert max(experiments) == 5
+    assert len(experiments) == -(-2 * rows // most_rows)  # The terms take two bases.

@@ -61,12 +61,17 @@ class CircuitSize:
         if not (is_chosen and method in _TENSOR_METHODS):
             require_memory(self.n_bytes(method), self.n_qubits, backend)
 
-    def seconds(self, method: str, shots: float, *, has_gate_noise: bool) -> float:
-        """Roughly how long one circuit takes: well enough to tell minutes from hours."""
+    def seconds(
+        self, method: str, shots: float, *, has_gate_noise: bool, stack_height: int = 1
+    ) -> float:
+        """Roughly how long one circuit takes: well enough to tell minutes from hours.
+
+        ``stack_height`` circuits share the fixed cost of one experiment.
+        """
         evolutions = shots if has_gate_noise and method != "density_matrix" else 1
         each = self.n_operations * (2e-6 + 1e-9 * self._work(method))
         drawing = 2e-6 * self.n_qubits * self.bond if method == MATRIX_PRODUCT else 5e-7
-        return float(6e-5 + evolutions * each + shots * drawing)
+        return float(6e-5 / stack_height + evolutions * each + shots * drawing)
 
     def _work(self, method: str) -> float:
         """The work of one gate, counted in amplitudes."""

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from qiskit import ClassicalRegister
 from qiskit_aer import AerSimulator
 
 from qiskit_qnn.arrays import Floats, Ints
+from qiskit_qnn.backends.aer.stacking import stack_height, stacked
 from qiskit_qnn.backends.aer.templates import AerTemplate
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.sampling import Group, Sampler, Samples
@@ -20,14 +23,18 @@ from qiskit_qnn.errors import JobError
 
 # Aer seeds row k with seed + 2113k, and its trajectory j with that + j. Rows with more shots
 # than the gap would share trajectories.
-_MAX_SHOTS_PER_ROW = 2048
+_SEED_GAP, _MAX_SHOTS_PER_ROW = 2113, 2048
+# Aer holds some 20 kB for each experiment of a run, and slows down as they pile up.
+_EXPERIMENTS_PER_RUN = 512
+# With fewer rows in a call, stacking them costs more than it saves.
+_FEWEST_STACKED_ROWS = 512
 
-#: From a number of shots to the seconds that one circuit takes.
-Timing = Callable[[float], float]
+#: ``CircuitSize.seconds``, for the circuit's method and noise.
+Timing = Callable[..., float]
 
 
 class _AerSampler(Sampler):
-    """What the two samplers share: one circuit, run for many rows of angles in one call."""
+    """What the two samplers share: one circuit, run for many rows of angles at a time."""
 
     chunk_rows = 512
 
@@ -35,7 +42,7 @@ class _AerSampler(Sampler):
         self, program: Program, template: AerTemplate, simulator: AerSimulator, seconds: Timing
     ) -> None:
         self._template, self._simulator, self._seconds = template, simulator, seconds
-        self._program, self._circuit = program, template.circuit.copy()
+        self._program = program
         self._masks = [
             sum(1 << bit for bit, qubit in enumerate(program.measured) if term[qubit] != "I")
             for term in program.terms
@@ -50,15 +57,15 @@ class _AerSampler(Sampler):
         numbers = np.array(outcomes, powers.dtype)[:, None]
         return bins.of_bits(numbers & powers[self._program.bit_order] != 0)
 
-    def _run(self, angles: Floats, shots: int, rng: np.random.Generator) -> list[Any]:
-        """Run all rows in one call to Aer, and give each row's result data."""
-        values = self._template.values(angles).tolist()
-        binds = dict(zip(self._template.parameters, values, strict=True))
+    def _run(self, template: AerTemplate, angles: Floats, shots: int, seed: int) -> list[Any]:
+        """Run these rows in one call to Aer, and give each experiment's result data."""
+        values = template.values(angles)
+        binds = dict(zip(template.parameters, values.tolist(), strict=True))
         result = self._simulator.run(
-            self._circuit if binds else [self._circuit] * len(angles),
+            template.circuit if binds else [template.circuit] * values.shape[1],
             parameter_binds=[binds] if binds else None,
             shots=shots,
-            seed_simulator=int(rng.integers(2**62)),
+            seed_simulator=seed,
         ).result()
         if not result.success:
             raise JobError(f"Aer failed: {result.status}")
@@ -81,13 +88,21 @@ class ProbabilitySampler(_AerSampler):
         misreads: Misreads,
     ) -> None:
         super().__init__(program, template, simulator, seconds)
-        self._circuit.save_probabilities(program.measured)
+        self._is_density = simulator.options.method == "density_matrix"
+        self._height = stack_height(template.circuit, self._is_density)
+        self._single = stacked(template, program.measured, 1, self._is_density)
         self._misreads = misreads
         outcomes = np.arange(2 ** len(misreads))[:, None]
         if bins := program.bins:
             self._values = bins.totals(self._bins_of(bins, range(len(outcomes)))[:, None])
         else:
             self._values = 1.0 - 2.0 * (np.bitwise_count(outcomes & np.array(self._masks)) % 2)
+
+    def simulation_seconds(self, usage: Usage) -> float:
+        height = self._height_for(usage.circuits // max(1, usage.jobs))
+        if height == 1:
+            return super().simulation_seconds(usage)
+        return usage.circuits * self._seconds(0, stack_height=height)
 
     def sample(
         self,
@@ -96,7 +111,28 @@ class ProbabilitySampler(_AerSampler):
         rng: np.random.Generator,
         key: str | None = None,
     ) -> Samples:
-        probabilities = np.array([data.probabilities for data in self._run(angles, 1, rng)])
+        shots, height = _shots_by_row(groups), self._height_for(len(angles))
+        seed, size = int(rng.integers(2**62)), height * _EXPERIMENTS_PER_RUN
+        sums = np.empty((len(angles), self._program.n_values))
+        for start in range(0, len(angles), size):
+            rows = slice(start, start + size)
+            probabilities = self._probabilities(angles[rows], height, seed)
+            sums[rows] = rng.multinomial(shots[rows], probabilities) @ self._values
+        return Samples(sums / shots[:, None], self.estimate([groups]))
+
+    def _height_for(self, rows: int) -> int:
+        """How many rows to run in each experiment, in a call of this size."""
+        return self._height if rows >= _FEWEST_STACKED_ROWS else 1
+
+    @cached_property
+    def _stack(self) -> AerTemplate:
+        return stacked(self._template, self._program.measured, self._height, self._is_density)
+
+    def _probabilities(self, angles: Floats, height: int, seed: int) -> Floats:
+        """The (rows, outcomes) chances of what is read, with readout error."""
+        results = self._run(self._single if height == 1 else self._stack, angles, 1, seed)
+        saved = [getattr(data, str(copy)) for data in results for copy in range(height)]
+        probabilities = np.array(saved[: len(angles)])
         for bit, (up, down) in enumerate(self._misreads):
             halves = probabilities.reshape(len(angles), -1, 2, 2**bit)
             if up or down:
@@ -104,10 +140,7 @@ class ProbabilitySampler(_AerSampler):
                 halves[:, :, 0] -= raised
                 halves[:, :, 1] += raised
         probabilities = probabilities.clip(0)
-        probabilities /= probabilities.sum(axis=1, keepdims=True)
-        shots = _shots_by_row(groups)
-        counts = rng.multinomial(shots, probabilities)
-        return Samples(counts @ self._values / shots[:, None], self.estimate([groups]))
+        return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
 
 
 class ShotSampler(_AerSampler):
@@ -117,8 +150,10 @@ class ShotSampler(_AerSampler):
         self, program: Program, template: AerTemplate, simulator: AerSimulator, seconds: Timing
     ) -> None:
         super().__init__(program, template, simulator, seconds)
-        self._circuit.add_register(ClassicalRegister(len(program.measured)))
-        self._circuit.measure(program.measured, self._circuit.clbits)
+        circuit = template.circuit.copy()
+        circuit.add_register(ClassicalRegister(len(program.measured)))
+        circuit.measure(program.measured, circuit.clbits)
+        self._measuring = replace(template, circuit=circuit)
 
     def sample(
         self,
@@ -133,8 +168,12 @@ class ShotSampler(_AerSampler):
         repeats = -(-_shots_by_row(groups) // shots)
         owners = np.arange(len(angles)).repeat(repeats)
         sums = np.zeros((len(angles), self._program.n_values))
-        for owner, data in zip(owners, self._run(angles[owners], shots, rng), strict=True):
-            sums[owner] += self._sums({int(word, 16): n for word, n in data.counts.items()})
+        seed = int(rng.integers(2**62))
+        for start in range(0, len(owners), _EXPERIMENTS_PER_RUN):
+            own = owners[start : start + _EXPERIMENTS_PER_RUN]
+            results = self._run(self._measuring, angles[own], shots, seed + _SEED_GAP * start)
+            for owner, data in zip(own, results, strict=True):
+                sums[owner] += self._sums({int(word, 16): n for word, n in data.counts.items()})
         return Samples(sums / (repeats * shots)[:, None], self.estimate([groups]))
 
     def _sums(self, counts: dict[int, int]) -> ArrayLike:
