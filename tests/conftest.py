@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 
 from tests.support.isolation import isolate
@@ -11,6 +13,14 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("QISKIT_QNN_HOME", str(tmp_path / "state"))
     monkeypatch.delenv("QISKIT_QNN_BACKENDS", raising=False)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def same_notices_with_any_cache():
+    """Which test compiles a kernel is an accident, so none of them sees the notice of it."""
+    from qiskit_qnn.notices import COMPILING
+
+    logging.getLogger("qiskit_qnn").addFilter(lambda record: record.msg != COMPILING)
 
 
 @pytest.fixture

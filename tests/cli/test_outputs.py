@@ -12,6 +12,7 @@ import pytest
 
 from qiskit_qnn import load
 from qiskit_qnn.cli import main
+from qiskit_qnn.notices import COMPILING
 
 TRAIN = "train iris --backend exact --max-steps 2 --seed 0"
 
@@ -82,7 +83,7 @@ def test_a_process_whose_reader_has_left_writes_its_files_and_ends_quietly():
     words = shlex.split(f"{TRAIN} --out m.qnn --report r.html")
     with closed_pipe() as out:
         command = [sys.executable, "-c", code, *words]
-        ended = subprocess.run(command, stdout=out, stderr=subprocess.PIPE)
-    assert (ended.returncode, ended.stderr) == (0, b"")
+        ended = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, text=True)
+    assert (ended.returncode, ended.stderr.removeprefix(f"{COMPILING}\n")) == (0, "")
     assert load("m.qnn")[-1].n_iter_ == 2
     assert "</html>" in Path("r.html").read_text()

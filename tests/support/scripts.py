@@ -15,6 +15,7 @@ from pathlib import Path
 from textwrap import dedent
 from typing import NamedTuple
 
+from qiskit_qnn.notices import COMPILING
 from tests.support.ibm_server import QUICK_PACE
 
 #: With these, a fit is three jobs: two steps and the closing validation. A score is one more.
@@ -107,7 +108,7 @@ class Script:
         finally:
             self.send(signal.SIGKILL)
         reports = [json.loads(line) for line in Path("reports.txt").read_text().splitlines()]
-        notices = Path("notices.txt").read_text().splitlines()
+        notices = [n for n in Path("notices.txt").read_text().splitlines() if n != COMPILING]
         return Ending(status, reports, notices, Path("printed.txt").read_text())
 
 

@@ -4,13 +4,16 @@ import hashlib
 import re
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 from numba.core.typing.templates import Signature
 from numba.extending import intrinsic
+
+from qiskit_qnn.notices import COMPILING, notify
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -61,10 +64,32 @@ def entry_point(function: Function, *argument_types: Any, borrows: bool = False)
     sources = b"".join(path.read_bytes() for path in sorted(_files_behind(function.__module__)))
     function.__qualname__ = f"{function.__name__}_{hashlib.sha256(sources).hexdigest()[:12]}"
     compile_it = partial(_njit, [argument_types], nogil=True, _nrt=not borrows)
-    try:
-        return cast(Function, compile_it(cache=True)(function))
-    except (RuntimeError, OSError):  # No folder takes the cache: not the package's, nor the user's.
-        return cast(Function, compile_it()(function))
+    with event.install_listener("numba:compile", _CompileListener(function)):
+        try:
+            return cast(Function, compile_it(cache=True)(function))
+        except (RuntimeError, OSError):  # Neither the package's folder nor the user's is writable.
+            return cast(Function, compile_it()(function))
+
+
+class _CompileListener(event.Listener):
+    """Tells the user when Numba begins to compile a function. A load from the cache is no event."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def on_start(self, compiling: event.Event) -> None:
+        # Events come from every thread, and so from other libraries too.
+        if compiling.data["dispatcher"].py_func is self._function:
+            _tell_of_compiling()
+
+    def on_end(self, compiling: event.Event) -> None:
+        pass
+
+
+@cache
+def _tell_of_compiling() -> None:
+    """Give the notice, once in a process."""
+    notify(COMPILING)
 
 
 def address_of(compiled: Any) -> int:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import qiskit_qnn
+from qiskit_qnn.notices import COMPILING
 
 SCRIPT = """
 import sys
@@ -47,7 +48,10 @@ def compiles(folder, n_qubits):
     environment = {**os.environ, "XDG_CACHE_HOME": str(folder / "cache"), "PYTHONPATH": str(folder)}
     environment.pop("NUMBA_CACHE_DIR", None)
     command = [sys.executable, "-c", SCRIPT, str(n_qubits), str(folder)]
-    return int(subprocess.check_output(command, env=environment))
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    count = int(ended.stdout)
+    assert ended.stderr.splitlines() == ([COMPILING] if count else [])
+    return count
 
 
 def test_a_read_only_install_compiles_once_for_all_circuits_until_it_changes(native, tmp_path):
