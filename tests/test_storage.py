@@ -57,6 +57,17 @@ def test_files_of_every_release_open_predict_and_train_on(path):
     assert estimator.n_iter_ == expected["steps"] + 2
 
 
+@pytest.mark.parametrize(("seconds", "overhead"), [(17.5, 16.0), (0.0, 0.0)])
+def test_a_released_files_seconds_are_split_into_overhead_and_execution(seconds, overhead):
+    with zipfile.ZipFile(FOLDER / "format-1" / "softmax.qnn") as released:
+        document = json.loads(released.read("model.json"))
+    document["fitted"]["usage"] |= {"jobs": 8, "qpu_seconds": seconds}
+    with zipfile.ZipFile("model.qnn", "w") as edited:
+        edited.writestr("model.json", json.dumps(document))
+    usage = load("model.qnn").usage_
+    assert (usage.overhead_seconds, usage.execution_seconds) == (overhead, seconds - overhead)
+
+
 def test_there_are_files_of_every_kind_in_the_current_format():
     stored = (FOLDER / f"format-{archive.FORMAT_VERSION}").glob("*.qnn")
     assert {path.stem for path in stored} == set(KINDS)

@@ -19,6 +19,8 @@ MOMENTS = {
     "adam": {"mean": 0, "square": 1},
     "adagrad": {"square": 1},
 }
+# A job's fixed cost on a device, which version 1 counted in ``qpu_seconds`` and didn't store apart.
+_JOB_SECONDS = 2.0
 
 
 def migrated(document: dict[str, Any]) -> dict[str, Any]:
@@ -103,13 +105,15 @@ def _state(old: dict[str, Any]) -> dict[str, Any]:
     numbers = ("step", "loss", "validation_score", "validation_loss", "gradient_norm", "shots")
     columns = {name: np.array([record[name] for record in history], float) for name in numbers}
     jobs = {str(place): record["job_id"] for place, record in enumerate(history)}
+    usage = old["usage"]
+    overhead = min(usage["qpu_seconds"], _JOB_SECONDS * usage["jobs"])
     return {
         **state,
         "optimizer": {
             name: moments[place] for name, place in MOMENTS[old["settings"]["optimizer"]].items()
         },
         "history": {**columns, "job_id": jobs},
-        "usage": old["usage"],
+        "usage": usage | {"overhead_seconds": overhead},
         "memory": old["memory"],
         "result": old["weights"] if is_settled else None,
     }
