@@ -181,7 +181,7 @@ def _find(grid: Grid, layout: Sequence[str], choice: ColumnChoice) -> int:
     """Find the column that a name or a position picks. A name comes first."""
     keys, key = [name_key(name) for name in layout], name_key(str(choice))
     # ``np.savetxt`` may have put a # before the first name.
-    if isinstance(choice, str) and key in (*keys, keys[0].lstrip("# ")):
+    if isinstance(choice, str) and (key in keys or key.lstrip("# ") == keys[0].lstrip("# ")):
         return keys.index(key) if key in keys else 0
     if key.isdecimal() and 1 <= int(key) <= len(layout):
         return int(key) - 1

@@ -178,7 +178,9 @@ def _is_data(comment: str, separator: str, width: int) -> bool:
 
 def _names_in(comment: str, grid: Grid) -> list[str] | None:
     """Split a comment into names, however they are separated, if it has one for each column."""
-    line, width = comment.lstrip("# "), grid.cells.shape[1]
+    # In "# of rooms", the sign is part of the name.
+    line = comment if comment.lower().startswith("# of ") else comment.lstrip("# ")
+    width = grid.cells.shape[1]
     mark = next((m for m in grid.separator.strip(" ") + _SEPARATORS if m in line), " ")
     [names] = _first_rows([line[:100_000]], mark) or [[]]
     fits = extent(names) == extent(grid.filled_columns) and not mostly_numbers(names)

@@ -146,7 +146,7 @@ class Trainer:
             state.history[last] = _with_validation(state.history[last], answer, due)
         update = self._optimizer.update(state, answer.measurements)
         record = _record(state.step + 1, answer, update, active)
-        total = record["loss"] + record["gradient_norm"] + update.weights.sum()
+        total = record["loss"] + (record["gradient_norm"] or 0.0) + update.weights.sum()
         self._require_finite(total, record["step"])
         state.history[state.step :] = [record]
         done = self._out_of_patience(state)
@@ -254,12 +254,13 @@ def _updated(state: State, update: Update, active: Bools) -> State:
 def _record(step: int, answer: Answer, update: Update, active: Bools) -> StepRecord:
     """The entry of ``history_`` for a step."""
     summed = sum(float(measurement.loss.sum()) for measurement in answer.measurements)
+    gradient = update.gradient
     return StepRecord(
         step=step,
         loss=summed / (len(answer.measurements) * int(np.count_nonzero(active))),
         validation_score=None,
         validation_loss=None,
-        gradient_norm=math.sqrt(np.vdot(update.gradient, update.gradient)),
+        gradient_norm=None if gradient is None else math.sqrt(np.vdot(gradient, gradient)),
         shots=answer.usage.shots,
         job_id=" ".join(answer.job_ids) or None,
     )

@@ -30,8 +30,8 @@ class StepRecord(TypedDict):
     validation_score, validation_loss : float or None
         The accuracy (in regression, about R²) and the loss on the validation rows after the
         update. None if the step wasn't validated.
-    gradient_norm : float
-        The length of the loss's gradient.
+    gradient_norm : float or None
+        The length of the loss's gradient. None for Gauss-Newton's last step, which measures none.
     shots : int
         The shots that the step took.
     job_id : str or None
@@ -49,7 +49,7 @@ class StepRecord(TypedDict):
     loss: float
     validation_score: float | None
     validation_loss: float | None
-    gradient_norm: float
+    gradient_norm: float | None
     shots: int
     job_id: str | None
 

@@ -235,3 +235,11 @@ def test_doubtful_labels_are_refused(cells, expected):
 def test_regression_labels_follow_the_files_decimal_mark():
     dataset = read_dataset(saved("x;y\n0,5;1,234\n1,5;2\n"), task="regression")
     assert dataset.y.tolist() == [1.234, 2.0]
+
+
+@pytest.mark.parametrize(("written", "name"), [("# of rooms", "# of rooms"), ("# rooms", "rooms")])
+def test_a_first_name_with_a_hash_can_be_given_as_written(tmp_path, written, name):
+    rows = "".join(f"{n % 5},{n / 7},{'ab'[n % 2]}\n" for n in range(20))
+    (path := tmp_path / "flats.csv").write_text(f"{written},area,kind\n{rows}")
+    assert read_dataset(path).numeric == (name, "area")
+    assert read_dataset(path, drop=[written]).numeric == ("area",)

@@ -6,7 +6,7 @@ from qiskit.circuit import ParameterVector, QuantumCircuit
 from qiskit.circuit.library import real_amplitudes, zz_feature_map
 from sklearn.datasets import load_iris, load_wine, make_blobs
 
-from qiskit_qnn import QNNClassifier, QNNRegressor, textbook_classifier
+from qiskit_qnn import QNNClassifier, QNNRegressor, load, textbook_classifier
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training import planning
@@ -131,6 +131,12 @@ def test_small_batches_do_not_forget_the_other_rows(batch_size):
 def test_batches_too_small_to_solve_get_adam(batch_size, chosen):
     model = classifier(optimizer=None, batch_size=batch_size, max_steps=1).fit(X, y)
     assert model.optimizer_ == chosen
+
+
+def test_the_last_step_records_no_gradient_and_is_saved_so():
+    classifier(max_steps=3).fit(X, y).save("model.qnn")
+    first, second, last = (record["gradient_norm"] for record in load("model.qnn").history_)
+    assert first > 0 and second > 0 and last is None
 
 
 def test_patience_ends_it_sooner():

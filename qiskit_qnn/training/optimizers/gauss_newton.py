@@ -70,8 +70,7 @@ class GaussNewton(Optimizer):
             is_last = now.jacobian is None or (state.steps_taken and state.remaining[index] == 1)
             step = _last_step if is_last else _later_step if local[1:] else _first_step
             weights[index], memories[index] = step(weights[index], memories[index], *local)
-        gradient = np.zeros(weights.shape) if now.gradient is None else now.gradient
-        return Update(weights, _stacked(memories), gradient)
+        return Update(weights, _stacked(memories), now.gradient)
 
     def _anchor(self, index: int, updates: int) -> Anchor:
         """What holds a model to what it has learnt from the rows that aren't in this batch."""

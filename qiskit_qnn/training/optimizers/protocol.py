@@ -60,8 +60,9 @@ class Update(NamedTuple):
     weights: Floats
     #: The optimizer's new state.
     arrays: NamedArrays
-    #: The loss's gradient, measured or estimated, whose norm goes in the history.
-    gradient: Floats
+    #: The loss's gradient, measured or estimated, whose norm goes in the history. A step that
+    #: measures only values has none.
+    gradient: Floats | None
     #: The models that have nothing left to gain, and so end early.
     converged: Bools | None = None
 
