@@ -48,7 +48,7 @@ class Case:
         notes = [
             f"{self.qubits} × {self.rows:,}",
             "ZZ map + SU2" * (self.circuit == "zz"),
-            f"{self.layers} layers" * (self.layers != 3),
+            f"{self.layers} layer{'s' * (self.layers > 1)}" * (self.layers != 3),
             "prediction" * self.predict,
             f"`{self.backend}`" * (self.backend != "exact"),
             f"{self.shots:,} shots" * (self.shots != SHOTS),
