@@ -10,6 +10,9 @@ from dataclasses import replace
 from itertools import islice
 from statistics import mode
 
+import numpy as np
+import pyarrow as pa
+
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.cells import as_text, category_key, is_number, is_word, quoted
 from qiskit_qnn.tables.grid import Grid, extent, mostly_numbers, starts_with_header
@@ -41,16 +44,20 @@ def _decode(source: str, content: bytes) -> tuple[bytes, tuple[str, ...]]:
     """Convert the text to UTF-8, with a note if its encoding is a guess."""
     import chardet
 
-    text = None
-    with suppress(UnicodeError):
-        text = content.decode()
+    is_utf8 = False
+    with suppress(pa.ArrowInvalid):  # Arrow checks the bytes without making a copy.
+        offsets = pa.py_buffer(np.array([0, len(content)]))
+        pa.LargeStringArray.from_buffers(1, offsets, pa.py_buffer(content)).validate(full=True)
+        is_utf8 = True
     # A byte that isn't UTF-8 can come anywhere. A file with none shows what it is in its start.
-    evidence = content if text is None else content[:100_000]
+    evidence = content[:100_000] if is_utf8 else content
     found = chardet.detect(evidence, max_bytes=len(evidence) + 1, include_encodings=_ENCODINGS)
     encoding = found["encoding"] or "unknown"
-    if text is not None and encoding.lower() in ("utf-8", "windows-1252"):
-        composed = unicodedata.normalize("NFC", text)
-        return content if composed == text else composed.encode(), ()
+    if is_utf8 and encoding.lower() in ("utf-8", "windows-1252"):
+        # No character below U+0300, which starts with the byte CC, is changed by composing.
+        if np.frombuffer(content, np.uint8).max(initial=0) < 0xCC:
+            return content, ()
+        encoding = "utf-8"
     try:
         text = unicodedata.normalize("NFC", content.decode(encoding))
     except (UnicodeError, LookupError) as error:
