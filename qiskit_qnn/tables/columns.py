@@ -56,6 +56,15 @@ def read_numbers(cells: pd.Series, mark: str) -> Floats:
     return np.asarray(pc.replace_substring(text, mark, ".").cast(pa.float64()))
 
 
+def read_categories(cells: pd.Series, known: Collection[str]) -> pd.Series:
+    """Read the cells as text, spelt as in ``known`` where they match, and NaN where missing."""
+    by_key = {category_key(name): name for name in sorted(known)}
+    codes, distinct = cells.factorize()
+    others = {cell: by_key.get(category_key(cell), cell) for cell in distinct}
+    spellings = others | dict.fromkeys(MISSING_WORDS) | {name: name for name in known}
+    return pd.Series(distinct.map(spellings).astype("str").array[codes])
+
+
 def _readings(values: pd.Series) -> dict[str, Floats]:
     """Parse the values with each decimal mark that makes numbers of them all."""
     start = values.head(20).tolist()
@@ -160,11 +169,3 @@ class Column:
                 fix = "Spell them alike, or give them different names if they differ"
                 raise self.error(name, f" beside {self.locate(usual)}. {fix}.")
         return names
-
-    def categories(self, known: Collection[str]) -> pd.Series:
-        """Read the cells as text, spelt as in ``known`` where they match, and NaN where missing."""
-        by_key = {category_key(name): name for name in sorted(known)}
-        codes, cells = self.cells.factorize()
-        others = {cell: by_key.get(category_key(cell), cell) for cell in cells}
-        spellings = others | dict.fromkeys(MISSING_WORDS) | {name: name for name in known}
-        return pd.Series(cells.map(spellings).astype("str").array[codes], name=self.name)

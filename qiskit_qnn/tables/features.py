@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from qiskit_qnn.tables.cells import is_number, name_key
-from qiskit_qnn.tables.columns import Column, read_numbers
+from qiskit_qnn.tables.columns import Column, read_categories, read_numbers
 from qiskit_qnn.tables.limits import MAX_CATEGORIES, MAX_CELLS
 
 # With fewer rows, a column's values are all different by chance.
@@ -39,7 +39,7 @@ def read_feature(column: Column, neighbours: Sequence[Column], separator: str) -
     if holds_numbers(column) and not _mixes_codes(column):
         return column.numbers(neighbours, separator)
     _refuse_units(column)
-    return column.categories(column.category_names())
+    return read_categories(column.cells, column.category_names())
 
 
 def reason_to_leave_out(column: Column, may_be_shuffled: bool, is_index: bool) -> str | None:

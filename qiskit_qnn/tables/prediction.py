@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.cells import category_key, counted, is_number, listed, name_key
+from qiskit_qnn.tables.columns import read_categories
 from qiskit_qnn.tables.grid import Grid, settle_header, starts_with_header
 from qiskit_qnn.tables.matching import match_by_name, match_by_position
 from qiskit_qnn.tables.preprocessing import TablePreprocessor
@@ -66,7 +67,7 @@ def _read_features(grid: Grid, fitted: TablePreprocessor) -> RowsAndNotes:
         if known is None:
             data[column.name] = column.numbers(columns, grid.separator)
             continue
-        values = data[column.name] = column.categories(known)
+        values = data[column.name] = read_categories(column.cells, known)
         if len(unseen := values[values.notna() & ~values.isin(known)]):
             notes.append(
                 f"{listed([column.name])} has categories that training never saw, in "

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.errors import DataError, StorageError
 from qiskit_qnn.tables.cells import MISSING_WORDS, as_text, name_key
-from qiskit_qnn.tables.columns import Column, text_cells
+from qiskit_qnn.tables.columns import Column, read_categories, text_cells
 from qiskit_qnn.tables.limits import MAX_CATEGORIES, MAX_COLUMNS
 from qiskit_qnn.tables.matching import match_by_name, match_by_position
 
@@ -127,8 +127,8 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):
         numbers = _numbers(frame, self.numeric).to_numpy(float)
         blocks = [np.where(np.isnan(numbers), [c.fill for c in self.learnt_.numeric], numbers)]
         for column in self.learnt_.categorical:
-            values = _column(frame, column.name).categories(column.categories).fillna(column.fill)
-            codes = pd.Index(column.categories).get_indexer(values)
+            values = read_categories(text_cells(frame[column.name]), column.categories)
+            codes = pd.Index(column.categories).get_indexer(values.fillna(column.fill))
             blocks.append(codes[:, None] == np.arange(len(column.categories)))
         return np.hstack(blocks, dtype=float)
 
