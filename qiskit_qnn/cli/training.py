@@ -1,7 +1,6 @@
 """What ``train`` does: split, price, fit, save, score, report."""
 
 import math
-import secrets
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +19,7 @@ from qiskit_qnn.estimators.fit import Fit, require_budget
 from qiskit_qnn.estimators.saving import save
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.identity import Description
-from qiskit_qnn.runs.run import Run
+from qiskit_qnn.runs.run import Run, given_or_drawn
 from qiskit_qnn.storage.checkpoints import read_checkpoint
 from qiskit_qnn.storage.migrations.runs import adopt_released_command
 from qiskit_qnn.tables import dump_preprocessor
@@ -54,7 +53,7 @@ def _open_run(
     seed, checkpoint = keywords.seed(), keywords.checkpoint
     root = backend.runs_root(checkpoint) if seed is None else None
     if root is None:
-        return nullcontext(Run(secrets.randbits(32) if seed is None else seed))
+        return nullcontext(Run(given_or_drawn(seed)))
     whole = estimator.plan_fit(inputs.pipeline()["prepare"].fit_transform(X), y)
     settings = {**whole.description.settings, "test_size": test_size}
     description = Description("train", whole.description.rows, settings)

@@ -1,6 +1,5 @@
 """The run of a whole grid, which keeps a drawn seed so that the grid can be resumed."""
 
-import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -9,7 +8,7 @@ from qiskit_qnn.experiments import migrations
 from qiskit_qnn.experiments.folds import GridData
 from qiskit_qnn.experiments.settings import Setting
 from qiskit_qnn.runs.identity import Description, settings_of
-from qiskit_qnn.runs.run import Run, open_run, runs_root
+from qiskit_qnn.runs.run import Run, given_or_drawn, open_run, runs_root
 
 
 @contextmanager
@@ -23,7 +22,7 @@ def open_grid_run(
     """Open the grid's run. A seed that is drawn for it is stored, if it can be resumed."""
     root = runs_root(folder, is_paid) if seed is None else None
     if root is None:
-        yield Run(secrets.randbits(32) if seed is None else seed)
+        yield Run(given_or_drawn(seed))
         return
     # Under a checkpoint, a grid that grows keeps its seed, and so the fits that it has done.
     description = _describe(rows, [] if folder else settings)

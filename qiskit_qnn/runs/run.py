@@ -89,6 +89,11 @@ class Run:
         return holds_work and not self._is_discarded
 
 
+def given_or_drawn(seed: int | None) -> int:
+    """Give the user's seed, or draw a new one if there is none."""
+    return secrets.randbits(32) if seed is None else seed
+
+
 def runs_root(checkpoint: Path | None, is_paid: bool) -> Path | None:
     """Give the folder in which runs are kept, or None. Paid runs are kept without a checkpoint."""
     if checkpoint is not None:
@@ -131,7 +136,7 @@ def open_run(
     ...     run.seed, run.folder
     (7, None)
     """
-    run = Run(secrets.randbits(32) if seed is None else seed, runs_root(checkpoint, is_paid))
+    run = Run(given_or_drawn(seed), runs_root(checkpoint, is_paid))
     if run.root is None:
         yield run
         return
