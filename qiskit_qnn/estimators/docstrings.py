@@ -29,7 +29,8 @@ encoding : {"reuploading", "angle", "amplitude"} or QuantumCircuit, default="reu
         rows. By default they are random.
     optimizer : {"gauss_newton", "adam", "sgd", "nesterov", "adagrad", "spsa", "lbfgs"}, optional
         The update rule. By default it is "gauss_newton", which needs few jobs, on a backend with
-        shots. It is "adam" on "exact", or if you give ``learning_rate`` or ``momentum``.
+        shots. It is "adam" on "exact", or if you give ``learning_rate``, ``momentum`` or a
+        ``batch_size`` under 4.
     learning_rate : float, optional
         The step size. One that you give stays constant, and a chosen one decays.
     momentum : float, optional

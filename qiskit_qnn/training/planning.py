@@ -33,7 +33,9 @@ _NEAR_THE_END = 0.05
 _NEGLIGIBLE = 0.025
 # Difficulty counts the exact steps to get there. Data that needs at most this many is easy.
 _EASY = 3
-_STEPS_ON_EXACT, _STEPS_OF_A_WARM_START, _MOST_STEPS_OF_SMALL_BATCHES = 30, 4, 40
+_STEPS_ON_EXACT, _STEPS_OF_A_WARM_START = 30, 4
+# Small batches get the steps to see the table twice, within these limits.
+_MOST_ROWS_TO_SEE, _MOST_STEPS_OF_SMALL_BATCHES = 512, 40
 # On easy data, each gate angle's shifts get about this many shots over all the rows of a step.
 _SHOTS_OVER_ALL_ROWS = 3000
 FEWEST_SHOTS, _EASY_SHOTS, _MOST_SHOTS = 4, 16, 64
@@ -59,8 +61,8 @@ def planned(problem: Problem, keywords: Keywords, stage: Stage) -> Problem:
             difficulty = _difficulty(_PlanningTrial.of(problem, keywords.initial_weights))
         steps = _steps(difficulty) if is_new else _STEPS_OF_A_WARM_START
         shots = keywords.shots or backend.shots or _shots(problem, rows, difficulty)
-    # Small batches get the steps to see a fair number of rows.
-    steps = max(steps, min(_MOST_STEPS_OF_SMALL_BATCHES, 2 * min(len(problem.data.X), 256) // rows))
+    rows_to_see = min(2 * len(problem.data.X), _MOST_ROWS_TO_SEE)
+    steps = max(steps, min(rows_to_see // rows, _MOST_STEPS_OF_SMALL_BATCHES))
     return resized(
         problem,
         rows,
