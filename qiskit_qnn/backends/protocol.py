@@ -16,12 +16,14 @@ from qiskit_qnn.backends.entries import Entry
 from qiskit_qnn.backends.identity import identify
 from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.digests import stored_as
 from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.run import Run, open_run, runs_root
 
 DEFAULT_SHOTS = 1024
 
 
+@stored_as("backends.protocol.Usage", "jobs circuits shots qpu_seconds overhead_seconds")
 @dataclass(frozen=True)
 class Usage:
     """The jobs, circuits, shots and QPU time that some work has taken, or would take.
@@ -77,6 +79,7 @@ class Usage:
         )
 
 
+@stored_as(None, "rows gradient_rows shots output_shots")
 class Request(NamedTuple):
     """The size of one call, which is all that its cost depends on.
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qiskit_qnn.arrays import Bools, Floats, Ints
+from qiskit_qnn.digests import stored_as
 from qiskit_qnn.errors import CircuitError
 
 #: The bin of each outcome's number, as a table or as a function. None is the number modulo bins.
@@ -22,6 +23,7 @@ def powers_of_two(n_bits: int) -> NDArray[Any]:
     return np.array([1 << k for k in range(n_bits)], int if n_bits <= _INTEGER_BITS else object)
 
 
+@stored_as("Bins", "count rule")
 @dataclass(frozen=True)
 class Bins:
     """``count`` bins, and the rule that puts each outcome in one.

@@ -10,10 +10,12 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 
 from qiskit_qnn.circuits.bins import Bins
+from qiskit_qnn.digests import stored_as
 
 Axis = Literal["x", "y", "z"]
 
 
+@stored_as("Rotation", "axis qubit slot")
 @dataclass(frozen=True)
 class Rotation:
     """exp(-i·t·P/2) about a Pauli axis, with t read from column ``slot`` of a row of angles."""
@@ -23,6 +25,7 @@ class Rotation:
     slot: int
 
 
+@stored_as("Fixed", "qubit theta phi lam")
 @dataclass(frozen=True)
 class Fixed:
     """A constant one-qubit gate: Qiskit's ``u(theta, phi, lam)``."""
@@ -33,6 +36,7 @@ class Fixed:
     lam: float
 
 
+@stored_as("Entangler", "name control target")
 @dataclass(frozen=True)
 class Entangler:
     """A CX or a CZ."""
@@ -45,6 +49,7 @@ class Entangler:
 Gate = Rotation | Fixed | Entangler
 
 
+@stored_as("Barrier", "qubits")
 @dataclass(frozen=True)
 class Barrier:
     """A barrier: no gates are cancelled or fused across it."""
@@ -52,6 +57,7 @@ class Barrier:
     qubits: tuple[int, ...]
 
 
+@stored_as("Delay", "qubit duration unit")
 @dataclass(frozen=True)
 class Delay:
     """A wait, in one of Qiskit's units of time."""
@@ -61,6 +67,7 @@ class Delay:
     unit: str
 
 
+@stored_as("Channel", "qubits superop error")
 @dataclass(frozen=True, eq=False)
 class Channel:
     """Noise. ``superop`` is a Qiskit ``SuperOp``'s matrix, with the first of ``qubits`` lowest."""
@@ -105,6 +112,7 @@ class Source:
     has_pauses: bool
 
 
+@stored_as("Program", "n_qubits gates terms trainable wires groups_shifts written bins")
 @dataclass(frozen=True)
 class Program:
     """Gates applied to |0…0⟩, and the Pauli terms whose expectation values are wanted.

@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.resolve import BackendLike
 from qiskit_qnn.circuits.observables import Observable
+from qiskit_qnn.digests import stored_as
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.estimators.docstrings import SHARED_ATTRIBUTES, SHARED_PARAMETERS
@@ -20,6 +21,7 @@ from qiskit_qnn.estimators.labels import in_form, label_form, plain_labels
 from qiskit_qnn.training.data import LabelForm
 from qiskit_qnn.training.fitted import Setup
 from qiskit_qnn.training.keywords import (
+    STORED_KEYWORDS,
     Ansatz,
     Encoding,
     HeadKind,
@@ -32,6 +34,7 @@ from qiskit_qnn.training.keywords import (
 from qiskit_qnn.training.multiclass import decision, probabilities
 
 
+@stored_as("estimators.classifier.QNNClassifier", STORED_KEYWORDS)
 class QNNClassifier(ClassifierMixin, BaseQNN):
     __doc__ = f"""A quantum neural network classifier.
 

@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from qiskit_qnn.backends.protocol import Backend, Usage
-from qiskit_qnn.digests import digest
+from qiskit_qnn.digests import digest, stored_fields
+from qiskit_qnn.runs.describing import full_name
 from qiskit_qnn.runs.identity import Description, describe, settings_of
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.storage.checkpoints import read_checkpoint
@@ -59,11 +60,11 @@ class Fit:
             "row_weights": data.weights if (data.weights != 1).any() else None,
             "stage": self.stage,
             "start": start,
-            "defaults": None if self.choose is defaults.choose else self.choose.__module__,
+            "defaults": None if self.choose is defaults.choose else full_name(self.choose),
         }
         # An array's digest is of its numbers as floats, where True is 1 and large labels merge.
         labels = None if data.classes is None else data.classes.tolist()
-        settings = settings_of(**dict(self.keywords) | _NOT_OF_THE_RUN | own)
+        settings = settings_of(**stored_fields(self.keywords) | _NOT_OF_THE_RUN | own)
         return Description("fit", digest(data.X, data.y, labels, data.feature_names), settings)
 
     def open_run(self, dry: bool = False) -> AbstractContextManager[Run]:

@@ -7,12 +7,14 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_array
 
 from qiskit_qnn.arrays import Floats
+from qiskit_qnn.digests import stored_as
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.estimators.docstrings import SHARED_ATTRIBUTES, SHARED_PARAMETERS
 from qiskit_qnn.training.fitted import Setup
-from qiskit_qnn.training.keywords import Keywords
+from qiskit_qnn.training.keywords import STORED_KEYWORDS, Keywords
 
 
+@stored_as("estimators.regressor.QNNRegressor", STORED_KEYWORDS)
 class QNNRegressor(RegressorMixin, BaseQNN):
     __doc__ = f"""A quantum neural network regressor, for one or several targets of any scale.
 

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from qiskit_qnn.digests import without_later_defaults
 from qiskit_qnn.experiments import migrations
 from qiskit_qnn.experiments.folds import GridData
 from qiskit_qnn.experiments.settings import Setting
 from qiskit_qnn.runs.identity import Description, settings_of
 from qiskit_qnn.runs.run import Run, given_or_drawn, open_run, runs_root
+from qiskit_qnn.training.keywords import Keywords
 
 
 @contextmanager
@@ -39,7 +41,8 @@ def open_grid_run(
 def _describe(rows: GridData, settings: Sequence[Setting]) -> Description:
     """Describe a grid, to identify its run. A varied keyword counts by its list of values."""
     aside = dict.fromkeys(["verbose", "random_state"])
-    each = [settings_of(**s.keywords | aside | {"backend": s.backend.identity()}) for s in settings]
+    given = [s.keywords | aside | {"backend": s.backend.identity()} for s in settings]
+    each = [settings_of(**without_later_defaults(Keywords, keywords)) for keywords in given]
     values = {name: [own.get(name) for own in each] for name in set[str]().union(*each)}
     merged = {name: v[0] if v.count(v[0]) == len(v) else v for name, v in values.items()}
     return Description("grid", rows.digest(), merged)

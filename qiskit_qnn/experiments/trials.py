@@ -21,6 +21,7 @@ from qiskit_qnn.estimators.fit import Fit
 from qiskit_qnn.experiments.faults import ends_the_grid
 from qiskit_qnn.experiments.folds import Fold
 from qiskit_qnn.experiments.scoring import Scorer, score
+from qiskit_qnn.runs.describing import full_name
 from qiskit_qnn.runs.documents import Document
 from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.run import Run
@@ -66,7 +67,7 @@ class GridTrial:
         """Copy the trial, with other rules for choosing the settings that are left out."""
         model = copy(self.model)
         model._choose = choose
-        return replace(self, model=model, settings={**self.settings, "defaults": choose.__module__})
+        return replace(self, model=model, settings={**self.settings, "defaults": full_name(choose)})
 
 
 class Outcome(NamedTuple):

@@ -18,6 +18,8 @@ from typing import Any
 
 import numpy as np
 
+from qiskit_qnn.digests import STORED_FORMS, stored_fields, without_later_defaults
+
 # A larger array is described by its hash.
 _MAX_LISTED = 32
 _UNIDENTIFIED = "<unidentified "
@@ -43,6 +45,8 @@ def describe(value: object) -> Any:
         if not math.isfinite(value):
             return f"<{float(value)}>"
         return int(value) if value.is_integer() else float(value)
+    if not STORED_FORMS.keys().isdisjoint(type(value).__mro__):
+        return _declared(value)
     if isinstance(value, list | tuple | range):
         return [describe(item) for item in value]
     if isinstance(value, Mapping):
@@ -74,7 +78,11 @@ def hashed(label: str, plain: object) -> str:
 
 
 def full_name(definition: Any) -> str:
-    """Give the module and name of a class or a function."""
+    """Give the module and name of a class or a function, or the stored name of one of ours."""
+    if definition in STORED_FORMS:
+        return f"qiskit_qnn.{STORED_FORMS[definition].name}"
+    if isinstance(definition, type) and definition.__module__.partition(".")[0] == "qiskit_qnn":
+        raise TypeError(f"{definition.__name__} is part of a run's id, so it needs @stored_as.")
     # A worker process knows the user's script by another name.
     module = definition.__module__.replace("__mp_main__", "__main__")
     return f"{module}.{definition.__qualname__}"
@@ -90,6 +98,19 @@ def is_from_library(definition: Any) -> bool:
 
 def _text(plain: object) -> str:
     return json.dumps(plain, sort_keys=True)
+
+
+def _declared(value: Any) -> Any:
+    """Describe an instance of one of our classes, or of a user's subclass of an estimator."""
+    if _is_a(value, "sklearn.base", "BaseEstimator"):
+        keywords = without_later_defaults(type(value), value.get_params(deep=False))
+        return {f"<{full_name(type(value))}>": describe(keywords)}
+    if type(value) not in STORED_FORMS:
+        return _other(value)
+    form, fields = STORED_FORMS[type(value)], describe(stored_fields(value))
+    if form.name is not None:
+        return {f"<{full_name(type(value))}>": fields}
+    return [field if name in form.fields else {name: field} for name, field in fields.items()]
 
 
 def _mapping(mapping: Mapping[Any, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from qiskit_qnn.arrays import Floats
+from qiskit_qnn.digests import stored_as
 from qiskit_qnn.errors import DataError, StorageError
 from qiskit_qnn.tables.cells import MISSING_WORDS, as_text, name_key
 from qiskit_qnn.tables.columns import Column, read_categories, text_cells
@@ -59,6 +60,7 @@ class _Learnt(BaseModel, extra="forbid", frozen=True):
         return self
 
 
+@stored_as("tables.preprocessing.TablePreprocessor", "numeric categorical layout label")
 class TablePreprocessor(TransformerMixin, BaseEstimator):
     """Turn a raw table into the array of floats that a model takes.
 

@@ -17,7 +17,7 @@ from qiskit_qnn.circuits.decomposition import circuit_digest
 from qiskit_qnn.circuits.expressions import ONE, Terms
 from qiskit_qnn.circuits.lowering import lower
 from qiskit_qnn.circuits.observables import as_operators, z_on
-from qiskit_qnn.digests import digest
+from qiskit_qnn.digests import digest, stored_as
 from qiskit_qnn.errors import CircuitError, ConfigError
 from qiskit_qnn.runs.identity import describe
 from qiskit_qnn.training.assembly import Assembly
@@ -38,6 +38,11 @@ from qiskit_qnn.training.recipes import Recipe
 _SOFTMAX_GAIN = 2.0
 
 
+@stored_as(
+    "training.architecture.Architecture",
+    "encoding ansatz feature_range n_features n_qubits n_layers observables multiclass recipe "
+    "n_targets input_params tied_weights head_kind",
+)
 @dataclass(frozen=True, eq=False)
 class Architecture:
     """The structure of a model, which gives its weights their meaning.

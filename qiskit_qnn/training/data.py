@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qiskit_qnn.arrays import Bools, Floats, Ints
-from qiskit_qnn.digests import digest
+from qiskit_qnn.digests import digest, stored_as
 
 # With this many hashes kept, a count of distinct rows is good to about 4%.
 _KEPT_HASHES = 512
@@ -70,6 +70,7 @@ class Data:
         return digest(self.X, self.y, self.weights, self.classes, self.feature_names)
 
 
+@stored_as("training.data.RowTally", "count lowest_hashes")
 @dataclass(frozen=True)
 class RowTally:
     """Counts the distinct rows that a model has trained on. Its penalty is divided by that count.

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qiskit_qnn.arrays import Floats
+from qiskit_qnn.digests import stored_as
 from qiskit_qnn.training.architecture import Architecture
 from qiskit_qnn.training.data import LabelForm, RowTally
 from qiskit_qnn.training.optimizers import optimizer_class
@@ -15,6 +16,7 @@ from qiskit_qnn.training.settings import Settings
 from qiskit_qnn.training.state import Best, State
 
 
+@stored_as("training.fitted.TrialResult", "loss score")
 @dataclass(frozen=True)
 class TrialResult:
     """How the chosen candidate did in its short trials, on rows that it didn't train on."""
@@ -25,6 +27,11 @@ class TrialResult:
     score: float
 
 
+@stored_as(
+    "training.fitted.Setup",
+    "architecture settings initial_slopes feature_names scaler classes target_scale rows_seen "
+    "backend_digest task_digest trial label_form",
+)
 @dataclass(frozen=True)
 class Setup:
     """Everything that is decided before a fit's first step: architecture, settings and scaling."""

@@ -17,6 +17,7 @@ from pydantic import (
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 
+from qiskit_qnn.digests import stored_as
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.training.optimizers import OPTIMIZERS
 from qiskit_qnn.training.roles import amplitude_loadings, tied_weights
@@ -72,7 +73,17 @@ Multiclass = Literal["softmax", "ovr", "ovo"]
 Protocol = Literal["default", "textbook"]
 Seed = Annotated[int, Field(ge=0)] | np.random.RandomState | np.random.Generator | None
 
+#: The keywords that always count in a run's id. Never add to them: see ``stored_as``.
+STORED_KEYWORDS = (
+    "encoding ansatz input_params tied_weights feature_range n_qubits n_layers observables "
+    "initial_weights head multiclass protocol class_weight optimizer learning_rate momentum "
+    "batch_size epochs max_steps shots predict_shots validation_fraction patience alpha "
+    "feature_noise label_smoothing initial_slopes budget_seconds budget_shots warm_start verbose "
+    "random_state backend checkpoint"
+)
 
+
+@stored_as("Keywords", STORED_KEYWORDS)
 class Keywords(BaseModel):
     """An estimator's keywords, once checked.
 

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from qiskit_qnn.arrays import Floats, Ints
+from qiskit_qnn.digests import stored_as
 
 # So that rounding puts no training row outside.
 _MARGIN = 1 + 1e-9
@@ -23,6 +24,7 @@ _HELD_FRACTION, _LEAST_CURVED_LIMIT = 0.99, 2.5
 _MOST_ROWS_OF_A_CLASS, _ROWS_AT_ONCE = 5000, 1024
 
 
+@stored_as("training.reach.Reach", "radius directions backwards forwards")
 @dataclass(frozen=True)
 class Reach:
     """The region that the scaled training rows fill, into which later rows are drawn.

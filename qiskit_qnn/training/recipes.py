@@ -3,9 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from qiskit_qnn.digests import stored_as
 from qiskit_qnn.training.settings import BatchRule
 
 
+@stored_as(
+    "training.recipes.Recipe",
+    "name binary_head label_smoothing starting_weights shot_rule batch_rule "
+    "always_validates_every_step penalty_factors starts_at_class_shares",
+)
 @dataclass(frozen=True)
 class Recipe:
     """The choices of one ``protocol``. A model stores them, so a later release can't alter them."""

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qiskit_qnn.arrays import Floats
+from qiskit_qnn.digests import stored_as
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.training.data import Data
 from qiskit_qnn.training.reach import Reach
@@ -17,6 +18,7 @@ from qiskit_qnn.training.tails import Compression
 _FARTHEST = 4.0
 
 
+@stored_as("training.scaling.Scaler", "origin unit start low high compression reach")
 @dataclass(frozen=True)
 class Scaler:
     """Turns rows of features into a circuit's inputs. A fitted estimator has one as ``scaler_``.
@@ -112,6 +114,7 @@ class Scaler:
         return scaled
 
 
+@stored_as("training.scaling.TargetScale", "mean deviation compression bounds")
 @dataclass(frozen=True)
 class TargetScale:
     """Standardises a regressor's targets. A fitted regressor has one as ``target_scaler_``.

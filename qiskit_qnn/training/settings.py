@@ -5,11 +5,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from qiskit_qnn.backends.protocol import Usage
+from qiskit_qnn.digests import stored_as
 
 #: Whether an epoch's near-equal batches hold at most ``batch_size`` rows, or at least that many.
 BatchRule = Literal["at most", "at least"]
 
 
+@stored_as(
+    "training.settings.Settings",
+    "optimizer learning_rate final_rate_fraction momentum batch_size batch_rule epochs "
+    "max_steps shots output_shots validation_fraction validates_every_step patience alpha "
+    "feature_noise groups_shifts budget_seconds budget_shots batch_fraction",
+)
 @dataclass(frozen=True)
 class Settings:
     """A fit's resolved training settings. They are stored, so a resumed fit keeps its own."""

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from qiskit_qnn.arrays import Bools, Floats, Ints
 from qiskit_qnn.backends.protocol import Usage
+from qiskit_qnn.digests import stored_as
 
 NamedArrays = dict[str, NDArray[Any]]
 
@@ -54,6 +55,7 @@ class StepRecord(TypedDict):
     job_id: str | None
 
 
+@stored_as(None, "weights score loss progress_at")
 class Best(NamedTuple):
     """Each model's best weights on the validation rows so far."""
 
@@ -70,6 +72,11 @@ class Best(NamedTuple):
         return cls(weights, -worst, worst, updates)
 
 
+@stored_as(
+    None,
+    "seed step weights optimizer updates positions planned remaining unscored best history "
+    "usage memory result",
+)
 class State(NamedTuple):
     """The state of training. Its arrays have the models on the first axis, and never change."""
 

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from qiskit_qnn.arrays import Floats, Ints
+from qiskit_qnn.digests import stored_as
 
 # A normal column has a kurtosis of 3, and an exponential one of 9.
 _HEAVY_KURTOSIS = 6.0
@@ -13,6 +14,7 @@ _HEAVY_KURTOSIS = 6.0
 _ONE_SIDED_SKEWNESS = 0.25
 
 
+@stored_as("training.tails.Compression", "columns centre width")
 @dataclass(frozen=True)
 class Compression:
     """Maps some columns by asinh((x - centre) / width): linear nearby, and logarithmic far off."""

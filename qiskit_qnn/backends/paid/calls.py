@@ -7,7 +7,7 @@ After that it is only the result.
 import base64
 import hashlib
 import shutil
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.backends.sampling import Samples
 from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.digests import stored_fields, stored_repr
 from qiskit_qnn.errors import StorageError
 from qiskit_qnn.runs.documents import Document, Record
 from qiskit_qnn.runs.folders import work_in
@@ -26,19 +27,19 @@ from qiskit_qnn.runs.journal import DAMAGE_ADVICE, Journal
 _MEMORY = "call.json"
 _RESULT = "result.json"
 _SINGLE_SHIFTS = "single-shifts"
+# A program's fields are left out of its hash while they have these values.
+_UNUSED = {"trainable": (), "wires": (), "groups_shifts": True, "written": None, "bins": None}
 
 
 def call_settings(backend: dict[str, Any], program: Program) -> dict[str, Any]:
     """Describe the settings that all the calls of one program on one backend share."""
-    # Fields at their default are left out, so that a release that adds one finds its old calls.
-    parts = [(f, getattr(program, f.name)) for f in fields(program) if f.compare]
-    used = [(f.name, part) for f, part in parts if part != f.default]
-    return settings_of(backend=backend, circuit=_hash(repr(used).encode()))
+    used = [field for field in stored_fields(program).items() if field not in _UNUSED.items()]
+    return settings_of(backend=backend, circuit=_hash(stored_repr(used).encode()))
 
 
 def describe_call(settings: dict[str, Any], angles: Floats, request: Request) -> Description:
     """Describe a call by its content: the shared settings, its angles and its shots."""
-    sizes = {name: int(size) for name, size in request._asdict().items()}
+    sizes = {name: int(size) for name, size in stored_fields(request).items()}
     return Description("call", _hash(angles.tobytes()), settings | sizes)
 
 

@@ -17,6 +17,7 @@ from qiskit_qnn.backends.paid.calls import call_settings, describe_call, mark_si
 from qiskit_qnn.backends.paid.outcomes import Outcomes, outcomes_path
 from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.digests import STORED_FORMS
 from qiskit_qnn.errors import RunBusyError
 from qiskit_qnn.files import runs_folder
 from qiskit_qnn.runs.documents import Document
@@ -134,9 +135,9 @@ def _released_repr(value: Any) -> str:
     """Rebuild the ``repr`` that a value had in that release."""
     if isinstance(value, tuple):
         return f"({', '.join(map(_released_repr, value))}{',' * (len(value) == 1)})"
-    if not hasattr(value, "__dataclass_fields__"):
+    if type(value) not in STORED_FORMS:
         return repr(value)
-    kind = type(value).__name__
+    kind = str(STORED_FORMS[type(value)].name)
     known = _FIELDS.get(kind, ())
     if not known or any(
         f.compare and f.name not in known and getattr(value, f.name) != f.default

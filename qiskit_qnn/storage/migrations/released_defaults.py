@@ -11,6 +11,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 
 from qiskit_qnn.backends.protocol import Backend
+from qiskit_qnn.digests import stored_as
 from qiskit_qnn.training.data import Data, TableShape
 from qiskit_qnn.training.defaults import Choice, Stage
 from qiskit_qnn.training.fitted import Setup
@@ -28,6 +29,7 @@ _RATE_FACTORS = {"adam": 1.0, "sgd": 10.0, "nesterov": 2.0, "adagrad": 5.0}
 _HIGHEST_RATES_ON_SQUARED_ERROR = {"sgd": 0.15, "nesterov": 0.06}
 
 
+@stored_as("storage.migrations.released_defaults")
 def choose(
     keywords: Keywords, data: Data, backend: Backend, stage: Stage, previous: Setup | None
 ) -> Choice:
