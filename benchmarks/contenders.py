@@ -50,7 +50,7 @@ def qiskit_model(case: Case) -> dict[str, Any]:
 
 
 def ours() -> Builder:
-    from qiskit_qnn.network import QNN
+    from qiskit_qnn.networks.qnn import QNN
 
     def build(case: Case) -> Step:
         features, weights, targets = case.data()

@@ -23,7 +23,7 @@ from sklearn.svm import SVC
 
 from benchmarks.report import heading, line
 from qiskit_qnn import QNN, QNNClassifier
-from qiskit_qnn.circuits.observables import z_on
+from qiskit_qnn.circuits.outputs import z_on
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.loop import train
 
@@ -88,9 +88,9 @@ def by_default(study, data):
 def head_only(seed, fit, test):
     """The accuracy of a head fitted to the untrained circuit: a Gauss-Newton fit's last job."""
     model = QNNClassifier(backend="fake_fez", random_state=seed)
-    problem, state = model.plan_fit(*fit).begin(seed)
+    problem, state = model._plan_fit(*fit).begin(seed)
     states = train([problem], state._replace(remaining=np.ones_like(state.remaining)), Run())
-    model.adopt(problem.fitted(deque(states, maxlen=1)[0]))
+    model._adopt(problem.fitted(deque(states, maxlen=1)[0]))
     return model.score(*test)
 
 
@@ -164,7 +164,7 @@ def value_error(model, rows, backend):
     circuit, n = model.circuit_, model.n_qubits_
     x, w = ([p for p in circuit.parameters if p.vector.name == name] for name in "xw")
     parts = {"circuit": circuit, "input_params": x, "weight_params": w}
-    arguments = model.to_saved().fitted.setup.scaler(rows), model.weights_[0, : len(w)]
+    arguments = model._to_saved().fitted.setup.scaler(rows), model.weights_[0, : len(w)]
     noisy, ideal = (
         QNN(**parts, observables=[z_on(q, n) for q in range(n)], backend=b, shots=2**17, seed=0)
         for b in (backend, "exact")

@@ -11,9 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.report import figure, heading, line, milliseconds
-from qiskit_qnn.runs.budget import Budget
 from qiskit_qnn.runs.journal import JobRecord, Journal, new_tag
-from qiskit_qnn.runs.ledger import Charge, Ledger
+from qiskit_qnn.runs.ledger import Budget, Charge, Ledger
 from qiskit_qnn.storage.archive import read_archive, write_archive
 
 SECONDS = "QPU seconds"

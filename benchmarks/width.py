@@ -12,7 +12,7 @@ from benchmarks.report import heading, line, milliseconds
 from qiskit_qnn import QNN
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.circuits.layers import append_layer
-from qiskit_qnn.circuits.observables import z_on
+from qiskit_qnn.circuits.outputs import z_on
 
 _LAYERS, _ROWS, _SHOTS = 3, 32, 8
 _WIDTHS = 10, 30, 100, 300

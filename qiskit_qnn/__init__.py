@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from qiskit_qnn.estimators import QNNClassifier, QNNRegressor, textbook_classifier
     from qiskit_qnn.estimators.saving import load, save
     from qiskit_qnn.experiments import crossval
-    from qiskit_qnn.network import QNN
-    from qiskit_qnn.probability_network import ProbabilityQNN
+    from qiskit_qnn.networks.probability_qnn import ProbabilityQNN
+    from qiskit_qnn.networks.qnn import QNN
 
 __all__ = [
     "QNN",
@@ -29,8 +29,8 @@ __all__ = [
 
 # Imported on first use, so that `qiskit-qnn --help` doesn't wait for Qiskit.
 _HOMES = {
-    "QNN": "network",
-    "ProbabilityQNN": "probability_network",
+    "QNN": "networks.qnn",
+    "ProbabilityQNN": "networks.probability_qnn",
     "QNNClassifier": "estimators",
     "QNNRegressor": "estimators",
     "crossval": "experiments",

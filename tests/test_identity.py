@@ -20,7 +20,7 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qiskit_machine_learning.circuit.library import raw_feature_vector
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, crossval
-from qiskit_qnn.backends.entries import KINDS
+from qiskit_qnn.backends.config import KINDS
 from qiskit_qnn.backends.resolve import resolve_backend
 from tests.support.backend_objects import (
     OBJECTS,
@@ -143,7 +143,7 @@ ENTRY_KEYS_THAT_DONT = {
 
 
 def description(kind=QNNClassifier, data=(X, y), **keywords):
-    return kind(**{"backend": "sampled", **keywords}).plan_fit(*data).description
+    return kind(**{"backend": "sampled", **keywords})._plan_fit(*data).description
 
 
 def fit_id(*arguments, **keywords):
@@ -225,12 +225,12 @@ def test_where_a_fit_starts_from_counts():
         model = QNNClassifier(backend="exact", max_steps=1, warm_start=True, random_state=0)
         found = {}
         for fits in range(3):
-            found[fits, "fit"] = model.plan_fit(X, y).description.id
-            found[fits, "partial_fit"] = model.plan_fit(X, y, partial=True).description.id
+            found[fits, "fit"] = model._plan_fit(X, y).description.id
+            found[fits, "partial_fit"] = model._plan_fit(X, y, partial=True).description.id
             model.fit(X, y)
-        found["trained"] = model.plan_fit(X, y).description.id
+        found["trained"] = model._plan_fit(X, y).description.id
         model.weights_[0, 0] += 1
-        return found | {"edited": model.plan_fit(X, y).description.id}
+        return found | {"edited": model._plan_fit(X, y).description.id}
 
     assert_each_has_its_own_id(ids)
 

@@ -7,8 +7,8 @@ import pytest
 from matplotlib import pyplot
 
 from qiskit_qnn import QNNRegressor, crossval
+from qiskit_qnn.cli.report import write_grid_report, write_training_report
 from qiskit_qnn.errors import StorageError
-from qiskit_qnn.report import write_grid_report, write_training_report
 from tests.experiments.test_crossval import X, quick, y
 from tests.plots.test_grid import example
 from tests.plots.test_models import AWKWARD

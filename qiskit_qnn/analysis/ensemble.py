@@ -13,18 +13,16 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.entries import NativeEntry
+from qiskit_qnn.backends.config import NativeEntry
 from qiskit_qnn.backends.native import NativeBackend
 from qiskit_qnn.backends.protocol import Evaluator
 from qiskit_qnn.circuits.angles import Trace
-from qiskit_qnn.circuits.bins import Probabilities
 from qiskit_qnn.circuits.lowering import Lowered, lower
-from qiskit_qnn.circuits.measurements import split_measurements, users_qubits
+from qiskit_qnn.circuits.outputs import Probabilities, split_measurements, users_qubits
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.estimators.pipelines import split_pipeline
-from qiskit_qnn.network_base import BaseNetwork
+from qiskit_qnn.estimators.base import BaseQNN, split_pipeline
+from qiskit_qnn.networks.base import BaseNetwork
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.fitted import Setup
 
@@ -115,7 +113,7 @@ def ensemble_at_width(model: BaseQNN | Pipeline, width: int) -> Ensemble:
     rows = _MADE_UP_ROWS * n_classes
     X = np.random.default_rng(0).uniform(-1, 1, (rows, n_features))
     y = np.arange(rows) % n_classes if is_classifier(resized) else X[:, 0]
-    return _of_setup(resized.plan_fit(X, y).begin(seed=0)[0].setup)
+    return _of_setup(resized._plan_fit(X, y).begin(seed=0)[0].setup)
 
 
 def _estimator_of(model: object) -> BaseQNN:

@@ -19,7 +19,7 @@ from qiskit_qnn.analysis.ensemble import (
 )
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Request
-from qiskit_qnn.circuits.observables import Observable, as_operators, parity_of
+from qiskit_qnn.circuits.outputs import Observable, as_operators, parity_of
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.estimators.base import BaseQNN
 

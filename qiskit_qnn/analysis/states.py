@@ -8,8 +8,8 @@ from qiskit.quantum_info import SparsePauliOp
 from qiskit_qnn.analysis.ensemble import Ensemble, Seed, Subject, ensemble_of, simulator_of
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Request
-from qiskit_qnn.circuits.bins import Bins, Probabilities
 from qiskit_qnn.circuits.lowering import Lowered
+from qiskit_qnn.circuits.outputs import Bins, Probabilities
 from qiskit_qnn.circuits.program import Fixed, Gate, Program, Rotation
 from qiskit_qnn.errors import ConfigError
 

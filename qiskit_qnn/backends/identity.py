@@ -15,8 +15,8 @@ from weakref import WeakKeyDictionary
 from qiskit.providers import BackendV2
 from qiskit.transpiler import Target
 
-from qiskit_qnn.backends.entries import Entry
-from qiskit_qnn.runs.describing import (
+from qiskit_qnn.backends.config import Entry
+from qiskit_qnn.runs.identity import (
     describe,
     full_name,
     hashed,

@@ -15,11 +15,17 @@ from qiskit.quantum_info import SuperOp
 from qiskit_aer.noise import NoiseModel
 from qiskit_aer.noise.noiseerror import NoiseError
 
-from qiskit_qnn.circuits.bases import measure_in_z
 from qiskit_qnn.circuits.decomposition import exact_definition, is_basic
 from qiskit_qnn.circuits.program import Channel, Program, Rotation, Source, Step, moved
-from qiskit_qnn.circuits.translation import STANDARD_GATES, in_basis, translate, untranslatable
-from qiskit_qnn.circuits.written import SourceReader, with_steps
+from qiskit_qnn.circuits.shifts import measure_in_z
+from qiskit_qnn.circuits.written import (
+    STANDARD_GATES,
+    SourceReader,
+    in_basis,
+    translate,
+    untranslatable,
+    with_steps,
+)
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.notices import notify
 

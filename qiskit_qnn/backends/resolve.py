@@ -8,8 +8,15 @@ from typing import Any, TypeAlias
 
 from qiskit.providers import BackendV2
 
-from qiskit_qnn.backends.config import load_config, parse_entry
-from qiskit_qnn.backends.entries import AerEntry, Entry, IbmEntry, NativeEntry, ProviderEntry
+from qiskit_qnn.backends.config import (
+    AerEntry,
+    Entry,
+    IbmEntry,
+    NativeEntry,
+    ProviderEntry,
+    load_config,
+    parse_entry,
+)
 from qiskit_qnn.backends.protocol import Backend
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.notices import notify

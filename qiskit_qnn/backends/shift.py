@@ -5,11 +5,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Request, Usage
-from qiskit_qnn.backends.sampling import Group, Sampler, Samples
-from qiskit_qnn.circuits.bases import measure_in_z
+from qiskit_qnn.backends.protocol import (
+    Evaluation,
+    Evaluator,
+    Group,
+    Request,
+    Sampler,
+    Samples,
+    Usage,
+)
 from qiskit_qnn.circuits.program import Program
-from qiskit_qnn.circuits.shifts import BinDerivatives, Shifts
+from qiskit_qnn.circuits.shifts import BinDerivatives, Shifts, measure_in_z
 
 #: The most angles, or probabilities of bins, that a call should hold.
 NUMBERS_PER_CALL = 2**21

@@ -19,7 +19,7 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Operator, SparseObservable, SparsePauliOp
 from qiskit.synthesis import OneQubitEulerDecomposer
 
-from qiskit_qnn.circuits.preparations import is_preparation, storable, with_preparations_as_gates
+from qiskit_qnn.circuits.amplitudes import is_preparation, storable, with_preparations_as_gates
 from qiskit_qnn.circuits.program import Axis, Barrier, Delay, Entangler, Fixed, Gate, Rotation, Step
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import CircuitError

@@ -1,10 +1,9 @@
 """From a Qiskit circuit to a program, and the maps on either side of it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import count
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -12,15 +11,13 @@ from qiskit.circuit import Parameter
 from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_qnn.arrays import Bools, Floats
-from qiskit_qnn.circuits.amplitudes import AmplitudeAngleMap
+from qiskit_qnn.circuits.amplitudes import AmplitudeAngleMap, with_preparations_as_gates
 from qiskit_qnn.circuits.angles import AngleMap, Trace
-from qiskit_qnn.circuits.bins import Probabilities
+from qiskit_qnn.circuits.cones import in_light_cone, live_gates
 from qiskit_qnn.circuits.decomposition import decompose
 from qiskit_qnn.circuits.expressions import Terms
-from qiskit_qnn.circuits.observables import PauliSums, pauli_sums
-from qiskit_qnn.circuits.preparations import with_preparations_as_gates
-from qiskit_qnn.circuits.program import Entangler, Gate, Program, Rotation, Source, qubits_of
-from qiskit_qnn.circuits.pruning import in_light_cone, live_gates
+from qiskit_qnn.circuits.outputs import PauliSums, Probabilities, pauli_sums
+from qiskit_qnn.circuits.program import Program, Rotation, Source, qubits_of, renumber
 from qiskit_qnn.errors import CircuitError
 
 
@@ -142,15 +139,3 @@ def _check_declared(circuit: QuantumCircuit, declared: list[Parameter]) -> None:
             + (f", nor are {len(missing) - 1} more." if missing[1:] else ".")
             + (" A declared one has that name, but is another object." if namesake else "")
         )
-
-
-def renumber(gates: Iterable[Gate], wires: Sequence[int]) -> Iterable[Gate]:
-    """The gates with each qubit numbered by its place in ``wires``, and the slots in order."""
-    index, slots = {wire: index for index, wire in enumerate(wires)}, count()
-    for gate in gates:
-        if isinstance(gate, Entangler):
-            yield Entangler(gate.name, index[gate.control], index[gate.target])
-        elif isinstance(gate, Rotation):
-            yield Rotation(gate.axis, index[gate.qubit], next(slots))
-        else:
-            yield replace(gate, qubit=index[gate.qubit])

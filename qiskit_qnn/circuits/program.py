@@ -1,15 +1,21 @@
-"""The small language that every circuit is lowered to, and that every backend runs."""
+"""The small language that every circuit is lowered to, and that every backend runs.
 
-from collections.abc import Mapping
+A run of one-qubit gates as a single matrix of SU(2), for each row of angles.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 from typing import Any, Literal, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 
-from qiskit_qnn.circuits.bins import Bins
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.circuits.outputs import Bins
 from qiskit_qnn.digests import stored_as
 
 Axis = Literal["x", "y", "z"]
@@ -99,6 +105,18 @@ def moved(step: _Step, number: Mapping[int, int]) -> _Step:
     return replace(step, qubit=number[qubits_of(step)[0]])
 
 
+def renumber(gates: Iterable[Gate], wires: Sequence[int]) -> Iterable[Gate]:
+    """The gates with each qubit numbered by its place in ``wires``, and the slots in order."""
+    index, slots = {wire: index for index, wire in enumerate(wires)}, count()
+    for gate in gates:
+        if isinstance(gate, Entangler):
+            yield Entangler(gate.name, index[gate.control], index[gate.target])
+        elif isinstance(gate, Rotation):
+            yield Rotation(gate.axis, index[gate.qubit], next(slots))
+        else:
+            yield replace(gate, qubit=index[gate.qubit])
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """The circuit that a program was lowered from.
@@ -181,3 +199,38 @@ class Program:
             else:
                 getattr(circuit, gate.name)(gate.control, gate.target)
         return circuit, angles
+
+
+Amplitude = NDArray[np.complex128] | complex
+
+
+def fold_run(
+    gates: Iterable[Rotation | Fixed], angles: Floats, first_rz: Floats | None = None
+) -> tuple[Floats, Floats, Floats]:
+    """Multiply a run of gates, and return θ and the phases of the product's first column, (a, b).
+
+    The product is ``u(θ, arg b - arg a, -arg a - arg b)``. ``first_rz`` comes before the gates.
+    """
+    a = np.exp(-0.5j * (np.zeros(len(angles)) if first_rz is None else first_rz))
+    b = np.zeros_like(a)
+    for gate in gates:
+        c, d = _first_columns(gate, angles)
+        a, b = c * a - np.conj(d) * b, d * a + np.conj(c) * b
+    return 2 * np.arctan2(np.abs(b), np.abs(a)), np.angle(a), np.angle(b)
+
+
+def first_column(gate: Fixed) -> tuple[complex, complex]:
+    """Return the first column of the gate's matrix in SU(2), which fixes the second."""
+    return (
+        np.exp(-0.5j * (gate.phi + gate.lam)) * np.cos(gate.theta / 2),
+        np.exp(0.5j * (gate.phi - gate.lam)) * np.sin(gate.theta / 2),
+    )
+
+
+def _first_columns(gate: Rotation | Fixed, angles: Floats) -> tuple[Amplitude, Amplitude]:
+    if isinstance(gate, Fixed):
+        return first_column(gate)
+    half = angles[:, gate.slot] / 2
+    if gate.axis == "z":
+        return np.exp(-1j * half), 0j
+    return np.cos(half) + 0j, np.sin(half) * (-1j if gate.axis == "x" else 1 + 0j)

@@ -1,16 +1,80 @@
-"""The shifted circuits that measure a program's Jacobian, and how it is read from them."""
+"""Reading X and Y terms with a measurement in Z.
 
-from collections.abc import Callable
-from dataclasses import replace
+The shifted circuits that measure a program's Jacobian, and how it is read from them.
+
+Choosing which shifts can share a circuit: those whose light cones have no term in common.
+
+This is the colouring that compresses a sparse Jacobian (Curtis, Powell and Reid, 1974). A paid
+run is resumed by building its circuits again, so the result depends on nothing but the cones.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from qiskit_qnn.arrays import Bools, Floats, Ints
-from qiskit_qnn.circuits.bases import Bases, measure_in_z
-from qiskit_qnn.circuits.colouring import colour_cones
 from qiskit_qnn.circuits.cones import slots_in_cones
 from qiskit_qnn.circuits.directions import Directions, choose_directions
-from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.circuits.program import Axis, Program, Rotation
+
+# The rotation that turns each letter's eigenbasis into Z's.
+_TURNS: dict[str, tuple[Axis, float]] = {"X": ("y", -np.pi / 2), "Y": ("x", np.pi / 2)}
+
+
+@dataclass(frozen=True)
+class Bases:
+    """One circuit for all measurement bases: each basis is a row of extra angles.
+
+    Term k of the original is term ``parity_of_term[k]`` of ``program``, in a run whose last
+    slots hold ``angles[basis_of_term[k]]``.
+    """
+
+    program: Program
+    angles: Floats
+    basis_of_term: Ints
+    parity_of_term: Ints
+
+
+def measure_in_z(program: Program) -> Bases:
+    """Group the terms that agree on every qubit, and append the turns that the groups need."""
+    bases: list[dict[int, str]] = []
+    basis_of_term = np.zeros(len(program.terms), dtype=np.intp)
+    widest_first = sorted(enumerate(program.terms), key=lambda item: item[1].count("I"))
+    for index, term in widest_first:
+        letters = {qubit: letter for qubit, letter in enumerate(term) if letter != "I"}
+        fits = (
+            number
+            for number, basis in enumerate(bases)
+            if all(basis.get(qubit, letter) == letter for qubit, letter in letters.items())
+        )
+        basis_of_term[index] = number = next(fits, len(bases))
+        if number == len(bases):
+            bases.append({})
+        bases[number].update(letters)
+
+    turns = sorted({item for basis in bases for item in basis.items() if item[1] != "Z"})
+    rotations = tuple(
+        Rotation(_TURNS[letter][0], qubit, program.n_slots + index)
+        for index, (qubit, letter) in enumerate(turns)
+    )
+    angles = [
+        [_TURNS[letter][1] if basis.get(qubit) == letter else 0.0 for qubit, letter in turns]
+        for basis in bases
+    ]
+    supports = [term.replace("X", "Z").replace("Y", "Z") for term in program.terms]
+    parities = {support: index for index, support in enumerate(dict.fromkeys(supports))}
+    gates = program.gates + rotations
+    written = None if program.written is None else program.written + rotations
+    return Bases(
+        replace(program, gates=gates, written=written, terms=tuple(parities), trainable=()),
+        np.array(angles),
+        basis_of_term,
+        np.array([parities[support] for support in supports]),
+    )
+
 
 #: From the (rows, terms) derivatives of a loss by the terms, to those by the (rows, slots) angles.
 Pullback = Callable[[Floats], Floats]
@@ -162,3 +226,57 @@ def _number_pairs(program: Program, bases: Bases, cones: Bools) -> tuple[Ints, I
         pairs[shifted, basis] = len(basis_of_pair) + np.array(colours, dtype=np.intp)
         basis_of_pair += [basis] * len(set(colours))
     return pairs, np.array(basis_of_pair, dtype=np.intp)
+
+
+TermList = Sequence[int]
+
+_RECOLOURINGS = 12
+
+
+def colour_cones(cones: Sequence[TermList]) -> list[int]:
+    """A colour 0, 1, 2, … for each cone, as few as we can find, so that cones that meet differ.
+
+    A cone is a sorted, non-empty list of terms. Where each is a range of terms, as on a chain of
+    qubits, no colouring has fewer colours.
+
+    >>> colour_cones([[0, 1], [1, 2], [2, 3]])
+    [0, 1, 0]
+    """
+    fewest_possible = max(Counter(chain.from_iterable(cones)).values(), default=0)
+    indices = range(len(cones))
+    orders = (
+        sorted(indices, key=lambda index: cones[index][0]),
+        sorted(indices, key=lambda index: (-len(cones[index]), cones[index][0])),
+        indices,
+    )
+    found = []
+    for order in orders:
+        colours = _first_fit(cones, order)
+        for attempt in range(_RECOLOURINGS):
+            if len(set(colours)) == fewest_possible:
+                return colours
+            colours = _first_fit(cones, _colour_by_colour(colours, attempt))
+        found.append(colours)
+    return min(found, key=max)
+
+
+def _first_fit(cones: Sequence[TermList], order: Iterable[int]) -> list[int]:
+    """Give each cone in turn the lowest colour that none of its terms has yet."""
+    colours = [0] * len(cones)
+    colours_of_term: dict[int, int] = {}  # Bit c is set once the term has colour c.
+    for index in order:
+        taken = 0
+        for term in cones[index]:
+            taken |= colours_of_term.get(term, 0)
+        lowest_free = ~taken & (taken + 1)
+        for term in cones[index]:
+            colours_of_term[term] = colours_of_term.get(term, 0) | lowest_free
+        colours[index] = lowest_free.bit_length() - 1
+    return colours
+
+
+def _colour_by_colour(colours: list[int], attempt: int) -> list[int]:
+    """An order that keeps each colour together, with which first fit never needs more colours."""
+    sizes = Counter(colours)
+    rank = {c: (sizes[c] if attempt % 3 == 2 else 0, -c) for c in sizes}
+    return sorted(range(len(colours)), key=lambda index: rank[colours[index]])

@@ -9,15 +9,11 @@ from collections.abc import Sequence
 
 import click
 
-from qiskit_qnn.cli.backends import backends
-from qiskit_qnn.cli.crossval import crossval
-from qiskit_qnn.cli.estimate import estimate
-from qiskit_qnn.cli.predict import predict
-from qiskit_qnn.cli.runs import runs
-from qiskit_qnn.cli.streams import OutputClosedError, lasting_streams, require_output_written
-from qiskit_qnn.cli.train import train
+from qiskit_qnn.cli.commands import crossval, estimate, predict, train
+from qiskit_qnn.cli.listings import backends, runs
+from qiskit_qnn.cli.output import OutputClosedError, lasting_streams, require_output_written
 from qiskit_qnn.errors import QNNError
-from qiskit_qnn.runs import lifecycle
+from qiskit_qnn.runs import repeats as lifecycle
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 

@@ -14,7 +14,7 @@ from qiskit_qnn.cli.options import KEYWORDS
 from qiskit_qnn.estimators import QNNClassifier, QNNRegressor, textbook_classifier
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.estimators.saving import with_preprocessor
-from qiskit_qnn.experiments.settings import TEXTBOOK_GRID
+from qiskit_qnn.experiments.grid import TEXTBOOK_GRID
 from qiskit_qnn.tables import Dataset, preprocessor, read_dataset
 from qiskit_qnn.training.batches import hold_out
 from qiskit_qnn.training.randomness import Stream, generator

@@ -1,31 +1,37 @@
-"""What ``train`` does: split, price, fit, save, score, report."""
+"""What ``train`` does: split, price, fit, save, score, report.
+
+``train``'s held-out predictions, which are paid for once and then kept with the fit's run.
+"""
 
 import math
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from sklearn.metrics import confusion_matrix, r2_score, roc_auc_score, root_mean_squared_error
 from sklearn.pipeline import Pipeline
 
 from qiskit_qnn.backends.protocol import Backend, Usage
 from qiskit_qnn.backends.resolve import resolve_backend
-from qiskit_qnn.cli.held_out import HeldOut
 from qiskit_qnn.cli.inputs import CommandInputs
 from qiskit_qnn.cli.output import Output, usage_words
+from qiskit_qnn.digests import digest
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.estimators.fit import Fit, require_budget
 from qiskit_qnn.estimators.saving import save
+from qiskit_qnn.migrations.fits import adopt_released_command
 from qiskit_qnn.notices import notify
+from qiskit_qnn.planning.keywords import check_keywords
+from qiskit_qnn.runs.documents import Document
 from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.run import Run, given_or_drawn
-from qiskit_qnn.storage.checkpoints import read_checkpoint
-from qiskit_qnn.storage.migrations.runs import adopt_released_command
+from qiskit_qnn.storage.model_file import read_checkpoint
 from qiskit_qnn.tables import dump_preprocessor
 from qiskit_qnn.tables.cells import counted
 from qiskit_qnn.text_tables import table_lines
-from qiskit_qnn.training.keywords import check_keywords
 
 
 def train_and_score(
@@ -54,7 +60,7 @@ def _open_run(
     root = backend.runs_root(checkpoint) if seed is None else None
     if root is None:
         return nullcontext(Run(given_or_drawn(seed)))
-    whole = estimator.plan_fit(inputs.pipeline()["prepare"].fit_transform(X), y)
+    whole = estimator._plan_fit(inputs.pipeline()["prepare"].fit_transform(X), y)
     settings = {**whole.description.settings, "test_size": test_size}
     description = Description("train", whole.description.rows, settings)
     adopt_released_command(whole, test_size, description, root)
@@ -75,13 +81,13 @@ def _train_with(
     test, prepare = inputs.test_rows(test_size, seed), pipeline["prepare"]
     X, y, y_test = dataset.X[~test], dataset.y[~test], dataset.y[test]
     rows = prepare.fit_transform(X)
-    fit = replace(estimator.plan_fit(rows, y), table=dump_preprocessor(prepare))
+    fit = replace(estimator._plan_fit(rows, y), table=dump_preprocessor(prepare))
     held_out = HeldOut(prepare.transform(dataset.X[test]) if test.any() else [], fit)
     if fit.backend.is_paid:
         require_budget([(fit, held_out.rows_to_pay_for)])
         notify(f"The whole fit and its scoring: {usage_words(fit.cost(len(y_test)))}.")
     try:
-        estimator.run_fit(fit, rows, y)
+        estimator._run_fit(fit, rows, y)
     except KeyboardInterrupt:
         if out and not fit.keywords.checkpoint:
             _save_model_so_far(fit, pipeline, out)
@@ -114,7 +120,7 @@ def _train_with(
     output.add(fit_usage=estimator.usage_, scoring_usage=scoring, steps=estimator.n_iter_)
     output.finish()
     if report:
-        from qiskit_qnn.report import write_training_report
+        from qiskit_qnn.cli.report import write_training_report
 
         title = f"A quantum neural network for {Path(dataset.source).name}"
         write_training_report(report, pipeline, X, y, y_test, predictions, title=title, facts=facts)
@@ -125,7 +131,7 @@ def _save_model_so_far(fit: Fit, pipeline: Pipeline, out: Path) -> None:
     """Save what a fit that Ctrl-C stopped has learnt, if it took a step."""
     with fit.open_run(dry=True) as run:
         if stored := read_checkpoint(run):  # A paid fit keeps its model there.
-            pipeline["model"].adopt(stored.fitted)
+            pipeline["model"]._adopt(stored.fitted)
     if steps := getattr(pipeline["model"], "n_iter_", 0):
         save(pipeline, out)
         notify(f"Saved the model so far, after {counted(steps, 'step')}, to {out}.")
@@ -170,3 +176,46 @@ def _show_errors(y: Any, predictions: Any, output: Output) -> str:
     words = f"R² {r2:.3f} and root mean squared error {rmse:.4g} on {len(y):,} held-out rows"
     output.add("", f"{words}.", r2=None if math.isnan(r2) else r2, rmse=rmse)
     return words
+
+
+class _Predictions(Document):
+    FORMAT = "qiskit-qnn predictions"
+
+    values: list[Any]
+    #: Each row's probability of the second class, where there are two.
+    second_class: list[float] | None = None
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The prepared rows that score a seeded fit."""
+
+    rows: Any
+    fit: Fit
+
+    @property
+    def rows_to_pay_for(self) -> int:
+        """The number of rows that must still be predicted: none, if their answers are stored."""
+        with self.fit.open_run(dry=True) as run:
+            path = self._path(run)
+        return 0 if path and path.exists() else len(self.rows)
+
+    def predict(self, estimator: BaseQNN) -> tuple[NDArray[Any], list[float] | None]:
+        """The predictions and, for two classes, the probabilities of the second."""
+        with self.fit.open_run(dry=True) as run:
+            path = self._path(run)
+        kept = _Predictions.read(path, "Restore it, or delete it to score again.") if path else None
+        if kept is None:
+            if len(getattr(estimator, "classes_", ())) == 2:
+                both = estimator.predict_proba(self.rows)  # One job gives the classes too.
+                values, second = estimator.classes_[both.argmax(axis=1)], both[:, 1].tolist()
+            else:
+                values, second = estimator.predict(self.rows), None
+            kept = _Predictions(values=values.tolist(), second_class=second)
+            if path:
+                kept.write(path)
+        return np.array(kept.values), kept.second_class
+
+    def _path(self, run: Run) -> Path | None:
+        name = digest(np.asarray(self.rows, dtype=float), self.fit.keywords.predict_shots)
+        return run.folder / f"held-out-{name}.json" if run.folder else None

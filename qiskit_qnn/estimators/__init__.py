@@ -1,7 +1,6 @@
 """The scikit-learn surface."""
 
-from qiskit_qnn.estimators.classifier import QNNClassifier
-from qiskit_qnn.estimators.presets import textbook_classifier
+from qiskit_qnn.estimators.classifier import QNNClassifier, textbook_classifier
 from qiskit_qnn.estimators.regressor import QNNRegressor
 
 __all__ = ["QNNClassifier", "QNNRegressor", "textbook_classifier"]

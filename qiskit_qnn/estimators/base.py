@@ -1,4 +1,11 @@
-"""What the classifier and the regressor share: their keywords, checking input, and fitting."""
+"""The parts of ``help()`` that the classifier and the regressor share.
+
+Each is indented to stand inside a class's docstring.
+
+What the classifier and the regressor share: their keywords, checking input, and fitting.
+
+A QNN estimator, alone or at the end of a ``Pipeline``.
+"""
 
 import copy
 import math
@@ -11,22 +18,21 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.callback import CallbackSupportMixin, with_callbacks
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_array, validate_data
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
-from qiskit_qnn.circuits.observables import Observable
-from qiskit_qnn.errors import DataError
+from qiskit_qnn.circuits.outputs import Observable
+from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.estimators.callbacks import Callbacks
-from qiskit_qnn.estimators.fit import Fit
-from qiskit_qnn.estimators.fitting import run_to_end
+from qiskit_qnn.estimators.fit import Fit, run_to_end
 from qiskit_qnn.estimators.trained import TrainedModel
-from qiskit_qnn.training import defaults
-from qiskit_qnn.training.data import Data, LabelForm
-from qiskit_qnn.training.defaults import Stage
-from qiskit_qnn.training.fitted import Fitted, Setup
-from qiskit_qnn.training.keywords import (
+from qiskit_qnn.model.data import Data, LabelForm
+from qiskit_qnn.model.roles import require_states
+from qiskit_qnn.planning import schedule as defaults
+from qiskit_qnn.planning.keywords import (
     Ansatz,
     Encoding,
     InputParams,
@@ -34,7 +40,113 @@ from qiskit_qnn.training.keywords import (
     Seed,
     check_keywords,
 )
-from qiskit_qnn.training.roles import require_states
+from qiskit_qnn.planning.schedule import Stage
+from qiskit_qnn.training.fitted import Fitted, Setup
+
+SHARED_PARAMETERS = """\
+encoding : {"reuploading", "angle", "amplitude"} or QuantumCircuit, default="reuploading"
+        How features enter the circuit. "reuploading" gives each qubit, in each layer, an angle
+        that is a trained sum of all the features. "angle" is one ``rx`` for each feature, on a
+        qubit of its own. "amplitude" pads and normalises a row, and makes it the state.
+    ansatz : {"linear", "strongly_entangling", "separable"}, QuantumCircuit or None
+        One trainable layer, which is repeated ``n_layers`` times. The named ones are ``rz ry rz``
+        on every qubit, followed by a chain of CZ (the default), a ring of CX, or nothing. Your
+        own may upload the features again. With None, the encoding is the whole model.
+    input_params : list of Parameter or str, optional
+        The parameters of your circuits that are features, in column order. All others are
+        weights. By default they are all of the encoding's, by the numbers in their names.
+    feature_range : (float, float) or None, default=(0, π)
+        The range that "angle" and your own encoding scale the features to. None leaves them as
+        they are.
+    n_qubits : int, optional
+        The circuit's width. Your own circuits and "angle" fix it.
+    n_layers : int, optional
+        The number of layers. For your own ansatz, the default is 1.
+    observables : SparsePauliOp or a list of them, optional
+        What is measured and passed to the head. By default, Z on each qubit.
+    initial_weights : array-like, optional
+        Where training starts: the circuit's weights, or a whole row of ``weights_``, or all its
+        rows. By default they are random.
+    optimizer : {"gauss_newton", "adam", "sgd", "nesterov", "adagrad", "spsa", "lbfgs"}, optional
+        The update rule. By default it is "gauss_newton", which needs few jobs, on a backend with
+        shots. It is "adam" on "exact", or if you give ``learning_rate``, ``momentum`` or a
+        ``batch_size`` under 4.
+    learning_rate : float, optional
+        The step size. One that you give stays constant, and a chosen one decays.
+    momentum : float, optional
+        Nesterov's momentum, or Adam's β₁.
+    batch_size : int, optional
+        The most rows in one step.
+    epochs : int, optional
+        The number of passes over the training rows.
+    max_steps : int, optional
+        The most steps to take. With ``epochs`` too, training ends at whichever comes first.
+    shots : int, optional
+        Shots for each shifted circuit in training, in each measurement basis.
+    predict_shots : int, optional
+        Shots for each row in prediction, in each measurement basis. By default, 1,024.
+    validation_fraction : float, optional
+        The fraction of rows that is held out. The model keeps the weights that score best on them.
+    patience : int, optional
+        Stop after this many epochs without progress on the validation rows.
+    alpha : float, optional
+        The strength of the L2 penalty on the weights. It is divided by the number of rows.
+    feature_noise : float, optional
+        The standard deviation of noise that is added to the scaled features in training. By
+        default, 0.
+    initial_slopes : float, optional
+        With "reuploading", the standard deviation of the features' starting weights. Larger
+        values find wavier shapes.
+    budget_seconds : float, optional
+        Plan the fit to spend at most this many QPU seconds, on an IBM device or its rehearsal.
+        The spending cap in ``backends.toml`` still holds.
+    budget_shots : int, optional
+        Plan the fit to spend at most this many shots.
+    warm_start : bool, default=False
+        Whether ``fit`` goes on from the last fit's weights, which may be from another backend.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+    random_state : int, RandomState or Generator, optional
+        Seeds the starting weights, the batches and a simulator's shots, so that a fit repeats.
+    backend : str, dict or BackendV2, optional
+        Where to run: the name of an entry in ``backends.toml``, such as "exact", "aer", "fake_fez"
+        or "ibm", a dict of an entry's keys, or a Qiskit backend. By default, that file's default
+        entry.
+    checkpoint : str or path-like, optional
+        A folder to save progress in, so that repeating an interrupted fit resumes it. Paid
+        backends always have one."""
+
+SHARED_ATTRIBUTES = """\
+weights_ : ndarray of shape (models, weights)
+        The circuit's weights, in the order of ``w`` in ``circuit_``, and then the head's. There is
+        one row, unless a classifier has several binary models.
+    n_weights_ : WeightCounts
+        How many weights are gate angles (``.circuit``), and how many are ``.classical``.
+    scaler_ : Scaler
+        The scaling before the circuit: ``scaler_.transform(X)`` gives its parameters ``x``.
+    circuit_ : QuantumCircuit
+        The circuit, over the scaled features ``x`` and the weights ``w``.
+    head_ : FittedHead
+        The map from the circuit's outputs to the scores.
+    history_ : list of dict
+        For each step: ``step``, ``loss``, ``validation_score``, ``validation_loss``,
+        ``gradient_norm``, ``shots`` and ``job_id``. What wasn't measured is None.
+    usage_ : Usage
+        The ``jobs``, ``circuits``, ``shots`` and ``qpu_seconds`` of the latest fit.
+    n_iter_ : int
+        The number of steps taken, those of earlier warm starts included.
+    n_features_in_ : int
+        The number of features that ``fit`` saw.
+    feature_names_in_ : ndarray of str
+        Their names. It exists only if ``X`` had names for its columns.
+    trial_score_ : float or None
+        The chosen model's accuracy or R² in the short trials, or None if none was made.
+    n_qubits_, n_layers_, alpha_, initial_slopes_, feature_noise_
+        The model's settings that were used, whether given or chosen.
+    optimizer_, learning_rate_, momentum_, batch_size_, epochs_, max_steps_
+        The schedule that was used.
+    shots_, validation_fraction_
+        The shots of a shifted circuit, and the fraction of rows that was held out."""
 
 
 class BaseQNN(CallbackSupportMixin, TrainedModel, ABC):
@@ -150,7 +262,7 @@ class BaseQNN(CallbackSupportMixin, TrainedModel, ABC):
         >>> QNNClassifier(backend="exact", random_state=0).fit(X, y).score(X, y)
         1.0
         """
-        return self.run_fit(self.plan_fit(X, y, sample_weight), X, y, sample_weight)
+        return self._run_fit(self._plan_fit(X, y, sample_weight), X, y, sample_weight)
 
     def estimate(self, X: ArrayLike, y: ArrayLike | None = None, *, predict_rows: int = 0) -> Usage:
         """Work out what a fit or a prediction would spend, without submitting anything.
@@ -181,11 +293,11 @@ class BaseQNN(CallbackSupportMixin, TrainedModel, ABC):
         400
         """
         if y is not None:
-            return self.plan_fit(X, y).price(predict_rows)
+            return self._plan_fit(X, y).price(predict_rows)
         n_rows = len(self._read_rows(X))
         return self._predictor().price(n_rows)
 
-    def plan_fit(
+    def _plan_fit(
         self,
         X: ArrayLike,
         y: ArrayLike,
@@ -236,7 +348,7 @@ class BaseQNN(CallbackSupportMixin, TrainedModel, ABC):
         backend = resolve_backend(keywords.backend)
         return Fit(keywords, data, backend, previous, stage, self._choose or defaults.choose)
 
-    def run_fit(
+    def _run_fit(
         self, fit: Fit, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Train as ``plan_fit`` has planned. This is for internal use.
@@ -261,7 +373,7 @@ class BaseQNN(CallbackSupportMixin, TrainedModel, ABC):
         def keep(fitted: Fitted) -> None:
             # A stored run may have had the same labels in another form.
             setup = replace(fitted.setup, label_form=fit.data.label_form)
-            self.adopt(replace(fitted, setup=setup))
+            self._adopt(replace(fitted, setup=setup))
 
         run_to_end(fit, callbacks, keep)
         fit.keywords.use_up_seed()
@@ -279,3 +391,15 @@ def _read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
     if weights.shape != (n_rows,) or (weights < 0).any():
         raise DataError(f"sample_weight must be {n_rows} numbers of 0 or more, one for each row.")
     return weights
+
+
+def split_pipeline(model: BaseQNN | Pipeline) -> tuple[Pipeline | None, BaseQNN]:
+    """Return the steps before the estimator, if any, and the estimator. Nothing is copied."""
+    *before, (_, last) = model.steps if isinstance(model, Pipeline) else [("", model)]
+    if not isinstance(last, BaseQNN):
+        raise ConfigError(
+            "The model must be a QNNClassifier, a QNNRegressor or a Pipeline that ends in one, "
+            f"not {type(last).__name__}."
+        )
+    working = [(name, step) for name, step in before if step not in (None, "passthrough")]
+    return Pipeline(working) if working else None, last

@@ -5,7 +5,7 @@ from dataclasses import replace
 from numpy.typing import ArrayLike
 from sklearn.callback import CallbackSupportMixin
 
-from qiskit_qnn.estimators.attributes import fitted_attributes
+from qiskit_qnn.estimators.trained import fitted_attributes
 from qiskit_qnn.training.fitted import Fitted
 from qiskit_qnn.training.state import State
 

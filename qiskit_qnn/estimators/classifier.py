@@ -1,4 +1,9 @@
-"""``QNNClassifier``."""
+"""One-hot labels: telling them from plain ones, and going from either form to the other.
+
+``QNNClassifier``.
+
+The classifier of Piotr Gawron's talk "Quantum neural networks: a practical approach".
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,20 +12,19 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.resolve import BackendLike
-from qiskit_qnn.circuits.observables import Observable
+from qiskit_qnn.circuits.outputs import Observable
 from qiskit_qnn.digests import stored_as
 from qiskit_qnn.errors import ConfigError, DataError
-from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.estimators.docstrings import SHARED_ATTRIBUTES, SHARED_PARAMETERS
-from qiskit_qnn.estimators.labels import in_form, label_form, plain_labels
-from qiskit_qnn.training.data import LabelForm
-from qiskit_qnn.training.fitted import Setup
-from qiskit_qnn.training.keywords import (
+from qiskit_qnn.estimators.base import SHARED_ATTRIBUTES, SHARED_PARAMETERS, BaseQNN
+from qiskit_qnn.model.data import LabelForm
+from qiskit_qnn.model.multiclass import decision, probabilities
+from qiskit_qnn.planning.keywords import (
     STORED_KEYWORDS,
     Ansatz,
     Encoding,
@@ -31,7 +35,41 @@ from qiskit_qnn.training.keywords import (
     Protocol,
     Seed,
 )
-from qiskit_qnn.training.multiclass import decision, probabilities
+from qiskit_qnn.training.fitted import Setup
+
+
+def label_form(y: Any) -> LabelForm:
+    """Tell whether labels are plain or one-hot. Labels with several columns count as one-hot."""
+    if sparse.issparse(y):
+        return "sparse matrix" if sparse.isspmatrix(y) else "sparse array"
+    shape = np.asarray(y).shape
+    return "dense" if len(shape) == 2 and shape[1] > 1 else "plain"
+
+
+def plain_labels(y: Any) -> Any:
+    """Turn one-hot labels into the numbers of their columns, and return any others as they are."""
+    if label_form(y) == "plain":
+        return y
+    table = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    if table.ndim != 2 or table.shape[1] == 1:
+        return table
+    ones = table == 1
+    if len(wrong := np.flatnonzero((ones.sum(axis=1) != 1) | ~(ones | (table == 0)).all(axis=1))):
+        raise DataError(
+            f"y has {table.shape[1]} columns, so it must be one-hot, with a single 1 among zeros "
+            f"in each row. Row {wrong[0]} isn't. A row can't have several labels, or none."
+        )
+    return ones.argmax(axis=1)
+
+
+def in_form(labels: NDArray[Any], n_classes: int, form: LabelForm) -> Any:
+    """Put plain labels into the given form, which undoes ``plain_labels``."""
+    if form == "plain":
+        return labels
+    table = 1 * (labels[:, None] == np.arange(n_classes))
+    if form == "dense":
+        return table
+    return sparse.csr_matrix(table) if form == "sparse matrix" else sparse.csr_array(table)
 
 
 @stored_as("estimators.classifier.QNNClassifier", STORED_KEYWORDS)
@@ -185,8 +223,8 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
         """
         if isinstance(self.class_weight, str):
             raise ConfigError("partial_fit sees too few rows to balance: give class_weight a dict.")
-        fit = self.plan_fit(X, y, sample_weight, partial=True, classes=classes)
-        return self.run_fit(fit, X, y, sample_weight)
+        fit = self._plan_fit(X, y, sample_weight, partial=True, classes=classes)
+        return self._run_fit(fit, X, y, sample_weight)
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """Compute each row's class scores, of which the highest wins.
@@ -315,3 +353,48 @@ def _class_weights(setting: Any, classes: NDArray[Any], y: NDArray[Any], weights
     totals = np.bincount(np.searchsorted(classes, y), weights, len(classes))
     balanced: Floats = weights.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
     return balanced
+
+
+TEXTBOOK: dict[str, Any] = {
+    "protocol": "textbook",
+    "encoding": "angle",
+    "feature_range": (0.0, 2 * math.pi),
+    "ansatz": "strongly_entangling",
+    "n_layers": 3,
+    "multiclass": "ovr",
+    "optimizer": "nesterov",
+    "learning_rate": 0.01,
+    "momentum": 0.9,
+    "batch_size": 5,
+    "epochs": 20,
+    "validation_fraction": 0.2,
+    "alpha": 0.0,
+}
+
+
+def textbook_classifier(**keywords: Any) -> QNNClassifier:
+    """Make a ``QNNClassifier`` with the settings of Piotr Gawron's textbook model.
+
+    Each feature is scaled to [0, 2π] and turns a qubit of its own, and 3 strongly entangling
+    layers follow. There is a binary model for each class, whose output is ⟨Z₀⟩ + b. It is trained
+    on the squared error against ±1, by Nesterov's method, for 20 epochs in batches of 5. A fifth
+    of the rows are held out, and are scored after every batch.
+
+    Parameters
+    ----------
+    **keywords
+        Any of ``QNNClassifier``'s keywords. They take the place of the textbook's settings.
+
+    Returns
+    -------
+    QNNClassifier
+        The estimator, not yet fitted.
+
+    Examples
+    --------
+    >>> from qiskit_qnn import textbook_classifier
+    >>> model = textbook_classifier(multiclass="ovo", optimizer="adam")
+    >>> model.n_layers, model.optimizer
+    (3, 'adam')
+    """
+    return QNNClassifier(**{**TEXTBOOK, **keywords})

@@ -8,10 +8,9 @@ from sklearn.utils import Tags, check_array
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.digests import stored_as
-from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.estimators.docstrings import SHARED_ATTRIBUTES, SHARED_PARAMETERS
+from qiskit_qnn.estimators.base import SHARED_ATTRIBUTES, SHARED_PARAMETERS, BaseQNN
+from qiskit_qnn.planning.keywords import STORED_KEYWORDS, Keywords
 from qiskit_qnn.training.fitted import Setup
-from qiskit_qnn.training.keywords import STORED_KEYWORDS, Keywords
 
 
 @stored_as("estimators.regressor.QNNRegressor", STORED_KEYWORDS)
@@ -72,7 +71,7 @@ class QNNRegressor(RegressorMixin, BaseQNN):
         >>> model.partial_fit(X, y).partial_fit(X, y).n_iter_
         2
         """
-        return self.run_fit(self.plan_fit(X, y, sample_weight, partial=True), X, y, sample_weight)
+        return self._run_fit(self._plan_fit(X, y, sample_weight, partial=True), X, y, sample_weight)
 
     def predict(self, X: ArrayLike) -> Floats:
         """Predict each row's targets.

@@ -50,7 +50,7 @@ def save(model: BaseQNN | Pipeline, path: str | PathLike[str]) -> None:
             "pickle. Use joblib.dump for other pipelines."
         )
     table = dump_preprocessor(before[0]) if before else None
-    write_saved(Path(path), estimator.to_saved(table))
+    write_saved(Path(path), estimator._to_saved(table))
 
 
 def load(path: str | PathLike[str], backend: BackendLike = None) -> Any:
@@ -97,7 +97,7 @@ def from_saved(saved: Saved, backend: BackendLike = None) -> BaseQNN | Pipeline:
         resolve_backend(backend)  # A misspelt name fails here, not at the first prediction.
     kind = QNNRegressor if saved.fitted.setup.classes is None else QNNClassifier
     estimator = kind(**{**saved.keywords, "backend": backend})
-    estimator.adopt(saved.fitted)
+    estimator._adopt(saved.fitted)
     if saved.table is None:
         return estimator
     return with_preprocessor(load_preprocessor(saved.table), estimator)

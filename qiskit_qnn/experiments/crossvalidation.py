@@ -1,7 +1,11 @@
-"""``crossval``, and ``estimate_grid``, which prices it."""
+"""``crossval``, and ``estimate_grid``, which prices it.
+
+The run of a whole grid, which keeps a drawn seed so that the grid can be resumed.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -12,10 +16,9 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
 
 from qiskit_qnn.backends.protocol import Usage
+from qiskit_qnn.digests import without_later_defaults
 from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.estimators.pipelines import split_pipeline
-from qiskit_qnn.experiments import migrations
+from qiskit_qnn.estimators.base import BaseQNN, split_pipeline
 from qiskit_qnn.experiments.baselines import (
     NETWORK,
     matching_network,
@@ -23,23 +26,25 @@ from qiskit_qnn.experiments.baselines import (
     seeded_copies,
     usual_baselines,
 )
-from qiskit_qnn.experiments.folds import Fold, read_rows
-from qiskit_qnn.experiments.planning import (
+from qiskit_qnn.experiments.fold_fits import FoldFit, Outcome, Results, ScoringLike, read_scoring
+from qiskit_qnn.experiments.folds import Fold, GridData, read_rows
+from qiskit_qnn.experiments.grid import (
+    GridLike,
     GridPlan,
+    Setting,
     drop_unrunnable_paid_settings,
+    expand,
     plan_settings,
     price,
     seed_of,
 )
-from qiskit_qnn.experiments.progress import run_trials
-from qiskit_qnn.experiments.resuming import open_grid_run
-from qiskit_qnn.experiments.scoring import ScoringLike, read_scoring
-from qiskit_qnn.experiments.settings import GridLike, expand
+from qiskit_qnn.experiments.running import run_trials
 from qiskit_qnn.experiments.table import make_table
-from qiskit_qnn.experiments.trials import GridTrial, Outcome, Results
+from qiskit_qnn.migrations import grids as migrations
 from qiskit_qnn.notices import notify
-from qiskit_qnn.runs.run import runs_root
-from qiskit_qnn.training.keywords import Seed
+from qiskit_qnn.planning.keywords import Keywords, Seed
+from qiskit_qnn.runs.identity import Description, settings_of
+from qiskit_qnn.runs.run import Run, given_or_drawn, open_run, runs_root
 
 
 def crossval(
@@ -238,7 +243,7 @@ def _check_workers(n_jobs: object, scheduler: str | None, paid: Sequence[str]) -
 def _weights_of_best(plan: GridPlan, done: Mapping[str, Outcome]) -> list[tuple[Fold, int]]:
     """Each fold, and how many weights the best setting has on it. Empty if all have failed."""
 
-    def total(trials: Sequence[GridTrial]) -> float:
+    def total(trials: Sequence[FoldFit]) -> float:
         return sum((*done[trial.key].scores, math.nan)[0] for trial in trials)
 
     scored = [t for t in plan.trials.values() if t[0].backend and not math.isnan(total(t))]
@@ -246,3 +251,38 @@ def _weights_of_best(plan: GridPlan, done: Mapping[str, Outcome]) -> list[tuple[
         (trial.fold, done[trial.key].n_weights or trial.fit().begin(0)[1].weights.size)
         for trial in max(scored, key=total, default=[])
     ]
+
+
+@contextmanager
+def open_grid_run(
+    rows: GridData,
+    settings: Sequence[Setting],
+    seed: int | None,
+    folder: Path | None,
+    is_paid: bool,
+) -> Iterator[Run]:
+    """Open the grid's run. A seed that is drawn for it is stored, if it can be resumed."""
+    root = runs_root(folder, is_paid) if seed is None else None
+    if root is None:
+        yield Run(given_or_drawn(seed))
+        return
+    # Under a checkpoint, a grid that grows keeps its seed, and so the fits that it has done.
+    description = _describe(rows, [] if folder else settings)
+    migrations.adopt_seed(rows, settings, description, root, folder)
+    with ExitStack() as held:
+        run = held.enter_context(
+            open_run(description, seed=None, checkpoint=folder, is_paid=is_paid)
+        )
+        if folder:  # Other grids on these rows share that seed, and may run at the same time.
+            held.close()
+        yield run
+
+
+def _describe(rows: GridData, settings: Sequence[Setting]) -> Description:
+    """Describe a grid, to identify its run. A varied keyword counts by its list of values."""
+    aside = dict.fromkeys(["verbose", "random_state"])
+    given = [s.keywords | aside | {"backend": s.backend.identity()} for s in settings]
+    each = [settings_of(**without_later_defaults(Keywords, keywords)) for keywords in given]
+    values = {name: [own.get(name) for own in each] for name in set[str]().union(*each)}
+    merged = {name: v[0] if v.count(v[0]) == len(v) else v for name, v in values.items()}
+    return Description("grid", rows.digest(), merged)

@@ -17,7 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError, DataError
-from qiskit_qnn.estimators.labels import plain_labels
+from qiskit_qnn.estimators.classifier import plain_labels
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.identity import describe
 from qiskit_qnn.tables.cells import listed

@@ -1,23 +1,70 @@
-"""Getting trials done: in this process, on joblib's workers, or on a Dask cluster."""
+"""Running the trials that aren't stored yet, storing each, and showing how far the grid is.
+
+Getting trials done: in this process, on joblib's workers, or on a Dask cluster.
+"""
 
 import time
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from itertools import groupby
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from joblib import Parallel, cpu_count, delayed, effective_n_jobs
 from sklearn.base import BaseEstimator
+from tqdm import tqdm
 
-from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.errors import ConfigError, JobError
+from qiskit_qnn.experiments.fold_fits import FoldFit, Outcome, Results, Scorer, attempt, failure
 from qiskit_qnn.experiments.folds import Fold
-from qiskit_qnn.experiments.scoring import Scorer
-from qiskit_qnn.experiments.trials import GridTrial, Outcome, attempt, failure
+from qiskit_qnn.experiments.grid import admit
+from qiskit_qnn.notices import notify
 
-Done = tuple[GridTrial, Outcome]
+
+def run_trials(
+    trials: Sequence[FoldFit],
+    results: Results,
+    n_jobs: int | None,
+    scheduler: str | None,
+    verbose: bool = False,
+    announces_reuse: bool = True,
+) -> dict[str, Outcome]:
+    """Return each trial's outcome by its key, and run only those that aren't stored."""
+    done = {trial.key: kept for trial in trials if (kept := results.read(trial))}
+    left = [trial for trial in trials if trial.key not in done]
+    if done and announces_reuse:
+        notify(
+            f"{len(done)} of this grid's {len(trials)} fits are done already, in {results.root}."
+        )
+    admit(left)
+    running = run_locally(left, n_jobs) if scheduler is None else run_on_cluster(left, scheduler)
+    bar = tqdm(
+        desc="Cross-validating",
+        initial=len(done),
+        total=len(trials),
+        unit="fit",
+        disable=not verbose,
+    )
+    try:
+        with bar, closing(running):
+            for trial, outcome in running:
+                results.write(trial, outcome)
+                done[trial.key] = outcome
+                bar.update()
+    except (KeyboardInterrupt, JobError):
+        if results.root:
+            notify(
+                f"Stopped after {len(done)} of {len(trials)} fits, which are kept in "
+                f"{results.root}. Run the same grid again to resume."
+            )
+        raise
+    return done
+
+
+Done = tuple[FoldFit, Outcome]
 #: Trials that are attempted together.
-Bundle = list[GridTrial]
+Bundle = list[FoldFit]
 
 # What a new process takes to import Qiskit and scikit-learn and to load the kernels.
 WORKER_START_SECONDS = 4.0
@@ -31,7 +78,7 @@ class _Timing(NamedTuple):
     core_seconds: float
 
 
-def run_locally(trials: Sequence[GridTrial], n_jobs: int | None) -> Generator[Done, None, None]:
+def run_locally(trials: Sequence[FoldFit], n_jobs: int | None) -> Generator[Done, None, None]:
     """Run trials on this machine, and yield each with its outcome as it ends.
 
     They start in this process. Worker processes take over once that would save time.
@@ -56,7 +103,7 @@ def run_locally(trials: Sequence[GridTrial], n_jobs: int | None) -> Generator[Do
             yield from zip(left[place], outcomes, strict=True)
 
 
-def _bundles(trials: Sequence[GridTrial]) -> list[Bundle]:
+def _bundles(trials: Sequence[FoldFit]) -> list[Bundle]:
     """Group the trials that are trained side by side. Any other is a bundle of its own."""
     together = groupby(trials, lambda trial: trial.row if trial.stacks else trial.key)
     return [list(bundle) for _, bundle in together]
@@ -66,7 +113,7 @@ def _arguments(bundle: Bundle) -> tuple[list[BaseEstimator], list[Fold], Mapping
     return [t.model for t in bundle], [t.fold for t in bundle], bundle[0].scorers
 
 
-def _run_paid(trials: Sequence[GridTrial]) -> Iterator[Done]:
+def _run_paid(trials: Sequence[FoldFit]) -> Iterator[Done]:
     """Run paid trials one at a time in this process, where Ctrl-C can name the job in flight."""
     errors: dict[int, str | None] = {}
     for trial in trials:
@@ -101,7 +148,7 @@ def _numbered(place: int, *arguments: Any) -> tuple[int, list[Outcome]]:
     return place, attempt(*arguments)
 
 
-def run_on_cluster(trials: Sequence[GridTrial], scheduler: str) -> Generator[Done, None, None]:
+def run_on_cluster(trials: Sequence[FoldFit], scheduler: str) -> Generator[Done, None, None]:
     """Run trials on a Dask cluster, and yield each with its outcome as it ends."""
     try:
         from distributed import Client, KilledWorker, as_completed

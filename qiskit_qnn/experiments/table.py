@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qiskit_qnn.experiments.trials import Outcome
+from qiskit_qnn.experiments.fold_fits import Outcome
 from qiskit_qnn.text_tables import table_lines
 
 #: The ``model`` of the rows that are no baselines.

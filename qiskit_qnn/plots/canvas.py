@@ -12,8 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.estimators.pipelines import split_pipeline
+from qiskit_qnn.estimators.base import BaseQNN, split_pipeline
 
 Model: TypeAlias = BaseQNN | Pipeline
 

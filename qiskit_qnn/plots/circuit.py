@@ -6,7 +6,7 @@ from matplotlib.patches import Patch
 from qiskit import QuantumCircuit
 from qiskit.circuit import Instruction, Parameter, ParameterExpression
 
-from qiskit_qnn.circuits.preparations import is_amplitude_encoding
+from qiskit_qnn.circuits.amplitudes import is_amplitude_encoding
 from qiskit_qnn.plots.canvas import SIZE, Model, axes, fitted_qnn
 
 _GATE_INCHES, _TITLE_INCHES = 0.66, 0.55

@@ -8,7 +8,7 @@ from sklearn.metrics import ConfusionMatrixDisplay, PredictionErrorDisplay, r2_s
 from sklearn.utils.multiclass import unique_labels
 
 from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.estimators.labels import plain_labels
+from qiskit_qnn.estimators.classifier import plain_labels
 from qiskit_qnn.plots.canvas import GREY, axes, name_ticks, tidy
 
 _MOST_CLASSES_WITH_COUNTS = 20

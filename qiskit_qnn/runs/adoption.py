@@ -4,7 +4,6 @@ from pathlib import Path
 
 from qiskit_qnn.errors import StorageError
 from qiskit_qnn.files import state_folder
-from qiskit_qnn.runs.claims import Claims
 from qiskit_qnn.runs.folders import (
     RunRecord,
     folder_name,
@@ -15,6 +14,7 @@ from qiskit_qnn.runs.folders import (
 )
 from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.journal import Journal
+from qiskit_qnn.runs.repeats import Claims
 
 
 def adopt(

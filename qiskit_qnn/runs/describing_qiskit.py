@@ -9,11 +9,11 @@ from qiskit.circuit import Parameter, ParameterVector
 from qiskit.circuit.parametertable import ParameterView
 from qiskit.quantum_info import Pauli, PauliList, SparseObservable, SparsePauliOp
 
+from qiskit_qnn.circuits.amplitudes import with_preparations_as_gates
 from qiskit_qnn.circuits.decomposition import circuit_digest
-from qiskit_qnn.circuits.observables import as_operators
-from qiskit_qnn.circuits.preparations import with_preparations_as_gates
+from qiskit_qnn.circuits.outputs import as_operators
 from qiskit_qnn.errors import CircuitError
-from qiskit_qnn.runs.describing import describe, full_name, hashed, short_hash, unidentified
+from qiskit_qnn.runs.identity import describe, full_name, hashed, short_hash, unidentified
 
 
 def describe_qiskit_object(value: Any) -> Any:

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple, Self
 from pydantic import NonNegativeInt
 
 from qiskit_qnn.errors import RunBusyError, StorageError
+from qiskit_qnn.files import locked
 from qiskit_qnn.runs.documents import Document, missing
 from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.journal import DAMAGE_ADVICE
-from qiskit_qnn.runs.locks import locked
 
 CHECKPOINT = "checkpoint.qnn"
 _RECORD = "run.json"

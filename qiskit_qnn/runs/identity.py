@@ -1,16 +1,221 @@
-"""The description of a run, and the id that is computed from it.
+"""Turning a setting's value into plain JSON data that is the same in every process.
+
+What JSON can't hold is written in angle brackets, such as ``"<circuit 5f1c…>"``. Describing a
+description changes nothing.
+
+The description of a run, and the id that is computed from it.
 
 Two runs that could give different results never share an id. The same run has the same id in
 every process, so that it finds its stored work.
 """
 
+import dataclasses
+import datetime
+import hashlib
 import json
+import math
+import secrets
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
-from qiskit_qnn.runs.describing import describe, is_unidentified, short_hash
+import numpy as np
+
+from qiskit_qnn.digests import STORED_FORMS, stored_fields, without_later_defaults
+
+# A larger array is described by its hash.
+_MAX_LISTED = 32
+_UNIDENTIFIED = "<unidentified "
+
+
+def describe(value: object) -> Any:
+    """Convert a value to plain JSON data that identifies its content.
+
+    Values that act alike are described alike: 1 and 1.0, a tuple and a list, a circuit that is
+    built twice. A value of any kind that isn't known here gets a random token, so it never matches
+    a stored run.
+
+    Examples
+    --------
+    >>> describe({"range": (0.0, 0.5), "layers": np.int64(3)})
+    {'range': [0, 0.5], 'layers': 3}
+    >>> describe(lambda x: x) == describe(lambda x: x)
+    False
+    """
+    if value is None or type(value) in (bool, int, str):
+        return value
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            return f"<{float(value)}>"
+        return int(value) if value.is_integer() else float(value)
+    if not STORED_FORMS.keys().isdisjoint(type(value).__mro__):
+        return _declared(value)
+    if isinstance(value, list | tuple | range):
+        return [describe(item) for item in value]
+    if isinstance(value, Mapping):
+        return _mapping(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return _array(value)
+    return _other(value)
+
+
+def short_hash(plain: object) -> str:
+    """Hash plain JSON data to sixteen hexadecimal digits."""
+    return hashlib.sha256(_text(plain).encode()).hexdigest()[:16]
+
+
+def unidentified(value: object) -> str:
+    """Make a random token for a value that can't be described, so that it matches nothing."""
+    return f"{_UNIDENTIFIED}{type(value).__name__} {secrets.token_hex(8)}>"
+
+
+def is_unidentified(plain: object) -> bool:
+    """Whether a description holds such a token, and so can never match a stored run."""
+    return _UNIDENTIFIED in _text(plain)
+
+
+def hashed(label: str, plain: object) -> str:
+    """Shorten a long description to a label and a hash, unless it holds a token."""
+    start = _UNIDENTIFIED if is_unidentified(plain) else "<"
+    return f"{start}{label} {short_hash(plain)}>"
+
+
+def full_name(definition: Any) -> str:
+    """Give the module and name of a class or a function, or the stored name of one of ours."""
+    if definition in STORED_FORMS:
+        return f"qiskit_qnn.{STORED_FORMS[definition].name}"
+    if isinstance(definition, type) and definition.__module__.partition(".")[0] == "qiskit_qnn":
+        raise TypeError(f"{definition.__name__} is part of a run's id, so it needs @stored_as.")
+    # A worker process knows the user's script by another name.
+    module = definition.__module__.replace("__mp_main__", "__main__")
+    return f"{module}.{definition.__qualname__}"
+
+
+def is_from_library(definition: Any) -> bool:
+    """Whether a class or function is Python's or an installed package's, and not the user's."""
+    module = getattr(definition, "__module__", None) or ""
+    folders = PurePath(getattr(sys.modules.get(module), "__file__", None) or "").parts
+    installed = "site-packages" in folders or "dist-packages" in folders
+    return installed or module.partition(".")[0] in sys.stdlib_module_names
+
+
+def _text(plain: object) -> str:
+    return json.dumps(plain, sort_keys=True)
+
+
+def _declared(value: Any) -> Any:
+    """Describe an instance of one of our classes, or of a user's subclass of an estimator."""
+    if _is_a(value, "sklearn.base", "BaseEstimator"):
+        keywords = without_later_defaults(type(value), value.get_params(deep=False))
+        return {f"<{full_name(type(value))}>": describe(keywords)}
+    if type(value) not in STORED_FORMS:
+        return _other(value)
+    form, fields = STORED_FORMS[type(value)], describe(stored_fields(value))
+    if form.name is not None:
+        return {f"<{full_name(type(value))}>": fields}
+    return [field if name in form.fields else {name: field} for name, field in fields.items()]
+
+
+def _mapping(mapping: Mapping[Any, Any]) -> dict[str, Any]:
+    pairs = [[describe(key), describe(item)] for key, item in mapping.items()]
+    if all(isinstance(key, str) for key in mapping):
+        return dict(pairs)
+    return {"<items>": sorted(pairs, key=_text)}
+
+
+def _array(value: Any) -> Any:
+    if isinstance(value, np.ma.MaskedArray):
+        return describe(value.tolist())
+    array = np.asarray(value)
+    kind = array.dtype.kind
+    if array.dtype.char in "gG":  # Python has no number as precise as a long double.
+        return unidentified(value)
+    if kind in "mM":
+        return {f"<{array.dtype}>": describe(array.astype(np.int64))}
+    if 0 < array.size <= _MAX_LISTED:
+        return describe(array.tolist())
+    label = f"array {'x'.join(map(str, array.shape))}"
+    if kind == "c":
+        return hashed(label, [_array(array.real), _array(array.imag)])
+    if kind in "biuf":
+        numbers = array.astype(float, order="C")
+        # Floats this large can't tell neighbouring integers apart.
+        if not (np.isfinite(numbers) & (np.abs(numbers) >= 2**53)).any():
+            numbers += 0.0  # Makes -0.0 into 0.0.
+            numbers[np.isnan(numbers)] = np.nan
+            return hashed(label, [kind == "b", hashlib.sha256(numbers.ravel().data).hexdigest()])
+    return hashed(label, describe(array.tolist()))
+
+
+def _other(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return f"<{full_name(type(value))}.{value.name}>"
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, complex):
+        return (
+            {"<complex>": describe([value.real, value.imag])}
+            if value.imag
+            else describe(value.real)
+        )
+    if isinstance(value, bytes):
+        return hashed("bytes", value.hex())
+    if isinstance(value, set | frozenset):
+        return {"<set>": sorted(map(describe, value), key=_text)}
+    if isinstance(value, slice):
+        return {"<slice>": describe([value.start, value.stop, value.step])}
+    if isinstance(value, datetime.date | datetime.time):
+        return f"<{value.isoformat()}>"
+    if isinstance(value, np.random.RandomState):
+        return hashed("generator", describe(value.get_state(legacy=False)))
+    if isinstance(value, np.random.Generator):
+        return hashed("generator", describe(value.bit_generator.state))
+    if _is_library_definition(value):
+        return f"<{full_name(value)}>"
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {f"<{full_name(type(value))}>": describe(fields)}
+    return _library_object(value)
+
+
+def _is_library_definition(value: Any) -> bool:
+    """Whether this is a library's own class or function, which its name identifies."""
+    if not callable(value) or not is_from_library(value):
+        return False
+    # A closure or a bound method has a name too, but isn't what that name leads to.
+    module = sys.modules.get(value.__module__)
+    return getattr(module, getattr(value, "__qualname__", ""), None) is value
+
+
+def _library_object(value: Any) -> Any:
+    if _is_a(value, "pandas", "DataFrame"):
+        columns = [[name, column.to_numpy()] for name, column in value.items()]
+        return hashed("table", describe([columns, value.index]))
+    if _is_a(value, "pandas", "Series"):
+        return hashed("series", describe([value.to_numpy(), value.index]))
+    if _is_a(value, "pandas", "Index") or _is_a(value, "pandas.api.extensions", "ExtensionArray"):
+        return describe(value.to_numpy())
+    if _is_a(value, "pandas.api.typing", "NAType"):
+        return "<nan>"
+    # A frozen estimator acts by what it has learnt, which its parameters don't show.
+    is_frozen = _is_a(value, "sklearn.frozen", "FrozenEstimator")
+    if _is_a(value, "sklearn.base", "BaseEstimator") and not is_frozen:
+        return {f"<{full_name(type(value))}>": describe(value.get_params(deep=False))}
+    if "qiskit" in sys.modules:
+        from qiskit_qnn.runs.describing_qiskit import describe_qiskit_object
+
+        return describe_qiskit_object(value)
+    return unidentified(value)
+
+
+def _is_a(value: object, module: str, name: str) -> bool:
+    """Test ``isinstance`` without importing: a class that isn't loaded has no instances."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
 
 __all__ = ["Description", "describe", "settings_of"]
 

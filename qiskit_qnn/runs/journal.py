@@ -8,8 +8,7 @@ from typing import Literal
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.files import runs_folder
 from qiskit_qnn.runs.documents import Document, Record
-from qiskit_qnn.runs.record_store import RecordStore
-from qiskit_qnn.runs.record_table import TableSchema, field
+from qiskit_qnn.runs.records import RecordStore, TableSchema, field
 
 DAMAGE_ADVICE = (
     "Going on without it could pay for a job twice. Restore the file, or delete its folder to "

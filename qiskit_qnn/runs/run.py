@@ -2,24 +2,36 @@
 
 A run with a seed or a ``checkpoint`` has one permanent folder. Paid work with neither is
 *repeatable*: each repetition has a numbered folder, which is removed when the program ends well.
+
+Finding the stored run that some work should resume, or explaining why there is none.
 """
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from qiskit_qnn.files import runs_folder, state_folder
 from qiskit_qnn.notices import notify
-from qiskit_qnn.runs import finding, folders, lifecycle
+from qiskit_qnn.runs import folders
+from qiskit_qnn.runs import repeats as lifecycle
 from qiskit_qnn.runs.adoption import adopt, with_seed
-from qiskit_qnn.runs.claims import Claims
-from qiskit_qnn.runs.describing import is_unidentified
-from qiskit_qnn.runs.folders import CHECKPOINT, RunRecord, list_runs
-from qiskit_qnn.runs.identity import Description
+from qiskit_qnn.runs.folders import (
+    CHECKPOINT,
+    RunRecord,
+    busy_error,
+    family_name,
+    folder_name,
+    is_finished,
+    list_runs,
+    names_under,
+    readable_record,
+)
+from qiskit_qnn.runs.identity import Description, is_unidentified
 from qiskit_qnn.runs.journal import Journal
-from qiskit_qnn.runs.processes import own_lineage
+from qiskit_qnn.runs.repeats import Claims, own_lineage
 
 __all__ = ["CHECKPOINT", "Run", "adopt", "list_runs", "open_run", "runs_root"]
 
@@ -174,9 +186,9 @@ class _RunOpener:
         """Give the run its stored folder and seed, without locking or changing anything."""
         if self.is_repeatable:
             lifecycle.notice_uncaught_error()
-            folder = finding.unclaimed_folder(self.root, self.description, Claims(state_folder()))
+            folder = unclaimed_folder(self.root, self.description, Claims(state_folder()))
         else:
-            folder = finding.permanent_folder(self.root, self.description)
+            folder = permanent_folder(self.root, self.description)
         self.run.folder = folder
         if folder and (record := RunRecord.in_folder(folder)):
             self.run.seed = record.seed
@@ -200,7 +212,7 @@ class _RunOpener:
     def _lock(self, lock: ExitStack, home: Path) -> Path:
         """Choose the folder, lock it and, if it is paid for, claim it."""
         if not self.is_paid:
-            folder = finding.permanent_folder(self.root, self.description)
+            folder = permanent_folder(self.root, self.description)
             lock.enter_context(folders.locked_run(folder))
             return folder
         lifecycle.before_paid_work()
@@ -212,18 +224,18 @@ class _RunOpener:
         with Claims.editing(home) as claims:
             folder = self._choose(claims)
             if not folder.exists():
-                finding.tell_of_unfinished_siblings(folder, self.description, claims)
+                tell_of_unfinished_siblings(folder, self.description, claims)
             lock.enter_context(folders.locked_run(folder))
             claims.set(folder.name, "held", own_lineage())
         return folder
 
     def _choose(self, claims: Claims) -> Path:
         if not self.is_repeatable:
-            return finding.permanent_folder(self.root, self.description)
+            return permanent_folder(self.root, self.description)
         # Two programs may well ask for the same prediction at once.
         if self.description.kind != "call":
-            finding.refuse_if_running_elsewhere(self.root, self.description, claims)
-        found = finding.unclaimed_folder(self.root, self.description, claims)
+            refuse_if_running_elsewhere(self.root, self.description, claims)
+        found = unclaimed_folder(self.root, self.description, claims)
         return found or folders.next_numbered(self.root, self.description)
 
     def _begin(self, folder: Path) -> None:
@@ -269,3 +281,91 @@ class _RunOpener:
                 lifecycle.keep_finished(claims, folder.name)
             elif claims.is_bound(folder.name):
                 claims.set(folder.name, "failed", own_lineage())
+
+
+_DEVICE = "backend.device"
+
+
+def permanent_folder(root: Path, description: Description) -> Path:
+    """Give the folder of a run with a seed or a checkpoint. It may not exist yet."""
+    own = root / folder_name(description)
+    if not own.exists():
+        for wider in _under_least_busy(description):
+            if _ran_on_named_device(root / folder_name(wider), description):
+                return root / folder_name(wider)
+    return own
+
+
+def unclaimed_folder(root: Path, description: Description, claims: Claims) -> Path | None:
+    """Find the oldest numbered run of this description that no live program has claimed."""
+    names = [n for n in names_under(root, family_name(description)) if not claims.is_bound(n)]
+    for wider in _under_least_busy(description):
+        for name in _numbered(names, wider):
+            if _ran_on_named_device(root / name, description):
+                return root / name
+    return next((root / name for name in _numbered(names, description)), None)
+
+
+def refuse_if_running_elsewhere(root: Path, description: Description, claims: Claims) -> None:
+    """Raise ``RunBusyError`` if another program is in the middle of a run of this description."""
+    for name in _numbered(list(claims.by_run), description):
+        claim = claims.by_run[name]
+        if claim.is_binding and not claim.is_ours and not is_finished(root / name):
+            raise busy_error(root / name)
+
+
+def unclaimed_calls(settings: dict[str, Any], ignoring: Collection[str]) -> Iterator[Path]:
+    """Find the unclaimed calls, on any rows, whose settings are these apart from ``ignoring``."""
+    root, claims, own = runs_folder(), Claims(state_folder()), Description("call", "", settings)
+    wanted = [own, *_under_least_busy(own)]
+    for name in names_under(root, "call-"):
+        if not claims.is_bound(name) and (record := readable_record(root / name)):
+            shared = {key: value for key, value in record.settings.items() if key not in ignoring}
+            if Description("call", "", shared) in wanted:
+                yield root / name
+
+
+def tell_of_unfinished_siblings(folder: Path, description: Description, claims: Claims) -> None:
+    """Say how a run that starts anew differs from the nearest unfinished one on its rows."""
+    siblings = []
+    for root in {folder.parent, runs_folder()}:
+        for name in names_under(root, family_name(description)):
+            claim = claims.by_run.get(name)
+            # This program knows of the runs that it has open, and of those that it saw fail.
+            if claim and claim.is_alive and claim.state != "released" and claim.is_ours:
+                continue
+            record = readable_record(root / name)
+            if record and not record.finished and record.rows == description.rows:
+                differences = description.differences(record.description)
+                if root != folder.parent:
+                    differences.append(f"checkpoint is {folder.parent} here and not set there")
+                if differences:
+                    siblings.append((len(differences), root / name, differences))
+    if siblings:
+        _, nearest, differences = min(siblings)
+        notify(
+            f"This {description.kind} starts anew, and is paid for anew. The unfinished one in "
+            f"{nearest} has the same rows, but {'; '.join(differences)}. To resume that one, "
+            "repeat it with its own settings."
+        )
+
+
+def _numbered(names: list[str], description: Description) -> list[str]:
+    prefix = f"{folder_name(description)}-"
+    return [name for name in names if name.startswith(prefix)]
+
+
+def _under_least_busy(description: Description) -> list[Description]:
+    """If the work names an IBM device, describe it again with ``least_busy`` in its place."""
+    settings = dict(description.settings)
+    if settings.get("backend.kind") != "ibm" or settings.pop(_DEVICE, None) is None:
+        return []
+    return [replace(description, settings=settings)]
+
+
+def _ran_on_named_device(folder: Path, description: Description) -> bool:
+    """Whether the stored run used the device that the description names, or none yet."""
+    record = RunRecord.in_folder(folder)
+    if record is None:
+        return False
+    return not record.devices or description.settings[_DEVICE] in record.devices

@@ -1,19 +1,35 @@
-"""Opening a source: a bundled data set, or a local file that may be compressed."""
+"""Opening a source: a bundled data set, or a local file that may be compressed.
+
+Excel, Parquet and NumPy files. ``sources`` reports the errors that a damaged one raises.
+"""
 
 import bz2
 import gzip
 import io
 import lzma
+import math
+import re
+import warnings
 import zipfile
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
 from qiskit_qnn.errors import DataError
-from qiskit_qnn.tables.binary import READERS
-from qiskit_qnn.tables.cells import listed
+from qiskit_qnn.tables.cells import (
+    MAX_FILE_BYTES,
+    MAX_UNPACKED_BYTES,
+    as_text,
+    check_limit,
+    check_shape,
+    listed,
+    quoted,
+)
 from qiskit_qnn.tables.grid import Grid, find_table
-from qiskit_qnn.tables.limits import MAX_FILE_BYTES, check_limit
 from qiskit_qnn.tables.text import read_text
 
 BUNDLED = ("iris", "wine", "breast_cancer", "digits")
@@ -77,3 +93,135 @@ def _unpack(name: str, path: Path, content: bytes) -> tuple[str, bytes]:
         content = stream.read(MAX_FILE_BYTES + 1)
     check_limit(name, len(content), MAX_FILE_BYTES, "bytes once unpacked")
     return Path(inner).suffix.lower(), content
+
+
+_FEATURES_NAME = re.compile(r"(?<![a-z])(x|data|features|inputs|images)(?![a-z])|^x(?=t|val)")
+_LABEL_NAMES = ("y", "label", "labels", "target", "targets")
+
+
+def read_excel(source: str, content: bytes) -> Grid:
+    """Read the one visible sheet that holds a table."""
+    import openpyxl
+
+    _check_zipped_size(source, content)
+    # openpyxl warns of styles and extensions, which have no bearing on the values.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+        visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        sheets = {s.title: frame for s in visible if len(frame := _read_sheet(source, s))}
+    if not sheets:
+        raise DataError(f"{source} is empty.")
+    # A page of notes has no cells side by side.
+    tables = [name for name, frame in sheets.items() if frame.count(axis="columns").max() > 1]
+    name, *others = tables or sheets
+    frame = sheets.pop(name)
+    if others:
+        raise DataError(
+            f"{source} has data on several sheets: {listed([name, *others])}. "
+            "Save the table's sheet as a file of its own, or hide the others."
+        )
+    notes = (f"Read the sheet {quoted(name)}; the others hold no table.",) if sheets else ()
+    return Grid.from_values(source, frame, notes=notes)
+
+
+def _read_sheet(source: str, sheet: Any) -> pd.DataFrame:
+    """Read a sheet's used cells. pandas' own reader would take #DIV/0! for a missing value."""
+    sheet.reset_dimensions()  # the stored size is often wrong
+    rows, width = {}, 1
+    for number, record in enumerate(sheet.iter_rows(values_only=True), 1):
+        if end := max((i for i, value in enumerate(record, 1) if value is not None), default=0):
+            rows[number - 1], width = record[:end], max(width, end)
+            check_shape(source, number, width)
+    numbers = range(min(rows, default=0), max(rows, default=-1) + 1)
+    padded = [(*rows.get(number, ()), *[None] * width)[:width] for number in numbers]
+    return pd.DataFrame(padded, numbers, dtype=object)
+
+
+def read_parquet(source: str, content: bytes) -> Grid:
+    """Read a Parquet file's columns, with pandas' index first if it has a name."""
+    import pyarrow.parquet as pq
+
+    schema = pq.read_schema(pa.BufferReader(content))
+    if nested := [field.name for field in schema if pa.types.is_nested(field.type)]:
+        fix = "Give each of their values a column of its own"
+        raise DataError(f"{source} has lists or records in {listed(nested)}. {fix}.")
+    # As dictionaries, a text that many rows repeat is unpacked only once.
+    file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=schema.names)
+    size = sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups))
+    check_limit(source, size, MAX_UNPACKED_BYTES, "bytes once unpacked")
+    check_shape(source, file.metadata.num_rows, len(schema))
+    frame = file.read().to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    # pandas stores its index last, where it would be taken for the label.
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    places = [i for i, name in enumerate(schema.names) if not name.startswith("__index_level_")]
+    frame = frame.iloc[:, sorted(places, key=lambda i: schema.names[i] not in index)]
+    return Grid.from_values(source, frame, header=[as_text(name) for name in frame.columns])
+
+
+def read_numpy(source: str, content: bytes) -> Grid:
+    """Read one array as a table, or several as named columns, or as features and label."""
+    _check_zipped_size(source, content)
+    loaded = np.load(io.BytesIO(content), allow_pickle=False)
+    arrays = {"array": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    arrays = {name: array for name, array in arrays.items() if np.ndim(array)}
+    if len(arrays) == 1:
+        [array] = arrays.values()
+        return _from_arrays(source, [array], header=list(array.dtype.names or []))
+    if {array.shape for array in arrays.values()} == {(max(map(len, arrays.values()), default=0),)}:
+        names = sorted(arrays, key=lambda name: name.lower() in _LABEL_NAMES)
+        return _from_arrays(source, [arrays[name] for name in names], header=names)
+    pairs = _pair_arrays(source, arrays)
+    X, y = (np.concatenate([arrays[name] for name in names]) for names in zip(*pairs, strict=True))
+    note = f"Read the arrays {listed(f'{x} and {y}' for x, y in pairs)} as features and label."
+    label = pairs[0][1] if len(pairs) == 1 else "y"
+    return _from_arrays(source, [X, y], header=[], notes=(note,), label=label)
+
+
+def _pair_arrays(source: str, arrays: dict[str, np.ndarray]) -> list[tuple[str, str]]:
+    """Pair X with y, and X_train with y_train. Of two other names, the smaller is the label."""
+    by_key = {name.lower(): name for name in arrays}
+    pairs = [
+        (name, by_key[label])
+        for key, name in by_key.items()
+        for label in (_FEATURES_NAME.sub(word, key) for word in _LABEL_NAMES)
+        if label != key and label in by_key
+    ]
+    if not pairs and len(arrays) == 2:
+        first, second = sorted(arrays, key=lambda name: -arrays[name].size)
+        pairs = [(first, second)]
+    one_label_a_row = all(len(arrays[x]) == len(arrays[y]) == arrays[y].size for x, y in pairs)
+    row_shapes = {arrays[x].shape[1:] for x, _ in pairs}
+    if not one_label_a_row or len(row_shapes) != 1 or len(dict(pairs)) < len(pairs):
+        held = listed(f"{name} {array.shape}" for name, array in arrays.items())
+        raise DataError(
+            f"{source} holds the arrays {held}. Save the features as X, and one label for each "
+            "of their rows as y."
+        )
+    return pairs
+
+
+def _from_arrays(source: str, arrays: list[np.ndarray], **details: Any) -> Grid:
+    """Put the arrays side by side. Each image or other block is flattened into a row."""
+    check_shape(source, len(arrays[0]), sum(a[:1].size * len(a.dtype.names or "a") for a in arrays))
+    fields = [field for a in arrays for field in [a[n] for n in a.dtype.names or []] or [a]]
+    if any(field.dtype.kind in "cV" for field in fields):
+        raise DataError(f"{source} holds complex numbers or records. Save real numbers or text.")
+    kinds: dict[str, type] = {"S": str, "b": int}
+    plain: list[np.ndarray] = [f.astype(kinds.get(f.dtype.kind, f.dtype.type)) for f in fields]
+    blocks = [pd.DataFrame(a.reshape(len(a), math.prod(a.shape[1:]))) for a in plain]
+    return Grid.from_values(source, pd.concat(blocks, axis="columns"), **details)
+
+
+def _check_zipped_size(source: str, content: bytes) -> None:
+    """Refuse a zip file, as .xlsx and .npz files are, that would unpack past the limit."""
+    if content.startswith(b"PK"):
+        size = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
+        check_limit(source, size, MAX_UNPACKED_BYTES, "bytes once unpacked")
+
+
+_EXCEL = read_excel, "locked with a password, or not an Excel file. Save it again as .xlsx or .csv"
+_PARQUET = read_parquet, "or not a Parquet file. Save it again"
+_NUMPY = read_numpy, "or holds Python objects, which need pickle. Save arrays of numbers or text"
+#: By suffix: the reader, and what else may be wrong with a file that seems damaged.
+READERS = {".xlsx": _EXCEL, ".xlsm": _EXCEL, ".parquet": _PARQUET, ".pq": _PARQUET}
+READERS |= {".npy": _NUMPY, ".npz": _NUMPY}

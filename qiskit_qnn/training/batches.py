@@ -9,7 +9,7 @@ import numpy as np
 
 from qiskit_qnn.arrays import Bools, Floats, Ints
 from qiskit_qnn.training.randomness import Stream, generators
-from qiskit_qnn.training.settings import BatchRule
+from qiskit_qnn.training.state import BatchRule
 
 
 @dataclass(frozen=True)

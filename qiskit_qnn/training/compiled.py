@@ -14,9 +14,9 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.native.fits import records
 from qiskit_qnn.backends.native.fits.runner import StepRunner, make_runner
 from qiskit_qnn.backends.protocol import Evaluator, Usage
-from qiskit_qnn.circuits.fixed_columns import as_products
-from qiskit_qnn.circuits.observables import PauliSums
-from qiskit_qnn.training import heads
+from qiskit_qnn.circuits.angles import as_products
+from qiskit_qnn.circuits.outputs import PauliSums
+from qiskit_qnn.model import heads
 from qiskit_qnn.training.batches import Batcher
 from qiskit_qnn.training.optimizers import descent
 from qiskit_qnn.training.optimizers.protocol import Optimizer

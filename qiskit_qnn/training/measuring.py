@@ -8,8 +8,8 @@ import numpy as np
 from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Request, Usage
 from qiskit_qnn.circuits.angles import Trace
+from qiskit_qnn.model.architecture import Model
 from qiskit_qnn.training.batches import Batcher, PaddedRows
-from qiskit_qnn.training.model import Model
 from qiskit_qnn.training.optimizers.protocol import Measurement, Query
 
 

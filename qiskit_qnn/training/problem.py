@@ -9,14 +9,14 @@ from qiskit_qnn.arrays import Floats, Ints
 from qiskit_qnn.backends.protocol import Backend
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.training import defaults
-from qiskit_qnn.training.architecture import Architecture
+from qiskit_qnn.model.architecture import Architecture
+from qiskit_qnn.model.data import Data, RowTally
+from qiskit_qnn.model.multiclass import class_codes
+from qiskit_qnn.planning import schedule as defaults
+from qiskit_qnn.planning.keywords import Keywords
+from qiskit_qnn.planning.schedule import Chooser, Stage
 from qiskit_qnn.training.batches import Batcher, Task, hold_out
-from qiskit_qnn.training.data import Data, RowTally
-from qiskit_qnn.training.defaults import Chooser, Stage
 from qiskit_qnn.training.fitted import Fitted, Setup
-from qiskit_qnn.training.keywords import Keywords
-from qiskit_qnn.training.multiclass import class_codes
 from qiskit_qnn.training.randomness import Stream, generator
 from qiskit_qnn.training.state import State
 

@@ -5,8 +5,8 @@ import numpy as np
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.model.multiclass import class_codes
 from qiskit_qnn.training.fitted import Fitted, Setup
-from qiskit_qnn.training.multiclass import class_codes
 from qiskit_qnn.training.optimizers import optimizer_class
 from qiskit_qnn.training.problem import Problem
 from qiskit_qnn.training.randomness import Stream, generator

@@ -5,7 +5,7 @@ from qiskit.quantum_info import Pauli, Statevector
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
 
-from qiskit_qnn.backends.aer import samplers
+from qiskit_qnn.backends.aer import runner as samplers
 from qiskit_qnn.backends.aer.templates import fused
 from qiskit_qnn.backends.noise_models import ModelNoise
 from qiskit_qnn.circuits.lowering import lower

@@ -15,8 +15,8 @@ from qiskit_qnn.backends.native.backend import AdjointEvaluator, ConeEvaluator
 from qiskit_qnn.backends.native.plan import make_plan
 from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.backends.resolve import resolve_backend
-from qiskit_qnn.circuits.bins import probabilities_of
 from qiskit_qnn.circuits.lowering import lower
+from qiskit_qnn.circuits.outputs import probabilities_of
 from qiskit_qnn.errors import CircuitError, TooWideError
 from qiskit_qnn.runs.run import Run
 

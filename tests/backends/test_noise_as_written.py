@@ -18,12 +18,12 @@ from qiskit_aer.noise import (
 )
 from qiskit_ibm_runtime.fake_provider import FakeFez, FakeManilaV2
 
+from qiskit_qnn.backends.noise import lowered_for
 from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.backends.resolve import resolve_backend
-from qiskit_qnn.backends.simulated_noise import lowered_for
 from qiskit_qnn.circuits.decomposition import flatten
 from qiskit_qnn.circuits.lowering import lower
-from qiskit_qnn.circuits.observables import as_operators
+from qiskit_qnn.circuits.outputs import as_operators
 from qiskit_qnn.errors import CircuitError, ConfigError
 from qiskit_qnn.runs.run import Run
 from tests.support.reference import Case

@@ -9,7 +9,7 @@ from qiskit.result import Result
 from qiskit_aer import AerSimulator
 
 from qiskit_qnn.backends.protocol import Request
-from qiskit_qnn.backends.providers.bitstrings import (
+from qiskit_qnn.backends.providers.device import (
     ReadingError,
     known_states,
     read_shots,

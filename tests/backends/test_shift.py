@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 
 from qiskit_qnn.backends.native.backend import AdjointEvaluator
-from qiskit_qnn.backends.protocol import Request
-from qiskit_qnn.backends.sampling import Sampler, Samples
+from qiskit_qnn.backends.protocol import Request, Sampler, Samples
 from qiskit_qnn.backends.shift import ShiftEvaluator
-from qiskit_qnn.circuits.colouring import colour_cones
 from qiskit_qnn.circuits.directions import choose_directions
 from qiskit_qnn.circuits.program import Entangler
+from qiskit_qnn.circuits.shifts import colour_cones
 from tests.backends.native.programs import build, chain, random_steps, random_terms
 from tests.support.reach import reach
 

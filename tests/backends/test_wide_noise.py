@@ -8,12 +8,12 @@ from qiskit import QuantumCircuit
 from qiskit_aer.noise import NoiseModel, depolarizing_error, pauli_error
 
 from qiskit_qnn import QNN
-from qiskit_qnn.backends.aer.samplers import ShotSampler
+from qiskit_qnn.backends.aer.runner import ShotSampler
 from qiskit_qnn.backends.native.noisy.backend import NoisySampler
 from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.circuits.lowering import lower
-from qiskit_qnn.circuits.observables import as_operators
+from qiskit_qnn.circuits.outputs import as_operators
 from qiskit_qnn.errors import TooWideError
 from qiskit_qnn.runs.run import Run
 

@@ -11,8 +11,7 @@ from qiskit_aer.noise import NoiseModel, depolarizing_error
 from qiskit_machine_learning.circuit.library import raw_feature_vector
 
 from qiskit_qnn import QNN
-from qiskit_qnn.circuits.preparations import amplitude_encoding
-from qiskit_qnn.circuits.rotation_tree import append_tree, tree_angles
+from qiskit_qnn.circuits.amplitudes import amplitude_encoding, append_tree, tree_angles
 from qiskit_qnn.errors import CircuitError, DataError
 
 

@@ -11,7 +11,7 @@ import pytest
 from qiskit_qnn import QNNClassifier, load
 from qiskit_qnn.cli import main
 from qiskit_qnn.cli.options import KEYWORDS
-from qiskit_qnn.training.keywords import Keywords
+from qiskit_qnn.planning.keywords import Keywords
 from qiskit_qnn.training.loop import Trainer
 
 QUICK = "--backend exact --max-steps 80 --seed 0"

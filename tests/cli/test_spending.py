@@ -73,7 +73,7 @@ def interrupted_at(name, line, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    "moment", ["qiskit_qnn.cli.held_out._Predictions.write", "qiskit_qnn.cli.output.Output.finish"]
+    "moment", ["qiskit_qnn.cli.training._Predictions.write", "qiskit_qnn.cli.output.Output.finish"]
 )
 def test_a_crash_after_scoring_pays_for_nothing_again(run, ibm_server, monkeypatch, capsys, moment):
     line = f"{TRAIN} --max-steps 1 --json"
@@ -113,7 +113,7 @@ def test_predictions_that_were_not_written_are_fetched_again(run, ibm_server, mo
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "moment",
-    ["qiskit_qnn.experiments.trials.Results.write", "qiskit_qnn.cli.output.Output.finish"],
+    ["qiskit_qnn.experiments.fold_fits.Results.write", "qiskit_qnn.cli.output.Output.finish"],
 )
 def test_a_grid_cut_short_after_a_score_pays_once(run, ibm_server, monkeypatch, capsys, moment):
     line = f"{TRAIN.replace('train', 'crossval')} --max-steps 1 --folds 2 --json"

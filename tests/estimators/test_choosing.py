@@ -10,8 +10,8 @@ from sklearn.datasets import load_digits
 
 from benchmarks import synthetic
 from qiskit_qnn import QNNClassifier, load, textbook_classifier
-from qiskit_qnn.training import selection
-from qiskit_qnn.training.trials import CandidateTrials, _sample
+from qiskit_qnn.planning import race as selection
+from qiskit_qnn.planning.race import CandidateTrials, _sample
 
 
 def exact(**keywords):
@@ -120,7 +120,7 @@ def test_initial_weights_set_the_size_that_was_left_out(iris):
 def test_a_large_tables_sample_keeps_every_rare_row_and_each_classes_weight():
     X, _ = synthetic.linear(np.random.default_rng(0), 100_000, 1, 0)
     y = np.arange(len(X)) < 50
-    sample = _sample(exact().plan_fit(X, y).data)
+    sample = _sample(exact()._plan_fit(X, y).data)
     assert len(sample.X) == pytest.approx(8000, rel=0.05)
     assert sample.y.sum() == 50
     np.testing.assert_allclose(np.bincount(sample.y, sample.weights), np.bincount(y), rtol=0.05)

@@ -10,9 +10,9 @@ from sklearn.datasets import load_breast_cancer, load_digits, make_blobs, make_m
 from sklearn.model_selection import cross_val_score
 
 from qiskit_qnn import QNNClassifier, textbook_classifier
-from qiskit_qnn.circuits.observables import z_on
+from qiskit_qnn.circuits.outputs import z_on
 from qiskit_qnn.errors import CircuitError, ConfigError, DivergedError
-from qiskit_qnn.training.multiclass import decision, probabilities
+from qiskit_qnn.model.multiclass import decision, probabilities
 from tests.estimators.test_sklearn import GIVEN_MODEL, StopAt, quick
 
 ENCODINGS = {"reuploading": "reuploading", "angle": "angle", "own": z_feature_map(3, reps=1)}
@@ -100,7 +100,7 @@ def test_given_values_are_obeyed_and_chosen_ones_can_be_read(iris):
 def test_probabilities_agree_with_the_decision_whatever_the_scores(make, multiclass, n_classes):
     data = make_blobs(40, 2, centers=n_classes, random_state=0)
     model = make(backend="exact", multiclass=multiclass, **GIVEN_MODEL | {"n_qubits": 2})
-    architecture = model.plan_fit(*data).begin(0)[0].setup.architecture
+    architecture = model._plan_fit(*data).begin(0)[0].setup.architecture
     rng, shape = np.random.default_rng(0), (architecture.n_models, 500, architecture.head.n_scores)
     scores = rng.normal(size=shape) * rng.choice([0.01, 1, 3], (1, 500, 1))
     decided, shares = decision(architecture, scores), probabilities(architecture, scores)
@@ -112,7 +112,7 @@ def test_probabilities_agree_with_the_decision_whatever_the_scores(make, multicl
 
 def test_votes_win_and_summed_scores_break_ties(iris):
     architecture = (
-        textbook_classifier(multiclass="ovo").plan_fit(*iris).begin(0)[0].setup.architecture
+        textbook_classifier(multiclass="ovo")._plan_fit(*iris).begin(0)[0].setup.architecture
     )
     # By row, the margins of 1 over 0, 2 over 0 and 2 over 1.
     margins = np.array([[-0.01, -0.01, 9.0], [0.1, -0.2, 0.9]])

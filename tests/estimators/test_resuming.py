@@ -42,7 +42,7 @@ def test_another_backend_fine_tunes_gently_from_the_best_weights(iris):
     from_scratch = QNNClassifier(backend="sampled", optimizer="adam").fit(X, y)
     model.set_params(backend="sampled", warm_start=True)
 
-    problem, start = model.plan_fit(X[::2], y[::2]).begin(seed=0)
+    problem, start = model._plan_fit(X[::2], y[::2]).begin(seed=0)
     np.testing.assert_array_equal(start.weights, before.state.result)
     np.testing.assert_array_equal(problem.setup.scaler(2 * X), before.setup.scaler(2 * X))
     assert not any(array.any() for array in start.optimizer.values())

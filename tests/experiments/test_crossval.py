@@ -14,7 +14,7 @@ from sklearn.svm import SVC
 from qiskit_qnn import QNNClassifier, QNNRegressor, crossval, textbook_classifier
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.experiments import estimate_grid, format_table
-from qiskit_qnn.experiments.settings import expand
+from qiskit_qnn.experiments.grid import expand
 from qiskit_qnn.tables import TablePreprocessor
 
 X, y = load_iris(return_X_y=True)

@@ -5,7 +5,7 @@ from sklearn.base import clone
 from sklearn.model_selection import StratifiedKFold
 
 from qiskit_qnn import QNNRegressor, crossval, textbook_classifier
-from qiskit_qnn.experiments import trials
+from qiskit_qnn.experiments import fold_fits as trials
 from qiskit_qnn.experiments.folds import Fold
 from tests.experiments.test_crossval import X, quick, y
 

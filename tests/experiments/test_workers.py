@@ -8,7 +8,7 @@ import pytest
 from qiskit_qnn import crossval
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.experiments import running
-from qiskit_qnn.experiments.trials import Results
+from qiskit_qnn.experiments.fold_fits import Results
 from tests.experiments.test_crossval import X, quick, y
 
 # Angle encoding fails, because there are more features than qubits.

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.experiments.fold_fits import Outcome
 from qiskit_qnn.experiments.table import make_table
-from qiskit_qnn.experiments.trials import Outcome
 from qiskit_qnn.plots import plot_grid_scores
 from tests.plots.test_models import AWKWARD, ESCAPED, words
 

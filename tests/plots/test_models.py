@@ -85,7 +85,7 @@ def test_predictions_are_set_against_the_chosen_target(ax):
 def test_the_map_colours_the_tiles_and_lays_couplers_out_evenly(ax):
     model = quick(n_qubits=4).fit(X, y)
     plots.plot_device(model, backend=GUADALUPE, ax=ax)
-    program = model.to_saved().fitted.setup.architecture.model.lowered.program
+    program = model._to_saved().fitted.setup.architecture.model.lowered.program
     sampler = resolve_backend(GUADALUPE).compile(program, Run()).sampler
     qubits = ax.collections[-1]
     by_colour = {}

@@ -7,8 +7,7 @@ import pytest
 
 from qiskit_qnn.errors import BudgetError, StorageError
 from qiskit_qnn.files import state_folder
-from qiskit_qnn.runs.budget import Budget
-from qiskit_qnn.runs.ledger import Charge, Ledger
+from qiskit_qnn.runs.ledger import Budget, Charge, Ledger
 from tests.support.commits import count_steps
 
 SECONDS = "QPU seconds"

@@ -1,7 +1,7 @@
 import pytest
 
 from qiskit_qnn.errors import RunBusyError, StorageError
-from qiskit_qnn.runs.locks import locked
+from qiskit_qnn.files import locked
 
 
 def test_a_lock_is_held_until_its_block_ends(tmp_path):

@@ -15,12 +15,11 @@ import numpy as np
 import pytest
 
 from qiskit_qnn.errors import BudgetError, StorageError
-from qiskit_qnn.runs import record_store
-from qiskit_qnn.runs.budget import Budget
+from qiskit_qnn.runs import records as record_store
 from qiskit_qnn.runs.documents import Document
 from qiskit_qnn.runs.journal import Journal
-from qiskit_qnn.runs.ledger import Charge, Ledger
-from qiskit_qnn.runs.record_table import TableSchema
+from qiskit_qnn.runs.ledger import Budget, Charge, Ledger
+from qiskit_qnn.runs.records import TableSchema
 from tests.support.commits import before_each_commit
 
 SECONDS = "QPU seconds"

@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 
 from qiskit_qnn.errors import BudgetError, RunBusyError, StorageError
-from qiskit_qnn.files import runs_folder, state_folder
+from qiskit_qnn.files import locked, runs_folder, state_folder
 from qiskit_qnn.runs.folders import RunRecord
 from qiskit_qnn.runs.identity import Description
-from qiskit_qnn.runs.lifecycle import ended_cleanly, was_cut_short
-from qiskit_qnn.runs.locks import locked
+from qiskit_qnn.runs.repeats import ended_cleanly, was_cut_short
 from qiskit_qnn.runs.run import adopt, list_runs, open_run
 
 KEPT = Path("kept")

@@ -12,10 +12,10 @@ from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
 from qiskit_qnn import QNNClassifier, QNNRegressor
-from qiskit_qnn.backends.entries import IbmEntry, NativeEntry
+from qiskit_qnn.backends.config import IbmEntry, NativeEntry
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import StorageError
-from qiskit_qnn.storage.migrations import run_ids
+from qiskit_qnn.migrations import names as run_ids
 from tests.support.released_calls import BACKENDS, FRAME, KEYWORDS, LABELS, SEED, TARGETS, X
 
 RECORDED = json.loads((Path(__file__).parents[1] / "data" / "released-ids.json").read_text())

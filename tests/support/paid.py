@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from pytest import approx
 
-from qiskit_qnn.backends.entries import IbmEntry
+from qiskit_qnn.backends.config import IbmEntry
 from qiskit_qnn.backends.ibm import IbmBackend
 from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.circuits.program import Entangler, Program, Rotation

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from qiskit_qnn.circuits.cones import seen_by
 from qiskit_qnn.circuits.program import Rotation
-from qiskit_qnn.circuits.pruning import seen_by
 
 
 def reach(program):

@@ -11,7 +11,7 @@ from qiskit.quantum_info import SparsePauliOp, Statevector
 
 from qiskit_qnn import QNN
 from qiskit_qnn.circuits.layers import angle_encoding, strongly_entangling
-from qiskit_qnn.circuits.observables import z_on
+from qiskit_qnn.circuits.outputs import z_on
 
 GATES = {n: g for n, g in get_standard_gate_name_mapping().items() if isinstance(g, Gate)}
 TEXTBOOK = json.loads((Path(__file__).parents[1] / "data" / "textbook-values.json").read_text())

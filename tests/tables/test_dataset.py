@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qiskit_qnn.tables import limits, read_dataset
+from qiskit_qnn.tables import cells as limits
+from qiskit_qnn.tables import read_dataset
 from tests.tables.samples import BIRDS, HEADERLESS, KINDS, refusal, saved, with_column, with_labels
 
 SCATTERED = [(7919 * n) % 10_007 for n in range(1, 31)]

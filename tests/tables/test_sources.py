@@ -11,7 +11,9 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 
-from qiskit_qnn.tables import binary, limits, read_dataset
+from qiskit_qnn.tables import cells as limits
+from qiskit_qnn.tables import read_dataset
+from qiskit_qnn.tables import sources as binary
 from tests.tables.samples import (
     BIRDS,
     FEATURES,

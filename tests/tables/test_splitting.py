@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from qiskit_qnn.tables.splitting import has_pair
+from qiskit_qnn.tables.text import has_pair
 
 
 def test_a_pair_is_found_wherever_python_finds_it():

@@ -5,7 +5,7 @@ import pytest
 from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_qnn import QNNClassifier, QNNRegressor
-from qiskit_qnn.training import planning
+from qiskit_qnn.planning import plan as planning
 
 X = np.random.default_rng(0).normal(size=(60, 2))
 y = X[:, 0] > 0

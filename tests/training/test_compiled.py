@@ -48,7 +48,7 @@ def no_light_cones(monkeypatch):
 def begin(estimator, X, y, **keywords):
     defaults = {"backend": "exact", "batch_size": 7, "epochs": 3}
     estimator = type(estimator)(**estimator.get_params(deep=False) | defaults | keywords)
-    return estimator.plan_fit(X, y, sample_weight=ROW_WEIGHTS).begin(seed=0)
+    return estimator._plan_fit(X, y, sample_weight=ROW_WEIGHTS).begin(seed=0)
 
 
 def plain(problem, state):

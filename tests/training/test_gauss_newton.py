@@ -8,8 +8,8 @@ from sklearn.datasets import load_iris, load_wine, make_blobs
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, load, textbook_classifier
 from qiskit_qnn.backends.shift import ShiftEvaluator
+from qiskit_qnn.planning import plan as planning
 from qiskit_qnn.runs.run import Run
-from qiskit_qnn.training import planning
 from qiskit_qnn.training.loop import Trainer
 
 X, y = load_iris(return_X_y=True)
@@ -63,7 +63,7 @@ def test_without_noise_it_reaches_the_minimum_that_lbfgs_finds_nearby():
     model = classifier(backend="exact").fit(X, y)
     reached = model.weights_
     polished = classifier(backend="exact", optimizer="lbfgs", initial_weights=reached).fit(X, y)
-    problem, _ = polished.plan_fit(X, y).begin(seed=0)
+    problem, _ = polished._plan_fit(X, y).begin(seed=0)
 
     def objective(step, weights):
         return polished.history_[step]["loss"] + problem.penalty[0] @ weights[0] ** 2 / 2
@@ -72,7 +72,7 @@ def test_without_noise_it_reaches_the_minimum_that_lbfgs_finds_nearby():
 
 
 def test_a_step_that_made_the_loss_worse_is_undone():
-    problem, state = classifier(max_steps=9, shots=16).plan_fit(X, y).begin(seed=0)
+    problem, state = classifier(max_steps=9, shots=16)._plan_fit(X, y).begin(seed=0)
     trainer = Trainer([problem], Run())
     for _ in range(3):
         state = trainer.step(state)
@@ -103,7 +103,7 @@ def test_hard_data_gets_more_steps_and_shots_and_no_seed_changes_the_plan():
     points = rng.uniform(0, 3, (300, 2))
     model = classifier(n_layers=4, alpha=0.0)
     plans = [
-        model.set_params(random_state=seed).plan_fit(points, labels).begin(seed)[0].setup.settings
+        model.set_params(random_state=seed)._plan_fit(points, labels).begin(seed)[0].setup.settings
         for labels in (points[:, 0] > 1.5, points.astype(int).sum(axis=1) % 2)
         for seed in (0, 1)
     ]

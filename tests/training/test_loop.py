@@ -8,11 +8,11 @@ from qiskit.quantum_info import SparsePauliOp
 from qiskit_qnn import QNNClassifier, QNNRegressor, textbook_classifier
 from qiskit_qnn.backends.native.backend import AdjointEvaluator
 from qiskit_qnn.backends.protocol import Request
+from qiskit_qnn.model.scaling import Scaler
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.loop import Trainer, train
 from qiskit_qnn.training.measuring import Meter, Validation
 from qiskit_qnn.training.optimizers.protocol import Query
-from qiskit_qnn.training.scaling import Scaler
 from tests.support.reference import TEXTBOOK
 
 
@@ -41,7 +41,7 @@ def test_textbook_optimizer_runs(optimizer):
         epochs=11,
         validation_fraction=0,
         initial_weights=[*np.ravel(start["weights"]), start["bias"]],
-    ).plan_fit(start["angles"], start["targets"])
+    )._plan_fit(start["angles"], start["targets"])
     unscaled = Scaler(np.zeros(4), np.ones(4), 0, -np.inf, np.inf)
     (trainer, state), losses = begun(fit, scaler=unscaled), []
     for _ in range(10):
@@ -69,7 +69,7 @@ def test_a_step_follows_the_slope_of_its_own_loss(estimator):
     X, y = rng.normal(size=(9, 2)), np.array([0, 0, 1, 1, 1, 2, 2, 2, 2])
     settings = {"optimizer": "sgd", "learning_rate": 1.0, "alpha": 0, "validation_fraction": 0}
     estimator.set_params(backend="exact", n_qubits=2, n_layers=2, **settings)
-    fit = estimator.plan_fit(X, y, sample_weight=rng.uniform(0.5, 2, 9))
+    fit = estimator._plan_fit(X, y, sample_weight=rng.uniform(0.5, 2, 9))
     trainer, state = begun(fit)
     gradient = state.weights - trainer.step(state).weights
 
@@ -85,7 +85,7 @@ def test_a_step_follows_the_slope_of_its_own_loss(estimator):
 def test_validation_split_over_calls_finds_the_same_and_is_foreseen():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(70, 2)), np.repeat([0, 1, 2], [10, 20, 40])
-    fit = textbook_classifier(backend="exact", multiclass="ovo", epochs=1).plan_fit(X, y)
+    fit = textbook_classifier(backend="exact", multiclass="ovo", epochs=1)._plan_fit(X, y)
     results = []
     for chunk_rows in (None, 9):
         trainer, state = begun(fit, chunk_rows)
@@ -108,7 +108,7 @@ def test_a_jacobian_at_two_points_matches_finite_differences():
     estimator = QNNClassifier(
         backend="exact", n_qubits=2, multiclass="ovo", observables=observables
     )
-    problem, state = estimator.plan_fit(X, y).begin(seed=0)
+    problem, state = estimator._plan_fit(X, y).begin(seed=0)
     model = problem.setup.architecture.model
     evaluator = problem.backend.compile(model.lowered.program, Run())
     query = Query([state.weights, -state.weights], state.positions, "jacobian", 0, 0)
@@ -140,7 +140,7 @@ def test_a_rough_price_is_near_the_full_one(backend):
     estimator = QNNClassifier(
         backend=backend, multiclass="ovo", epochs=9, batch_size=8, validation_fraction=0.3
     )
-    trainer, state = begun(estimator.set_params(n_qubits=2, n_layers=1).plan_fit(X, y))
+    trainer, state = begun(estimator.set_params(n_qubits=2, n_layers=1)._plan_fit(X, y))
     rough, full = trainer.rough_price(state), trainer.price(state)
     assert rough.circuits == pytest.approx(full.circuits, rel=0.1)
     assert rough.shots == pytest.approx(full.shots, rel=0.1)
@@ -150,6 +150,6 @@ def test_a_rough_price_is_near_the_full_one(backend):
 def test_a_long_exact_fit_says_so_before_its_first_step(caplog, steps, is_told):
     rng = np.random.default_rng(0)
     estimator = QNNClassifier(backend="exact", n_qubits=4, n_layers=3, max_steps=steps)
-    problem, state = estimator.plan_fit(rng.normal(size=(40, 2)), np.arange(40) % 2).begin(seed=0)
+    problem, state = estimator._plan_fit(rng.normal(size=(40, 2)), np.arange(40) % 2).begin(seed=0)
     assert next(train([problem], state, Run())).step == 0
     assert ("will take roughly" in caplog.text) == is_told

@@ -19,7 +19,7 @@ def loss_and_gradient(weights, **keywords):
     """Of the penalised loss on all rows, read off a step of plain gradient descent."""
     descent = {"optimizer": "sgd", "learning_rate": 1.0, "batch_size": len(X)}
     model = QNNRegressor(initial_weights=weights, **descent, **SMALL, **keywords)
-    problem, state = model.plan_fit(X, y).begin(seed=0)
+    problem, state = model._plan_fit(X, y).begin(seed=0)
     stepped = Trainer([problem], Run()).step(state)
     penalty = problem.penalty[0] @ weights**2 / 2
     return stepped.history[0]["loss"] + penalty, weights - stepped.weights[0]
@@ -27,7 +27,7 @@ def loss_and_gradient(weights, **keywords):
 
 def test_lbfgs_takes_scipys_own_steps():
     model = QNNRegressor(optimizer="lbfgs", alpha=2.0, **SMALL)
-    start = model.plan_fit(X, y).begin(seed=0)[1].weights[0]
+    start = model._plan_fit(X, y).begin(seed=0)[1].weights[0]
     expected = minimize(
         lambda weights: loss_and_gradient(weights, alpha=2.0),
         start,
@@ -61,7 +61,7 @@ def test_spsa_runs_two_circuits_a_row_and_shifts_no_gate():
 
 def test_spsa_estimates_the_gradient_without_bias():
     model = QNNRegressor(optimizer="spsa", alpha=0, batch_size=len(X), momentum=0, **SMALL)
-    problem, state = model.plan_fit(X, y).begin(seed=0)
+    problem, state = model._plan_fit(X, y).begin(seed=0)
     trainer, draws = Trainer([problem], Run()), 1000
     estimates = np.array(
         [

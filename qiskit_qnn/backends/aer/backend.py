@@ -5,13 +5,11 @@ from functools import partial
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
 
-from qiskit_qnn.backends.aer.methods import CircuitSize
-from qiskit_qnn.backends.aer.samplers import ProbabilitySampler, ShotSampler
-from qiskit_qnn.backends.aer.templates import fused
-from qiskit_qnn.backends.entries import AerEntry
-from qiskit_qnn.backends.protocol import Backend, Evaluator
-from qiskit_qnn.backends.sampling import Sampler
-from qiskit_qnn.backends.simulated_noise import Misreads, compile_with_noise
+from qiskit_qnn.backends.aer.runner import ProbabilitySampler, ShotSampler
+from qiskit_qnn.backends.aer.templates import CircuitSize, fused
+from qiskit_qnn.backends.config import AerEntry
+from qiskit_qnn.backends.noise import Misreads, compile_with_noise
+from qiskit_qnn.backends.protocol import Backend, Evaluator, Sampler
 from qiskit_qnn.circuits.bonds import best_order, reordered
 from qiskit_qnn.circuits.program import Channel, Program
 from qiskit_qnn.runs.run import Run

@@ -1,4 +1,7 @@
-"""A device's calibration as a plain value: which qubits and couplers work, and how well."""
+"""A device's calibration as a plain value: which qubits and couplers work, and how well.
+
+Telling when the qubits and couplers that a circuit uses have gone bad.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -7,6 +10,7 @@ from functools import cached_property
 from statistics import median
 from typing import NamedTuple, Self, TypeVar
 
+from qiskit import QuantumCircuit
 from qiskit.circuit import Delay, Gate, Instruction, Parameter
 from qiskit.transpiler import InstructionProperties, Target
 
@@ -140,3 +144,41 @@ def _working(figures: Iterable[tuple[Key, float | None]]) -> dict[Key, float]:
     for place, error in figures:
         worst[place] = max(worst.get(place, 0.0), typical if error is None else error)
     return {place: error for place, error in worst.items() if error < DEAD}
+
+
+Place = TypeVar("Place")
+
+# An error is much worse once it has grown by this factor, and is past the floor for its kind.
+# Readout has the higher floor, because its drift is corrected.
+_GROWTH = 3.0
+_GATE_FLOOR, _READOUT_FLOOR = 0.03, 0.1
+
+
+def degraded_parts(circuit: QuantumCircuit, then: Chip, now: Chip) -> list[str]:
+    """Name each qubit and coupler of the circuit that has died or become much worse."""
+    if now.all_to_all:
+        couplers = set()
+    else:
+        steps = (step for step in circuit.data if step.name != "barrier")
+        places = {tuple(circuit.find_bit(q).index for q in step.qubits) for step in steps}
+        couplers = {place for place in places if len(place) == 2}
+    qubits = {circuit.find_bit(qubit).index for step in circuit.data for qubit in step.qubits}
+    bad_qubits = [
+        f"qubit {qubit}"
+        for qubit in sorted(qubits)
+        if _is_worse(qubit, then.gate_errors, now.gate_errors, _GATE_FLOOR)
+        or _is_worse(qubit, then.readout_errors, now.readout_errors, _READOUT_FLOOR)
+    ]
+    bad_couplers = [
+        f"coupler {min(pair)}-{max(pair)}"
+        for pair in sorted(couplers)
+        if _is_worse(pair, then.directions, now.directions, _GATE_FLOOR)
+    ]
+    return list(dict.fromkeys(bad_qubits + bad_couplers))
+
+
+def _is_worse(
+    place: Place, then: dict[Place, float], now: dict[Place, float], floor: float
+) -> bool:
+    """Whether a part has died or its error has grown much. The tables list only what works."""
+    return place in then and (place not in now or now[place] > max(_GROWTH * then[place], floor))

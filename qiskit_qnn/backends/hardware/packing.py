@@ -2,15 +2,35 @@
 
 A job is a grid of cells: its rows by the tiles. A row of the call that wants more shots than the
 job has takes several cells. The grid holds the pairs of shifts, then the rest, then calibration.
+
+A program's circuits on one calibration of a device, and what a job of them holds and costs.
+
+How long a circuit takes on a device, and how much of its control electronics' memory.
+
+Zero-noise extrapolation: amplifying a circuit's two-qubit noise, and fitting it away.
+
+The folding pass that IBM's client uses puts no barrier between the repeats, which a compiler
+would cancel, and its fits take one value at a time. Hence these two short functions.
 """
 
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.transpiler import Target
 
-from qiskit_qnn.arrays import Ints
-from qiskit_qnn.backends.sampling import Group
+from qiskit_qnn.arrays import Floats, Ints
+from qiskit_qnn.backends.config import DeviceEntry
+from qiskit_qnn.backends.hardware.chip import Chip
+from qiskit_qnn.backends.hardware.device import Device, Job
+from qiskit_qnn.backends.hardware.layout import lay_out, on_tiles, require_isa
+from qiskit_qnn.backends.hardware.noise import delay_seconds
+from qiskit_qnn.backends.protocol import Group, Usage
+from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.errors import ConfigError
 
 # A row has to be sent and loaded, which we weigh as this many executions.
 _ROW_COST = 8
@@ -123,3 +143,151 @@ def plan_call(capacity: JobCapacity, groups: tuple[Group, ...], calibration_shot
 
 def _ceil(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
+
+
+# IBM takes 300 MB of input and 26.8M control instructions per qubit in one job. A value is about
+# 11 bytes on the wire, so these leave room: for one circuit, and for all the noise factors'.
+_VALUES_PER_CIRCUIT, _VALUES_PER_JOB = 8_000_000, 16_000_000
+_INSTRUCTIONS_PER_JOB = 20_000_000
+
+
+class Arrangement:
+    """A program laid out on the tiles of one calibration, which builds and prices its jobs.
+
+    ``circuits`` holds the packed circuit at each of the noise ``factors``, and
+    ``weights`` combine their values. Without ``zne`` there is one circuit, of weight 1.
+    """
+
+    def __init__(
+        self, program: Program, device: Device, entry: DeviceEntry, target: Target
+    ) -> None:
+        self.target, self.chip, self._device = target, Chip.read(target, program.n_qubits), device
+        most = min(filter(None, (entry.max_copies, device.max_copies)), default=None)
+        layout = lay_out(program, self.chip, most, device.name)
+        self.tiles, self.template = layout.tiles, layout.template
+
+        copies = _folded_copies(layout.copy, entry.zne or (1.0,))
+        self.factors, self.weights = list(copies), weights_at_zero(list(copies))
+        self.circuits = [
+            layout.circuit if factor == 1 else on_tiles(copy, self.tiles, self.chip)
+            for factor, copy in copies.items()
+        ]
+        for circuit in self.circuits:
+            require_isa(circuit, target, device.name)
+        sent = [device.as_sent(circuit) for circuit in self.circuits]
+        self._row_seconds = sum(device.rep_delay + scheduled_seconds(c, target) for c in sent)
+
+        count = len(self.circuits)
+        self.capacity = JobCapacity(
+            len(self.tiles),
+            self.template.n_values,
+            device.max_shots,
+            device.max_executions // count,
+            device.min_shots,
+        )
+        # Jobs are found again by their content, so older runs keep the limits that split them.
+        if program.groups_shifts:
+            rows = _INSTRUCTIONS_PER_JOB // sum(map(control_instructions, sent))
+            self.capacity = replace(
+                self.capacity,
+                max_rows=min(rows, (device.max_circuits or rows * count) // count),
+                max_step_values=min(_VALUES_PER_CIRCUIT, _VALUES_PER_JOB // count),
+            )
+
+    def usages(self, plan: CallPlan, is_first_call: bool) -> list[Usage]:
+        """Estimate the usage of each of a call's jobs."""
+        usages = []
+        for part, rows in enumerate(plan.job_rows):
+            circuits = rows * len(self.circuits)
+            seconds = JOB_SECONDS + rows * plan.shots * self._row_seconds
+            usage = Usage(1, circuits, circuits * plan.shots, seconds, JOB_SECONDS)
+            usages.append(self._device.price(usage, self.circuits[0], is_first_call and not part))
+        return usages
+
+    def jobs(self, plan: CallPlan, grid: Floats, is_first_call: bool) -> list[Job]:
+        """Cut the (rows, parameters) grid of a call into jobs."""
+        jobs, start = [], 0
+        first, *folded = self.circuits
+        for rows, usage in zip(plan.job_rows, self.usages(plan, is_first_call), strict=True):
+            values, is_first = grid[start : start + rows], is_first_call and not start
+            jobs.append(Job(first, values, plan.shots, usage, tuple(folded), is_first))
+            start += rows
+        return jobs
+
+
+def _folded_copies(copy: QuantumCircuit, factors: tuple[float, ...]) -> dict[float, QuantumCircuit]:
+    """Fold the copy to each distinct factor that it can reach: only 1, if it has no CZ or CX."""
+    copies = {reached: folded for folded, reached in (fold(copy, factor) for factor in factors)}
+    has_gates_to_fold = bool({"cz", "cx"} & copy.count_ops().keys())
+    if len(copies) == 1 < len(factors) and has_gates_to_fold:
+        raise ConfigError(
+            f"The circuit has too few two-qubit gates to tell the noise factors {list(factors)} "
+            "apart. Use zne = [1, 3, 5]."
+        )
+    return copies
+
+
+#: Loading a job into the control electronics takes about this long, whatever its size.
+JOB_SECONDS = 2.0
+
+# IBM's count of control instructions: for starting a circuit, and for each operation.
+_STARTING = 50
+_INSTRUCTIONS = {"barrier": 0, "rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10}
+_OTHER_GATE = 5
+
+
+def scheduled_seconds(circuit: QuantumCircuit, target: Target) -> float:
+    """Compute a circuit's duration. An operation with no stated duration takes no time."""
+    busy_until: dict[int, float] = defaultdict(float)
+    for instruction in circuit.data:
+        qubits = tuple(circuit.find_bit(qubit).index for qubit in instruction.qubits)
+        end = max(busy_until[qubit] for qubit in qubits)
+        if instruction.name == "delay":
+            end += delay_seconds(instruction.operation, target.dt)
+        elif instruction.name != "barrier":
+            known = target[instruction.name].get(qubits)
+            end += (known and known.duration) or 0.0
+        busy_until.update(dict.fromkeys(qubits, end))
+    return max(busy_until.values(), default=0.0)
+
+
+def control_instructions(circuit: QuantumCircuit) -> int:
+    """Count the instructions that one row of a job takes on its busiest qubit, as IBM does."""
+    counts: Counter[object] = Counter()
+    for instruction in circuit.data:
+        for qubit in instruction.qubits:
+            counts[qubit] += _INSTRUCTIONS.get(instruction.name, _OTHER_GATE)
+    return _STARTING + max(counts.values(), default=0)
+
+
+def fold(circuit: QuantumCircuit, factor: float) -> tuple[QuantumCircuit, float]:
+    """Repeat CZ and CX gates, in pairs that cancel, until there are ``factor`` times as many.
+
+    Returns the circuit and the factor that it has, which is the nearest that whole gates allow.
+    """
+    places = [at for at, step in enumerate(circuit.data) if step.name in ("cz", "cx")]
+    n_pairs = int((factor - 1) / 2 * len(places) + 0.5)
+    if not n_pairs:
+        return circuit, 1.0
+    pairs = np.diff(np.linspace(0, n_pairs, len(places) + 1).round()).astype(int)
+    pairs_at = dict(zip(places, pairs, strict=True))
+    folded = circuit.copy_empty_like()
+    for at, step in enumerate(circuit.data):
+        folded.append(step)
+        for _ in range(2 * pairs_at.get(at, 0)):
+            folded.barrier(*step.qubits)
+            folded.append(step)
+    return folded, 1 + 2 * n_pairs / len(places)
+
+
+def weights_at_zero(factors: Sequence[float]) -> Floats:
+    """Give the weights that extrapolate values at these factors to 0, by a least-squares line.
+
+    They don't depend on the values, so shot noise adds no bias to an output or a gradient.
+
+    >>> weights_at_zero([1, 3]).round(6).tolist()
+    [1.5, -0.5]
+    """
+    if len(factors) == 1:
+        return np.ones(1)
+    return np.asarray(np.linalg.pinv(np.vander(factors, 2))[-1], dtype=float)

@@ -11,9 +11,9 @@ from qiskit_ibm_runtime import fake_provider
 from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
 
 from qiskit_qnn.arrays import Bools
-from qiskit_qnn.backends.entries import AerEntry, NativeEntry
-from qiskit_qnn.backends.hardware.backend import DeviceBackend
+from qiskit_qnn.backends.config import AerEntry, NativeEntry
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
+from qiskit_qnn.backends.hardware.sampler import DeviceBackend
 from qiskit_qnn.backends.hardware.template import DeviceTemplate
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.circuits.program import Program

@@ -14,7 +14,7 @@ from qiskit_aer import AerSimulator
 from scipy.cluster.hierarchy import DisjointSet
 
 from qiskit_qnn.arrays import Bools, Floats
-from qiskit_qnn.backends.aer.methods import CircuitSize
+from qiskit_qnn.backends.aer.templates import CircuitSize
 from qiskit_qnn.backends.hardware.device import Job
 from qiskit_qnn.backends.hardware.noise import CalibrationNoise
 from qiskit_qnn.backends.memory import usable_bytes

@@ -13,7 +13,6 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.circuits.folding import fold_run
 from qiskit_qnn.circuits.program import (
     Barrier,
     Channel,
@@ -22,6 +21,7 @@ from qiskit_qnn.circuits.program import (
     Fixed,
     Program,
     Rotation,
+    fold_run,
     qubits_of,
 )
 

@@ -1,34 +1,138 @@
-"""An IBM device: how its jobs are priced, sent, waited for and found again."""
+"""Choosing a device, keeping the calibration that a run began with, and reading a later one.
 
+An IBM device: how its jobs are priced, sent, waited for and found again.
+
+The ``ibm`` kind of entry.
+"""
+
+import copy
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.transpiler import Target
+from qiskit_ibm_runtime import IBMBackend
+from qiskit_ibm_runtime.utils.backend_converter import convert_to_target
+from qiskit_ibm_runtime.utils.backend_decoder import (
+    configuration_from_server_data,
+    properties_from_server_data,
+)
 
-from qiskit_qnn.backends.entries import IbmEntry
+from qiskit_qnn.backends.config import IbmEntry
 from qiskit_qnn.backends.hardware.device import Job, JobResult
-from qiskit_qnn.backends.ibm import admission, pace
+from qiskit_qnn.backends.ibm import modes as admission
+from qiskit_qnn.backends.ibm import pace
 from qiskit_qnn.backends.ibm.bills import update_bills, wait_for_bills
-from qiskit_qnn.backends.ibm.faults import pause_after
-from qiskit_qnn.backends.ibm.login import Login
-from qiskit_qnn.backends.ibm.modes import JobMode, WorkAhead
+from qiskit_qnn.backends.ibm.client import Login, RefusedError, Service, pause_after
+from qiskit_qnn.backends.ibm.jobs import (
+    JobExpiredError,
+    JobFailedError,
+    TrackedJob,
+    close_old_sessions,
+    how_to_go_on,
+)
+from qiskit_qnn.backends.ibm.modes import MODES, JobMode, WorkAhead
 from qiskit_qnn.backends.ibm.prices import Prices
-from qiskit_qnn.backends.ibm.pubs import bits_of
-from qiskit_qnn.backends.ibm.recovery import close_old_sessions, how_to_go_on
-from qiskit_qnn.backends.ibm.sending import send
-from qiskit_qnn.backends.ibm.snapshot import Snapshot, recalibrated
-from qiskit_qnn.backends.ibm.suppression import sampler_options, twirled
-from qiskit_qnn.backends.ibm.tracking import JobExpiredError, JobFailedError, TrackedJob
+from qiskit_qnn.backends.ibm.sending import bits_of, sampler_options, send, twirled
+from qiskit_qnn.backends.paid.backend import PaidBackend
 from qiskit_qnn.backends.paid.device import PaidDevice
 from qiskit_qnn.backends.protocol import Usage
-from qiskit_qnn.errors import OneJobError, StorageError
+from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.errors import ConfigError, JobError, OneJobError, StorageError, TooWideError
 from qiskit_qnn.notices import notify
-from qiskit_qnn.runs.journal import JobRecord, Journal, new_tag
+from qiskit_qnn.runs.documents import Document, missing
+from qiskit_qnn.runs.journal import DAMAGE_ADVICE, JobRecord, Journal, new_tag
+from qiskit_qnn.runs.ledger import SECONDS, Budget, Ledger, refuse_remote_worker
 from qiskit_qnn.runs.run import Run
+
+_FILE = "device.json"
+
+
+class Snapshot(Document):
+    """A device as the service described it. A run's first tiles are derived from this alone."""
+
+    FORMAT = "qiskit-qnn device"
+
+    name: str
+    configuration: dict[str, Any]
+    properties: dict[str, Any]
+
+    def target(self) -> Target:
+        """Convert to a ``Target``, without fractional gates, whose range a shift would leave."""
+        # The client's decoders change what they are given.
+        raw_configuration, raw_properties = copy.deepcopy((self.configuration, self.properties))
+        configuration = configuration_from_server_data(raw_configuration)
+        if configuration is None or not raw_properties:
+            raise JobError(f"IBM gives no usable calibration for {self.name}.")
+        return convert_to_target(configuration, properties_from_server_data(raw_properties))
+
+    def pin(self, journal: Journal) -> None:
+        """Tie a run to this snapshot, before its first job."""
+        # The journal comes first, so that a snapshot without one is a sure sign of damage.
+        journal.write()
+        self.write(journal.folder / _FILE)
+
+
+def pinned_snapshot(folder: Path) -> Snapshot | None:
+    """Read the snapshot of the run in this folder, or give None if it has sent no job."""
+    journal, path = Journal(folder), folder / _FILE
+    if path.exists() and not journal.path.exists():
+        raise missing(journal.path, DAMAGE_ADVICE)
+    return Snapshot.read_required(path, DAMAGE_ADVICE) if journal.latest() else None
+
+
+def take_snapshot(service: Service, device: str, n_qubits: int) -> Snapshot:
+    """Fetch the named device's description, or the least busy one's that is wide enough."""
+
+    def take() -> Snapshot:
+        devices = service.listed_devices()
+        name = _least_busy(devices, n_qubits) if device == "least_busy" else device
+        if name not in devices:
+            raise ConfigError(
+                f"The IBM instance has no device {name!r}: it is retired, misspelt or on another "
+                f"plan. Accepted: {', '.join(map(repr, ['least_busy', *sorted(devices)]))}."
+            )
+        return Snapshot(
+            name=name,
+            # The client keeps this, and later decodes it in place.
+            configuration=copy.deepcopy(service.client.backend_configuration(name)),
+            properties=service.client.backend_properties(name) or {},
+        )
+
+    return service.caller.with_retries("read the device's calibration", take)
+
+
+def recalibrated(service: Service, snapshot: Snapshot) -> Snapshot | None:
+    """Update the snapshot to the latest calibration, or give None if the service has none."""
+    try:
+        properties = service.caller.with_retries(
+            "read the device's calibration",
+            lambda: service.client.backend_properties(snapshot.name),
+        )
+    except RefusedError:
+        # Sending the job will meet the same refusal, and name its cause.
+        return None
+    return snapshot.replace(properties=properties) if properties else None
+
+
+def _least_busy(devices: dict[str, dict[str, Any]], n_qubits: int) -> str:
+    real = [device for device in devices.values() if device.get("class") != "mock"]
+    online = [device for device in real if device["status"]["name"] == "online"]
+    if not online:
+        raise JobError("None of the IBM instance's devices is online. Try again later.")
+    wide = [device for device in online if device["qubits"] >= n_qubits]
+    if not wide:
+        raise TooWideError(
+            f"The circuit has {n_qubits} qubits, and the widest IBM device online has "
+            f"{max(device['qubits'] for device in online)}."
+        )
+    return str(min(wide, key=lambda device: device["queue_length"])["name"])
+
 
 _NOTABLE_CORRECTION = 1.1
 _USUAL_REP_DELAY_US = 250.0
@@ -105,7 +209,9 @@ class IbmDevice(PaidDevice):
             cost = max(cost, prices.applied_to(self._plan).qpu_seconds)
         if round(cost, 6) > 0:
             note, show_status = self._explain(prices), self.owner.show_status
-            self._is_quota_known = admission.admit(self._mode, round(cost, 6), note, show_status)
+            self._is_quota_known = admission.admit_work(
+                self._mode, round(cost, 6), note, show_status
+            )
 
     def run(
         self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
@@ -265,3 +371,29 @@ def _announce_retry(error: JobFailedError, count: int, most: int) -> None:
     if count == most:
         raise OneJobError(f"{error} That makes {count} failures in a row.") from None
     notify(f"{error} Sending it again (try {count + 1} of {most}).")
+
+
+class IbmBackend(PaidBackend):
+    """IBM's devices, paid for from the ledger called ``name``.
+
+    A ``device_object`` brings its own credentials.
+    """
+
+    entry: IbmEntry
+    # Every job has a price of its own, so callers send all their rows and the packing splits them.
+    chunk_rows = 2**20
+
+    def __init__(self, name: str, entry: IbmEntry, device_object: IBMBackend | None = None) -> None:
+        super().__init__(name, entry)
+        self.device_object = device_object
+
+    def connect(self, program: Program, run: Run) -> IbmDevice:
+        refuse_remote_worker(self.name)
+        pinned = pinned_snapshot(run.folder) if run.folder else None
+        login = Login(self.entry.account, self.device_object)
+        service = login.paying_service(self.entry.instance)
+        snapshot = pinned or take_snapshot(service, self.entry.device, program.n_qubits)
+        how_to_raise = f"raise max_qpu_seconds under [backends.{self.name}] in backends.toml"
+        budget = Budget(Ledger(self.name), self.entry.max_qpu_seconds, SECONDS, how_to_raise)
+        mode = MODES[self.entry.mode](service, snapshot.name, budget)
+        return IbmDevice(snapshot, login, mode, run, self.entry)

@@ -1,4 +1,7 @@
-"""The three ways to queue jobs, and how each is reserved in the ledger."""
+"""The three ways to queue jobs, and how each is reserved in the ledger.
+
+Refusing work that the cap or the instance's quota can't cover, before its first job.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,16 +10,19 @@ from typing import NamedTuple
 
 from qiskit_ibm_runtime import Batch, IBMBackend, Session
 
-from qiskit_qnn.backends.ibm.bills import billed_session, update_bills, wait_for_bills
-from qiskit_qnn.backends.ibm.faults import RefusedError
-from qiskit_qnn.backends.ibm.limits import safe_limit, shared_limit, time_limit
-from qiskit_qnn.backends.ibm.prices import Prices, learn_prices
-from qiskit_qnn.backends.ibm.service import Service
+from qiskit_qnn.backends.ibm.bills import billed_session, read_quota, update_bills, wait_for_bills
+from qiskit_qnn.backends.ibm.client import RefusedError, Service
+from qiskit_qnn.backends.ibm.prices import (
+    Prices,
+    learn_prices,
+    safe_limit,
+    shared_limit,
+    time_limit,
+)
 from qiskit_qnn.errors import BudgetError, JobError
 from qiskit_qnn.notices import notify
-from qiskit_qnn.runs.budget import Budget, Headroom
 from qiskit_qnn.runs.journal import JobRecord, new_tag
-from qiskit_qnn.runs.ledger import SECONDS, Charge, Ledger
+from qiskit_qnn.runs.ledger import SECONDS, Budget, Charge, Headroom, Ledger
 
 # Closing happens on the way out, often after Ctrl-C, so it mustn't take minutes.
 _TRIES_TO_CLOSE = 3
@@ -253,3 +259,39 @@ def close_session(service: Service, ledger: Ledger, tag: str, is_idle: bool) -> 
 
 
 MODES: dict[str, type[JobMode]] = {"job": JobMode, "batch": BatchMode, "session": SessionMode}
+
+
+def admit_work(
+    mode: JobMode, needed: float, note: str, show_status: Callable[[str], object]
+) -> bool:
+    """Raise ``BudgetError`` unless both the cap and the quota cover ``needed`` seconds.
+
+    Bills that aren't final are expected to come as estimated. ``note`` explains the price.
+    Returns whether the quota could be judged.
+    """
+    service, budget = mode.service, mode.budget
+    update_bills(service, budget.ledger)
+    for _ in wait_for_bills(service, budget.ledger, show_status):
+        quota = read_quota(service, budget.ledger, mode.device)
+        # Nothing waits while a session's clock runs.
+        to_come = 0.0 if mode.open_session else _bills_to_come(mode)
+        under_cap = budget.cap - budget.ledger.spent() - mode.margin
+        # IBM's figure may hold those bills already, which only their arrival will show.
+        if not quota.seconds - to_come < needed <= min(quota.seconds, under_cap):
+            break
+    under_quota = max(quota.seconds - to_come, 0.0)
+    if needed > under_quota and under_quota < under_cap:
+        raise BudgetError(
+            f"This work needs about {needed:,.1f} QPU seconds, but the IBM instance's quota has "
+            f"{under_quota:,.1f} left.{note} Wait until it renews, or name another 'instance' in "
+            "the entry.",
+            affordable=under_quota / needed,
+        )
+    budget.admit(needed, mode.margin, note)
+    return quota.is_known
+
+
+def _bills_to_come(mode: JobMode) -> float:
+    """Add up the estimates of this instance's jobs that have no final bill."""
+    charges = mode.budget.ledger.unbilled().values()
+    return sum(c.amount for c in charges if c.instance == mode.service.crn and not c.is_session)

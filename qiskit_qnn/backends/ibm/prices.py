@@ -1,12 +1,19 @@
-"""What jobs on a device really cost, learnt from the ledger's latest bills."""
+"""What jobs on a device really cost, learnt from the ledger's latest bills.
 
+Choosing a job's ``max_execution_time``, in whole seconds.
+
+A job that is cut off is paid for and gives nothing, so its limit should be generous. But it counts
+at that limit until its bill is final, which keeps the money from the jobs after it.
+"""
+
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import nnls
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.hardware.cost import JOB_SECONDS
+from qiskit_qnn.backends.hardware.packing import JOB_SECONDS
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.runs.ledger import Charge, Ledger
 
@@ -116,3 +123,20 @@ def _cost(charge: Charge) -> float:
 
 def _weights(count: int) -> Floats:
     return _FADING ** np.arange(count, dtype=float)[::-1]
+
+
+def time_limit(expected: float, free: float) -> int:
+    """Give a generous limit, whose margin takes at most half of what is free, so others can run."""
+    least = math.ceil(expected)
+    return least + math.floor(min(max(2 * expected, 10), (free - least) / 2))
+
+
+def safe_limit(expected: float, free: float) -> int:
+    """Give the lowest limit with a safe margin, if ``free`` will be left once the bills are in."""
+    least = math.ceil(expected)
+    return least + math.floor(min(max(expected / 2, 2), max(free - least, 0) / 2))
+
+
+def shared_limit(expected: float, free: float, planned: float) -> int:
+    """Give the job's share of what is free, if ``planned`` seconds must run before a bill comes."""
+    return math.floor(free * expected / max(planned, expected))

@@ -1,17 +1,27 @@
-"""Getting a job to the service exactly once."""
+"""Getting a job to the service exactly once.
+
+Converting a job to the input of IBM's Sampler, and its result back to bits.
+
+Pauli twirling and dynamical decoupling, which IBM's client applies as it sends a job.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+from qiskit import QuantumCircuit
 from qiskit_ibm_runtime.executor_sampler import Sampler
+from qiskit_ibm_runtime.executor_sampler.prepare import prepare
+from qiskit_ibm_runtime.options_models.sampler import SamplerOptions
 from qiskit_ibm_runtime.utils.default_session import get_cm_session
 
+from qiskit_qnn.arrays import Bools
+from qiskit_qnn.backends.config import IbmEntry
 from qiskit_qnn.backends.hardware.device import Job
-from qiskit_qnn.backends.ibm.faults import RefusedError, TransientError
+from qiskit_qnn.backends.ibm.client import RefusedError, TransientError
+from qiskit_qnn.backends.ibm.jobs import TrackedJob
 from qiskit_qnn.backends.ibm.modes import JobMode
-from qiskit_qnn.backends.ibm.pubs import pubs_of
-from qiskit_qnn.backends.ibm.tracking import TrackedJob
-from qiskit_qnn.errors import BudgetError, ConfigError, QNNError
+from qiskit_qnn.errors import BudgetError, ConfigError, JobError, QNNError
 
 
 def send(tracked: TrackedJob, job: Job, mode: JobMode, sampler_options: Mapping[str, Any]) -> None:
@@ -72,3 +82,61 @@ def send(tracked: TrackedJob, job: Job, mode: JobMode, sampler_options: Mapping[
         if not (is_in_doubt or was_in_doubt):
             tracked.forget()
         raise
+
+
+def pubs_of(job: Job) -> list[tuple[Any, ...]]:
+    """Build the Sampler's input, which has one pub (a circuit with its values) for each circuit.
+
+    A circuit with no parameters gets one for each row, or the Sampler would run it only once.
+    """
+    if job.circuit.num_parameters:
+        return [(circuit, job.values) for circuit in job.circuits]
+    return [(circuit,) for circuit in job.circuits for _ in job.values]
+
+
+def bits_of(result: Any, job: Job) -> Bools:
+    """Read the outcomes in a Sampler's result, as (rows, shots, clbits) with clbit 0 first."""
+    register = job.circuit.cregs[0].name
+    bits = np.array([pub.data[register].to_bool_array(order="little") for pub in result])
+    bits = bits.reshape(-1, *bits.shape[-2:])
+    if bits.shape != job.shape:
+        raise JobError(f"The device returned {bits.shape} (rows, shots, bits), not {job.shape}.")
+    return bits
+
+
+# The client's own bounds: at most so many randomizations of a row, each of at least so many shots.
+_MOST_RANDOMIZATIONS, _FEWEST_SHOTS = 32, 64
+
+
+def sampler_options(entry: IbmEntry, shots: int) -> dict[str, Any]:
+    """Build the Sampler's options for a job of this many shots a row."""
+    options: dict[str, Any] = {}
+    if entry.twirling:
+        options["twirling"] = _twirling(shots)
+    if entry.dynamical_decoupling:
+        # Otherwise the idle qubits that keep the tiles apart would be pulsed too.
+        options["dynamical_decoupling"] = {"enable": True, "skip_reset_qubits": True}
+    return options
+
+
+def twirled(circuit: QuantumCircuit) -> QuantumCircuit:
+    """Build the longer circuit that the client sends when twirling, with room for random gates."""
+    pub = (circuit, np.zeros((1, circuit.num_parameters)))
+    program, _ = prepare([pub], SamplerOptions(twirling=_twirling(1)), shots=1)
+    return program.items[0].circuit
+
+
+def _twirling(shots: int) -> dict[str, Any]:
+    """Choose twirling options that run exactly this many shots.
+
+    Left to itself the client rounds shots up to a multiple of 64 or more, and they are billed.
+    Every row is randomized on its own, so one randomization is enough for a row of few shots.
+    """
+    most = max(1, min(_MOST_RANDOMIZATIONS, shots // _FEWEST_SHOTS))
+    randomizations = max(count for count in range(1, most + 1) if shots % count == 0)
+    return {
+        "enable_gates": True,
+        "enable_measure": True,
+        "num_randomizations": randomizations,
+        "shots_per_randomization": shots // randomizations,
+    }

@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.entries import AerEntry, NativeEntry
+from qiskit_qnn.backends.config import AerEntry, NativeEntry
 from qiskit_qnn.backends.native.bins import BinSimulator, plan_bins
 from qiskit_qnn.backends.native.cones import ConeSimulator, state_bits
 from qiskit_qnn.backends.native.outcomes import CALL_CYCLES, OutcomeSimulator
@@ -29,11 +29,13 @@ from qiskit_qnn.backends.protocol import (
     Backend,
     Evaluation,
     Evaluator,
+    Group,
     Request,
+    Sampler,
+    Samples,
     Shortcut,
     Usage,
 )
-from qiskit_qnn.backends.sampling import Group, Sampler, Samples
 from qiskit_qnn.backends.shift import NUMBERS_PER_CALL, ShiftEvaluator
 from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.program import Program

@@ -9,7 +9,7 @@ from qiskit_qnn.backends.native.outcomes import CALL_CYCLES, CALL_NUMBERS
 from qiskit_qnn.backends.native.plan import KernelPlan, make_plan
 from qiskit_qnn.backends.native.simulator import Simulator
 from qiskit_qnn.backends.native.tables import BINS
-from qiskit_qnn.circuits.bins import powers_of_two
+from qiskit_qnn.circuits.outputs import powers_of_two
 from qiskit_qnn.circuits.program import Program
 
 # Each share of a row has sums of its own, so a row with more bins stays on one thread.

@@ -3,10 +3,10 @@
 from qiskit_qnn.backends.memory import require_memory, usable_bytes
 from qiskit_qnn.backends.native.cones import AMPLITUDE_BYTES, cone_programs, state_bits
 from qiskit_qnn.backends.native.window_plan import plan_window
-from qiskit_qnn.circuits.bases import measure_in_z
 from qiskit_qnn.circuits.bonds import best_order, bond_bits, links_of
 from qiskit_qnn.circuits.cones import letters_of, light_cones
 from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.circuits.shifts import measure_in_z
 
 # A smaller state is simulated sooner than Aer has read a circuit.
 _LEAST_BITS_FOR_AER = 20

@@ -15,8 +15,7 @@ from qiskit_qnn.backends.native.outcomes import CALL_CYCLES, CALL_NUMBERS
 from qiskit_qnn.backends.native.threads import Counters, share
 from qiskit_qnn.backends.native.window_plan import Window, plan_window
 from qiskit_qnn.circuits.cones import letters_of
-from qiskit_qnn.circuits.folding import fold_run
-from qiskit_qnn.circuits.program import Fixed, Program, Rotation
+from qiskit_qnn.circuits.program import Fixed, Program, Rotation, fold_run
 
 # Shots are taken side by side while their amplitudes stay in the cache.
 _CACHED_AMPLITUDES = 1 << 14

@@ -9,23 +9,21 @@ from typing import Any
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.hardware.backend import DeviceBackend
-from qiskit_qnn.backends.hardware.sampler import PackedSampler
-from qiskit_qnn.backends.paid import calls, migrations
+from qiskit_qnn.backends.hardware.sampler import DeviceBackend, PackedSampler
+from qiskit_qnn.backends.paid import calls
 from qiskit_qnn.backends.paid.calls import CallResult
 from qiskit_qnn.backends.paid.device import ONLY_CALL, PaidDevice
-from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Request, Usage
-from qiskit_qnn.backends.sampling import Group, Samples
+from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Group, Request, Samples, Usage
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.circuits.shifts import Shifts
 from qiskit_qnn.circuits.written import with_pauses
 from qiskit_qnn.errors import BudgetError
-from qiskit_qnn.runs.finding import unclaimed_calls
+from qiskit_qnn.migrations import calls as migrations
 from qiskit_qnn.runs.folders import work_in
 from qiskit_qnn.runs.journal import Journal
-from qiskit_qnn.runs.lifecycle import note_refusal, notice_uncaught_error
-from qiskit_qnn.runs.run import Run
+from qiskit_qnn.runs.repeats import note_refusal, notice_uncaught_error
+from qiskit_qnn.runs.run import Run, unclaimed_calls
 
 
 class PaidBackend(DeviceBackend):

@@ -14,8 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.protocol import Request, Usage
-from qiskit_qnn.backends.sampling import Samples
+from qiskit_qnn.backends.protocol import Request, Samples, Usage
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.digests import stored_fields, stored_repr
 from qiskit_qnn.errors import StorageError

@@ -1,7 +1,13 @@
-"""The ``provider`` kind of entry: any other ``BackendV2``, free or under a cap in shots."""
+"""The ``provider`` kind of entry: any other ``BackendV2``, free or under a cap in shots.
+
+Refusing an ``AerSimulator`` object whose noise would be lost when a circuit is rewritten.
+
+An object is treated as a device, so it is sent its own gates and not those that the user wrote.
+Aer looks errors up by a gate's name, and would drop the others without a word.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -9,27 +15,25 @@ from qiskit.providers import BackendV2
 from qiskit.providers.basic_provider import BasicSimulator
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.transpiler import Target
+from qiskit_aer.noise import NoiseModel
 
 from qiskit_qnn.arrays import Bools
-from qiskit_qnn.backends.entries import ProviderEntry
-from qiskit_qnn.backends.hardware.backend import DeviceBackend
+from qiskit_qnn.backends.config import ProviderEntry
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
-from qiskit_qnn.backends.paid import migrations
+from qiskit_qnn.backends.hardware.sampler import DeviceBackend
 from qiskit_qnn.backends.paid.backend import PaidBackend
 from qiskit_qnn.backends.paid.device import PaidDevice
-from qiskit_qnn.backends.paid.outcomes import load_outcomes, outcomes_path, save_outcomes
+from qiskit_qnn.backends.paid.service import load_outcomes, outcomes_path, save_outcomes
 from qiskit_qnn.backends.protocol import Usage
-from qiskit_qnn.backends.providers.bitstrings import ReadingError
-from qiskit_qnn.backends.providers.device import ProviderDevice
-from qiskit_qnn.backends.providers.lost_noise import require_noise_kept
+from qiskit_qnn.backends.providers.device import ProviderDevice, ReadingError
+from qiskit_qnn.circuits.decomposition import exact_definition, is_basic
 from qiskit_qnn.circuits.program import Program
-from qiskit_qnn.errors import BudgetError
+from qiskit_qnn.errors import BudgetError, ConfigError
+from qiskit_qnn.migrations import calls as migrations
 from qiskit_qnn.notices import notify
-from qiskit_qnn.runs.budget import Budget
 from qiskit_qnn.runs.journal import JobRecord, Journal, new_tag
-from qiskit_qnn.runs.ledger import Charge, Ledger
+from qiskit_qnn.runs.ledger import Budget, Charge, Ledger, refuse_remote_worker
 from qiskit_qnn.runs.run import Run
-from qiskit_qnn.runs.workers import refuse_remote_worker
 
 _HOW_TO_CAP = 'pass backend={{"kind": "provider", "device": device, "max_shots": {}}}'
 
@@ -172,3 +176,46 @@ class _PaidProviderDevice(PaidDevice):
         except BudgetError:
             self.abandon(journal, record)
             raise
+
+
+_ALWAYS_SENT = ("barrier", "delay", "measure")
+
+
+def require_noise_kept(model: NoiseModel, written: QuantumCircuit, sent: QuantumCircuit) -> None:
+    """Raise ``ConfigError`` if errors that ``written`` would bear are missing from ``sent``.
+
+    One-qubit gates are fused into pulses, so their errors count as kept if the pulses have some.
+    """
+    noisy = set(model.noise_instructions).difference(_ALWAYS_SENT)
+    gates = {(step.name, tuple(sent.find_bit(q).index for q in step.qubits)) for step in sent.data}
+    names = {name for name, _ in gates}
+    if all(len(qubits) == 1 or name == "barrier" for name, qubits in gates):
+        noisy -= {"cx", "cz"}  # None could affect an output, and a device drops such gates.
+    # A pulse is an sx, or whatever stands for it on a simulator that has none.
+    pulses = {"sx"} if "sx" in names else {name for name, on in gates if len(on) == 1} - {"rz"}
+    lost = set()
+    for name, width in _noisy_gates(written, noisy):
+        is_fused = width == 1 and name != "rz"
+        if pulses.isdisjoint(noisy) if is_fused else name not in names:
+            lost.add(name)
+    # Aer has no public way to ask for an error by its qubits.
+    local, everywhere = model._local_quantum_errors, model._default_quantum_errors
+    for name, qubits in gates:
+        places = local.get(name, {})
+        if name not in everywhere and qubits not in places and qubits[::-1] in places:
+            lost.add(f"{name} {qubits[::-1]}")
+    if lost:
+        raise ConfigError(
+            f"The noise model's errors on {', '.join(sorted(lost))} would be lost, because an "
+            "AerSimulator object is treated as a device, and is sent the circuit in other gates. "
+            'To apply them as written, pass backend={"kind": "aer", "noise_model": model}.'
+        )
+
+
+def _noisy_gates(circuit: QuantumCircuit, noisy: set[str]) -> Iterator[tuple[str, int]]:
+    """Yield the label or name, and the width, of each gate with an error, nested ones included."""
+    for step in circuit.data:
+        if (name := step.label or step.name) in noisy:
+            yield name, len(step.qubits)
+        elif step.qubits and step.name not in _ALWAYS_SENT and not is_basic(step):
+            yield from _noisy_gates(exact_definition(step.operation), noisy)

@@ -14,7 +14,7 @@ OPTIMIZERS = {
     "nesterov": "descent:Nesterov",
     "adagrad": "descent:Adagrad",
     "gauss_newton": "gauss_newton:GaussNewton",
-    "spsa": "spsa:Spsa",
+    "spsa": "descent:Spsa",
     "lbfgs": "lbfgs:Lbfgs",
 }
 

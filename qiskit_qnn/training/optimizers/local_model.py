@@ -15,7 +15,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.training.model import Model
+from qiskit_qnn.model.architecture import Model
 from qiskit_qnn.training.optimizers.protocol import Measurement
 
 _ITERATIONS, _HEAD_ITERATIONS = 60, 40

@@ -13,10 +13,9 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 
 from qiskit_qnn.arrays import Bools, Floats, Ints
+from qiskit_qnn.model.architecture import Model
 from qiskit_qnn.training.batches import PaddedRows
-from qiskit_qnn.training.model import Model
-from qiskit_qnn.training.settings import Settings
-from qiskit_qnn.training.state import NamedArrays, State
+from qiskit_qnn.training.state import NamedArrays, Settings, State
 
 
 class Query(NamedTuple):

@@ -12,7 +12,7 @@ from qiskit.transpiler import InstructionProperties, Target
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime.fake_provider import FakeFez
 
-from qiskit_qnn.backends.entries import DeviceEntry
+from qiskit_qnn.backends.config import DeviceEntry
 from qiskit_qnn.backends.hardware.device import Device, JobResult
 from qiskit_qnn.backends.hardware.sampler import PackedSampler
 from qiskit_qnn.backends.hardware.simulation import TileSimulator

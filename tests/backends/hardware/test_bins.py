@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose
 from qiskit.quantum_info import Statevector
 
-from qiskit_qnn.backends.hardware import bins as readers
+from qiskit_qnn.backends.hardware import readout as readers
 from qiskit_qnn.backends.hardware.readout import CellShots, ReadoutCorrection
-from qiskit_qnn.backends.sampling import Group
-from qiskit_qnn.circuits.bins import Bins
+from qiskit_qnn.backends.protocol import Group
+from qiskit_qnn.circuits.outputs import Bins
 from tests.backends.hardware.support import layered, line, packed, random_angles
 
 BINS = [Bins(8), Bins(3), Bins(2, (0, 1, 1, 0, 1, 0, 0, 1))]

@@ -3,10 +3,9 @@ import pytest
 from qiskit import QuantumCircuit
 from qiskit.quantum_info import Operator
 
-from qiskit_qnn.backends.hardware.extrapolation import fold, weights_at_zero
-from qiskit_qnn.backends.protocol import Request
+from qiskit_qnn.backends.hardware.packing import fold, weights_at_zero
+from qiskit_qnn.backends.protocol import Group, Request
 from qiskit_qnn.backends.resolve import resolve_backend
-from qiskit_qnn.backends.sampling import Group
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.runs.run import Run
 from tests.backends.hardware.support import exact, layered, line, packed, random_angles

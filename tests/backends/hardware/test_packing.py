@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from qiskit_qnn.backends.hardware.packing import JobCapacity, plan_call
-from qiskit_qnn.backends.sampling import Group
+from qiskit_qnn.backends.protocol import Group
 
 CAPACITY = JobCapacity(n_tiles=20, n_values=12, max_shots=100_000, max_executions=10_000_000)
 

@@ -10,8 +10,8 @@ from qiskit_aer.noise.device import basic_device_gate_errors
 from qiskit_ibm_runtime import fake_provider as fakes
 from scipy import stats
 
-from qiskit_qnn.backends.entries import NativeEntry
-from qiskit_qnn.backends.hardware import averaging
+from qiskit_qnn.backends.config import NativeEntry
+from qiskit_qnn.backends.hardware import sampler as averaging
 from qiskit_qnn.backends.hardware.device import Job
 from qiskit_qnn.backends.hardware.noise import gate_noise
 from qiskit_qnn.backends.hardware.rehearsal import RehearsalBackend

@@ -3,10 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from qiskit_qnn.backends.hardware import averaging
+from qiskit_qnn.backends.hardware import sampler as averaging
 from qiskit_qnn.backends.hardware.device import JobResult
-from qiskit_qnn.backends.protocol import Usage
-from qiskit_qnn.backends.sampling import Group
+from qiskit_qnn.backends.protocol import Group, Usage
 from qiskit_qnn.errors import BudgetError, CircuitError, JobError
 from tests.backends.hardware.support import exact, fez, layered, line, packed, random_angles
 

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from pytest import approx
 
 from qiskit_qnn.backends.ibm import pace
-from qiskit_qnn.cli.backends import backends
+from qiskit_qnn.cli.listings import backends
 from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.runs.ledger import Ledger
 from qiskit_qnn.runs.run import Run

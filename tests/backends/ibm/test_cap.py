@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from qiskit_qnn.backends.ibm.limits import safe_limit, time_limit
+from qiskit_qnn.backends.ibm.prices import safe_limit, time_limit
 from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.files import runs_folder
 from qiskit_qnn.runs.ledger import Ledger

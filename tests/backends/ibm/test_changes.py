@@ -5,8 +5,8 @@ from qiskit_ibm_runtime.executor_sampler import Sampler
 from sklearn.datasets import load_iris
 
 from qiskit_qnn import QNNClassifier
-from qiskit_qnn.backends.ibm.tracking import TrackedJob
-from qiskit_qnn.backends.paid.calibrations import Calibrations
+from qiskit_qnn.backends.ibm.jobs import TrackedJob
+from qiskit_qnn.backends.paid.device import Calibrations
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.runs.run import Run
 from tests.support.ibm_device import couplers_used

@@ -10,7 +10,7 @@ from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
 from qiskit_qnn.errors import ConfigError, JobError, TooWideError
 from qiskit_qnn.files import runs_folder, state_folder
 from qiskit_qnn.runs.ledger import Ledger
-from qiskit_qnn.runs.lifecycle import ended_cleanly
+from qiskit_qnn.runs.repeats import ended_cleanly
 from qiskit_qnn.runs.run import Run
 from tests.support.ibm_cloud import FREE, PAID
 from tests.support.paid import (

@@ -12,7 +12,7 @@ from qiskit_qnn.errors import JobError, StorageError
 from qiskit_qnn.files import runs_folder
 from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.ledger import Ledger
-from qiskit_qnn.runs.lifecycle import ended_cleanly
+from qiskit_qnn.runs.repeats import ended_cleanly
 from qiskit_qnn.runs.run import Run
 from tests.support.commits import before_each_commit
 from tests.support.ibm_cloud import PAID

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from pytest import approx
 
 from qiskit_qnn.backends.ibm import cancel_jobs, pace
-from qiskit_qnn.cli.backends import backends
+from qiskit_qnn.cli.listings import backends
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.runs.ledger import Ledger
 from tests.support.ibm_device import couplers_used

@@ -7,12 +7,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from qiskit.quantum_info import Statevector
 from scipy.stats import chisquare
 
-from qiskit_qnn.backends.entries import NativeEntry
+from qiskit_qnn.backends.config import NativeEntry
 from qiskit_qnn.backends.native import NativeBackend, simulator
 from qiskit_qnn.backends.native.backend import NativeSampler
 from qiskit_qnn.backends.native.plan import make_plan
-from qiskit_qnn.backends.protocol import Request, Usage
-from qiskit_qnn.backends.sampling import Group
+from qiskit_qnn.backends.protocol import Group, Request, Usage
 from qiskit_qnn.circuits.program import Entangler
 from qiskit_qnn.errors import TooWideError
 from qiskit_qnn.runs.run import Run

@@ -12,7 +12,7 @@ from qiskit_qnn.notices import COMPILING
 SCRIPT = """
 import sys
 import numpy as np
-from qiskit_qnn.backends.entries import NativeEntry
+from qiskit_qnn.backends.config import NativeEntry
 from qiskit_qnn.backends.native import NativeBackend
 from qiskit_qnn.backends.native.compiled import kernels
 from qiskit_qnn.backends.protocol import Request

@@ -11,9 +11,9 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import amplitude_damping_error, depolarizing_error, thermal_relaxation_error
 from scipy import stats
 
-from qiskit_qnn.backends.native.noisy.circuit import NoisyCircuit, QubitReadout
 from qiskit_qnn.backends.native.noisy.simulator import NoisySimulator
 from qiskit_qnn.backends.native.noisy.tape import Method
+from qiskit_qnn.backends.noise import NoisyCircuit, QubitReadout
 from qiskit_qnn.circuits.program import Channel, Entangler, Fixed, Rotation
 
 FALSE_ALARM = 1e-6

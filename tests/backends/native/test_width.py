@@ -20,7 +20,7 @@ from qiskit_qnn.backends.native.window import WindowSimulator
 from qiskit_qnn.backends.native.window_plan import plan_window
 from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.circuits.cones import slots_in_cones
-from qiskit_qnn.circuits.observables import z_on
+from qiskit_qnn.circuits.outputs import z_on
 from qiskit_qnn.circuits.program import Entangler
 from qiskit_qnn.errors import CircuitError, TooWideError
 from tests.backends.native.programs import build, chain, layered, random_steps, random_terms

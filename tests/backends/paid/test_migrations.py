@@ -8,19 +8,19 @@ import numpy as np
 import pytest
 
 from qiskit_qnn import load
-from qiskit_qnn.backends.paid.migrations import (
+from qiskit_qnn.backends.paid.service import Outcomes
+from qiskit_qnn.backends.resolve import resolve_backend
+from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
+from qiskit_qnn.files import runs_folder
+from qiskit_qnn.migrations.calls import (
     _LatestCall,
     journal_released_results,
     released_calls,
     released_shots,
 )
-from qiskit_qnn.backends.paid.outcomes import Outcomes
-from qiskit_qnn.backends.resolve import resolve_backend
-from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
-from qiskit_qnn.files import runs_folder
 from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.ledger import Ledger
-from qiskit_qnn.runs.lifecycle import ended_cleanly, release_current_work
+from qiskit_qnn.runs.repeats import ended_cleanly, release_current_work
 from tests.support import released_runs
 from tests.support.paid import RUN, estimate, ibm, train
 

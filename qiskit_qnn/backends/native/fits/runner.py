@@ -33,9 +33,9 @@ from qiskit_qnn.backends.native.simulator import (
 from qiskit_qnn.backends.native.tables import FINISHED, LANES
 from qiskit_qnn.backends.native.threads import Counters, default_threads, share
 from qiskit_qnn.backends.protocol import Evaluator
-from qiskit_qnn.circuits.fixed_columns import Products
+from qiskit_qnn.circuits.angles import Products
 from qiskit_qnn.circuits.lowering import Lowered
-from qiskit_qnn.circuits.observables import PauliSums
+from qiskit_qnn.circuits.outputs import PauliSums
 
 # A call can't be interrupted, so it should take about a fifth of a second.
 _CYCLES_PER_CALL = 1 << 29

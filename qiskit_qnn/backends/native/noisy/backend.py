@@ -6,12 +6,16 @@ from functools import cache, lru_cache
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.entries import AerEntry, NativeEntry
-from qiskit_qnn.backends.native.noisy.circuit import Action, NoisyCircuit, QubitReadout
+from qiskit_qnn.backends.config import AerEntry, NativeEntry
 from qiskit_qnn.backends.native.noisy.simulator import NoisySimulator
-from qiskit_qnn.backends.protocol import Backend, Evaluator, Usage
-from qiskit_qnn.backends.sampling import Group, Sampler, Samples
-from qiskit_qnn.backends.simulated_noise import Misreads, compile_with_noise
+from qiskit_qnn.backends.noise import (
+    Action,
+    Misreads,
+    NoisyCircuit,
+    QubitReadout,
+    compile_with_noise,
+)
+from qiskit_qnn.backends.protocol import Backend, Evaluator, Group, Sampler, Samples, Usage
 from qiskit_qnn.circuits.program import (
     Channel,
     Entangler,

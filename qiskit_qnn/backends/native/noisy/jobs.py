@@ -10,8 +10,7 @@ from qiskit.transpiler import Target
 
 from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.backends.hardware.device import Job
-from qiskit_qnn.backends.hardware.noise import CalibrationNoise
-from qiskit_qnn.backends.native.noisy.reading import NoNoise, read_circuit
+from qiskit_qnn.backends.hardware.noise import CalibrationNoise, NoNoise, read_circuit
 from qiskit_qnn.backends.native.noisy.simulator import NoisySimulator
 
 if TYPE_CHECKING:

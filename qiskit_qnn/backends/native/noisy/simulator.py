@@ -13,10 +13,10 @@ from qiskit_qnn.backends.memory import usable_bytes
 from qiskit_qnn.backends.native.angles import LARGE_ANGLE
 from qiskit_qnn.backends.native.jit import entry_point
 from qiskit_qnn.backends.native.noisy import kernel, tables
-from qiskit_qnn.backends.native.noisy.circuit import NoisyCircuit
 from qiskit_qnn.backends.native.noisy.tape import Method, NoisyTape, widths, write_tape
 from qiskit_qnn.backends.native.tables import LANES
 from qiskit_qnn.backends.native.threads import default_threads
+from qiskit_qnn.backends.noise import NoisyCircuit
 from qiskit_qnn.errors import TooWideError
 
 _AMPLITUDE_BYTES = 16 * LANES

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from qiskit_qnn.backends.native.noisy import tables
 from qiskit_qnn.backends.native.noisy.channels import Matrix, unravel
-from qiskit_qnn.backends.native.noisy.circuit import Action, NoisyCircuit
-from qiskit_qnn.circuits.folding import first_column
-from qiskit_qnn.circuits.program import Channel, Entangler, Fixed, Rotation, qubits_of
+from qiskit_qnn.backends.noise import Action, NoisyCircuit
+from qiskit_qnn.circuits.program import Channel, Entangler, Fixed, Rotation, first_column, qubits_of
 
 _AXES = {"x": (0, 0, 0, -1), "y": (0, 0, 1, 0), "z": (0, -1, 0, 0)}
 # A jump that is certain has an infinite hazard. This one misses once in 10^21 shots.

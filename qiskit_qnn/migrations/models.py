@@ -1,0 +1,119 @@
+"""Bringing a model file or a checkpoint of format version 1 up to the current format."""
+
+from typing import Any
+
+import numpy as np
+from qiskit.circuit import ParameterVector
+
+from qiskit_qnn.backends.resolve import resolve_backend
+from qiskit_qnn.digests import digest
+from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.migrations import names as digests
+from qiskit_qnn.migrations import released_defaults
+from qiskit_qnn.migrations.names import backend_identity, uploads_again
+
+#: Version 1 kept two arrays of moments for every optimizer. These are the ones that each used.
+MOMENTS = {
+    "sgd": {},
+    "nesterov": {"velocity": 0},
+    "adam": {"mean": 0, "square": 1},
+    "adagrad": {"square": 1},
+}
+# A job's fixed cost on a device, which version 1 counted in ``qpu_seconds`` and didn't store apart.
+_JOB_SECONDS = 2.0
+
+
+def migrated(document: dict[str, Any]) -> dict[str, Any]:
+    """The content of a model file of any version, in the current format."""
+    if document["format_version"] > 1:
+        return document
+    old = document["fitted"]
+    old = {**old, "architecture": _with_own_weights(old["architecture"])}
+    fitted = {
+        "setup": _setup(old, document["keywords"]["backend"]),
+        "state": _state(old),
+        "batches_per_epoch": old["batches_per_epoch"],
+    }
+    was_stopped = bool(old["finished"] and old["state"]["remaining"].any())
+    keywords = _with_own_weights(document["keywords"])
+    return {**document, "keywords": keywords, "fitted": fitted, "was_stopped": was_stopped}
+
+
+def _with_own_weights(parts: dict[str, Any]) -> dict[str, Any]:
+    """Rename an ansatz's parameters if some are named as features, so that they stay weights.
+
+    In version 1 all of an ansatz's parameters were weights. The new names keep their order.
+    """
+    encoding, ansatz = parts["encoding"], parts["ansatz"]
+    if not uploads_again(encoding, ansatz):
+        return parts
+    name = f"not_{encoding.parameters[0].vector.name}"
+    weights = ParameterVector(name, ansatz.num_parameters)
+    return {**parts, "ansatz": ansatz.assign_parameters(list(weights))}
+
+
+def _setup(old: dict[str, Any], backend: Any) -> dict[str, Any]:
+    """The fields of ``Setup``, from a version 1 model."""
+    architecture, settings = dict(old["architecture"]), dict(old["settings"])
+    architecture["recipe"] = recipe = released_defaults.RECIPES[architecture.pop("protocol")]
+    has_shots = settings["shots"] > 0
+    noise = released_defaults.feature_noise(
+        old["rows_seen"],
+        architecture["n_features"],
+        architecture["encoding"],
+        is_off=has_shots or old["classes"] is None or not settings["alpha"],
+    )
+    settings |= {
+        "final_rate_fraction": settings.pop("final_share"),
+        "batch_rule": recipe.batch_rule,
+        "validates_every_step": has_shots or recipe.always_validates_every_step,
+        "feature_noise": noise,
+        "groups_shifts": False,
+    }
+    n_features = architecture["n_features"]
+    bounds = {end: np.full(n_features, float(old["scaler"][end])) for end in ("low", "high")}
+    kept = ("feature_names", "classes", "target_scale", "task_digest")
+    return {
+        **{name: old[name] for name in kept},
+        "architecture": architecture,
+        "settings": settings,
+        "initial_slopes": released_defaults.initial_slopes(n_features),
+        "scaler": old["scaler"] | bounds,
+        "rows_seen": {"count": old["rows_seen"], "lowest_hashes": np.zeros(0, np.intp)},
+        "backend_digest": _backend_digest(old["backend_digest"], backend),
+    }
+
+
+def _backend_digest(old_digest: str, stored_backend: Any) -> str:
+    """Today's digest of the backend that trained the model, if it is still set up here."""
+    for candidate in (stored_backend, "exact", "sampled", "aer"):
+        try:
+            backend = resolve_backend(candidate)
+        except ConfigError:
+            continue
+        if digests.digest(backend_identity(backend)) == old_digest:
+            return digest(backend.identity())
+    return old_digest
+
+
+def _state(old: dict[str, Any]) -> dict[str, Any]:
+    """The fields of ``State``, from a version 1 model."""
+    state, history = dict(old["state"]), old["history"]
+    moments, best = state.pop("moments"), state["best"]
+    so_far = np.where(np.isfinite(best["loss"])[:, None], best["weights"], state["weights"])
+    is_settled = old["finished"] or not np.array_equal(old["weights"], so_far)
+    numbers = ("step", "loss", "validation_score", "validation_loss", "gradient_norm", "shots")
+    columns = {name: np.array([record[name] for record in history], float) for name in numbers}
+    jobs = {str(place): record["job_id"] for place, record in enumerate(history)}
+    usage = old["usage"]
+    overhead = min(usage["qpu_seconds"], _JOB_SECONDS * usage["jobs"])
+    return {
+        **state,
+        "optimizer": {
+            name: moments[place] for name, place in MOMENTS[old["settings"]["optimizer"]].items()
+        },
+        "history": {**columns, "job_id": jobs},
+        "usage": usage | {"overhead_seconds": overhead},
+        "memory": old["memory"],
+        "result": old["weights"] if is_settled else None,
+    }
