@@ -6,11 +6,8 @@ from pathlib import Path
 from qiskit_qnn.experiments.fold_fits import FoldFit, Results
 from qiskit_qnn.experiments.folds import GridData
 from qiskit_qnn.experiments.grid import GridPlan, Setting
-from qiskit_qnn.files import write_atomically
 from qiskit_qnn.migrations import names as run_ids
-from qiskit_qnn.migrations import released_defaults
 from qiskit_qnn.migrations.fits import adopt_released_seed, released_identity
-from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.identity import Description
 
 
@@ -34,27 +31,10 @@ def adopt_baselines(name: str, trials: Sequence[FoldFit], results: Results) -> N
 
 
 def adopt_fits(plan: GridPlan, results: Results) -> None:
-    """If release 0.1 began this grid, go on with that release's defaults and its scores."""
-    if results.root is None:
-        return
-    old_keys = {row: _released_keys(trials) for row, trials in plan.trials.items()}
-    # The released files are about to be renamed, so a mark says that this grid is one of those.
-    marks = [results.path(t[0].key).with_suffix(".released") for t in plan.trials.values()]
-    traces = [results.path(key) for keys in old_keys.values() for key in keys]
-    traces += _released_folders(plan, results.root)
-    if not any(path.exists() for path in [*marks, *traces]):
-        return
-    notify(
-        f"Release 0.1 began this grid in {results.root}, so settings that you left out keep that "
-        "release's values. Name another checkpoint folder to start anew with today's."
-    )
-    for mark, (row, keys) in zip(marks, old_keys.items(), strict=True):
-        if keys:
-            write_atomically(mark, b"")
-            trials = [trial.choosing_by(released_defaults.choose) for trial in plan.trials[row]]
-            plan.trials[row] = trials
-            for key, trial in zip(keys, trials, strict=True):
-                _move(results, key, trial.key)
+    """Move the scores of release 0.1 to today's names."""
+    for trials in plan.trials.values() if results.root else ():
+        for key, trial in zip(_released_keys(trials), trials, strict=False):
+            _move(results, key, trial.key)
 
 
 def _released_keys(trials: Sequence[FoldFit]) -> list[str]:
@@ -64,13 +44,6 @@ def _released_keys(trials: Sequence[FoldFit]) -> list[str]:
         return []
     setting = first, model.predict_shots, type(model).__name__
     return [run_ids.trial_key(*setting, t.model.random_state, _fold(t)) for t in trials]
-
-
-def _released_folders(plan: GridPlan, root: Path) -> list[Path]:
-    """Where release 0.1 would have kept each setting's first paid fit."""
-    firsts = [trials[0] for trials in plan.trials.values() if trials[0].is_paid]
-    named = [(released_identity(trial.fit()), trial.model.random_state) for trial in firsts]
-    return [root / run_ids.fit_folder(identity, seed) for identity, seed in named if identity]
 
 
 def _fold(trial: FoldFit) -> str:

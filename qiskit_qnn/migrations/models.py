@@ -9,7 +9,6 @@ from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.migrations import names as digests
-from qiskit_qnn.migrations import released_defaults
 from qiskit_qnn.migrations.names import backend_identity, uploads_again
 
 #: Version 1 kept two arrays of moments for every optimizer. These are the ones that each used.
@@ -21,6 +20,17 @@ MOMENTS = {
 }
 # A job's fixed cost on a device, which version 1 counted in ``qpu_seconds`` and didn't store apart.
 _JOB_SECONDS = 2.0
+# Version 1 stored only the protocol's name. These are the choices that it stood for.
+_BOTH_RECIPES = {
+    "label_smoothing": 0.1,
+    "batch_rule": "at least",
+    "penalty_factors": (1.0, 0.3, 0.1),
+    "starts_at_class_shares": False,
+}
+_RECIPES: dict[str, dict[str, Any]] = {
+    "default": {"binary_head": "linear", "starting_weights": "normal", "shot_rule": "few"},
+    "textbook": {"binary_head": "offset", "starting_weights": "uniform", "shot_rule": "equal"},
+}
 
 
 def migrated(document: dict[str, Any]) -> dict[str, Any]:
@@ -55,33 +65,44 @@ def _with_own_weights(parts: dict[str, Any]) -> dict[str, Any]:
 def _setup(old: dict[str, Any], backend: Any) -> dict[str, Any]:
     """The fields of ``Setup``, from a version 1 model."""
     architecture, settings = dict(old["architecture"]), dict(old["settings"])
-    architecture["recipe"] = recipe = released_defaults.RECIPES[architecture.pop("protocol")]
-    has_shots = settings["shots"] > 0
-    noise = released_defaults.feature_noise(
-        old["rows_seen"],
-        architecture["n_features"],
-        architecture["encoding"],
-        is_off=has_shots or old["classes"] is None or not settings["alpha"],
-    )
+    protocol, n_features = architecture.pop("protocol"), architecture["n_features"]
+    is_textbook, has_shots = protocol == "textbook", settings["shots"] > 0
+    architecture["recipe"] = {
+        "name": protocol,
+        "always_validates_every_step": is_textbook,
+        **_BOTH_RECIPES,
+        **_RECIPES[protocol],
+    }
     settings |= {
         "final_rate_fraction": settings.pop("final_share"),
-        "batch_rule": recipe.batch_rule,
-        "validates_every_step": has_shots or recipe.always_validates_every_step,
-        "feature_noise": noise,
+        "batch_rule": "at least",
+        "validates_every_step": has_shots or is_textbook,
+        "feature_noise": _feature_noise(old),
         "groups_shifts": False,
     }
-    n_features = architecture["n_features"]
     bounds = {end: np.full(n_features, float(old["scaler"][end])) for end in ("low", "high")}
     kept = ("feature_names", "classes", "target_scale", "task_digest")
     return {
         **{name: old[name] for name in kept},
         "architecture": architecture,
         "settings": settings,
-        "initial_slopes": released_defaults.initial_slopes(n_features),
+        "initial_slopes": max(0.15, 1.5 / n_features**0.75),
         "scaler": old["scaler"] | bounds,
         "rows_seen": {"count": old["rows_seen"], "lowest_hashes": np.zeros(0, np.intp)},
         "backend_digest": _backend_digest(old["backend_digest"], backend),
     }
+
+
+def _feature_noise(old: dict[str, Any]) -> float:
+    """Work out the noise on the features, which version 1 derived and didn't store."""
+    architecture, settings = old["architecture"], old["settings"]
+    is_exact_classifier = not settings["shots"] and old["classes"] is not None
+    if not (
+        is_exact_classifier and settings["alpha"] and architecture["encoding"] == "reuploading"
+    ):
+        return 0.0
+    noise = min(0.6, 1.2 * float((architecture["n_features"] / old["rows_seen"]) ** 0.75))
+    return noise if noise > 0.05 else 0.0
 
 
 def _backend_digest(old_digest: str, stored_backend: Any) -> str:
