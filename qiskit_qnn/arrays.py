@@ -1,7 +1,4 @@
-"""Names for the array types that pass between modules.
-
-Matrix products that leave the other cores to the simulators.
-"""
+"""The array types that pass between modules, and a matrix product that stays on one core."""
 
 from functools import cache
 

@@ -1,16 +1,13 @@
-"""Turning the state preparations at the start of a circuit into ordinary gates.
+"""Preparing a state from its amplitudes, with ordinary gates.
 
 A preparation is Qiskit's ``initialize``, or the instruction in Qiskit Machine Learning's
 ``raw_feature_vector``, whose amplitudes are parameters. Either resets its qubits first, which
 changes nothing while they are still in |0⟩.
 
-The angle map of a circuit that loads features into amplitudes.
-
-Preparing a real vector as a state, by uniformly controlled RY gates (Möttönen et al., 2005).
-
-Level k of the tree turns the k-th highest qubit, by one angle for each value of the k qubits above
-it. That takes 2ᵏ plain RY gates with a CX after each, whose controls follow a Gray code. So n
-qubits take 2ⁿ - 1 rotations, and the gates are the same for every vector.
+A real vector is prepared by a tree of uniformly controlled RY gates (Möttönen et al., 2005). Level
+k of the tree turns the k-th highest qubit, by one angle for each value of the k qubits above it.
+That takes 2ᵏ plain RY gates with a CX after each, whose controls follow a Gray code. So n qubits
+take 2ⁿ - 1 rotations, and the gates are the same for every vector.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -45,7 +42,7 @@ class Loading(NamedTuple):
 
     amplitudes: list[Any]
     angles: list[Parameter]
-    #: Empty unless derivatives by the amplitudes are wanted. See ``append_probes``.
+    #: Empty unless derivatives by the amplitudes are wanted. See ``_append_probes``.
     probes: list[Parameter]
 
 
@@ -134,7 +131,7 @@ def _append_loading(
         list(ParameterVector(f"_probe{number}", n_gates * probes)),
     )
     if probes:
-        append_probes(circuit, qubits, loading.probes)
+        _append_probes(circuit, qubits, loading.probes)
     append_tree(circuit, qubits, loading.angles)
     return loading
 
@@ -207,7 +204,7 @@ class AmplitudeAngleMap(AngleMap):
                 gradient[..., amplitudes.columns] = np.nan
                 continue
             stop = start + amplitudes.count - 1
-            d_amplitudes = vector_gradient(amplitudes(features), d_columns[..., start:stop])
+            d_amplitudes = _vector_gradient(amplitudes(features), d_columns[..., start:stop])
             gradient, start = gradient + amplitudes.pullback(features, d_amplitudes), stop
         return gradient
 
@@ -265,7 +262,7 @@ def tree_angles(vectors: Floats) -> Floats:
     return np.concatenate([angles @ _to_gates(k) for k, angles in enumerate(levels)], axis=-1)
 
 
-def append_probes(circuit: QuantumCircuit, qubits: Sequence[int], probes: Sequence[Any]) -> None:
+def _append_probes(circuit: QuantumCircuit, qubits: Sequence[int], probes: Sequence[Any]) -> None:
     """Gates that leave |0…0⟩ alone while the probes are 0. Each probe tilts it to one basis state.
 
     They go before the tree, to differentiate by the vector. The tree's own angles can't do that:
@@ -278,7 +275,7 @@ def append_probes(circuit: QuantumCircuit, qubits: Sequence[int], probes: Sequen
     circuit.h(qubits)
 
 
-def vector_gradient(vectors: Floats, d_probes: Floats) -> Floats:
+def _vector_gradient(vectors: Floats, d_probes: Floats) -> Floats:
     """The derivatives by the vectors' entries, from those by the probes."""
     levels, norms = _branch_angles(vectors)
     gradient = np.zeros(vectors.shape)

@@ -1,7 +1,4 @@
-"""The vectorised map from features and weights to angles, and its chain rule.
-
-Angles as plain sums of products, over columns that are computed once for all of training.
-"""
+"""The vectorised map from features and weights to angles, and its chain rule."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

@@ -1,9 +1,8 @@
-"""Finding the gates that can't affect an output, whatever the angles.
+"""Light cones: the gates that each term can see, and the small programs that they make.
 
 An observable carried backward through a circuit, or the state carried forward, stays a sum of
-Pauli strings from some group. A gate that commutes with the whole group does nothing.
-
-Light cones: the gates that each term can see, and the small programs that they make.
+Pauli strings from some group. A gate that commutes with the whole group can't affect an output,
+whatever the angles.
 """
 
 import heapq
@@ -36,7 +35,7 @@ _PAULIS = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 _ROUNDING = 1e-14
 
 
-class PauliGroup:
+class _PauliGroup:
     """A group of Pauli strings, held as its generators up to sign.
 
     Bit k of ``x[q]`` and ``z[q]`` is generator k's letter on qubit q.
@@ -107,13 +106,13 @@ def _bloch_rotation(theta: float, phi: float, lam: float) -> np.ndarray:
 
 def seen_by(terms: Iterable[str], n_qubits: int, gates: Sequence[Gate]) -> list[Gate]:
     """The gates that can change the value of some term."""
-    group = PauliGroup(n_qubits, terms)
+    group = _PauliGroup(n_qubits, terms)
     return [gate for gate in reversed(gates) if group.pass_through(gate, backward=True)][::-1]
 
 
 def live_gates(n_qubits: int, gates: Sequence[Gate], terms: Sequence[str]) -> list[Gate]:
     """The gates that both change the state and can be seen by some term."""
-    state = PauliGroup(n_qubits)
+    state = _PauliGroup(n_qubits)
     for qubit in range(n_qubits):
         state.add([(qubit, "Z")])
     acting = [gate for gate in gates if state.pass_through(gate, backward=False)]
@@ -170,7 +169,7 @@ def light_cones(program: Program) -> list[Cone]:
         latest.update(dict.fromkeys(qubits_of(gate), index))
 
     def cone_of(term: str) -> Cone:
-        letters, group = letters_of(term), PauliGroup(program.n_qubits)
+        letters, group = letters_of(term), _PauliGroup(program.n_qubits)
         group.add(letters)
         gates, qubits = set(), {qubit for qubit, _ in letters}
         met = {latest[qubit] for qubit in qubits if qubit in latest}

@@ -1,9 +1,7 @@
-"""Parameter expressions as a list of NumPy operations, differentiated in reverse.
+"""Reading a Qiskit parameter expression as a sum of coefficient × column × weight.
 
-Reading a Qiskit parameter expression as a sum of coefficient × column × weight.
-
-Nearly every angle in use is such a sum over plain features. Whatever is not becomes a column
-of its own, computed by the tape.
+Nearly every angle in use is such a sum over plain features. Any other part becomes a column of its
+own. A tape of NumPy operations computes that column, and differentiates it in reverse.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -42,7 +40,7 @@ OPERATIONS: dict[str, tuple[_Rule, tuple[_Rule, ...]]] = {
 }
 
 
-class TapeEntry(NamedTuple):
+class _TapeEntry(NamedTuple):
     """An operation on earlier nodes, or a leaf: "constant", "feature" or "weight"."""
 
     kind: str
@@ -50,16 +48,16 @@ class TapeEntry(NamedTuple):
     value: float = 0.0
 
 
-class ExpressionTape:
+class _ExpressionTape:
     """Nodes in an order that can be evaluated, each stored once."""
 
     def __init__(self) -> None:
-        self.nodes: list[TapeEntry] = []
+        self.nodes: list[_TapeEntry] = []
         #: For each node, which of "feature" and "weight" it depends on.
         self.sources: list[frozenset[str]] = []
-        self._index: dict[TapeEntry, int] = {}
+        self._index: dict[_TapeEntry, int] = {}
 
-    def add(self, node: TapeEntry) -> int:
+    def add(self, node: _TapeEntry) -> int:
         """Return a node's index, and append the node if it is new."""
         if node not in self._index:
             self._index[node] = len(self.nodes)
@@ -139,10 +137,10 @@ class ExpressionReader:
         shorthands: Mapping[Parameter, Terms],
     ) -> None:
         self._shorthands = shorthands
-        self.tape = ExpressionTape()
+        self.tape = _ExpressionTape()
         # Added first, so that feature j is node j.
         self._features = {
-            p: self.tape.add(TapeEntry("feature", value=j)) for j, p in enumerate(inputs)
+            p: self.tape.add(_TapeEntry("feature", value=j)) for j, p in enumerate(inputs)
         }
         self._weights = {parameter: index for index, parameter in enumerate(weights)}
 
@@ -167,15 +165,15 @@ class ExpressionReader:
             if leaf.imag:
                 raise CircuitError(f"An angle holds the complex number {leaf}.")
             return _Value(
-                self.tape.add(TapeEntry("constant", value=leaf.real)), {(ONE, ONE): leaf.real}
+                self.tape.add(_TapeEntry("constant", value=leaf.real)), {(ONE, ONE): leaf.real}
             )
         if leaf in self._features:
             return _Value(self._features[leaf], {(self._features[leaf], ONE): 1.0})
         index = self._weights[leaf]
-        return _Value(self.tape.add(TapeEntry("weight", value=index)), {(ONE, index): 1.0})
+        return _Value(self.tape.add(_TapeEntry("weight", value=index)), {(ONE, index): 1.0})
 
     def _apply(self, kind: str, operands: list[_Value]) -> _Value:
-        node = self.tape.add(TapeEntry(kind, tuple(operand.node for operand in operands)))
+        node = self.tape.add(_TapeEntry(kind, tuple(operand.node for operand in operands)))
         terms = _combine(kind, operands[0].terms, operands[-1].terms)
         return _Value(node, {(node, ONE): 1.0} if terms is None else terms)
 

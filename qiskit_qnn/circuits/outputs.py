@@ -1,8 +1,7 @@
-"""Observables as real sums of distinct Pauli terms.
+"""What is read from a circuit: the values of observables, or the probabilities of its outcomes.
 
-Outputs that are probabilities: each outcome of a measurement falls in one of some bins.
-
-Taking the final measurements off a circuit, and noting what they read.
+An observable becomes a real sum of distinct Pauli terms. For probabilities, the circuit's final
+measurements say which qubits are read, and each outcome falls in one of some bins.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,4 @@
-"""The small language that every circuit is lowered to, and that every backend runs.
-
-A run of one-qubit gates as a single matrix of SU(2), for each row of angles.
-"""
+"""The small language that every circuit is lowered to, and that every backend runs."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,11 +1,9 @@
-"""Reading X and Y terms with a measurement in Z.
+"""The circuits that measure a program's terms and their Jacobian, and how those are read.
 
-The shifted circuits that measure a program's Jacobian, and how it is read from them.
-
-Choosing which shifts can share a circuit: those whose light cones have no term in common.
-
-This is the colouring that compresses a sparse Jacobian (Curtis, Powell and Reid, 1974). A paid
-run is resumed by building its circuits again, so the result depends on nothing but the cones.
+X and Y terms are read in Z, after a turn that depends on the basis. Shifts share a circuit if their
+light cones have no term in common, which is the colouring that compresses a sparse Jacobian
+(Curtis, Powell and Reid, 1974). A paid run is resumed by building its circuits again, so the
+colours must depend on nothing but the cones.
 """
 
 from collections import Counter

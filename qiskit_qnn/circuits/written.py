@@ -1,9 +1,8 @@
 """A circuit as it was written, for backends whose noise tells apart what an ideal one can't.
 
 Lowering drops barriers, delays and every gate that does nothing to an ideal circuit. A noisy
-backend gets them back from the program's ``source``, and runs its ``written`` steps.
-
-Writing one gate in a noise model's basis gates, with its angles still in their slots.
+backend gets them back from the program's ``source``, and runs its ``written`` steps. For a noise
+model, each gate is first translated to the model's basis gates, with its angles in their slots.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

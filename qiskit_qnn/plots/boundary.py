@@ -1,7 +1,4 @@
-"""What a model answers across the plane of two features.
-
-A model's answers as some features vary, with the others held at typical values.
-"""
+"""What a model answers across the plane of two features, with the others at typical values."""
 
 import copy
 import math
@@ -73,7 +70,7 @@ def plot_decision_boundary(
     >>> plots.plot_decision_boundary(model, X, y).get_title()
     "Decision boundary, computed on 'exact'"
     """
-    slicer = Slicer(model, X)
+    slicer = _Slicer(model, X)
     qnn, frame = slicer.qnn, slicer.frame
     y = plain_labels(y) if is_classifier(qnn) else y
     if y is not None and len(np.asarray(y)) != len(frame):
@@ -81,7 +78,7 @@ def plot_decision_boundary(
     first, second = slicer.most_influential() if features is None else slicer.find(features)
     n_cells = min(_AMPLITUDES // (len(qnn.weights_) << qnn.n_qubits_), _CELLS // frame.shape[1])
     points = min(max(math.isqrt(n_cells), _COARSEST), _FINEST)
-    across, up = (Sweep.of(frame.iloc[:, place], points) for place in (first, second))
+    across, up = (_Sweep.of(frame.iloc[:, place], points) for place in (first, second))
     values = [mesh.ravel() for mesh in np.meshgrid(across.values, up.values)]
     answers = qnn.predict(slicer.rows({first: values[0], second: values[1]}))
     answers = plain_labels(answers) if is_classifier(qnn) else answers
@@ -164,7 +161,7 @@ _NEARLY_ZERO = 1e-30
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class _Sweep:
     """The values that a feature takes along an axis. Categories stand at 0, 1, 2, …."""
 
     column: pd.Series
@@ -172,7 +169,7 @@ class Sweep:
     is_continuous: bool
 
     @classmethod
-    def of(cls, column: pd.Series, points: int) -> "Sweep":
+    def of(cls, column: pd.Series, points: int) -> "_Sweep":
         known = column.dropna()
         if not _is_continuous(column):
             return cls(column, np.asarray(sorted(known.unique(), key=_order), dtype=object), False)
@@ -195,7 +192,7 @@ class Sweep:
         return np.where(codes < 0, np.nan, codes + rng.uniform(-_JITTER, _JITTER, len(codes)))
 
 
-class Slicer:
+class _Slicer:
     """Makes rows in which some features vary and the others are typical, for a model to answer.
 
     ``qnn`` is a copy of the estimator on the built-in exact simulator, whatever its own backend.
@@ -252,7 +249,7 @@ class Slicer:
         answer = getattr(self.qnn, "predict_proba", self.qnn.predict)
 
         def influence(place: int) -> tuple[bool, float]:
-            sweep = Sweep.of(self.frame.iloc[:, place], _PROBES)
+            sweep = _Sweep.of(self.frame.iloc[:, place], _PROBES)
             moved = np.ptp(answer(self.rows({place: sweep.values[:_PROBES]})), axis=0).sum()
             return bool(moved) and sweep.is_continuous, float(moved)
 

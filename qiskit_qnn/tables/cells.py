@@ -1,7 +1,4 @@
-"""How large a table may be. Each limit is far past what a quantum model can train on.
-
-Parsing single cells and column names, and quoting them in messages.
-"""
+"""Single cells and column names: how they are parsed and quoted, and how many a table may hold."""
 
 import re
 import unicodedata
@@ -13,6 +10,7 @@ import pandas as pd
 
 from qiskit_qnn.errors import DataError
 
+# Each limit is far past what a quantum model can train on.
 MAX_FILE_BYTES = 100_000_000
 MAX_UNPACKED_BYTES = 500_000_000  # Excel, Parquet and .npz files are compressed
 MAX_COLUMNS = 5_000

@@ -1,7 +1,4 @@
-"""Columns of text cells, and how they become numbers or categories.
-
-Whether a column is a feature, and whether it holds numbers or categories.
-"""
+"""A column of text cells: whether it is a feature, and how it becomes numbers or categories."""
 
 import re
 from collections.abc import Collection, Sequence

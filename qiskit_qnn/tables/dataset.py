@@ -1,7 +1,4 @@
-"""A table read for training.
-
-The label column, as classes or as numbers to predict.
-"""
+"""A table read for training: its features, and its labels as classes or as numbers to predict."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -103,9 +100,9 @@ def read_dataset(
             "Take it off the list, or name another label with --target."
         )
     if task == "regression":
-        y = read_measurements(label, columns, grid.separator)
+        y = _read_measurements(label, columns, grid.separator)
     else:
-        y = read_classes(label)
+        y = _read_classes(label)
 
     data, left_out = {}, {}
     for column in columns:
@@ -213,7 +210,7 @@ _OTHER_LABEL = "or name another label with --target"
 _MANY_CLASSES = 20
 
 
-def read_measurements(column: Column, neighbours: Sequence[Column], separator: str) -> pd.Series:
+def _read_measurements(column: Column, neighbours: Sequence[Column], separator: str) -> pd.Series:
     """Read the label of a regression as floats."""
     if len(column.words):
         fix = "Correct it" if holds_numbers(column) else "Use --task classification"
@@ -225,7 +222,7 @@ def read_measurements(column: Column, neighbours: Sequence[Column], separator: s
     return column.numbers(neighbours, separator)
 
 
-def read_classes(column: Column) -> pd.Series:
+def _read_classes(column: Column) -> pd.Series:
     """Read the label of a classification as integers, or else as text."""
     if len(column.values) > len(column.words) <= 0.1 * len(column.cells):
         labels = _numbered_classes(column)

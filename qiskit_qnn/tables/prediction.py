@@ -1,7 +1,4 @@
-"""A table read for a trained model to predict on.
-
-Predictions as a table that is safe to open in a spreadsheet.
-"""
+"""Reading a table to predict on, and writing predictions that are safe to open in a spreadsheet."""
 
 import csv
 import io

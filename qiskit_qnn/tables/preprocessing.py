@@ -1,7 +1,4 @@
-"""The step that turns a raw table into the floats that a model takes.
-
-Finding a model's columns in a new table.
-"""
+"""The step that finds a model's columns in a raw table, and turns them into floats."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self

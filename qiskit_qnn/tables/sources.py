@@ -1,6 +1,6 @@
 """Opening a source: a bundled data set, or a local file that may be compressed.
 
-Excel, Parquet and NumPy files. ``sources`` reports the errors that a damaged one raises.
+Excel, Parquet and NumPy files are read here, and any other file is read as text.
 """
 
 import bz2
@@ -65,14 +65,14 @@ def read_grid(source: str | Path, lone_cells: Collection[str] = ()) -> Grid:
         suffix, content = _unpack(name, path, content)
         if suffix in _UNREADABLE:
             raise DataError(f"{name}: {suffix} files can't be read. Save it as .xlsx or .csv.")
-        if suffix in READERS:
-            read, problem = READERS[suffix]
+        if suffix in _READERS:
+            read, problem = _READERS[suffix]
             grid = read(name, content)
     except DataError:
         raise
     except Exception as error:  # Each library has errors of its own for a damaged file.
         raise DataError(f"{name} is damaged, {problem}.") from error
-    return find_table(grid if suffix in READERS else read_text(name, content, lone_cells))
+    return find_table(grid if suffix in _READERS else read_text(name, content, lone_cells))
 
 
 def _unpack(name: str, path: Path, content: bytes) -> tuple[str, bytes]:
@@ -99,7 +99,7 @@ _FEATURES_NAME = re.compile(r"(?<![a-z])(x|data|features|inputs|images)(?![a-z])
 _LABEL_NAMES = ("y", "label", "labels", "target", "targets")
 
 
-def read_excel(source: str, content: bytes) -> Grid:
+def _read_excel(source: str, content: bytes) -> Grid:
     """Read the one visible sheet that holds a table."""
     import openpyxl
 
@@ -137,7 +137,7 @@ def _read_sheet(source: str, sheet: Any) -> pd.DataFrame:
     return pd.DataFrame(padded, numbers, dtype=object)
 
 
-def read_parquet(source: str, content: bytes) -> Grid:
+def _read_parquet(source: str, content: bytes) -> Grid:
     """Read a Parquet file's columns, with pandas' index first if it has a name."""
     import pyarrow.parquet as pq
 
@@ -158,7 +158,7 @@ def read_parquet(source: str, content: bytes) -> Grid:
     return Grid.from_values(source, frame, header=[as_text(name) for name in frame.columns])
 
 
-def read_numpy(source: str, content: bytes) -> Grid:
+def _read_numpy(source: str, content: bytes) -> Grid:
     """Read one array as a table, or several as named columns, or as features and label."""
     _check_zipped_size(source, content)
     loaded = np.load(io.BytesIO(content), allow_pickle=False)
@@ -219,9 +219,9 @@ def _check_zipped_size(source: str, content: bytes) -> None:
         check_limit(source, size, MAX_UNPACKED_BYTES, "bytes once unpacked")
 
 
-_EXCEL = read_excel, "locked with a password, or not an Excel file. Save it again as .xlsx or .csv"
-_PARQUET = read_parquet, "or not a Parquet file. Save it again"
-_NUMPY = read_numpy, "or holds Python objects, which need pickle. Save arrays of numbers or text"
+_EXCEL = _read_excel, "locked with a password, or not an Excel file. Save it again as .xlsx or .csv"
+_PARQUET = _read_parquet, "or not a Parquet file. Save it again"
+_NUMPY = _read_numpy, "or holds Python objects, which need pickle. Save arrays of numbers or text"
 #: By suffix: the reader, and what else may be wrong with a file that seems damaged.
-READERS = {".xlsx": _EXCEL, ".xlsm": _EXCEL, ".parquet": _PARQUET, ".pq": _PARQUET}
-READERS |= {".npy": _NUMPY, ".npz": _NUMPY}
+_READERS = {".xlsx": _EXCEL, ".xlsm": _EXCEL, ".parquet": _PARQUET, ".pq": _PARQUET}
+_READERS |= {".npy": _NUMPY, ".npz": _NUMPY}

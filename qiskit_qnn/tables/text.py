@@ -1,6 +1,6 @@
-"""Text files: their encoding, their separator, and the lines above their table.
+"""Reading a text file: its encoding, its separator, its cells, and the lines above its table.
 
-Splitting UTF-8 text into cells with Arrow, and dealing with the rows of the wrong length.
+Arrow splits the text into cells. A row of the wrong length is a title or a comment, or is refused.
 """
 
 import csv
@@ -123,7 +123,7 @@ def _read_delimited(source: str, text: bytes, lone_cells: Collection[str]) -> Gr
     if data and table and not starts_with_header(table):
         comments, lines = comments[: data[0]], comments[data[0] :]
         first_line, text = first_line - len(lines), "\n".join([*lines, ""]).encode() + text
-    grid = skip_titles(*split_rows(source, text, first_line, width, separator))
+    grid = _skip_titles(*_split_rows(source, text, first_line, width, separator))
     comments = [line for line in comments if line.strip("# ")]
     names = _names_in(comments[-1], grid) if comments and not grid.skipped else None
     return replace(grid, skipped=(*comments, *grid.skipped), commented_names=names)
@@ -188,7 +188,7 @@ def _is_lined_up_by_tabs(head: list[str]) -> bool:
 def _first_rows(head: list[str], separator: str) -> list[list[str]]:
     """Split the first lines into cells, so that the table's width can be told."""
     rows = []
-    with suppress(csv.Error):  # `split_rows` reports it, with the row's number.
+    with suppress(csv.Error):  # `_split_rows` reports it, with the row's number.
         for row in csv.reader(head, delimiter=separator, skipinitialspace=True):
             rows.append([as_text(cell) for cell in row])
     return [row for row in rows if any(row) and not row[0].startswith("```")]
@@ -223,8 +223,8 @@ def _read_arff(source: str, text: bytes, preamble: re.Match[bytes]) -> Grid:
     separator = "," if b"," in data or len(names) == 1 else " "
     data = data if separator == "," else _squeezed(data, b" ")
     line = preamble[0].count(b"\n")
-    grid, misfits = split_rows(source, data, line, len(names), separator, quote)
-    refuse_misfits(grid, misfits)
+    grid, misfits = _split_rows(source, data, line, len(names), separator, quote)
+    _refuse_misfits(grid, misfits)
     categorical = [name for name, parts in zip(names, attributes, strict=True) if parts[3]]
     label = next((name for name in _OUTPUT.findall(head) if name in names), None)
     return replace(grid, header=names, categorical=categorical, label=label)
@@ -235,7 +235,7 @@ _OPEN_QUOTE = "Look for a quotation mark that is never closed."
 Misfits = dict[int, list[str]]  # the rows of the wrong length, by their numbers in the file
 
 
-def split_rows(
+def _split_rows(
     source: str, text: bytes, first_line: int, width: int, separator: str, quote: str = '"'
 ) -> tuple[Grid, Misfits]:
     """Split the text into a grid of ``width`` columns, and the rows that don't fit in it."""
@@ -306,7 +306,7 @@ def has_pair(text: bytes, pair: bytes) -> bool:
     return len(text) > 1 and any(int.from_bytes(pair, "little") in view for view in views)
 
 
-def skip_titles(grid: Grid, misfits: Misfits) -> Grid:
+def _skip_titles(grid: Grid, misfits: Misfits) -> Grid:
     """Skip the rows of the wrong length that are titles or comments, and refuse any others."""
     above = [number for number in misfits if grid.top and number < grid.cells.index[0]]
     has_header = bool(above) and starts_with_header(grid.top)
@@ -315,11 +315,11 @@ def skip_titles(grid: Grid, misfits: Misfits) -> Grid:
         header = ["", *misfits.pop(above.pop())]
     titles = [n for n in above if has_header or header or _is_prose(misfits[n], grid.separator)]
     skipped = tuple(joined(misfits.pop(n), " " if grid.separator == " " else ", ") for n in titles)
-    refuse_misfits(grid, misfits)
+    _refuse_misfits(grid, misfits)
     return replace(grid, header=header, skipped=skipped)
 
 
-def refuse_misfits(grid: Grid, misfits: Misfits) -> None:
+def _refuse_misfits(grid: Grid, misfits: Misfits) -> None:
     """Refuse the first row of the wrong length, unless it is a comment."""
     for number, row in misfits.items():
         if not re.match(r"#+( |$)|```" if len(row) > 1 else r"#|```", row[0]):
