@@ -1,7 +1,4 @@
-"""``crossval``, and ``estimate_grid``, which prices it.
-
-The run of a whole grid, which keeps a drawn seed so that the grid can be resumed.
-"""
+"""``crossval``, and ``estimate_grid``, which prices it."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,13 +29,12 @@ from qiskit_qnn.experiments.grid import (
     GridLike,
     GridPlan,
     Setting,
-    drop_unrunnable_paid_settings,
     expand,
+    paid_settings,
     plan_settings,
-    price,
     seed_of,
 )
-from qiskit_qnn.experiments.running import run_trials
+from qiskit_qnn.experiments.running import run_fits
 from qiskit_qnn.experiments.table import make_table
 from qiskit_qnn.migrations import grids as migrations
 from qiskit_qnn.notices import notify
@@ -128,7 +124,7 @@ def crossval(
     rows = read_rows(X, y, folds, stratified=is_classifier(qnn))
     metrics = read_scoring(scoring, rows.stratified)
     wants_usual, own = read_baselines(baselines)
-    paid = [setting.backend.name for setting in settings if setting.backend.is_paid]
+    paid = [setting.backend.name for setting in paid_settings(settings).values()]
     _check_workers(n_jobs, scheduler, paid)
     checkpoint = qnn.checkpoint if checkpoint is None else checkpoint
     folder = None if checkpoint is None else Path(checkpoint)
@@ -142,19 +138,19 @@ def crossval(
         )
         if scoring is None:
             migrations.adopt_fits(plan, results)
-        drop_unrunnable_paid_settings(plan, results)
+        plan.drop_what_devices_refuse(results)
         usual = usual_baselines(rows, metrics.need_probabilities) if wants_usual else {}
         for name, model in (usual | seeded_copies(own, run.seed)).items():
-            trials = plan.add_baseline(name, [model] * len(split), split, metrics)
+            fits = plan.add_baseline(name, [model] * len(split), split, metrics)
             if wants_usual and scoring is None:
-                migrations.adopt_baselines(name, trials, results)
+                migrations.adopt_baselines(name, fits, results)
 
-        done = run_trials(plan.distinct(), results, n_jobs, scheduler, verbose)
-        is_whole = not any(done[t.key].error for t in plan.distinct() if t.backend)
+        done = run_fits(*plan.paid_and_free(), results, n_jobs, scheduler, verbose)
+        is_whole = not any(done[fit.key].error for fit in plan.distinct() if fit.backend)
         if wants_usual and (sizes := _weights_of_best(plan, done)):
             networks = [matching_network(rows, *pair, run.seed) for pair in sizes]
-            trials = plan.add_baseline(NETWORK, networks, split, metrics)
-            done |= run_trials(trials, results, n_jobs, scheduler, announces_reuse=False)
+            fits = plan.add_baseline(NETWORK, networks, split, metrics)
+            done |= run_fits([], fits, results, n_jobs, scheduler, announces_reuse=False)
         outcomes = plan.outcomes(done, len(split))
         table = make_table(plan.labels, outcomes, list(metrics.scorers), run.seed)
         if not is_whole:
@@ -215,9 +211,9 @@ def estimate_grid(
     metrics = read_scoring(None, is_classifier(qnn))
     plan, usage = plan_settings(type(qnn), settings, split, seed, metrics, repeats), Usage()
     distinct = set(plan.distinct())
-    for row, trials in list(plan.trials.items()):
+    for row, fits in list(plan.fits.items()):
         with plan.checking(row):
-            usage += price([trial for trial in trials if trial in distinct])
+            usage += sum((fit.price() for fit in fits if fit in distinct), Usage())
     plan.require_a_setting()
     for row, error in sorted(plan.failures.items()):
         notify(f"Setting {row + 1} would fail, and isn't counted: {error}")
@@ -225,7 +221,7 @@ def estimate_grid(
 
 
 def _given_seed(random_state: Seed, qnn: BaseQNN) -> int | None:
-    return seed_of(qnn.random_state if random_state is None else random_state, type(qnn))
+    return seed_of(qnn.random_state if random_state is None else random_state)
 
 
 def _check_workers(n_jobs: object, scheduler: str | None, paid: Sequence[str]) -> None:
@@ -243,13 +239,16 @@ def _check_workers(n_jobs: object, scheduler: str | None, paid: Sequence[str]) -
 def _weights_of_best(plan: GridPlan, done: Mapping[str, Outcome]) -> list[tuple[Fold, int]]:
     """Each fold, and how many weights the best setting has on it. Empty if all have failed."""
 
-    def total(trials: Sequence[FoldFit]) -> float:
-        return sum((*done[trial.key].scores, math.nan)[0] for trial in trials)
+    def total(fits: Sequence[FoldFit]) -> float:
+        return sum((*done[fit.key].scores, math.nan)[0] for fit in fits)
 
-    scored = [t for t in plan.trials.values() if t[0].backend and not math.isnan(total(t))]
+    scored = [
+        fits for fits in plan.fits.values() if fits[0].backend and not math.isnan(total(fits))
+    ]
+    # Some stored outcomes have no count, so the fit is planned again to get it.
     return [
-        (trial.fold, done[trial.key].n_weights or trial.fit().begin(0)[1].weights.size)
-        for trial in max(scored, key=total, default=[])
+        (each.fold, done[each.key].n_weights or each.fit().begin(0)[1].weights.size)
+        for each in max(scored, key=total, default=[])
     ]
 
 

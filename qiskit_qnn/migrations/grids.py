@@ -32,7 +32,7 @@ def adopt_baselines(name: str, trials: Sequence[FoldFit], results: Results) -> N
 
 def adopt_fits(plan: GridPlan, results: Results) -> None:
     """Move the scores of release 0.1 to today's names."""
-    for trials in plan.trials.values() if results.root else ():
+    for trials in plan.fits.values() if results.root else ():
         for key, trial in zip(_released_keys(trials), trials, strict=False):
             _move(results, key, trial.key)
 

@@ -4,7 +4,7 @@ from qiskit_qnn.experiments import running
 
 
 class Attempts:
-    """Counts this process's trials, and presses Ctrl-C in place of number ``stop_at``."""
+    """Counts this process's fits, and presses Ctrl-C in place of number ``stop_at``."""
 
     count, stop_at = 0, None
 
@@ -13,12 +13,12 @@ class Attempts:
 def attempts(monkeypatch):
     seen, attempt = Attempts(), running.attempt
 
-    def counted(models, folds, scorers):
+    def counted(*arguments):
         if seen.count == seen.stop_at:
             seen.stop_at = None
             raise KeyboardInterrupt
-        seen.count += len(models)
-        return attempt(models, folds, scorers)
+        seen.count += 1
+        return attempt(*arguments)
 
     monkeypatch.setattr(running, "attempt", counted)
     monkeypatch.setattr(running, "WORKER_START_SECONDS", float("inf"))

@@ -184,3 +184,24 @@ def test_progress_goes_to_standard_error_when_asked(capsys):
     crossval(quick(), X, y, folds=2, verbose=True)
     out, err = capsys.readouterr()
     assert not out and "8/8" in err
+
+
+def test_a_fold_that_fails_leaves_the_others_their_scores():
+    # In the last fold's training rows a column has two values, which a full turn can't tell apart.
+    *_, (_, held_out) = StratifiedKFold(5, shuffle=True, random_state=0).split(X, y)
+    rows = np.column_stack([X[:, 2], np.arange(len(X)) % 2])
+    rows[held_out[0], 1] = 0.5
+    table = crossval(textbook_classifier(backend="exact", epochs=1, random_state=0), rows, y)
+    assert np.isnan(table["scores"][0]).tolist() == [False, False, False, False, True]
+    assert "two values" in table["error"][0]
+
+
+def test_a_scorer_gets_the_model_that_fit_would_give():
+    def has_its_records(model, *_):
+        return len(model.history_) == model.n_iter_ and model.usage_.circuits > 0
+
+    scoring = {"steps": lambda model, *_: model.n_iter_, "whole": has_its_records}
+    grid = {"n_qubits": [2], "n_layers": [1], "max_steps": [3, 7]}
+    table = crossval(quick(), X, y, grid, folds=3, scoring=scoring, baselines=False)
+    assert table["scores_steps"].tolist() == [[3] * 3, [7] * 3]
+    assert table["mean_whole"].tolist() == [1, 1]

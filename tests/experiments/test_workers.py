@@ -32,7 +32,7 @@ def test_quick_work_starts_no_workers(monkeypatch):
 @pytest.mark.parametrize(("busy_cores", "repay"), [(1, True), (4, False)])
 def test_workers_start_only_where_cores_are_idle(monkeypatch, busy_cores, repay):
     monkeypatch.setattr(running, "cpu_count", lambda: 4)
-    left = [[SimpleNamespace(backend=None)]] * 20
+    left = [SimpleNamespace(backend=None)] * 20
     assert running._workers_save_time(left, [running._Timing(1, busy_cores)] * 3, 4) == repay
 
 
