@@ -218,11 +218,17 @@ class Backend(ABC):
         *,
         seed: int | None,
         checkpoint: Path | None,
+        parent: Run | None = None,
         dry: bool = False,
     ) -> AbstractContextManager[Run]:
         """Resume or begin a run on this backend. ``runs.run.open_run`` has the details."""
         return open_run(
-            description, seed=seed, checkpoint=checkpoint, is_paid=self.is_paid, dry=dry
+            description,
+            seed=seed,
+            checkpoint=checkpoint,
+            is_paid=self.is_paid,
+            parent=parent,
+            dry=dry,
         )
 
     def identity(self) -> dict[str, object]:

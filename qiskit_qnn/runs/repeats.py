@@ -1,15 +1,11 @@
-"""Naming a process, so that another can tell later whether it is still alive.
-
-Recording which live program each paid run belongs to.
-
-A claim is the empty file ``claims/HOLDER/STATE.RUN`` in the state folder. It is void once its
-holder has died. It is changed by renaming, which works even on a full disk.
-
-What becomes of a program's paid runs when it ends well, dies or is interrupted.
+"""Which live program each paid run belongs to, and what becomes of its runs when it ends.
 
 A finished run without a seed stays on disk, claimed by its program, so that the same work in a loop
 starts anew. If the program dies, its claims become void, and running it again resumes those runs in
 order. If it ends well, they are removed.
+
+A claim is the empty file ``claims/HOLDER/STATE.RUN`` in the state folder. It is changed by
+renaming, which works even on a full disk.
 """
 
 import atexit
@@ -37,46 +33,6 @@ Lineage = tuple[str, ...]
 
 # The system works out start times from its clock, which may have been corrected meanwhile.
 _CLOCK_TOLERANCE_MS = 2000
-
-
-def own_lineage() -> Lineage:
-    """Name this process, preceded by its parent if it is a worker."""
-    return _lineage_of(os.getpid())
-
-
-def is_alive(name: str) -> bool:
-    """Whether the named process still runs on this host. A restarted container is a new host."""
-    host, pid, started = map(int, name.split("-"))
-    if pid == os.getpid():
-        return name == own_lineage()[-1]
-    now = _start_time(pid)
-    return host == _host() and now > 0 and abs(now - started) < _CLOCK_TOLERANCE_MS
-
-
-def is_pool_worker() -> bool:
-    """Whether this is a worker of ``multiprocessing.Pool``, which is killed even on success."""
-    return "PoolWorker" in multiprocessing.current_process().name
-
-
-@cache
-def _lineage_of(pid: int) -> Lineage:
-    parent = multiprocessing.parent_process()
-    pids = [parent.pid, pid] if parent and parent.pid else [pid]
-    return tuple(f"{_host()}-{each}-{_start_time(each)}" for each in pids)
-
-
-def _host() -> int:
-    return zlib.crc32(platform.node().encode())
-
-
-def _start_time(pid: int) -> int:
-    """Give a process's start time in milliseconds, or 0 if it has ended."""
-    try:
-        process = psutil.Process(pid)
-        return 0 if process.status() == psutil.STATUS_ZOMBIE else int(1000 * process.create_time())
-    except psutil.Error:
-        return 0
-
 
 #: A run is ``held`` from when it is opened, and ``settled`` once its notebook cell has ended well.
 #: It may be resumed if it has ``failed`` by itself, or was ``released`` with the rest of the
@@ -116,7 +72,7 @@ class Claims:
         self._abandoned: list[Path] = []
         for entry in self._folder.glob("[0-9]*"):
             holder = tuple(entry.name.split("+"))
-            alive = [is_alive(process) for process in holder]
+            alive = [_is_alive(process) for process in holder]
             if not any(alive):
                 self._abandoned.append(entry)
                 continue
@@ -152,6 +108,12 @@ class Claims:
             raise StorageError(f"Can't write {path}: {error.strerror or error}.") from error
         self.by_run[run] = claim
 
+    def keep_finished(self, run: str) -> None:
+        """Pass a pool worker's claim on a finished run to its parent, which outlives the worker."""
+        # A worker of ``multiprocessing.Pool`` is killed even on success.
+        if "PoolWorker" in multiprocessing.current_process().name and self.is_bound(run):
+            self.set(run, "held", own_lineage()[:1])
+
     def drop(self, run: str) -> None:
         """Remove any claim on this run."""
         if claim := self.by_run.pop(run, None):
@@ -159,13 +121,6 @@ class Claims:
 
     def _path(self, claim: Claim) -> Path:
         return self._folder / "+".join(claim.holder) / f"{claim.state}.{claim.run}"
-
-
-def _names_in(folder: Path) -> list[str]:
-    try:
-        return [name for name in os.listdir(folder) if not name.startswith(".")]  # noqa: PTH208
-    except FileNotFoundError:
-        return []
 
 
 @dataclass
@@ -185,6 +140,11 @@ class _ProcessState:
 _process = _ProcessState(known_error=getattr(sys, "last_value", None))
 
 
+def own_lineage() -> Lineage:
+    """Name this process, preceded by its parent if it is a worker."""
+    return _lineage_of(os.getpid())
+
+
 def ended_cleanly() -> None:
     """Record that the program ended well, and remove its finished runs that have no seed.
 
@@ -195,7 +155,8 @@ def ended_cleanly() -> None:
         from qiskit_qnn.runs.folders import is_finished, remove_if_idle
 
         folders = [home / "runs" / claim.run for claim in own]
-        if _nothing_is_left_undone(own) and all(map(is_finished, folders)):
+        has_failed = _process.was_refused or not all(claim.is_binding for claim in own)
+        if not has_failed and all(map(is_finished, folders)):
             for folder in folders:
                 remove_if_idle(folder)
     was_cut_short()
@@ -230,12 +191,6 @@ def before_paid_work() -> None:
 def note_refusal(was_refused: bool = True) -> None:
     """Record whether the latest paid work was stopped before it began, as by the budget."""
     _process.was_refused = was_refused
-
-
-def keep_finished(claims: Claims, run: str) -> None:
-    """Pass a pool worker's claim on a finished run to its parent, which outlives the worker."""
-    if is_pool_worker() and claims.is_bound(run):
-        claims.set(run, "held", own_lineage()[:1])
 
 
 def discard_call(folder: Path) -> None:
@@ -274,10 +229,6 @@ def _own_claims() -> Iterator[tuple[Path, Claims, list[Claim]]]:
             yield home, claims, [c for c in claims.by_run.values() if own_lineage()[-1] in c.holder]
 
 
-def _nothing_is_left_undone(own: list[Claim]) -> bool:
-    return not _process.was_refused and all(claim.is_binding for claim in own)
-
-
 def _has_new_uncaught_error() -> bool:
     known, _process.known_error = _process.known_error, getattr(sys, "last_value", None)
     return _process.known_error is not None and _process.known_error is not known
@@ -309,6 +260,42 @@ def _watch_cells() -> None:
     """In a notebook, have ``_after_cell`` called after each cell. Repeating this is harmless."""
     if "IPython" in sys.modules and (shell := sys.modules["IPython"].get_ipython()):
         shell.events.register("post_run_cell", _after_cell)
+
+
+def _is_alive(name: str) -> bool:
+    """Whether the named process still runs on this host. A restarted container is a new host."""
+    host, pid, started = map(int, name.split("-"))
+    if pid == os.getpid():
+        return name == own_lineage()[-1]
+    now = _start_time(pid)
+    return host == _host() and now > 0 and abs(now - started) < _CLOCK_TOLERANCE_MS
+
+
+@cache
+def _lineage_of(pid: int) -> Lineage:
+    parent = multiprocessing.parent_process()
+    pids = [parent.pid, pid] if parent and parent.pid else [pid]
+    return tuple(f"{_host()}-{each}-{_start_time(each)}" for each in pids)
+
+
+def _host() -> int:
+    return zlib.crc32(platform.node().encode())
+
+
+def _start_time(pid: int) -> int:
+    """Give a process's start time in milliseconds, or 0 if it has ended."""
+    try:
+        process = psutil.Process(pid)
+        return 0 if process.status() == psutil.STATUS_ZOMBIE else int(1000 * process.create_time())
+    except psutil.Error:
+        return 0
+
+
+def _names_in(folder: Path) -> list[str]:
+    try:
+        return [name for name in os.listdir(folder) if not name.startswith(".")]  # noqa: PTH208
+    except FileNotFoundError:
+        return []
 
 
 # On import, because a program whose paid work is all done by workers must still end it.

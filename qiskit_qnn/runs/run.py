@@ -2,8 +2,6 @@
 
 A run with a seed or a ``checkpoint`` has one permanent folder. Paid work with neither is
 *repeatable*: each repetition has a numbered folder, which is removed when the program ends well.
-
-Finding the stored run that some work should resume, or explaining why there is none.
 """
 
 import secrets
@@ -15,29 +13,17 @@ from typing import Any
 
 from qiskit_qnn.files import runs_folder, state_folder
 from qiskit_qnn.notices import notify
-from qiskit_qnn.runs import folders
-from qiskit_qnn.runs import repeats as lifecycle
+from qiskit_qnn.runs import folders, repeats
 from qiskit_qnn.runs.adoption import adopt, with_seed
-from qiskit_qnn.runs.folders import (
-    CHECKPOINT,
-    RunRecord,
-    busy_error,
-    family_name,
-    folder_name,
-    is_finished,
-    list_runs,
-    names_under,
-    readable_record,
-)
+from qiskit_qnn.runs.folders import CHECKPOINT, RunRecord, folder_name, list_runs, names_under
 from qiskit_qnn.runs.identity import Description, is_unidentified
 from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.repeats import Claims, own_lineage
 
 __all__ = ["CHECKPOINT", "Run", "adopt", "list_runs", "open_run", "runs_root"]
 
-# Runs of any other kind, such as a grid, only keep the seed of the runs that go on inside them.
-_KINDS_WITH_JOBS = ("fit", "call")
-_open_seed_keepers: list["Run"] = []
+_DEVICE = "backend.device"
+_open_parents: list["Run"] = []
 
 
 @dataclass(eq=False)
@@ -54,12 +40,16 @@ class Run:
         The run's own folder. It is locked while the run is open, and outlives a crash.
     show_status
         Puts a few words beside the progress bar.
+    parent
+        The grid or the command that this run is part of.
     """
 
     seed: int = 0
     root: Path | None = None
     folder: Path | None = None
     show_status: Callable[[str], object] = len
+    parent: "Run | None" = None
+    #: What ``run.json`` holds, while the run is open.
     _record: RunRecord | None = field(default=None, init=False, repr=False)
     _is_left_unfinished: bool = field(default=False, init=False, repr=False)
     _is_seed_in_use: bool = field(default=False, init=False, repr=False)
@@ -85,9 +75,10 @@ class Run:
 
     def note_device(self, name: str) -> None:
         """Record that jobs go to this device, so that an entry which names it finds the run."""
-        for run in (self, *_open_seed_keepers):
-            if run._record and name not in run._record.devices:
-                run._save(run._record.replace(devices=(*run._record.devices, name)))
+        if self._record and name not in self._record.devices:
+            self._save(self._record.replace(devices=(*self._record.devices, name)))
+        if self.parent:
+            self.parent.note_device(name)
 
     def _save(self, record: RunRecord) -> None:
         assert self.folder is not None
@@ -99,11 +90,6 @@ class Run:
         assert self.folder is not None
         holds_work = self._is_seed_in_use or bool(folders.work_in(self.folder))
         return holds_work and not self._is_discarded
-
-
-def given_or_drawn(seed: int | None) -> int:
-    """Give the user's seed, or draw a new one if there is none."""
-    return secrets.randbits(32) if seed is None else seed
 
 
 def runs_root(checkpoint: Path | None, is_paid: bool) -> Path | None:
@@ -120,6 +106,7 @@ def open_run(
     seed: int | None,
     checkpoint: Path | None,
     is_paid: bool,
+    parent: Run | None = None,
     dry: bool = False,
 ) -> Iterator[Run]:
     """Resume the run of this description, or begin it. Leaving the block normally finishes it.
@@ -134,6 +121,8 @@ def open_run(
         The folder that the user chose to keep runs in.
     is_paid
         Whether the work costs money, in which case it is kept even without a ``checkpoint``.
+    parent
+        The run from :func:`open_parent_run` that this one is part of.
     dry
         Only look. Nothing is claimed, locked, created or announced, so the folder may not exist.
 
@@ -148,28 +137,62 @@ def open_run(
     ...     run.seed, run.folder
     (7, None)
     """
-    run = Run(given_or_drawn(seed), runs_root(checkpoint, is_paid))
+    parent = parent or next(reversed(_open_parents), None)
+    run = Run(given_or_drawn(seed), runs_root(checkpoint, is_paid), parent=parent)
     if run.root is None:
         yield run
         return
     wanted = with_seed(description() if callable(description) else description, seed)
-    opener = _RunOpener(run, run.root, wanted, seed is not None, checkpoint is not None, is_paid)
+    opener = _Opener(run, run.root, wanted, seed is not None, checkpoint is not None, is_paid)
     if dry:
         opener.look()
         yield run
-        return
-    try:
-        with opener.holding():
+    else:
+        with opener.holding(is_parent=wanted.kind in ("grid", "train")):
             yield run
-    except KeyboardInterrupt:
-        if is_paid:
-            lifecycle.release_current_work()
-        raise
+
+
+@contextmanager
+def open_parent_run(
+    description: Description | Callable[[], Description],
+    *,
+    seed: int | None,
+    checkpoint: Path | None,
+    is_paid: bool,
+    is_shared: bool = False,
+) -> Iterator[Run]:
+    """Open the run of a grid or a command, which stores the seed of the fits inside it.
+
+    Open each paid fit with this run as its ``parent``, because a drawn seed is dropped unless a fit
+    has begun with it. A seed that was given needs no storing, so ``description`` isn't called.
+    With ``is_shared`` the run is unlocked at once, so that other programs can use its seed too.
+    The other parameters are those of :func:`open_run`.
+    """
+    run = Run(given_or_drawn(seed), runs_root(checkpoint, is_paid) if seed is None else None)
+    with ExitStack() as held:
+        if run.root is not None:
+            wanted = description() if callable(description) else description
+            opener = _Opener(run, run.root, wanted, False, checkpoint is not None, is_paid)
+            held.enter_context(opener.holding(is_parent=True))
+        if is_shared:
+            held.close()
+        yield run
+
+
+def unclaimed_calls(settings: dict[str, Any], ignoring: Collection[str]) -> Iterator[Path]:
+    """Find the unclaimed calls, on any rows, whose settings are these apart from ``ignoring``."""
+    root, claims, own = runs_folder(), Claims(state_folder()), Description("call", "", settings)
+    wanted = [own, *_under_least_busy(own)]
+    for name in names_under(root, "call-"):
+        if not claims.is_bound(name) and (record := folders.readable_record(root / name)):
+            shared = {key: value for key, value in record.settings.items() if key not in ignoring}
+            if Description("call", "", shared) in wanted:
+                yield root / name
 
 
 @dataclass
-class _RunOpener:
-    """Opens and closes one run that is kept on disk."""
+class _Opener:
+    """Finds, opens and closes one run that is kept on disk."""
 
     run: Run
     root: Path
@@ -185,92 +208,84 @@ class _RunOpener:
     def look(self) -> None:
         """Give the run its stored folder and seed, without locking or changing anything."""
         if self.is_repeatable:
-            lifecycle.notice_uncaught_error()
-            folder = unclaimed_folder(self.root, self.description, Claims(state_folder()))
+            repeats.notice_uncaught_error()
+            folder = self._unclaimed_folder(Claims(state_folder()))
         else:
-            folder = permanent_folder(self.root, self.description)
+            folder = self._permanent_folder()
         self.run.folder = folder
         if folder and (record := RunRecord.in_folder(folder)):
             self.run.seed = record.seed
 
     @contextmanager
-    def holding(self) -> Iterator[None]:
+    def holding(self, is_parent: bool = False) -> Iterator[None]:
         """Lock the run for the length of the block, and record how it ended."""
-        run, home = self.run, state_folder()
-        with ExitStack() as lock:
-            folder = self._lock(lock, home)
-            ended_well = False
-            try:
-                self._begin(folder)
-                yield
-                if run._record and run._has_begun() and not run._is_left_unfinished:
-                    run._save(run._record.replace(finished=True))
-                ended_well = not run._is_left_unfinished
-            finally:
-                self._end(folder, lock, home, ended_well)
+        run, home, ended_well = self.run, state_folder(), False
+        try:
+            with ExitStack() as lock:
+                run.folder = folder = self._lock(lock, home)
+                try:
+                    self._begin(folder, is_parent)
+                    yield
+                    if run._record and run._has_begun() and not run._is_left_unfinished:
+                        run._save(run._record.replace(finished=True))
+                    ended_well = not run._is_left_unfinished
+                finally:
+                    self._end(folder, lock, home, ended_well)
+        except KeyboardInterrupt:
+            if self.is_paid:
+                repeats.release_current_work()
+            raise
 
     def _lock(self, lock: ExitStack, home: Path) -> Path:
         """Choose the folder, lock it and, if it is paid for, claim it."""
         if not self.is_paid:
-            folder = permanent_folder(self.root, self.description)
+            folder = self._permanent_folder()
             lock.enter_context(folders.locked_run(folder))
             return folder
-        lifecycle.before_paid_work()
+        repeats.before_paid_work()
         if is_unidentified(self.description.settings):
             notify(
                 "This paid work can't be resumed if it is cut short, because a setting holds an "
                 "object that can't be compared from run to run. Its run.json says which."
             )
         with Claims.editing(home) as claims:
-            folder = self._choose(claims)
+            folder = self._next_repeat(claims) if self.is_repeatable else self._permanent_folder()
             if not folder.exists():
-                tell_of_unfinished_siblings(folder, self.description, claims)
+                self._tell_of_unfinished_siblings(claims)
             lock.enter_context(folders.locked_run(folder))
             claims.set(folder.name, "held", own_lineage())
         return folder
 
-    def _choose(self, claims: Claims) -> Path:
-        if not self.is_repeatable:
-            return permanent_folder(self.root, self.description)
-        # Two programs may well ask for the same prediction at once.
-        if self.description.kind != "call":
-            refuse_if_running_elsewhere(self.root, self.description, claims)
-        found = unclaimed_folder(self.root, self.description, claims)
-        return found or folders.next_numbered(self.root, self.description)
-
-    def _begin(self, folder: Path) -> None:
+    def _begin(self, folder: Path, is_parent: bool) -> None:
         """Load or create the run's record, and mark the run as unfinished."""
-        run, kind = self.run, self.description.kind
-        run.folder = folder
-        keeps_seed = kind not in _KINDS_WITH_JOBS and not self.is_seeded
-        # Until the record has been read, it must not be mistaken for that of a run never begun.
+        run = self.run
+        # Mark the run as begun first, so that a failed read doesn't delete its folder.
         run._is_seed_in_use = True
         if not self.is_seeded:
             folders.require_record(folder)
         stored = RunRecord.in_folder(folder)
-        run._is_seed_in_use = keeps_seed and (self.has_checkpoint or stored is not None)
+        _open_parents.extend([run] * is_parent)
+        run._is_seed_in_use = is_parent and (self.has_checkpoint or stored is not None)
         if stored and stored.finished and self.is_repeatable:
             notify(
-                f"This {kind} was finished by work that was then cut short. Its result is taken "
-                f"from {folder}, and is not paid for again."
+                f"This {stored.kind} was finished by work that was then cut short. Its result is "
+                f"taken from {folder}, and is not paid for again."
             )
         run._save((stored or RunRecord.of(self.description, run.seed)).replace(finished=False))
-        if keeps_seed:
-            _open_seed_keepers.append(run)
 
     def _end(self, folder: Path, lock: ExitStack, home: Path, ended_well: bool) -> None:
         """Remove the folder if it holds nothing, and update the claim on a paid run."""
-        run = self.run
-        if run in _open_seed_keepers:
-            _open_seed_keepers.remove(run)
-        has_begun = run._has_begun()
-        for keeper in _open_seed_keepers:
-            keeper._is_seed_in_use |= has_begun
+        run, has_begun = self.run, self.run._has_begun()
+        run._record = None
+        if run in _open_parents:
+            _open_parents.remove(run)
+        if run.parent:
+            run.parent._is_seed_in_use |= has_begun
         if not self.is_paid:
             if not has_begun:
                 folders.remove(folder)
             return
-        lifecycle.note_refusal(not (ended_well or has_begun))
+        repeats.note_refusal(not (ended_well or has_begun))
         with Claims.editing(home) as claims:
             if not has_begun:
                 folders.remove(folder)
@@ -278,81 +293,75 @@ class _RunOpener:
             if not has_begun or (ended_well and not self.is_repeatable):
                 claims.drop(folder.name)
             elif ended_well:
-                lifecycle.keep_finished(claims, folder.name)
+                claims.keep_finished(folder.name)
             elif claims.is_bound(folder.name):
                 claims.set(folder.name, "failed", own_lineage())
 
+    def _permanent_folder(self) -> Path:
+        """Give the folder of a run with a seed or a checkpoint. It may not exist yet."""
+        own = self.root / folder_name(self.description)
+        wider = [] if own.exists() else _under_least_busy(self.description)
+        others = (self.root / folder_name(description) for description in wider)
+        return next(filter(self._ran_on_named_device, others), own)
 
-_DEVICE = "backend.device"
+    def _next_repeat(self, claims: Claims) -> Path:
+        """Give the folder of the repetition to resume, or else an unused one."""
+        # Refuse work that another program is doing, but let two programs make the same prediction.
+        if self.description.kind != "call":
+            for folder in self._numbered(list(claims.by_run), self.description):
+                claim = claims.by_run[folder.name]
+                if claim.is_binding and not claim.is_ours and not folders.is_finished(folder):
+                    raise folders.busy_error(folder)
+        return self._unclaimed_folder(claims) or folders.next_numbered(self.root, self.description)
 
+    def _unclaimed_folder(self, claims: Claims) -> Path | None:
+        """Find the oldest numbered run of this description that no live program has claimed."""
+        family = names_under(self.root, folders.family_name(self.description))
+        names = [name for name in family if not claims.is_bound(name)]
+        for wider in _under_least_busy(self.description):
+            for folder in self._numbered(names, wider):
+                if self._ran_on_named_device(folder):
+                    return folder
+        return next(iter(self._numbered(names, self.description)), None)
 
-def permanent_folder(root: Path, description: Description) -> Path:
-    """Give the folder of a run with a seed or a checkpoint. It may not exist yet."""
-    own = root / folder_name(description)
-    if not own.exists():
-        for wider in _under_least_busy(description):
-            if _ran_on_named_device(root / folder_name(wider), description):
-                return root / folder_name(wider)
-    return own
+    def _numbered(self, names: list[str], description: Description) -> list[Path]:
+        prefix = f"{folder_name(description)}-"
+        return [self.root / name for name in names if name.startswith(prefix)]
 
+    def _ran_on_named_device(self, folder: Path) -> bool:
+        """Whether the stored run used the device that the description names, or none yet."""
+        record = RunRecord.in_folder(folder)
+        if record is None:
+            return False
+        return not record.devices or self.description.settings[_DEVICE] in record.devices
 
-def unclaimed_folder(root: Path, description: Description, claims: Claims) -> Path | None:
-    """Find the oldest numbered run of this description that no live program has claimed."""
-    names = [n for n in names_under(root, family_name(description)) if not claims.is_bound(n)]
-    for wider in _under_least_busy(description):
-        for name in _numbered(names, wider):
-            if _ran_on_named_device(root / name, description):
-                return root / name
-    return next((root / name for name in _numbered(names, description)), None)
-
-
-def refuse_if_running_elsewhere(root: Path, description: Description, claims: Claims) -> None:
-    """Raise ``RunBusyError`` if another program is in the middle of a run of this description."""
-    for name in _numbered(list(claims.by_run), description):
-        claim = claims.by_run[name]
-        if claim.is_binding and not claim.is_ours and not is_finished(root / name):
-            raise busy_error(root / name)
-
-
-def unclaimed_calls(settings: dict[str, Any], ignoring: Collection[str]) -> Iterator[Path]:
-    """Find the unclaimed calls, on any rows, whose settings are these apart from ``ignoring``."""
-    root, claims, own = runs_folder(), Claims(state_folder()), Description("call", "", settings)
-    wanted = [own, *_under_least_busy(own)]
-    for name in names_under(root, "call-"):
-        if not claims.is_bound(name) and (record := readable_record(root / name)):
-            shared = {key: value for key, value in record.settings.items() if key not in ignoring}
-            if Description("call", "", shared) in wanted:
-                yield root / name
-
-
-def tell_of_unfinished_siblings(folder: Path, description: Description, claims: Claims) -> None:
-    """Say how a run that starts anew differs from the nearest unfinished one on its rows."""
-    siblings = []
-    for root in {folder.parent, runs_folder()}:
-        for name in names_under(root, family_name(description)):
-            claim = claims.by_run.get(name)
-            # This program knows of the runs that it has open, and of those that it saw fail.
-            if claim and claim.is_alive and claim.state != "released" and claim.is_ours:
-                continue
-            record = readable_record(root / name)
-            if record and not record.finished and record.rows == description.rows:
-                differences = description.differences(record.description)
-                if root != folder.parent:
-                    differences.append(f"checkpoint is {folder.parent} here and not set there")
-                if differences:
-                    siblings.append((len(differences), root / name, differences))
-    if siblings:
-        _, nearest, differences = min(siblings)
-        notify(
-            f"This {description.kind} starts anew, and is paid for anew. The unfinished one in "
-            f"{nearest} has the same rows, but {'; '.join(differences)}. To resume that one, "
-            "repeat it with its own settings."
-        )
+    def _tell_of_unfinished_siblings(self, claims: Claims) -> None:
+        """Say how a run that starts anew differs from the nearest unfinished one on its rows."""
+        description, siblings = self.description, []
+        for root in {self.root, runs_folder()}:
+            for name in names_under(root, folders.family_name(description)):
+                claim = claims.by_run.get(name)
+                # Skip the runs that this program has open, or saw fail.
+                if claim and claim.is_alive and claim.state != "released" and claim.is_ours:
+                    continue
+                record = folders.readable_record(root / name)
+                if record and not record.finished and record.rows == description.rows:
+                    differences = description.differences(record.description)
+                    if root != self.root:
+                        differences.append(f"checkpoint is {self.root} here and not set there")
+                    if differences:
+                        siblings.append((len(differences), root / name, differences))
+        if siblings:
+            _, nearest, differences = min(siblings)
+            notify(
+                f"This {description.kind} starts anew, and is paid for anew. The unfinished one in "
+                f"{nearest} has the same rows, but {'; '.join(differences)}. To resume that one, "
+                "repeat it with its own settings."
+            )
 
 
-def _numbered(names: list[str], description: Description) -> list[str]:
-    prefix = f"{folder_name(description)}-"
-    return [name for name in names if name.startswith(prefix)]
+def given_or_drawn(seed: int | None) -> int:
+    return secrets.randbits(32) if seed is None else seed
 
 
 def _under_least_busy(description: Description) -> list[Description]:
@@ -361,11 +370,3 @@ def _under_least_busy(description: Description) -> list[Description]:
     if settings.get("backend.kind") != "ibm" or settings.pop(_DEVICE, None) is None:
         return []
     return [replace(description, settings=settings)]
-
-
-def _ran_on_named_device(folder: Path, description: Description) -> bool:
-    """Whether the stored run used the device that the description names, or none yet."""
-    record = RunRecord.in_folder(folder)
-    if record is None:
-        return False
-    return not record.devices or description.settings[_DEVICE] in record.devices

@@ -10,7 +10,7 @@ from qiskit_qnn.files import locked, runs_folder, state_folder
 from qiskit_qnn.runs.folders import RunRecord
 from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.repeats import ended_cleanly, was_cut_short
-from qiskit_qnn.runs.run import adopt, list_runs, open_run
+from qiskit_qnn.runs.run import adopt, list_runs, open_parent_run, open_run
 
 KEPT = Path("kept")
 
@@ -20,9 +20,14 @@ def described(kind="fit", rows="rows", device=None, **settings):
     return Description(kind, rows, {"backend.kind": "ibm", **named, **settings})
 
 
-def opened(description=None, seed=None, checkpoint=None, is_paid=True, dry=False):
+def opened(description=None, seed=None, checkpoint=None, is_paid=True, **keywords):
     description = description or described()
-    return open_run(description, seed=seed, checkpoint=checkpoint, is_paid=is_paid, dry=dry)
+    return open_run(description, seed=seed, checkpoint=checkpoint, is_paid=is_paid, **keywords)
+
+
+def opened_parent(description, seed=None, checkpoint=None, is_paid=True, **keywords):
+    keywords |= {"seed": seed, "checkpoint": checkpoint, "is_paid": is_paid}
+    return open_parent_run(description, **keywords)
 
 
 def fit(description=None, error=None, device=None, **keywords):
@@ -113,34 +118,58 @@ def test_a_refusal_leaves_work_undone_unless_the_program_goes_on(goes_on):
     assert (fit().seed != done) == goes_on
 
 
-@pytest.mark.parametrize("kind", ["fit", "grid"])
 @pytest.mark.parametrize("keywords", [{}, {"seed": 1}, {"seed": 1, "checkpoint": KEPT}])
-def test_a_run_that_never_began_leaves_nothing(kind, keywords):
-    with pytest.raises(BudgetError), opened(described(kind), **keywords) as run:
+def test_a_run_that_never_began_leaves_nothing(keywords):
+    with pytest.raises(BudgetError), opened(**keywords) as run:
         raise BudgetError("too dear")
     assert not list(run.root.iterdir())
 
 
+def test_a_grid_in_which_no_fit_began_leaves_nothing():
+    with (
+        pytest.raises(BudgetError),
+        opened_parent(described("grid")) as grid,
+        opened(seed=grid.seed, parent=grid),
+    ):
+        raise BudgetError("too dear")
+    assert not list(grid.root.iterdir())
+
+
+def test_a_grid_with_a_given_seed_keeps_nothing_and_is_not_described():
+    with opened_parent(pytest.fail, seed=3, checkpoint=KEPT) as grid:
+        assert (grid.seed, grid.folder) == (3, None)
+    assert not list(Path().iterdir())
+
+
+def test_grids_that_share_a_seed_can_run_at_once():
+    keywords = {"checkpoint": KEPT, "is_shared": True}
+    with opened_parent(described("grid"), **keywords) as first:
+        fit(seed=first.seed, parent=first, device="ibm_fez")
+        with opened_parent(described("grid"), **keywords) as second:
+            assert second.seed == first.seed
+    assert RunRecord.in_folder(first.folder).devices == ()
+
+
 @pytest.mark.parametrize("ending", ["error", "left unfinished"])
 def test_a_grid_keeps_its_seed_until_it_has_finished(ending):
-    with suppress(ValueError), opened(described("grid")) as grid:
-        fit(seed=grid.seed)
+    with suppress(ValueError), opened_parent(described("grid")) as grid:
+        fit(seed=grid.seed, parent=grid)
         if ending == "error":
             raise ValueError
         grid.leave_unfinished()
     ended_cleanly()
-    with pytest.raises(BudgetError), opened(described("grid")):
+    with pytest.raises(BudgetError), opened_parent(described("grid")):
         raise BudgetError("too dear")
-    with opened(described("grid")) as again:
+    with opened_parent(described("grid")) as again:
         assert again.seed == grid.seed
     ended_cleanly()
     assert [run.kind for run in list_runs(runs_folder())] == ["fit"]
 
 
 def test_a_grid_under_a_checkpoint_keeps_its_seed_for_good():
-    with opened(described("grid"), checkpoint=KEPT, is_paid=False) as first:
+    with opened_parent(described("grid"), checkpoint=KEPT, is_paid=False) as first:
         pass
-    with opened(described("grid"), checkpoint=KEPT, is_paid=False) as again:
+    with opened_parent(described("grid"), checkpoint=KEPT, is_paid=False) as again:
         assert again.seed == first.seed
     assert not state_folder().exists()
 
@@ -169,11 +198,11 @@ def test_naming_the_device_that_least_busy_chose_resumes(keywords, caplog):
 
 
 def test_a_command_follows_its_fit_to_the_named_device():
-    with pytest.raises(KeyboardInterrupt), opened(described("train")) as first:
-        fit(seed=first.seed, device="ibm_fez")
+    with pytest.raises(KeyboardInterrupt), opened_parent(described("train")) as first:
+        fit(seed=first.seed, parent=first, device="ibm_fez")
         raise KeyboardInterrupt
     for device, is_same in [("ibm_torino", False), ("ibm_fez", True)]:
-        with opened(described("train", device=device)) as again:
+        with opened_parent(described("train", device=device)) as again:
             assert (again.seed == first.seed) == is_same
 
 
