@@ -49,7 +49,7 @@ def test_parameters_result_and_example_are_documented(public):
         assert described_names(public, "Attributes")
     elif signature.return_annotation is not None:
         assert section(public, "Returns")
-    assert ">>> " in section(public, "Examples") or "for internal use" in inspect.getdoc(public)
+    assert ">>> " in section(public, "Examples")
 
 
 @pytest.mark.parametrize("kind", [QNNClassifier, QNNRegressor])

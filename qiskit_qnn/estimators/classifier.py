@@ -1,14 +1,8 @@
-"""One-hot labels: telling them from plain ones, and going from either form to the other.
-
-``QNNClassifier``.
-
-The classifier of Piotr Gawron's talk "Quantum neural networks: a practical approach".
-"""
+"""``QNNClassifier``, its one-hot labels, and the textbook's settings for it."""
 
 import math
-from collections.abc import Sequence
-from os import PathLike
-from typing import Any, Literal, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,63 +11,23 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.resolve import BackendLike
-from qiskit_qnn.circuits.outputs import Observable
 from qiskit_qnn.digests import stored_as
 from qiskit_qnn.errors import ConfigError, DataError
-from qiskit_qnn.estimators.base import SHARED_ATTRIBUTES, SHARED_PARAMETERS, BaseQNN
+from qiskit_qnn.estimators.base import SHARED_ATTRIBUTES, BaseQNN
 from qiskit_qnn.model.data import LabelForm
 from qiskit_qnn.model.multiclass import decision, probabilities
 from qiskit_qnn.planning.keywords import (
     STORED_KEYWORDS,
-    Ansatz,
-    Encoding,
-    HeadKind,
-    InputParams,
+    ClassifierKeywords,
     Keywords,
-    Multiclass,
-    Protocol,
-    Seed,
+    parameters_help,
 )
 from qiskit_qnn.training.fitted import Setup
 
 
-def label_form(y: Any) -> LabelForm:
-    """Tell whether labels are plain or one-hot. Labels with several columns count as one-hot."""
-    if sparse.issparse(y):
-        return "sparse matrix" if sparse.isspmatrix(y) else "sparse array"
-    shape = np.asarray(y).shape
-    return "dense" if len(shape) == 2 and shape[1] > 1 else "plain"
-
-
-def plain_labels(y: Any) -> Any:
-    """Turn one-hot labels into the numbers of their columns, and return any others as they are."""
-    if label_form(y) == "plain":
-        return y
-    table = y.toarray() if sparse.issparse(y) else np.asarray(y)
-    if table.ndim != 2 or table.shape[1] == 1:
-        return table
-    ones = table == 1
-    if len(wrong := np.flatnonzero((ones.sum(axis=1) != 1) | ~(ones | (table == 0)).all(axis=1))):
-        raise DataError(
-            f"y has {table.shape[1]} columns, so it must be one-hot, with a single 1 among zeros "
-            f"in each row. Row {wrong[0]} isn't. A row can't have several labels, or none."
-        )
-    return ones.argmax(axis=1)
-
-
-def in_form(labels: NDArray[Any], n_classes: int, form: LabelForm) -> Any:
-    """Put plain labels into the given form, which undoes ``plain_labels``."""
-    if form == "plain":
-        return labels
-    table = 1 * (labels[:, None] == np.arange(n_classes))
-    if form == "dense":
-        return table
-    return sparse.csr_matrix(table) if form == "sparse matrix" else sparse.csr_array(table)
-
-
 @stored_as("estimators.classifier.QNNClassifier", STORED_KEYWORDS)
-class QNNClassifier(ClassifierMixin, BaseQNN):
+@dataclass(kw_only=True, eq=False, repr=False, match_args=False)
+class QNNClassifier(ClassifierMixin, BaseQNN, ClassifierKeywords):
     __doc__ = f"""A quantum neural network classifier.
 
     Features enter a small parameterized circuit, and a linear head turns its expectation values
@@ -85,19 +39,7 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
 
     Parameters
     ----------
-    {SHARED_PARAMETERS}
-    head : {{"linear", "bitstrings"}}, default="linear"
-        How the circuit's outputs become classes. "bitstrings" is ``VQC``'s model, and has no
-        classical weights: class k's probability is that of the outcomes whose number, modulo the
-        number of classes, is k.
-    multiclass : {{"softmax", "ovr", "ovo"}}, default="softmax"
-        One circuit for all classes, a binary model for each class, or one for each pair.
-    protocol : {{"default", "textbook"}}, default="default"
-        The head, the loss and the starting weights. ``textbook_classifier`` describes the second.
-    class_weight : "balanced" or dict, optional
-        How much the rows of each class count. "balanced" makes all classes count alike.
-    label_smoothing : float, optional
-        The part of each target that goes to all classes alike. By default, 0.
+    {parameters_help(ClassifierKeywords)}
 
     Attributes
     ----------
@@ -115,79 +57,6 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
     >>> QNNClassifier(backend="exact", random_state=0).fit(X, y).predict(X[[0, 100, 170]])
     array([0, 1, 2])
     """
-
-    def __init__(
-        self,
-        *,
-        encoding: Encoding = "reuploading",
-        ansatz: Ansatz = "linear",
-        input_params: InputParams = None,
-        feature_range: tuple[float, float] | None = (0.0, math.pi),
-        n_qubits: int | None = None,
-        n_layers: int | None = None,
-        observables: Observable | Sequence[Observable] | None = None,
-        initial_weights: ArrayLike | None = None,
-        head: HeadKind = "linear",
-        multiclass: Multiclass = "softmax",
-        protocol: Protocol = "default",
-        class_weight: Literal["balanced"] | dict[Any, float] | None = None,
-        optimizer: str | None = None,
-        learning_rate: float | None = None,
-        momentum: float | None = None,
-        batch_size: int | None = None,
-        epochs: int | None = None,
-        max_steps: int | None = None,
-        shots: int | None = None,
-        predict_shots: int | None = None,
-        validation_fraction: float | None = None,
-        patience: int | None = None,
-        alpha: float | None = None,
-        feature_noise: float | None = None,
-        label_smoothing: float | None = None,
-        initial_slopes: float | None = None,
-        budget_seconds: float | None = None,
-        budget_shots: int | None = None,
-        warm_start: bool = False,
-        verbose: int = False,
-        random_state: Seed = None,
-        backend: BackendLike = None,
-        checkpoint: str | PathLike[str] | None = None,
-    ) -> None:
-        super().__init__(
-            encoding=encoding,
-            ansatz=ansatz,
-            input_params=input_params,
-            feature_range=feature_range,
-            n_qubits=n_qubits,
-            n_layers=n_layers,
-            observables=observables,
-            initial_weights=initial_weights,
-            optimizer=optimizer,
-            learning_rate=learning_rate,
-            momentum=momentum,
-            batch_size=batch_size,
-            epochs=epochs,
-            max_steps=max_steps,
-            shots=shots,
-            predict_shots=predict_shots,
-            validation_fraction=validation_fraction,
-            patience=patience,
-            alpha=alpha,
-            feature_noise=feature_noise,
-            initial_slopes=initial_slopes,
-            budget_seconds=budget_seconds,
-            budget_shots=budget_shots,
-            warm_start=warm_start,
-            verbose=verbose,
-            random_state=random_state,
-            backend=backend,
-            checkpoint=checkpoint,
-        )
-        self.head = head
-        self.multiclass = multiclass
-        self.protocol = protocol
-        self.class_weight = class_weight
-        self.label_smoothing = label_smoothing
 
     def partial_fit(
         self,
@@ -305,13 +174,13 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
             return labels
 
         labels = self._predict(X, winners)
-        return in_form(labels, len(self.classes_), self._fitted.setup.label_form)
+        return _in_form(labels, len(self.classes_), self._fitted.setup.label_form)
 
     def _plain_targets(self, y: Any, classes: Any) -> tuple[Any, Any, LabelForm]:
         labels = plain_labels(y)
         if labels is y or labels.ndim > 1:
             return labels, classes, "plain"
-        return labels, np.arange(np.shape(y)[1]), label_form(y)
+        return labels, np.arange(np.shape(y)[1]), _label_form(y)
 
     def _read_targets(
         self,
@@ -341,21 +210,8 @@ class QNNClassifier(ClassifierMixin, BaseQNN):
         return labels, weights, found
 
 
-def _class_weights(setting: Any, classes: NDArray[Any], y: NDArray[Any], weights: Floats) -> Floats:
-    """Return each class's weight, for "balanced" or for a dict by class."""
-    if setting != "balanced":
-        # Not compute_class_weight, which takes the label "1" for the number.
-        names = classes.tolist()
-        strays = [name for name in setting if name not in names]
-        if strays and any(name not in setting for name in names):
-            raise ConfigError(f"class_weight names {strays[0]!r}, which isn't among {names}.")
-        return np.array([setting.get(name, 1.0) for name in names])
-    totals = np.bincount(np.searchsorted(classes, y), weights, len(classes))
-    balanced: Floats = weights.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
-    return balanced
-
-
-TEXTBOOK: dict[str, Any] = {
+# The classifier of Piotr Gawron's talk "Quantum neural networks: a practical approach".
+_TEXTBOOK: dict[str, Any] = {
     "protocol": "textbook",
     "encoding": "angle",
     "feature_range": (0.0, 2 * math.pi),
@@ -397,4 +253,52 @@ def textbook_classifier(**keywords: Any) -> QNNClassifier:
     >>> model.n_layers, model.optimizer
     (3, 'adam')
     """
-    return QNNClassifier(**{**TEXTBOOK, **keywords})
+    return QNNClassifier(**{**_TEXTBOOK, **keywords})
+
+
+def _label_form(y: Any) -> LabelForm:
+    """Tell whether labels are plain or one-hot. Labels with several columns count as one-hot."""
+    if sparse.issparse(y):
+        return "sparse matrix" if sparse.isspmatrix(y) else "sparse array"
+    shape = np.asarray(y).shape
+    return "dense" if len(shape) == 2 and shape[1] > 1 else "plain"
+
+
+def plain_labels(y: Any) -> Any:
+    """Turn one-hot labels into the numbers of their columns, and return any others as they are."""
+    if _label_form(y) == "plain":
+        return y
+    table = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    if table.ndim != 2 or table.shape[1] == 1:
+        return table
+    ones = table == 1
+    if len(wrong := np.flatnonzero((ones.sum(axis=1) != 1) | ~(ones | (table == 0)).all(axis=1))):
+        raise DataError(
+            f"y has {table.shape[1]} columns, so it must be one-hot, with a single 1 among zeros "
+            f"in each row. Row {wrong[0]} isn't. A row can't have several labels, or none."
+        )
+    return ones.argmax(axis=1)
+
+
+def _in_form(labels: NDArray[Any], n_classes: int, form: LabelForm) -> Any:
+    """Put plain labels into the given form, which undoes ``plain_labels``."""
+    if form == "plain":
+        return labels
+    table = 1 * (labels[:, None] == np.arange(n_classes))
+    if form == "dense":
+        return table
+    return sparse.csr_matrix(table) if form == "sparse matrix" else sparse.csr_array(table)
+
+
+def _class_weights(setting: Any, classes: NDArray[Any], y: NDArray[Any], weights: Floats) -> Floats:
+    """Return each class's weight, for "balanced" or for a dict by class."""
+    if setting != "balanced":
+        # Not compute_class_weight, which takes the label "1" for the number.
+        names = classes.tolist()
+        strays = [name for name in setting if name not in names]
+        if strays and any(name not in setting for name in names):
+            raise ConfigError(f"class_weight names {strays[0]!r}, which isn't among {names}.")
+        return np.array([setting.get(name, 1.0) for name in names])
+    totals = np.bincount(np.searchsorted(classes, y), weights, len(classes))
+    balanced: Floats = weights.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
+    return balanced

@@ -1,5 +1,6 @@
 """``QNNRegressor``."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 from numpy.typing import ArrayLike, NDArray
@@ -8,12 +9,13 @@ from sklearn.utils import Tags, check_array
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.digests import stored_as
-from qiskit_qnn.estimators.base import SHARED_ATTRIBUTES, SHARED_PARAMETERS, BaseQNN
-from qiskit_qnn.planning.keywords import STORED_KEYWORDS, Keywords
+from qiskit_qnn.estimators.base import SHARED_ATTRIBUTES, BaseQNN
+from qiskit_qnn.planning.keywords import STORED_KEYWORDS, Keywords, SharedKeywords, parameters_help
 from qiskit_qnn.training.fitted import Setup
 
 
 @stored_as("estimators.regressor.QNNRegressor", STORED_KEYWORDS)
+@dataclass(kw_only=True, eq=False, repr=False, match_args=False)
 class QNNRegressor(RegressorMixin, BaseQNN):
     __doc__ = f"""A quantum neural network regressor, for one or several targets of any scale.
 
@@ -27,7 +29,7 @@ class QNNRegressor(RegressorMixin, BaseQNN):
 
     Parameters
     ----------
-    {SHARED_PARAMETERS}
+    {parameters_help(SharedKeywords)}
 
     Attributes
     ----------

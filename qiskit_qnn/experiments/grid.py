@@ -17,7 +17,6 @@ from qiskit_qnn.backends.config import ProviderEntry
 from qiskit_qnn.backends.protocol import Backend
 from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
 from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.estimators import QNNRegressor
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.experiments.fold_fits import (
     FoldFit,
@@ -30,7 +29,7 @@ from qiskit_qnn.experiments.fold_fits import (
 )
 from qiskit_qnn.experiments.folds import Fold, repeat_seeds
 from qiskit_qnn.experiments.table import QUANTUM
-from qiskit_qnn.planning.keywords import Keywords, check_keywords
+from qiskit_qnn.planning.keywords import KEYWORDS, check_keywords
 from qiskit_qnn.runs.identity import full_name, settings_of
 
 GridLike = Literal["textbook"] | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
@@ -228,14 +227,12 @@ def seed_of(random_state: object) -> int | None:
 
     A generator doesn't advance, as with ``clone``, so the same call finds its results again.
     """
-    return check_keywords(QNNRegressor(random_state=random_state).get_params()).seed()
+    return check_keywords({"random_state": random_state}).seed()
 
 
 def _describe(model: BaseQNN, fold: Fold) -> dict[str, Any]:
     """Check a setting, and describe its fit, its prediction, and the keywords of a subclass."""
     fit = model._plan_fit(fold.X_train, fold.y_train)
-    added = {
-        k: v for k, v in model.get_params(deep=False).items() if k not in Keywords.model_fields
-    }
+    added = {k: v for k, v in model.get_params(deep=False).items() if k not in KEYWORDS}
     own = settings_of(predict_shots=model.predict_shots, estimator=full_name(type(model)), **added)
     return {**fit.description.settings, **own}

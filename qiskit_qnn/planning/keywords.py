@@ -1,26 +1,60 @@
-"""The estimators' keywords, checked once at the start of a call."""
+"""The estimators' keywords. Each is stated once, with its default, its check and its help.
 
-from collections.abc import Iterable, Mapping
+To add a keyword, add a field to ``SharedKeywords`` or ``ClassifierKeywords``. The estimators
+inherit those fields, so it joins their signatures, ``get_params`` and ``help()``. Its default
+must mean "as before", because a keyword at its default doesn't count in a run's id.
+"""
+
+# ruff: noqa: RUF009 (``_keyword`` returns a dataclass field.)
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import dataclass, field, fields
+from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
+    create_model,
 )
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.resolve import BackendLike
+from qiskit_qnn.circuits.outputs import Observable
 from qiskit_qnn.digests import stored_as
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.model.roles import amplitude_loadings, tied_weights
 from qiskit_qnn.training.optimizers import OPTIMIZERS
+
+Encoding: TypeAlias = Literal["reuploading", "angle", "amplitude"] | QuantumCircuit
+Ansatz: TypeAlias = Literal["linear", "strongly_entangling", "separable"] | QuantumCircuit | None
+InputParams: TypeAlias = Iterable[Parameter | str] | Parameter | None
+HeadKind = Literal["linear", "bitstrings"]
+Multiclass = Literal["softmax", "ovr", "ovo"]
+Protocol = Literal["default", "textbook"]
+Seed = Annotated[int, Field(ge=0)] | np.random.RandomState | np.random.Generator | None
+
+
+class _Accepts(NamedTuple):
+    """The values that a keyword accepts: as a type for pydantic, and in words for an error."""
+
+    type: Any
+    words: str
+
+
+def _keyword(accepts: _Accepts, help: str, default: object = None) -> Any:
+    """Declare a keyword. ``help`` is its entry under "Parameters", from its type on."""
+    return field(default=default, metadata={"accepts": accepts, "help": help.strip()})
 
 
 def _plain_number(value: object) -> object:
@@ -42,8 +76,6 @@ def _ascending(pair: tuple[float, float]) -> tuple[float, float]:
 
 def _parameter_names(value: Any) -> Any:
     """Turn ``input_params`` into a list of distinct names."""
-    if value is None:
-        return None
     is_several = isinstance(value, Iterable) and not isinstance(value, str)
     if isinstance(value, set | frozenset):
         raise ValueError("in no order")
@@ -59,19 +91,240 @@ def _known_optimizer(name: str) -> str:
     return name
 
 
-_Count = Annotated[int, Field(gt=0, le=10**12, strict=True), BeforeValidator(_plain_number)]
+_Integer = Annotated[int, Field(strict=True), BeforeValidator(_plain_number)]
 _Number = Annotated[float, Field(ge=0, strict=True), BeforeValidator(_plain_number)]
-_Share = Annotated[_Number, Field(lt=1)]
-Count = Annotated[_Count | None, Field(description="a positive integer up to 10¹², or None")]
-Amount = Annotated[_Number | None, Field(description="a number of 0 or more, or None")]
-Share = Annotated[_Share | None, Field(description="a number in [0, 1), or None")]
-Encoding: TypeAlias = Literal["reuploading", "angle", "amplitude"] | QuantumCircuit
-Ansatz: TypeAlias = Literal["linear", "strongly_entangling", "separable"] | QuantumCircuit | None
-InputParams: TypeAlias = Iterable[Parameter | str] | Parameter | None
-HeadKind = Literal["linear", "bitstrings"]
-Multiclass = Literal["softmax", "ovr", "ovo"]
-Protocol = Literal["default", "textbook"]
-Seed = Annotated[int, Field(ge=0)] | np.random.RandomState | np.random.Generator | None
+_Range = Annotated[tuple[float, float], AfterValidator(_ascending)]
+_ParameterNames = Annotated[tuple[str, ...], BeforeValidator(_parameter_names)]
+_OptimizerName = Annotated[str, AfterValidator(_known_optimizer)]
+
+_COUNT = _Accepts(
+    Annotated[_Integer, Field(gt=0, le=10**12)] | None, "a positive integer up to 10¹², or None"
+)
+_AMOUNT = _Accepts(_Number | None, "a number of 0 or more, or None")
+_POSITIVE = _Accepts(Annotated[_Number, Field(gt=0)] | None, "a positive number, or None")
+_SHARE = _Accepts(Annotated[_Number, Field(lt=1)] | None, "a number in [0, 1), or None")
+_CHECKED_LATER = _Accepts(Any, "checked by the code that reads it")
+
+
+@dataclass(kw_only=True, eq=False, repr=False, match_args=False)
+class SharedKeywords:
+    """The keywords of both estimators, as the user gave them."""
+
+    encoding: Encoding = _keyword(
+        _Accepts(Encoding, "'reuploading', 'angle', 'amplitude' or a QuantumCircuit"),
+        """{"reuploading", "angle", "amplitude"} or QuantumCircuit, default="reuploading"
+        How features enter the circuit. "reuploading" gives each qubit, in each layer, an angle
+        that is a trained sum of all the features. "angle" is one ``rx`` for each feature, on a
+        qubit of its own. "amplitude" pads and normalises a row, and makes it the state.""",
+        default="reuploading",
+    )
+    ansatz: Ansatz = _keyword(
+        _Accepts(Ansatz, "'linear', 'strongly_entangling', 'separable', a QuantumCircuit or None"),
+        """{"linear", "strongly_entangling", "separable"}, QuantumCircuit or None
+        One trainable layer, which is repeated ``n_layers`` times. The named ones are ``rz ry rz``
+        on every qubit, followed by a chain of CZ (the default), a ring of CX, or nothing. Your
+        own may upload the features again. With None, the encoding is the whole model.""",
+        default="linear",
+    )
+    input_params: InputParams = _keyword(
+        _Accepts(
+            _ParameterNames | None, "a list of distinct Parameters or of their names, or None"
+        ),
+        """list of Parameter or str, optional
+        The parameters of your circuits that are features, in column order. All others are
+        weights. By default they are all of the encoding's, by the numbers in their names.""",
+    )
+    feature_range: tuple[float, float] | None = _keyword(
+        _Accepts(_Range | None, "a pair (low, high) with low < high, or None"),
+        """(float, float) or None, default=(0, π)
+        The range that "angle" and your own encoding scale the features to. None leaves them as
+        they are.""",
+        default=(0.0, math.pi),
+    )
+    n_qubits: int | None = _keyword(
+        _COUNT,
+        """int, optional
+        The circuit's width. Your own circuits and "angle" fix it.""",
+    )
+    n_layers: int | None = _keyword(
+        _COUNT,
+        """int, optional
+        The number of layers. For your own ansatz, the default is 1.""",
+    )
+    observables: Observable | Sequence[Observable] | None = _keyword(
+        _CHECKED_LATER,
+        """SparsePauliOp or a list of them, optional
+        What is measured and passed to the head. By default, Z on each qubit.""",
+    )
+    initial_weights: ArrayLike | None = _keyword(
+        _Accepts(Annotated[Any, AfterValidator(_array)], "an array of numbers, or None"),
+        """array-like, optional
+        Where training starts: the circuit's weights, or a whole row of ``weights_``, or all its
+        rows. By default they are random.""",
+    )
+    optimizer: str | None = _keyword(
+        _Accepts(_OptimizerName | None, f"{', '.join(map(repr, OPTIMIZERS))} or None"),
+        """{"gauss_newton", "adam", "sgd", "nesterov", "adagrad", "spsa", "lbfgs"}, optional
+        The update rule. By default it is "gauss_newton", which needs few jobs, on a backend with
+        shots. It is "adam" on "exact", or if you give ``learning_rate``, ``momentum`` or a
+        ``batch_size`` under 4.""",
+    )
+    learning_rate: float | None = _keyword(
+        _POSITIVE,
+        """float, optional
+        The step size. One that you give stays constant, and a chosen one decays.""",
+    )
+    momentum: float | None = _keyword(
+        _SHARE,
+        """float, optional
+        Nesterov's momentum, or Adam's β₁.""",
+    )
+    batch_size: int | None = _keyword(
+        _COUNT,
+        """int, optional
+        The most rows in one step.""",
+    )
+    epochs: int | None = _keyword(
+        _COUNT,
+        """int, optional
+        The number of passes over the training rows.""",
+    )
+    max_steps: int | None = _keyword(
+        _COUNT,
+        """int, optional
+        The most steps to take. With ``epochs`` too, training ends at whichever comes first.""",
+    )
+    shots: int | None = _keyword(
+        _COUNT,
+        """int, optional
+        Shots for each shifted circuit in training, in each measurement basis.""",
+    )
+    predict_shots: int | None = _keyword(
+        _COUNT,
+        """int, optional
+        Shots for each row in prediction, in each measurement basis. By default, 1,024.""",
+    )
+    validation_fraction: float | None = _keyword(
+        _SHARE,
+        """float, optional
+        The fraction of rows that is held out. The model keeps the weights that score best on them.
+        """,
+    )
+    patience: int | None = _keyword(
+        _COUNT,
+        """int, optional
+        Stop after this many epochs without progress on the validation rows.""",
+    )
+    alpha: float | None = _keyword(
+        _AMOUNT,
+        """float, optional
+        The strength of the L2 penalty on the weights. It is divided by the number of rows.""",
+    )
+    feature_noise: float | None = _keyword(
+        _AMOUNT,
+        """float, optional
+        The standard deviation of noise that is added to the scaled features in training. By
+        default, 0.""",
+    )
+    initial_slopes: float | None = _keyword(
+        _AMOUNT,
+        """float, optional
+        With "reuploading", the standard deviation of the features' starting weights. Larger
+        values find wavier shapes.""",
+    )
+    budget_seconds: float | None = _keyword(
+        _POSITIVE,
+        """float, optional
+        Plan the fit to spend at most this many QPU seconds, on an IBM device or its rehearsal.
+        The spending cap in ``backends.toml`` still holds.""",
+    )
+    budget_shots: int | None = _keyword(
+        _COUNT,
+        """int, optional
+        Plan the fit to spend at most this many shots.""",
+    )
+    warm_start: bool = _keyword(
+        _Accepts(bool, "True or False"),
+        """bool, default=False
+        Whether ``fit`` goes on from the last fit's weights, which may be from another backend.""",
+        default=False,
+    )
+    verbose: int = _keyword(
+        _Accepts(int, "True, False or an integer"),
+        """bool, default=False
+        Whether to show a progress bar.""",
+        default=False,
+    )
+    random_state: Seed = _keyword(
+        _Accepts(Seed, "None, an integer of 0 or more, or a NumPy generator"),
+        """int, RandomState or Generator, optional
+        Seeds the starting weights, the batches and a simulator's shots, so that a fit repeats.""",
+    )
+    backend: BackendLike = _keyword(
+        _CHECKED_LATER,
+        """str, dict or BackendV2, optional
+        Where to run: the name of an entry in ``backends.toml``, such as "exact", "aer", "fake_fez"
+        or "ibm", a dict of an entry's keys, or a Qiskit backend. By default, that file's default
+        entry.""",
+    )
+    checkpoint: str | PathLike[str] | None = _keyword(
+        _Accepts(Path | None, "a folder's path, or None"),
+        """str or path-like, optional
+        A folder to save progress in, so that repeating an interrupted fit resumes it. Paid
+        backends always have one.""",
+    )
+
+
+@dataclass(kw_only=True, eq=False, repr=False, match_args=False)
+class ClassifierKeywords(SharedKeywords):
+    """The classifier's keywords, as the user gave them."""
+
+    head: HeadKind = _keyword(
+        _Accepts(HeadKind, "'linear' or 'bitstrings'"),
+        """{"linear", "bitstrings"}, default="linear"
+        How the circuit's outputs become classes. "bitstrings" is ``VQC``'s model, and has no
+        classical weights: class k's probability is that of the outcomes whose number, modulo the
+        number of classes, is k.""",
+        default="linear",
+    )
+    multiclass: Multiclass = _keyword(
+        _Accepts(Multiclass, "'softmax', 'ovr' or 'ovo'"),
+        """{"softmax", "ovr", "ovo"}, default="softmax"
+        One circuit for all classes, a binary model for each class, or one for each pair.""",
+        default="softmax",
+    )
+    protocol: Protocol = _keyword(
+        _Accepts(Protocol, "'default' or 'textbook'"),
+        """{"default", "textbook"}, default="default"
+        The head, the loss and the starting weights. ``textbook_classifier`` describes the second.
+        """,
+        default="default",
+    )
+    class_weight: Literal["balanced"] | dict[Any, float] | None = _keyword(
+        _Accepts(
+            Literal["balanced"] | dict[Any, _Number] | None,
+            "None, 'balanced' or a dict from class to a weight of 0 or more",
+        ),
+        """ "balanced" or dict, optional
+        How much the rows of each class count. "balanced" makes all classes count alike.""",
+    )
+    label_smoothing: float | None = _keyword(
+        _SHARE,
+        """float, optional
+        The part of each target that goes to all classes alike. By default, 0.""",
+    )
+
+
+#: What each keyword accepts, by its name.
+KEYWORDS: dict[str, _Accepts] = {
+    each.name: each.metadata["accepts"] for each in fields(ClassifierKeywords)
+}
+
+
+def parameters_help(keywords: type[SharedKeywords]) -> str:
+    """Write the "Parameters" section for these keywords, indented for a class's docstring."""
+    return "\n    ".join(f"{each.name} : {each.metadata['help']}" for each in fields(keywords))
+
 
 #: The keywords that always count in a run's id. Never add to them: see ``stored_as``.
 STORED_KEYWORDS = (
@@ -84,76 +337,26 @@ STORED_KEYWORDS = (
 
 
 @stored_as("Keywords", STORED_KEYWORDS)
-class Keywords(BaseModel):
-    """An estimator's keywords, once checked.
+@dataclass(kw_only=True, eq=False)
+class Keywords(ClassifierKeywords):
+    """An estimator's keywords, once checked. A regressor has the defaults of those it lacks."""
 
-    A field's description says what it accepts, and goes into the error message. Fields have a
-    default where an estimator or a stored model may lack them.
-    """
+    # The checks give these one form.
+    input_params: tuple[str, ...] | None = None
+    initial_weights: Floats | None = None
+    checkpoint: Path | None = None
 
-    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, allow_inf_nan=False)
-
-    encoding: Encoding = Field(
-        description="'reuploading', 'angle', 'amplitude' or a QuantumCircuit"
-    )
-    ansatz: Ansatz = Field(
-        description="'linear', 'strongly_entangling', 'separable', a QuantumCircuit or None"
-    )
-    input_params: Annotated[tuple[str, ...] | None, BeforeValidator(_parameter_names)] = Field(
-        None, description="a list of distinct Parameters or of their names, or None"
-    )
-    #: Not a keyword: the weights that both circuits share, which neither circuit shows alone.
-    tied_weights: tuple[str, ...] = Field(
-        default_factory=lambda given: tied_weights(
-            given.get("encoding"), given.get("ansatz"), given.get("input_params")
-        )
-    )
-    feature_range: Annotated[tuple[float, float], AfterValidator(_ascending)] | None = Field(
-        description="a pair (low, high) with low < high, or None"
-    )
-    n_qubits: Count
-    n_layers: Count
-    observables: Any
-    initial_weights: Annotated[Any, AfterValidator(_array)] = Field(
-        description="an array of numbers, or None"
-    )
-    head: HeadKind = Field("linear", description="'linear' or 'bitstrings'")
-    multiclass: Multiclass = Field("softmax", description="'softmax', 'ovr' or 'ovo'")
-    protocol: Protocol = Field("default", description="'default' or 'textbook'")
-    class_weight: Literal["balanced"] | dict[Any, _Number] | None = Field(
-        None, description="None, 'balanced' or a dict from class to a weight of 0 or more"
-    )
-    optimizer: Annotated[str, AfterValidator(_known_optimizer)] | None = Field(
-        description=f"{', '.join(map(repr, OPTIMIZERS))} or None"
-    )
-    learning_rate: Annotated[_Number, Field(gt=0)] | None = Field(
-        description="a positive number, or None"
-    )
-    momentum: Share
-    batch_size: Count
-    epochs: Count
-    max_steps: Count
-    shots: Count
-    predict_shots: Count
-    validation_fraction: Share
-    patience: Count
-    alpha: Amount
-    feature_noise: Amount = None
-    label_smoothing: Share = None
-    initial_slopes: Amount = None
-    budget_seconds: Annotated[_Number, Field(gt=0)] | None = Field(
-        None, description="a positive number, or None"
-    )
-    budget_shots: Count = None
-    warm_start: bool = Field(description="True or False")
-    verbose: int = Field(description="True, False or an integer")
-    random_state: Seed = Field(description="None, an integer of 0 or more, or a NumPy generator")
-    backend: Any
-    checkpoint: Path | None = Field(description="a folder's path, or None")
+    #: The names of the keywords that the estimator has.
+    own_names: tuple[str, ...] = field(default=(), compare=False)
 
     def as_dict(self) -> dict[str, Any]:
-        """The estimator's own keywords, by name."""
-        return {name: value for name, value in self if name in self.model_fields_set}
+        """Return the estimator's own keywords, by name."""
+        return {name: getattr(self, name) for name in self.own_names}
+
+    @property
+    def tied_weights(self) -> tuple[str, ...]:
+        """The names of the weights that the encoding and the ansatz share."""
+        return tied_weights(self.encoding, self.ansatz, self.input_params)
 
     @property
     def loads_amplitudes(self) -> bool:
@@ -161,7 +364,7 @@ class Keywords(BaseModel):
         return self.encoding == "amplitude" or bool(amplitude_loadings(self.encoding, self.ansatz))
 
     def seed(self) -> int | None:
-        """The seed from ``random_state``. A generator isn't advanced, so a rerun finds its run."""
+        """Give the seed of ``random_state``. A generator doesn't move, so a rerun finds its run."""
         return _draw_seed(deepcopy(self.random_state))
 
     def use_up_seed(self) -> None:
@@ -173,14 +376,24 @@ def _draw_seed(state: Seed) -> int | None:
     return state if state is None or isinstance(state, int) else int.from_bytes(state.bytes(4))
 
 
+_TYPES: dict[str, Any] = {name: (accepts.type, None) for name, accepts in KEYWORDS.items()}
+_Checked = create_model(
+    "_Checked", __config__=ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False), **_TYPES
+)
+
+
 def check_keywords(given: Mapping[str, Any]) -> Keywords:
-    """Check an estimator's keywords, and raise a ``ConfigError`` that names the first bad one."""
+    """Check keywords, and raise a ``ConfigError`` that names the first bad one.
+
+    Those that are missing get their defaults. Any that a subclass has added are passed over.
+    """
     try:
-        keywords = Keywords.model_validate(given)
+        checked = vars(_Checked.model_validate(given))
     except ValidationError as error:
         name = str(error.errors()[0]["loc"][0])
-        accepted = Keywords.model_fields[name].description
-        raise ConfigError(f"{name} must be {accepted}, not {given[name]!r}.") from None
+        raise ConfigError(f"{name} must be {KEYWORDS[name].words}, not {given[name]!r}.") from None
+    own = {name: value for name, value in checked.items() if name in given}
+    keywords = Keywords(**own, own_names=tuple(own))
     if keywords.patience and keywords.validation_fraction == 0:
         raise ConfigError(
             "patience watches the validation rows, so validation_fraction can't be 0."

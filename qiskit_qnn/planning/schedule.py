@@ -7,7 +7,7 @@ shots, which is enough because the gradient is unbiased. docs/models.md tabulate
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from qiskit import QuantumCircuit
 
@@ -84,7 +84,7 @@ def choose(
 
 def _with_implied(keywords: Keywords, data: Data, is_new: bool) -> Keywords:
     """Fill in the keywords that the encoding and ansatz imply, so that no trial chooses them."""
-    implied: dict[str, object] = {}
+    implied: dict[str, Any] = {}
     if keywords.loads_amplitudes:
         implied["feature_range"] = None
     if keywords.ansatz is None and is_new:
@@ -93,7 +93,7 @@ def _with_implied(keywords: Keywords, data: Data, is_new: bool) -> Keywords:
         implied["n_qubits"] = n_qubits = keywords.n_qubits or qubits_for(data.shape.features)
         if keywords.ansatz is None:
             implied["ansatz"] = QuantumCircuit(n_qubits)
-    return keywords.model_copy(update=implied)
+    return replace(keywords, **implied)
 
 
 def _as_before(

@@ -17,7 +17,7 @@ from pydantic import BaseModel, ConfigDict
 from qiskit_qnn.circuits.outputs import as_operators
 from qiskit_qnn.errors import StorageError
 from qiskit_qnn.migrations.models import migrated
-from qiskit_qnn.planning.keywords import Keywords, check_keywords
+from qiskit_qnn.planning.keywords import KEYWORDS, check_keywords
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.storage.archive import read_archive, write_archive
 from qiskit_qnn.training.fitted import Fitted
@@ -63,7 +63,7 @@ def read_saved(path: Path) -> Saved:
         # A file doesn't get to say where a later fit writes.
         keywords["checkpoint"] = None
         check_keywords(keywords)
-        if unknown := keywords.keys() - Keywords.model_fields.keys():
+        if unknown := keywords.keys() - KEYWORDS.keys():
             raise ValueError(f"unknown keyword {unknown.pop()!r}")
         state["history"] = _records(state["history"])
         saved = Saved.model_validate(document)

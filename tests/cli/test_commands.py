@@ -11,7 +11,7 @@ import pytest
 from qiskit_qnn import QNNClassifier, load
 from qiskit_qnn.cli import main
 from qiskit_qnn.cli.options import KEYWORDS
-from qiskit_qnn.planning.keywords import Keywords
+from qiskit_qnn.planning import keywords
 from qiskit_qnn.training.loop import Trainer
 
 QUICK = "--backend exact --max-steps 80 --seed 0"
@@ -200,7 +200,12 @@ def test_help_imports_nothing_heavy():
 def test_the_options_choices_are_the_keywords():
     for name, (kind, _) in KEYWORDS.items():
         for choice in getattr(kind, "choices", []):
-            assert repr(choice) in Keywords.model_fields[name].description
+            assert repr(choice) in keywords.KEYWORDS[name].words
+    # The others take objects, or have an option of another form.
+    assert keywords.KEYWORDS.keys() - KEYWORDS.keys() == {
+        *("input_params", "observables", "initial_weights", "protocol", "warm_start"),
+        *("feature_range", "random_state", "checkpoint", "verbose"),
+    }
 
 
 TINY = "--backend exact --n-qubits 2 --n-layers 1 --alpha 1 --max-steps 40 --seed 0"
