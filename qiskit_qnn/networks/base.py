@@ -43,7 +43,10 @@ class NetworkOutputs(NamedTuple):
 
 
 class BaseNetwork(NeuralNetwork):
-    """A circuit's outputs as a differentiable function. Here, a row's outputs are always flat."""
+    """A circuit's outputs as a differentiable function.
+
+    Private methods keep a row's outputs flat, whatever ``output_shape`` is.
+    """
 
     def __init__(
         self,
@@ -104,6 +107,9 @@ class BaseNetwork(NeuralNetwork):
         backend call. If there are more rows than one call holds, they are differentiated when the
         function is called, a chunk at a time.
 
+        Its work doesn't grow with the number of outputs, as that of ``backward`` does. The arrays
+        are dense, whatever ``sparse`` says.
+
         Parameters
         ----------
         input_data : array-like of shape (rows, num_inputs), or None
@@ -113,8 +119,8 @@ class BaseNetwork(NeuralNetwork):
 
         Returns
         -------
-        outputs : ndarray of shape (rows, outputs)
-            The expectation values.
+        outputs : ndarray of shape (rows, *output_shape)
+            The expectation values, or the probabilities.
         pullback : callable
             Takes a loss's derivatives by the outputs, in their shape, and returns its derivatives
             by the weights, summed over the rows.
@@ -136,7 +142,7 @@ class BaseNetwork(NeuralNetwork):
             values, to_weights = taken
             self._shortcut_calls += 1
             self._shortcut_rows += rows
-            return observables.outputs(values), lambda d_outputs: to_weights(
+            return self._unflattened(observables.outputs(values)), lambda d_outputs: to_weights(
                 observables.pullback(self._as_cotangent(d_outputs, rows))
             )
         evaluator = self._evaluator()
@@ -151,7 +157,7 @@ class BaseNetwork(NeuralNetwork):
             cotangent = self._as_cotangent(d_outputs, rows)
             return self._lowered.weight_gradient(trace, evaluation.pullback, cotangent)
 
-        return observables.outputs(evaluation.values), pullback
+        return self._unflattened(observables.outputs(evaluation.values)), pullback
 
     def _vjp_in_chunks(
         self, features: Floats, weights: Floats
@@ -165,7 +171,12 @@ class BaseNetwork(NeuralNetwork):
                 )
             return gradient
 
-        return self._flat_outputs(features, weights), pullback
+        return self._unflattened(self._flat_outputs(features, weights)), pullback
+
+    def _unflattened(self, flat: Floats) -> Floats:
+        """Reshape (rows, outputs, ...) to (rows, *output_shape, ...)."""
+        shape = self._output_shape
+        return flat if len(shape) == 1 else flat.reshape(len(flat), *shape, *flat.shape[2:])
 
     def _validate_input(self, input_data: Any) -> tuple[Floats | None, tuple[int, ...] | None]:
         # The base class copies its input, which would double the memory of a large table.
@@ -285,6 +296,8 @@ class BaseNetwork(NeuralNetwork):
         shape = (rows, self._n_outputs)
         if cotangent.shape == shape:
             return cotangent
-        if cotangent.ndim == 1 and 1 in shape and cotangent.size == rows * shape[1]:
+        wanted = (rows, *self._output_shape)
+        is_one_line = cotangent.ndim == 1 and 1 in shape and cotangent.size == rows * shape[1]
+        if cotangent.shape == wanted or is_one_line:
             return cotangent.reshape(shape)
-        raise ValueError(f"pullback takes the outputs' shape {shape}, not {cotangent.shape}.")
+        raise ValueError(f"pullback takes the outputs' shape {wanted}, not {cotangent.shape}.")

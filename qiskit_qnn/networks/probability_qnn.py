@@ -1,6 +1,6 @@
-"""From ``SamplerQNN``'s ``interpret`` and ``output_shape`` to bins of outcomes.
+"""``ProbabilityQNN``: the probabilities of a circuit's outcomes as a differentiable function.
 
-``ProbabilityQNN``: the probabilities of a circuit's outcomes as a differentiable function.
+Its ``interpret`` and ``output_shape``, which are ``SamplerQNN``'s, become bins of outcomes.
 """
 
 import math
@@ -11,7 +11,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit_machine_learning.exceptions import QiskitMachineLearningError
@@ -49,89 +48,6 @@ class InterpretError(ConfigError, QiskitMachineLearningError):
     """
 
     __str__ = ValueError.__str__
-
-
-def uninterpreted(
-    qubit_of_bit: dict[int, int], n_qubits: int
-) -> tuple[tuple[int, ...], Probabilities]:
-    """Return the outputs' shape and bins for a network in which each outcome is an output."""
-    n_bits = max(n_qubits, max(qubit_of_bit, default=0) + 1)
-    if _BYTES_PER_OUTPUT << n_bits > usable_bytes():
-        raise TooWideError(
-            f"The probabilities of all 2^{n_bits} outcomes don't fit in memory. "
-            "Give interpret and output_shape, to add them up into fewer outputs."
-        )
-    worth = _worth_of_qubits(qubit_of_bit)
-    is_in_order = list(worth.values()) == [1 << bit for bit in range(len(worth))]
-    table = None if is_in_order else _numbers(list(worth.values()))
-    return (1 << n_bits,), probabilities_of(list(worth), 1 << n_bits, table)
-
-
-def interpreted(
-    qubit_of_bit: dict[int, int], interpret: Interpret, output_shape: Shape | None
-) -> tuple[tuple[int, ...], Probabilities]:
-    """Return the outputs' shape, and a bin for each output in C order, by calling ``interpret``."""
-    if not callable(interpret):
-        raise InterpretError(f"interpret must be a function of an outcome, not {interpret!r}.")
-    sizes = np.atleast_1d(np.asarray(output_shape))
-    if sizes.dtype.kind not in "iu" or sizes.ndim > 1 or (sizes < 1).any():
-        raise InterpretError(
-            "With interpret, output_shape must be a positive integer or a tuple of them, "
-            f"not {output_shape!r}."
-        )
-    shape, worth = tuple(sizes.tolist()), _worth_of_qubits(qubit_of_bit)
-    rule = _Rule(interpret, shape, list(worth.values()))
-    if len(worth) > _MOST_TABULATED_BITS:
-        return shape, probabilities_of(list(worth), math.prod(shape), rule)
-    table = list(map(rule.output_of, _numbers(list(worth.values()))))
-    return shape, probabilities_of(list(worth), math.prod(shape), table)
-
-
-class _Rule:
-    """Maps the number that the measured qubits spell to an output. Bit k is worth ``worths[k]``."""
-
-    def __init__(self, interpret: Interpret, shape: tuple[int, ...], worths: list[int]) -> None:
-        self._interpret, self._shape, self._worths = interpret, shape, worths
-        self._name = unidentified(interpret)
-
-    def __repr__(self) -> str:
-        # A paid call is found by its program's text, which must never match another function's.
-        return self._name
-
-    def __call__(self, number: int) -> int:
-        return self.output_of(sum(w for bit, w in enumerate(self._worths) if number >> bit & 1))
-
-    def output_of(self, outcome: int) -> int:
-        answer: Any = self._interpret(outcome)
-        if type(answer) is int and len(self._shape) == 1 and 0 <= answer < self._shape[0]:
-            return answer
-        indices = tuple(answer) if np.iterable(answer) else (answer,)
-        if len(indices) != len(self._shape) or not all(map(_is_index, indices, self._shape)):
-            raise InterpretError(
-                f"interpret({outcome}) gave {answer!r}, which is no index into the "
-                f"output_shape {self._shape}."
-            )
-        return int(np.ravel_multi_index(tuple(map(int, indices)), self._shape))
-
-
-def _is_index(index: Any, size: int) -> bool:
-    return isinstance(index, Integral | np.bool_) and 0 <= int(index) < size
-
-
-def _worth_of_qubits(qubit_of_bit: dict[int, int]) -> dict[int, int]:
-    """What each qubit's 1 adds to an outcome's number. One qubit may be read into several bits."""
-    worth: Counter[int] = Counter()
-    for bit, qubit in qubit_of_bit.items():
-        worth[qubit] += 1 << bit
-    return worth
-
-
-def _numbers(worths: Sequence[int]) -> list[int]:
-    """The number of every outcome, with the first qubit changing fastest."""
-    numbers = [0]
-    for worth in worths:
-        numbers += [number + worth for number in numbers]
-    return numbers
 
 
 class ProbabilityQNN(BaseNetwork):
@@ -256,51 +172,6 @@ class ProbabilityQNN(BaseNetwork):
         self._set_outputs(_outputs(self.circuit, interpret, output_shape))
         self._interpret = interpret
 
-    def vjp(
-        self, input_data: ArrayLike | None, weights: ArrayLike | None
-    ) -> tuple[Floats, Callable[[ArrayLike], Floats]]:
-        """Compute the outputs, and a function that turns a loss's derivatives into its gradient.
-
-        That function is the vector-Jacobian product. Its work doesn't grow with the number of
-        outputs, as that of ``backward`` does. The arrays are dense, whatever ``sparse`` says.
-
-        Parameters
-        ----------
-        input_data : array-like of shape (rows, num_inputs), or None
-            The features. None is for a circuit without any.
-        weights : array-like of shape (num_weights,), or None
-            The weights, which all rows share.
-
-        Returns
-        -------
-        outputs : ndarray of shape (rows, *output_shape)
-            The probabilities.
-        pullback : callable
-            Takes a loss's derivatives by the outputs, in their shape, and returns its derivatives
-            by the weights, summed over the rows.
-
-        Examples
-        --------
-        >>> from qiskit.circuit import Parameter, QuantumCircuit
-        >>> from qiskit_qnn import ProbabilityQNN
-        >>> w, circuit = Parameter("w"), QuantumCircuit(2)
-        >>> _ = circuit.ry(w, 1)
-        >>> qnn = ProbabilityQNN(circuit=circuit, weight_params=[w], backend="exact")
-        >>> outputs, pullback = qnn.vjp(None, [1.0])
-        >>> pullback([[0, 0, 1, 0]]).round(4)  # the derivative of P(10) by w
-        array([0.4207])
-        """
-        flat, pullback = super().vjp(input_data, weights)
-        shape = (len(flat), *self._output_shape)
-
-        def shaped_pullback(d_outputs: ArrayLike) -> Floats:
-            cotangent = np.asarray(d_outputs)
-            return pullback(
-                cotangent.reshape(flat.shape) if cotangent.shape == shape else cotangent
-            )
-
-        return flat.reshape(shape), shaped_pullback
-
     def _forward(self, input_data: Floats | None, weights: Floats | None) -> Any:
         return self._shaped(super()._forward(input_data, weights))
 
@@ -322,7 +193,7 @@ class ProbabilityQNN(BaseNetwork):
 
     def _shaped(self, flat: Floats) -> Any:
         """Reshape (rows, outputs, ...) to ``output_shape``, and make it sparse if asked to."""
-        array = flat.reshape(len(flat), *self._output_shape, *flat.shape[2:])
+        array = self._unflattened(flat)
         # The package is an extra of Qiskit Machine Learning's, which the constructor asked for.
         return import_module("sparse").COO.from_numpy(array) if self._sparse else array
 
@@ -333,12 +204,95 @@ def _outputs(
     """Work out which bins of outcomes the network reads, and their shape."""
     unitary, qubit_of_bit = split_measurements(circuit)
     if interpret is not None:
-        shape, bins = interpreted(qubit_of_bit, interpret, output_shape)
+        shape, bins = _interpreted(qubit_of_bit, interpret, output_shape)
     else:
-        shape, bins = uninterpreted(qubit_of_bit, len(users_qubits(circuit)))
+        shape, bins = _uninterpreted(qubit_of_bit, len(users_qubits(circuit)))
         if output_shape not in (None, shape, *shape):
             notify(f"Without interpret, output_shape is ignored: the shape is {shape}.")
     return NetworkOutputs(unitary, bins, shape)
+
+
+def _uninterpreted(
+    qubit_of_bit: dict[int, int], n_qubits: int
+) -> tuple[tuple[int, ...], Probabilities]:
+    """Return the outputs' shape and bins for a network in which each outcome is an output."""
+    n_bits = max(n_qubits, max(qubit_of_bit, default=0) + 1)
+    if _BYTES_PER_OUTPUT << n_bits > usable_bytes():
+        raise TooWideError(
+            f"The probabilities of all 2^{n_bits} outcomes don't fit in memory. "
+            "Give interpret and output_shape, to add them up into fewer outputs."
+        )
+    worth = _worth_of_qubits(qubit_of_bit)
+    is_in_order = list(worth.values()) == [1 << bit for bit in range(len(worth))]
+    table = None if is_in_order else _numbers(list(worth.values()))
+    return (1 << n_bits,), probabilities_of(list(worth), 1 << n_bits, table)
+
+
+def _interpreted(
+    qubit_of_bit: dict[int, int], interpret: Interpret, output_shape: Shape | None
+) -> tuple[tuple[int, ...], Probabilities]:
+    """Return the outputs' shape, and a bin for each output in C order, by calling ``interpret``."""
+    if not callable(interpret):
+        raise InterpretError(f"interpret must be a function of an outcome, not {interpret!r}.")
+    sizes = np.atleast_1d(np.asarray(output_shape))
+    if sizes.dtype.kind not in "iu" or sizes.ndim > 1 or (sizes < 1).any():
+        raise InterpretError(
+            "With interpret, output_shape must be a positive integer or a tuple of them, "
+            f"not {output_shape!r}."
+        )
+    shape, worth = tuple(sizes.tolist()), _worth_of_qubits(qubit_of_bit)
+    rule = _Rule(interpret, shape, list(worth.values()))
+    if len(worth) > _MOST_TABULATED_BITS:
+        return shape, probabilities_of(list(worth), math.prod(shape), rule)
+    table = list(map(rule.output_of, _numbers(list(worth.values()))))
+    return shape, probabilities_of(list(worth), math.prod(shape), table)
+
+
+class _Rule:
+    """Maps the number that the measured qubits spell to an output. Bit k is worth ``worths[k]``."""
+
+    def __init__(self, interpret: Interpret, shape: tuple[int, ...], worths: list[int]) -> None:
+        self._interpret, self._shape, self._worths = interpret, shape, worths
+        self._name = unidentified(interpret)
+
+    def __repr__(self) -> str:
+        # A paid call is found by its program's text, which must never match another function's.
+        return self._name
+
+    def __call__(self, number: int) -> int:
+        return self.output_of(sum(w for bit, w in enumerate(self._worths) if number >> bit & 1))
+
+    def output_of(self, outcome: int) -> int:
+        answer: Any = self._interpret(outcome)
+        if type(answer) is int and len(self._shape) == 1 and 0 <= answer < self._shape[0]:
+            return answer
+        indices = tuple(answer) if np.iterable(answer) else (answer,)
+        if len(indices) != len(self._shape) or not all(map(_is_index, indices, self._shape)):
+            raise InterpretError(
+                f"interpret({outcome}) gave {answer!r}, which is no index into the "
+                f"output_shape {self._shape}."
+            )
+        return int(np.ravel_multi_index(tuple(map(int, indices)), self._shape))
+
+
+def _is_index(index: Any, size: int) -> bool:
+    return isinstance(index, Integral | np.bool_) and 0 <= int(index) < size
+
+
+def _worth_of_qubits(qubit_of_bit: dict[int, int]) -> dict[int, int]:
+    """What each qubit's 1 adds to an outcome's number. One qubit may be read into several bits."""
+    worth: Counter[int] = Counter()
+    for bit, qubit in qubit_of_bit.items():
+        worth[qubit] += 1 << bit
+    return worth
+
+
+def _numbers(worths: Sequence[int]) -> list[int]:
+    """The number of every outcome, with the first qubit changing fastest."""
+    numbers = [0]
+    for worth in worths:
+        numbers += [number + worth for number in numbers]
+    return numbers
 
 
 def _chain(
