@@ -1,15 +1,7 @@
-"""``qiskit-qnn train``
-
-``qiskit-qnn predict``
-
-``qiskit-qnn crossval``
-
-``qiskit-qnn estimate``
-"""
+"""The commands that work on data: ``train``, ``predict``, ``crossval`` and ``estimate``."""
 
 import json
 import sys
-from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +61,7 @@ def predict(
     Columns are matched by name. Without --out, CSV goes to standard output.
     """
     refuse_overwriting(model, data, out)
+    from qiskit_qnn.cli.inputs import predict_once, read_model_and_rows
     from qiskit_qnn.notices import notify
     from qiskit_qnn.tables import check_destination, write_predictions
 
@@ -79,43 +72,12 @@ def predict(
         notify(f"Predicting takes {usage_words(usage)}.")
     if out:  # A name that can't be written should fail before anything is spent.
         check_destination(out, len(rows))
-    if classes is None:
-        probabilities, predictions = None, estimator.predict(rows)
-    else:  # One pass gives both, so that a device is paid once.
-        probabilities = estimator.predict_proba(rows)
-        predictions = classes[probabilities.argmax(axis=1)]
+    predictions, probabilities = predict_once(estimator, rows)
     if out or not as_json:
         write_predictions(out or sys.stdout, label, predictions, probabilities, classes)
     output = Output(as_json)
     output.add(predictions=predictions, classes=classes, probabilities=probabilities, usage=usage)
     output.finish()
-
-
-def read_model_and_rows(
-    model: Path, data: str, backend: str | None, predict_shots: int | None
-) -> tuple[Any, Any, str]:
-    """The estimator, the rows as it takes them, and the label's name."""
-    from sklearn.pipeline import Pipeline
-
-    from qiskit_qnn.estimators.saving import load
-    from qiskit_qnn.notices import notify
-    from qiskit_qnn.tables import read_for_bare_model, read_for_prediction
-
-    loaded = load(model, backend)
-    if isinstance(loaded, Pipeline):
-        prepare, estimator = loaded["prepare"], loaded["model"]
-        frame, notes = read_for_prediction(data, prepare)
-        rows, label = prepare.transform(frame), prepare.label
-    else:
-        estimator, names = loaded, getattr(loaded, "feature_names_in_", None)
-        listed = None if names is None else names.tolist()
-        frame, notes = read_for_bare_model(data, listed, estimator.n_features_in_)
-        rows, label = frame.to_numpy() if names is None else frame, None
-    for note in notes:
-        notify(note)
-    if predict_shots is not None:
-        estimator.set_params(predict_shots=predict_shots)
-    return estimator, rows, label or "prediction"
 
 
 @click.command()
@@ -152,7 +114,7 @@ def crossval(
     """
     refuse_overwriting(options["data"], report)
     from qiskit_qnn import experiments
-    from qiskit_qnn.cli.inputs import listed_names, read_inputs
+    from qiskit_qnn.cli.inputs import listed_names, named_estimators, read_inputs
 
     inputs, output = read_inputs(options), Output(as_json)
     dataset, verbose = inputs.dataset, bool(inputs.estimator.verbose)
@@ -165,7 +127,7 @@ def crossval(
         folds=folds,
         repeats=repeats,
         scoring=listed_names(scoring),
-        baselines=_named_estimators(listed_names(baseline), dataset.task) or baselines,
+        baselines=named_estimators(listed_names(baseline), dataset.task) or baselines,
         n_jobs=n_jobs,
         scheduler=scheduler,
         verbose=verbose,
@@ -191,25 +153,6 @@ def crossval(
         raise click.ClickException(f"Every setting failed: {errors.iloc[0]}")
 
 
-def _named_estimators(names: list[str] | None, task: str) -> dict[str, Any]:
-    """scikit-learn's estimators of these names, at their defaults, on standardised features."""
-    if not names:
-        return {}
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-    from sklearn.utils import all_estimators
-
-    kind = "regressor" if task == "regression" else "classifier"
-    known = {
-        name: estimator
-        for name, estimator in all_estimators(kind)
-        if all(p.default is not p.empty for p in signature(estimator).parameters.values())
-    }
-    for name in set(names) - known.keys():
-        raise click.UsageError(f"There is no {kind} {name!r}. Accepted: {', '.join(known)}.")
-    return {name: make_pipeline(StandardScaler(), known[name]()) for name in names}
-
-
 @click.command()
 @model_options
 @test_size_option
@@ -230,8 +173,7 @@ def estimate(
     **options: Any,
 ) -> None:
     """Say what train, crossval or predict would spend. Nothing is submitted."""
-    from qiskit_qnn.cli.inputs import read_inputs
-    from qiskit_qnn.experiments import estimate_grid
+    from qiskit_qnn.cli.inputs import read_inputs, read_model_and_rows
 
     output = Output(as_json)
     if model and folds is not None:
@@ -245,6 +187,8 @@ def estimate(
         X, y, pipeline = inputs.dataset.X, inputs.dataset.y, inputs.pipeline()
         output.add(*inputs.dataset.describe(), "", data=inputs.dataset.describe())
         if folds is not None or inputs.varied or repeats != 1:
+            from qiskit_qnn.experiments import estimate_grid
+
             folds = 5 if folds is None else folds
             what = f"The grid, on {folds} folds,"
             usage = estimate_grid(pipeline, X, y, inputs.grid or None, folds=folds, repeats=repeats)

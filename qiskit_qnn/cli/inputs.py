@@ -1,21 +1,33 @@
-"""From the shared options to the data, the estimator and the split."""
+"""From a command's options to what it works on: the data, the estimator and the split."""
 
 import sys
 from dataclasses import dataclass
+from inspect import signature
+from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
 import pandas as pd
-from sklearn.pipeline import Pipeline
+from numpy.typing import NDArray
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import all_estimators
 
-from qiskit_qnn.arrays import Bools
+from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.cli.options import KEYWORDS
 from qiskit_qnn.estimators import QNNClassifier, QNNRegressor, textbook_classifier
 from qiskit_qnn.estimators.base import BaseQNN
-from qiskit_qnn.estimators.saving import with_preprocessor
-from qiskit_qnn.experiments.grid import TEXTBOOK_GRID
-from qiskit_qnn.tables import Dataset, preprocessor, read_dataset
+from qiskit_qnn.estimators.classifier import TEXTBOOK_GRID
+from qiskit_qnn.estimators.saving import load, with_preprocessor
+from qiskit_qnn.notices import notify
+from qiskit_qnn.tables import (
+    Dataset,
+    preprocessor,
+    read_dataset,
+    read_for_bare_model,
+    read_for_prediction,
+)
 from qiskit_qnn.training.batches import hold_out
 from qiskit_qnn.training.randomness import Stream, generator
 
@@ -93,8 +105,52 @@ def read_inputs(options: dict[str, Any]) -> CommandInputs:
     )
 
 
+def read_model_and_rows(
+    model: Path, data: str, backend: str | None, predict_shots: int | None
+) -> tuple[Any, Any, str]:
+    """Load a model, and return its estimator, the file's rows as it takes them, and the label."""
+    loaded = load(model, backend)
+    if isinstance(loaded, Pipeline):
+        prepare, estimator = loaded["prepare"], loaded["model"]
+        frame, notes = read_for_prediction(data, prepare)
+        rows, label = prepare.transform(frame), prepare.label
+    else:
+        estimator, names = loaded, getattr(loaded, "feature_names_in_", None)
+        listed = None if names is None else names.tolist()
+        frame, notes = read_for_bare_model(data, listed, estimator.n_features_in_)
+        rows, label = frame.to_numpy() if names is None else frame, None
+    for note in notes:
+        notify(note)
+    if predict_shots is not None:
+        estimator.set_params(predict_shots=predict_shots)
+    return estimator, rows, label or "prediction"
+
+
+def predict_once(estimator: BaseQNN, rows: Any) -> tuple[NDArray[Any], Floats | None]:
+    """Return the predictions and a classifier's probabilities, and pay a device only once."""
+    if not isinstance(estimator, QNNClassifier):
+        return estimator.predict(rows), None
+    probabilities = estimator.predict_proba(rows)
+    return estimator.classes_[probabilities.argmax(axis=1)], probabilities
+
+
+def named_estimators(names: list[str] | None, task: str) -> dict[str, Any]:
+    """Make scikit-learn's estimators of these names, with defaults, on standardised features."""
+    if not names:
+        return {}
+    kind = "regressor" if task == "regression" else "classifier"
+    known = {
+        name: estimator
+        for name, estimator in all_estimators(kind)
+        if all(p.default is not p.empty for p in signature(estimator).parameters.values())
+    }
+    for name in set(names) - known.keys():
+        raise click.UsageError(f"There is no {kind} {name!r}. Accepted: {', '.join(known)}.")
+    return {name: make_pipeline(StandardScaler(), known[name]()) for name in names}
+
+
 def listed_names(lists: tuple[str, ...]) -> list[str] | None:
-    """The names in an option that may be repeated, and may have commas between them."""
+    """List the names in an option that may be repeated, and may have commas between them."""
     return [name.strip() for text in lists for name in text.split(",") if name.strip()] or None
 
 

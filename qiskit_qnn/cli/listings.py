@@ -1,7 +1,4 @@
-"""``qiskit-qnn backends``
-
-``qiskit-qnn runs``
-"""
+"""The commands that show what is kept on this machine: ``backends`` and ``runs``."""
 
 from datetime import datetime
 from pathlib import Path

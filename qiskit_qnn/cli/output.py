@@ -1,6 +1,6 @@
-"""Results as lines for a person, or as one JSON object for a program.
+"""What a command prints: lines for a person, or one JSON object for a program.
 
-Standard output and error that may close at any time, as under ``| head``, and stop no work.
+Standard output and error may close at any time, as under ``| head``. That stops no work.
 """
 
 import errno

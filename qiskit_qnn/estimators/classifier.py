@@ -226,6 +226,13 @@ _TEXTBOOK: dict[str, Any] = {
     "validation_fraction": 0.2,
     "alpha": 0.0,
 }
+#: The 36 settings that the talk compares.
+TEXTBOOK_GRID: dict[str, list[Any]] = {
+    "n_layers": [1, 2, 3],
+    "batch_size": [5, 20],
+    "optimizer": ["nesterov", "adam", "adagrad"],
+    "multiclass": ["ovr", "ovo"],
+}
 
 
 def textbook_classifier(**keywords: Any) -> QNNClassifier:

@@ -18,6 +18,7 @@ from qiskit_qnn.backends.protocol import Backend
 from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.estimators.base import BaseQNN
+from qiskit_qnn.estimators.classifier import TEXTBOOK_GRID
 from qiskit_qnn.experiments.fold_fits import (
     FoldFit,
     Metrics,
@@ -34,12 +35,6 @@ from qiskit_qnn.runs.identity import full_name, settings_of
 
 GridLike = Literal["textbook"] | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
-TEXTBOOK_GRID: dict[str, list[Any]] = {
-    "n_layers": [1, 2, 3],
-    "batch_size": [5, 20],
-    "optimizer": ["nesterov", "adam", "adagrad"],
-    "multiclass": ["ovr", "ovo"],
-}
 _MOST_SETTINGS = 100_000
 
 
