@@ -1,18 +1,31 @@
-"""A circuit with its noise written in, and the order of steps that keeps its state smallest.
+"""A circuit with its noise written in, which either engine can run: our simulator or Aer.
 
-Applying an entry's error rates or noise model, in the same way on both simulators.
+The noise comes from an entry's error rates or noise model here, and from a device in
+``hardware/noise.py``.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
+import numpy as np
 import rustworkx as rx
 
+from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.backends.config import SimulatorEntry
 from qiskit_qnn.backends.protocol import Backend, Sampler
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.lowering import Lowered
-from qiskit_qnn.circuits.program import Channel, Gate, Program, qubits_of
+from qiskit_qnn.circuits.program import (
+    Channel,
+    Entangler,
+    Fixed,
+    Gate,
+    Program,
+    Rotation,
+    Step,
+    qubits_of,
+)
 from qiskit_qnn.circuits.written import with_pauses
 
 #: What acts on the state. A barrier does nothing here, and a delay has become its noise.
@@ -86,8 +99,14 @@ class NoisyCircuit:
         return (item for _, item in reversed(backward))
 
 
-#: For each qubit that is measured, the chances that a 0 and a 1 are misread.
-Misreads = Sequence[tuple[float, float]]
+class Engine(Protocol):
+    """Draws the shots of one noisy circuit."""
+
+    def sample(self, angles: Floats, shots: int, rng: np.random.Generator) -> Bools:
+        """Draw (rows, shots, bits) outcomes for (rows, slots) angles. All are independent."""
+
+    def seconds(self, rows: int, shots: float) -> float:
+        """Estimate how long that many rows take."""
 
 
 def lowered_for(backend: Backend, lowered: Lowered) -> Lowered:
@@ -105,21 +124,59 @@ def lowered_for(backend: Backend, lowered: Lowered) -> Lowered:
 
 
 def compile_with_noise(
-    program: Program, entry: SimulatorEntry, sampler: Callable[[Program, Misreads], Sampler]
+    program: Program, entry: SimulatorEntry, sampler: Callable[[Program, NoisyCircuit], Sampler]
 ) -> ShiftEvaluator:
-    """Compile a program under the entry's noise.
+    """Compile a program under the entry's noise, if it has any.
 
-    ``sampler`` gets the program in Z with any noise model written in, and adds depolarising itself.
+    ``sampler`` gets the program measured in Z, and the noisy circuit that reads its qubits.
     """
-    if entry.given_noise_model is None:
-        misreads = [(entry.readout_error, entry.readout_error)] * len(program.measured)
-        program = with_pauses(program) if entry.depolarizing_error else program
-        return ShiftEvaluator(program, lambda in_z: sampler(in_z, misreads))
+    rate, model = entry.depolarizing_error, None
+    if entry.given_noise_model is not None:
+        from qiskit_qnn.backends.noise_models import ModelNoise
 
-    from qiskit_qnn.backends.noise_models import ModelNoise
+        model = ModelNoise(entry.given_noise_model)
+        program = model.written_into(program)
+    elif rate:
+        program = with_pauses(program)
 
-    noise = ModelNoise(entry.given_noise_model)
-    written = noise.written_into(program)
-    return ShiftEvaluator(
-        written, lambda in_z: sampler(noise.with_readout(written, in_z), noise.misreads(in_z))
-    )
+    def compile_sampler(in_z: Program) -> Sampler:
+        if model:
+            steps, misreads = model.with_readout(program), model.misreads(in_z)
+        else:
+            steps = _with_depolarizing(in_z.steps, rate) if rate else in_z.steps
+            misreads = [(entry.readout_error, entry.readout_error)] * len(in_z.measured)
+        readouts = {q: QubitReadout(bit, misreads[bit]) for bit, q in enumerate(in_z.measured)}
+        actions = tuple(step for step in steps if isinstance(step, Action))
+        return sampler(in_z, NoisyCircuit(actions, readouts))
+
+    return ShiftEvaluator(program, compile_sampler)
+
+
+def depolarizing(rate: float, n_qubits: int) -> Floats:
+    """Build the superoperator of depolarising noise."""
+    identity = np.eye(2**n_qubits).ravel()
+    mixing: Floats = np.outer(identity, identity) / 2**n_qubits
+    return (1 - rate) * np.eye(len(identity)) + rate * mixing
+
+
+def _with_depolarizing(steps: Sequence[Step], rate: float) -> list[Step]:
+    """Add depolarising after each entangler, and a tenth after each run of one-qubit gates."""
+    after_run, after_entangler = depolarizing(rate / 10, 1), depolarizing(rate, 2)
+    noisy: list[Step] = []
+    in_a_run: set[int] = set()
+
+    def end_runs(qubits: Iterable[int]) -> None:
+        for qubit in sorted(in_a_run.intersection(qubits)):
+            in_a_run.remove(qubit)
+            noisy.append(Channel((qubit,), after_run))
+
+    for step in steps:
+        if isinstance(step, Rotation | Fixed):
+            in_a_run.add(step.qubit)
+        else:
+            end_runs(qubits_of(step))
+        noisy.append(step)
+        if isinstance(step, Entangler):
+            noisy.append(Channel(qubits_of(step), after_entangler))
+    end_runs(in_a_run)
+    return noisy

@@ -64,14 +64,10 @@ class ModelNoise:
         noisy_ends |= {wires[qubit] for qubit, (up, down) in misreads if up != down}
         return with_steps(program, steps, sorted(noisy_ends))
 
-    def with_readout(self, written: Program, in_z: Program) -> Program:
-        """Add the noise of changing basis and of measuring.
-
-        ``written`` is what ``written_into`` gave, and ``in_z`` is the same program measured in Z.
-        """
+    def with_readout(self, written: Program) -> Sequence[Step]:
+        """List the steps of what ``written_into`` gave, then those of a noisy reading in Z."""
         number = {wire: qubit for qubit, wire in enumerate(written.wires)}
-        ending = (moved(step, number) for step in self._ending(written))
-        return replace(in_z, written=(*written.steps, *ending))
+        return [*written.steps, *(moved(step, number) for step in self._ending(written))]
 
     def misreads(self, program: Program) -> list[tuple[float, float]]:
         """Give the chances that a 0 and a 1 are misread, for each qubit that is measured."""

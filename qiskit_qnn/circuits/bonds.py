@@ -5,13 +5,12 @@ cut between its two qubits, so qubits that share gates should be close.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from itertools import accumulate
 
 from scipy.sparse import lil_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from qiskit_qnn.circuits.program import Entangler, Program, moved
+from qiskit_qnn.circuits.program import Entangler, Program
 
 #: The two qubits of a gate.
 Link = tuple[int, int]
@@ -34,28 +33,10 @@ def bond_bits(order: Sequence[int], links: Iterable[Link]) -> int:
     return max((min(gates, left, len(order) - left) for left, gates in crossing), default=0)
 
 
-def close_order(n_qubits: int, links: Iterable[Link]) -> list[int]:
-    """An order of the qubits in which linked ones are close: reverse Cuthill-McKee."""
+def best_order(n_qubits: int, links: Sequence[Link]) -> list[int]:
+    """Order the qubits so that linked ones are close, unless that gives no smaller bonds."""
     graph = lil_array((n_qubits, n_qubits), dtype=bool)
     for first, second in set(links):
         graph[first, second] = graph[second, first] = True
-    return [int(qubit) for qubit in reverse_cuthill_mckee(graph.tocsr(), symmetric_mode=True)]
-
-
-def best_order(program: Program) -> list[int]:
-    """The qubits in ``close_order`` if that gives smaller bonds, and otherwise as they are."""
-    links, given = links_of(program), list(range(program.n_qubits))
-    orders = given, close_order(program.n_qubits, links)
-    return min(orders, key=lambda order: bond_bits(order, links))
-
-
-def reordered(program: Program, order: Sequence[int]) -> Program:
-    """The same program, with qubit ``order[k]`` renumbered as k."""
-    number = {qubit: index for index, qubit in enumerate(order)}
-    return replace(
-        program,
-        gates=tuple(moved(gate, number) for gate in program.gates),
-        written=program.written and tuple(moved(step, number) for step in program.written),
-        terms=tuple("".join(term[qubit] for qubit in order) for term in program.terms),
-        wires=program.wires and tuple(program.wires[qubit] for qubit in order),
-    )
+    close: list[int] = reverse_cuthill_mckee(graph.tocsr(), symmetric_mode=True).tolist()
+    return min(list(range(n_qubits)), close, key=lambda order: bond_bits(order, links))

@@ -5,8 +5,8 @@ from qiskit.quantum_info import Pauli, Statevector
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
 
-from qiskit_qnn.backends.aer import runner as samplers
-from qiskit_qnn.backends.aer.templates import fused
+from qiskit_qnn.backends.aer import runner
+from qiskit_qnn.backends.aer.templates import AerTemplate, fuse
 from qiskit_qnn.backends.noise_models import ModelNoise
 from qiskit_qnn.circuits.lowering import lower
 from qiskit_qnn.errors import ConfigError
@@ -14,15 +14,15 @@ from tests.backends.test_contract import assert_drawn_from
 from tests.support.reference import Case, random_case, textbook_case
 
 
-@pytest.mark.parametrize(
-    "template", [fused, lambda p: fused(ModelNoise(NoiseModel()).written_into(p))]
-)
+@pytest.mark.parametrize("as_written", [False, True])
 @pytest.mark.parametrize("seed", range(4))
-def test_templates_are_the_program(template, seed):
+def test_templates_are_the_program(as_written, seed):
     rng = np.random.default_rng(seed)
     case = random_case(rng, 3, ["rx", "cu", "h", "rzz", "ry", "cz", "t", "r"])
     program = lower(*case).unpruned.program
-    built, (circuit, slots) = template(program), program.to_circuit()
+    steps = (ModelNoise(NoiseModel()).written_into(program) if as_written else program).steps
+    built = AerTemplate.of(fuse(steps), program.n_qubits, "statevector")
+    circuit, slots = program.to_circuit()
     angles = rng.uniform(-7, 7, (1, program.n_slots))
     values = dict(zip(built.parameters, built.values(angles)[:, 0], strict=True))
     expected = Statevector(circuit.assign_parameters({slots: angles[0]}))
@@ -138,16 +138,16 @@ def test_stacking_rows_and_splitting_runs_change_no_value(monkeypatch, keys, mos
     def forward():
         return case.qnn({"kind": "aer", **keys}, shots=50, seed=0).forward(features, [])
 
-    in_one_run, experiments, run = forward(), [], samplers._AerSampler._run
+    in_one_run, experiments, run = forward(), [], runner.AerRunner._execute
 
     def counting(*arguments):
         results = run(*arguments)
         experiments.append(len(results))
         return results
 
-    monkeypatch.setattr(samplers._AerSampler, "_run", counting)
-    monkeypatch.setattr(samplers, "_FEWEST_STACKED_ROWS", 1)
-    monkeypatch.setattr(samplers, "_EXPERIMENTS_PER_RUN", 5)
+    monkeypatch.setattr(runner.AerRunner, "_execute", counting)
+    monkeypatch.setattr(runner, "_FEWEST_STACKED_ROWS", 1)
+    monkeypatch.setattr(runner, "_EXPERIMENTS_PER_RUN", 5)
     np.testing.assert_array_equal(forward(), in_one_run)
     assert max(experiments) == 5
     assert len(experiments) == -(-2 * rows // most_rows)  # The terms take two bases.

@@ -8,8 +8,7 @@ from qiskit import QuantumCircuit
 from qiskit_aer.noise import NoiseModel, depolarizing_error, pauli_error
 
 from qiskit_qnn import QNN
-from qiskit_qnn.backends.aer.runner import ShotSampler
-from qiskit_qnn.backends.native.noisy.backend import NoisySampler
+from qiskit_qnn.backends.aer.runner import AerRunner
 from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.circuits.lowering import lower
@@ -47,20 +46,22 @@ def run(backend, program, shots):
 
 
 @pytest.mark.parametrize(
-    ("backend", "there_and_back", "sampler"),
+    ("backend", "there_and_back", "on_aer"),
     [
-        ("aer", False, ShotSampler),
-        ({"kind": "aer", "depolarizing_error": 1e-4}, False, ShotSampler),
-        ({**NATIVE, "depolarizing_error": 1e-4}, False, NoisySampler),
-        ({**NATIVE, "noise_model": faint_model()}, False, NoisySampler),
-        ({**NATIVE, "depolarizing_error": 1e-4}, True, ShotSampler),
-        ({**NATIVE, "noise_model": faint_model()}, True, ShotSampler),
+        ("aer", False, True),
+        ({"kind": "aer", "depolarizing_error": 1e-4}, False, True),
+        ({**NATIVE, "depolarizing_error": 1e-4}, False, False),
+        ({**NATIVE, "noise_model": faint_model()}, False, False),
+        ({**NATIVE, "depolarizing_error": 1e-4}, True, True),
+        ({**NATIVE, "noise_model": faint_model()}, True, True),
     ],
 )
-def test_a_wide_circuit_runs_where_it_fits(backend, there_and_back, sampler):
+def test_a_wide_circuit_runs_where_it_fits(monkeypatch, backend, there_and_back, on_aer):
+    runs, aers_run = [], AerRunner.run
+    monkeypatch.setattr(AerRunner, "run", lambda *given: runs.append(given) or aers_run(*given))
     program, signs = flips(there_and_back)
     evaluator, evaluation = run(backend, program, 32)
-    assert isinstance(evaluator.sampler, sampler)
+    assert bool(runs) == on_aer
     np.testing.assert_allclose(evaluation.values[0], signs, atol=0.2)
     assert 0 < evaluator.simulation_seconds(evaluation.usage) < 60
     assert evaluator.simulation_seconds(Usage(1, 10**8, 10**10)) > 60

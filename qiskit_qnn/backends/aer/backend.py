@@ -1,28 +1,20 @@
-"""Choosing the fastest way to run a program on Aer that keeps its statistics right."""
+"""The ``aer`` kind of backend: a program's values from Aer's shots, with or without noise."""
 
-from functools import partial
+from collections.abc import Sequence
 
-from qiskit_aer import AerSimulator
-from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
+import numpy as np
 
-from qiskit_qnn.backends.aer.runner import ProbabilitySampler, ShotSampler
-from qiskit_qnn.backends.aer.templates import CircuitSize, fused
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.aer.runner import AerRunner, Counts
 from qiskit_qnn.backends.config import AerEntry
-from qiskit_qnn.backends.noise import Misreads, compile_with_noise
-from qiskit_qnn.backends.protocol import Backend, Evaluator, Sampler
-from qiskit_qnn.circuits.bonds import best_order, reordered
-from qiskit_qnn.circuits.program import Channel, Program
+from qiskit_qnn.backends.noise import NoisyCircuit, compile_with_noise
+from qiskit_qnn.backends.protocol import Backend, Evaluator, Group, Sampler, Samples, Usage
+from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.runs.run import Run
-
-# Past these, real shots cost less than all the probabilities, or than a density matrix.
-_MAX_SAVED_BITS = 10
-_MAX_DENSITY_QUBITS = 8
-# So few qubits are never a matrix product state unless asked, and their order doesn't matter.
-_MAX_NARROW_QUBITS = 12
 
 
 class AerBackend(Backend):
-    """The ``aer`` kind of backend: shots from Qiskit Aer, with or without noise."""
+    """Runs programs on Qiskit Aer, and differentiates them by parameter shift."""
 
     entry: AerEntry
 
@@ -30,49 +22,43 @@ class AerBackend(Backend):
         self.name, self.entry, self.shots = name, entry, entry.shots
 
     def compile(self, program: Program, run: Run) -> Evaluator:
-        return compile_with_noise(program, self.entry, self.sampler)
+        return compile_with_noise(program, self.entry, self._sampler)
 
-    def sampler(self, program: Program, misreads: Misreads) -> Sampler:
-        """Build the sampler of a program in Z, into which any noise model has been written."""
-        if program.n_qubits > _MAX_NARROW_QUBITS:
-            program, misreads = _in_best_order(program, misreads)
-        rate, options = self.entry.depolarizing_error, dict(self.entry.options)
-        asked, template = options.pop("method", "automatic"), fused(program)
-        options.pop("noise_model", None)
-        size = CircuitSize.of(template.circuit)
-        has_channels = any(isinstance(step, Channel) for step in program.steps)
-        method = asked
-        if asked == "automatic":
-            is_small = size.n_qubits <= _MAX_DENSITY_QUBITS
-            method = "density_matrix" if (rate or has_channels) and is_small else size.pure_method()
-        size.require_fit(method, self.name, is_chosen=method == asked)
-        seconds = partial(size.seconds, method, has_gate_noise=bool(rate or has_channels))
-
-        exact_methods = ["density_matrix"] + ["statevector"] * (not (rate or has_channels))
-        saves = method in exact_methods and len(program.measured) <= _MAX_SAVED_BITS
-        noise = _noise(rate, {} if saves else dict(zip(program.measured, misreads, strict=True)))
-        options["runtime_parameter_bind_enable"] = saves
-        simulator = AerSimulator(method=method, noise_model=noise, **options)
-        if saves:
-            return ProbabilitySampler(program, template, simulator, seconds, misreads)
-        return ShotSampler(program, template, simulator, seconds)
+    def _sampler(self, program: Program, circuit: NoisyCircuit) -> Sampler:
+        return AerSampler(program, AerRunner(circuit, self.name, self.entry.options))
 
 
-def _in_best_order(program: Program, misreads: Misreads) -> tuple[Program, Misreads]:
-    """Renumber the qubits to keep a matrix product state small. Each keeps its readout error."""
-    order, misreads_of = best_order(program), dict(zip(program.measured, misreads, strict=True))
-    return reordered(program, order), [misreads_of[q] for q in order if q in misreads_of]
+class AerSampler(Sampler):
+    """Averages a program's terms, or fills its bins, from the counts of an ``AerRunner``."""
 
+    chunk_rows = 512
 
-def _noise(depolarizing: float, misreads: dict[int, tuple[float, float]]) -> NoiseModel | None:
-    """Aer's model of readout errors and of the entry's depolarising rate, or None if ideal.
+    def __init__(self, program: Program, runner: AerRunner) -> None:
+        self._program, self._runner = program, runner
+        # (bits, terms): 1 where the term reads the bit.
+        reads = [[term[qubit] != "I" for term in program.terms] for qubit in program.measured]
+        self._reads = np.reshape(reads, (-1, len(program.terms))).astype(float)
 
-    The rate follows each entangler, and a tenth of it each run of one-qubit gates.
-    """
-    noise = NoiseModel(basis_gates=["u", "cx", "cz"])
-    if depolarizing:
-        noise.add_all_qubit_quantum_error(depolarizing_error(depolarizing, 2), ["cx", "cz"])
-        noise.add_all_qubit_quantum_error(depolarizing_error(depolarizing / 10, 1), ["u"])
-    for qubit, (up, down) in misreads.items():
-        noise.add_readout_error(ReadoutError([[1 - up, up], [down, 1 - down]]), [qubit])
-    return None if noise.is_ideal() else noise
+    def simulation_seconds(self, usage: Usage) -> float:
+        shots = usage.shots / max(1, usage.circuits)
+        return self._runner.seconds(usage.circuits, shots, usage.jobs)
+
+    def sample(
+        self,
+        angles: Floats,
+        groups: Sequence[Group],
+        rng: np.random.Generator,
+        key: str | None = None,
+    ) -> Samples:
+        shots = np.repeat([group.shots for group in groups], [group.rows for group in groups])
+        means = [self._means(batch) for batch in self._runner.run(angles, shots, rng)]
+        return Samples(np.concatenate(means), self.estimate([groups]))
+
+    def _means(self, batch: Counts) -> Floats:
+        outcomes, counts = batch.outcomes, batch.counts.astype(float)
+        if bins := self._program.bins:
+            bin_of = bins.of_bits(outcomes[:, self._program.bit_order])
+            sums = bins.totals(np.broadcast_to(bin_of, counts.shape), counts)
+        else:
+            sums = counts @ (1 - 2 * (outcomes @ self._reads % 2))
+        return np.asarray(sums / counts.sum(axis=1, keepdims=True))

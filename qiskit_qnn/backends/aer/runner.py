@@ -1,62 +1,148 @@
-"""Two ways to get shots from Aer, with the same statistics."""
+"""Running a noisy circuit on Aer for many rows of angles.
+
+There are two ways, with the same statistics. Drawing the counts from probabilities that Aer saves
+is many times faster, but is exact only without gate noise or on a density matrix. Otherwise Aer
+would save the probabilities of one random trajectory, so it measures each shot instead.
+"""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
-from qiskit import ClassicalRegister
 from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel, ReadoutError
 
-from qiskit_qnn.arrays import Floats, Ints
-from qiskit_qnn.backends.aer.templates import AerTemplate, stack_height, stacked
-from qiskit_qnn.backends.noise import Misreads
-from qiskit_qnn.backends.protocol import Group, Sampler, Samples, Usage
-from qiskit_qnn.circuits.outputs import Bins, powers_of_two
-from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.arrays import Bools, Floats, Ints
+from qiskit_qnn.backends.aer.templates import DENSITY, AerTemplate, CircuitSize, fuse
+from qiskit_qnn.backends.noise import NoisyCircuit
+from qiskit_qnn.circuits.bonds import best_order
+from qiskit_qnn.circuits.program import Entangler, moved, qubits_of
 from qiskit_qnn.errors import JobError
 
+# Past these, real shots cost less than all the probabilities, or than a density matrix.
+_MOST_SAVED_BITS, _MOST_DENSITY_QUBITS = 10, 8
+# So few qubits are never a matrix product state unless asked, and their order doesn't matter.
+_MOST_NARROW_QUBITS = 12
 # Aer seeds row k with seed + 2113k, and its trajectory j with that + j. Rows with more shots
 # than the gap would share trajectories.
-_SEED_GAP, _MAX_SHOTS_PER_ROW = 2113, 2048
+_SEED_GAP, _MOST_SHOTS_PER_ROW = 2113, 2048
 # Aer holds some 20 kB for each experiment of a run, and slows down as they pile up.
 _EXPERIMENTS_PER_RUN = 512
-# With fewer rows in a call, stacking them costs more than it saves.
-_FEWEST_STACKED_ROWS = 512
+# On a small state, Aer takes longer to set an experiment up than to simulate it. So in a call of
+# many rows, several are stacked in each experiment.
+_MOST_STACKED_AMPLITUDES, _FEWEST_STACKED_ROWS = 1024, 512
+# Aer reads the whole stacked circuit in Python at every call, so that must stay short.
+_MOST_STACK_HEIGHT, _MOST_STACKED_OPERATIONS = 16, 1024
 
-#: ``CircuitSize.seconds``, for the circuit's method and noise.
-Timing = Callable[..., float]
+
+class Counts(NamedTuple):
+    """How often some consecutive rows gave each outcome.
+
+    ``outcomes`` is (outcomes, bits), with a column for each of the runner's ``bits``, and
+    ``counts`` is (rows, outcomes).
+    """
+
+    outcomes: Bools
+    counts: Ints
 
 
-class _AerSampler(Sampler):
-    """What the two samplers share: one circuit, run for many rows of angles at a time."""
+class AerRunner:
+    """Counts a noisy circuit's outcomes on Aer, or raises ``TooWideError`` as it is made.
 
-    chunk_rows = 512
+    ``options`` go to ``AerSimulator``, and ``name`` is the backend's. ``bits`` lists the bits that
+    the circuit reads, in rising order.
+    """
 
     def __init__(
-        self, program: Program, template: AerTemplate, simulator: AerSimulator, seconds: Timing
+        self,
+        circuit: NoisyCircuit,
+        name: str,
+        options: Mapping[str, Any],
+        most_density_qubits: int = _MOST_DENSITY_QUBITS,
     ) -> None:
-        self._template, self._simulator, self._seconds = template, simulator, seconds
-        self._program = program
-        self._masks = [
-            sum(1 << bit for bit, qubit in enumerate(program.measured) if term[qubit] != "I")
-            for term in program.terms
-        ]
+        wire_of = _wires(circuit)
+        self._operations = fuse([moved(step, wire_of) for step in circuit.steps])
+        self._size = size = CircuitSize.of(self._operations, max(1, len(wire_of)))
+        self.method = size.method(options.get("method", "automatic"), most_density_qubits, name)
+        self._options = options
 
-    def simulation_seconds(self, usage: Usage) -> float:
-        return usage.circuits * self._seconds(usage.shots / max(1, usage.circuits))
+        readouts = {w: circuit.readouts[q] for q, w in wire_of.items() if q in circuit.readouts}
+        self._misreads = {wire: readout.misreads for wire, readout in readouts.items()}
+        bits = [readout.bit for readout in readouts.values()]
+        self.bits, self._by_bit = sorted(bits), np.argsort(bits)
+        is_ideal_vector = self.method == "statevector" and not size.has_gate_noise
+        self._saves = (self.method == DENSITY or is_ideal_vector) and len(bits) <= _MOST_SAVED_BITS
+        self._templates: dict[int, AerTemplate] = {}
 
-    def _bins_of(self, bins: Bins, outcomes: Sequence[int]) -> Ints:
-        """The bins of Aer's outcomes, whose bits are in the order of the measured qubits."""
-        powers = powers_of_two(len(self._masks))
-        numbers = np.array(outcomes, powers.dtype)[:, None]
-        return bins.of_bits(numbers & powers[self._program.bit_order] != 0)
+    def run(self, angles: Floats, shots: Ints, rng: np.random.Generator) -> Iterator[Counts]:
+        """Run (rows, slots) angles, and yield the rows' counts in order.
 
-    def _run(self, template: AerTemplate, angles: Floats, shots: int, seed: int) -> list[Any]:
+        Each row takes at least its number of ``shots``.
+        """
+        seed = int(rng.integers(2**62))
+        if self._saves:
+            return self._from_probabilities(angles, shots, rng, seed)
+        return self._from_measurements(angles, shots, seed)
+
+    def seconds(self, rows: int, shots: float, calls: int = 1) -> float:
+        """Estimate how long that many rows take, if they are spread over so many calls."""
+        height = self._stack_height(rows // max(1, calls))
+        return rows * self._size.seconds(self.method, shots if height == 1 else 0, height)
+
+    def _from_probabilities(
+        self, angles: Floats, shots: Ints, rng: np.random.Generator, seed: int
+    ) -> Iterator[Counts]:
+        height, outcomes = self._stack_height(len(angles)), self._unpack(range(2 ** len(self.bits)))
+        for start in range(0, len(angles), size := height * _EXPERIMENTS_PER_RUN):
+            rows = slice(start, start + size)
+            results = self._execute(angles[rows], height, 1, seed)
+            saved = [getattr(data, str(copy)) for data in results for copy in range(height)]
+            chances = _misread(np.array(saved[: len(shots[rows])]), [*self._misreads.values()])
+            yield Counts(outcomes, rng.multinomial(shots[rows], chances))
+
+    def _from_measurements(self, angles: Floats, shots: Ints, seed: int) -> Iterator[Counts]:
+        # A run has one shot count, so a row that needs more is repeated.
+        each = math.ceil(shots.min() / math.ceil(shots.min() / _MOST_SHOTS_PER_ROW))
+        repeats = -(-shots // each)
+        rows = np.arange(len(angles)).repeat(repeats)
+        experiments = (
+            data.counts
+            for start in range(0, len(rows), _EXPERIMENTS_PER_RUN)
+            for data in self._execute(
+                angles[rows[start : start + _EXPERIMENTS_PER_RUN]],
+                1,
+                each,
+                seed + _SEED_GAP * start,
+            )
+        )
+        for n_experiments in repeats:
+            counts = Counter[str]()
+            for more in islice(experiments, n_experiments):
+                counts.update(more)
+            outcomes = self._unpack([int(word, 16) for word in counts])
+            yield Counts(outcomes, np.array([list(counts.values())]))
+
+    def _unpack(self, numbers: Sequence[int]) -> Bools:
+        """Convert the numbers by which Aer names outcomes to (outcomes, bits)."""
+        size = len(self.bits) // 8 + 1
+        packed = np.frombuffer(b"".join(n.to_bytes(size, "little") for n in numbers), np.uint8)
+        return np.unpackbits(packed.reshape(-1, size), 1, bitorder="little")[:, self._by_bit] != 0
+
+    def _stack_height(self, rows: int) -> int:
+        """Choose how many rows to run in each experiment, in a call of this size."""
+        is_small = self._size.amplitudes(self.method) <= _MOST_STACKED_AMPLITUDES
+        if not (self._saves and is_small and rows >= _FEWEST_STACKED_ROWS):
+            return 1
+        fitting = _MOST_STACKED_OPERATIONS // max(1, len(self._operations))
+        return max(1, min(_MOST_STACK_HEIGHT, fitting))
+
+    def _execute(self, angles: Floats, height: int, shots: int, seed: int) -> list[Any]:
         """Run these rows in one call to Aer, and give each experiment's result data."""
+        template = self._template(height)
         values = template.values(angles)
         binds = dict(zip(template.parameters, values.tolist(), strict=True))
         result = self._simulator.run(
@@ -69,120 +155,78 @@ class _AerSampler(Sampler):
             raise JobError(f"Aer failed: {result.status}")
         return [experiment.data for experiment in result.results]
 
-
-class ProbabilitySampler(_AerSampler):
-    """Draws the counts from the probabilities that Aer saves, which is many times faster.
-
-    That is exact only without gate noise or on a density matrix. Otherwise Aer would save the
-    probabilities of one random trajectory.
-    """
-
-    def __init__(
-        self,
-        program: Program,
-        template: AerTemplate,
-        simulator: AerSimulator,
-        seconds: Timing,
-        misreads: Misreads,
-    ) -> None:
-        super().__init__(program, template, simulator, seconds)
-        self._is_density = simulator.options.method == "density_matrix"
-        self._height = stack_height(template.circuit, self._is_density)
-        self._single = stacked(template, program.measured, 1, self._is_density)
-        self._misreads = misreads
-        outcomes = np.arange(2 ** len(misreads))[:, None]
-        if bins := program.bins:
-            self._values = bins.totals(self._bins_of(bins, range(len(outcomes)))[:, None])
-        else:
-            self._values = 1.0 - 2.0 * (np.bitwise_count(outcomes & np.array(self._masks)) % 2)
-
-    def simulation_seconds(self, usage: Usage) -> float:
-        height = self._height_for(usage.circuits // max(1, usage.jobs))
-        if height == 1:
-            return super().simulation_seconds(usage)
-        return usage.circuits * self._seconds(0, stack_height=height)
-
-    def sample(
-        self,
-        angles: Floats,
-        groups: Sequence[Group],
-        rng: np.random.Generator,
-        key: str | None = None,
-    ) -> Samples:
-        shots, height = _shots_by_row(groups), self._height_for(len(angles))
-        seed, size = int(rng.integers(2**62)), height * _EXPERIMENTS_PER_RUN
-        sums = np.empty((len(angles), self._program.n_values))
-        for start in range(0, len(angles), size):
-            rows = slice(start, start + size)
-            probabilities = self._probabilities(angles[rows], height, seed)
-            sums[rows] = rng.multinomial(shots[rows], probabilities) @ self._values
-        return Samples(sums / shots[:, None], self.estimate([groups]))
-
-    def _height_for(self, rows: int) -> int:
-        """How many rows to run in each experiment, in a call of this size."""
-        return self._height if rows >= _FEWEST_STACKED_ROWS else 1
+    def _template(self, height: int) -> AerTemplate:
+        if height not in self._templates:
+            bare = AerTemplate.of(self._operations, self._size.n_qubits, self.method)
+            read = list(self._misreads)
+            self._templates[height] = (
+                bare.stacked(read, height, self.method) if self._saves else bare.measuring(read)
+            )
+        return self._templates[height]
 
     @cached_property
-    def _stack(self) -> AerTemplate:
-        return stacked(self._template, self._program.measured, self._height, self._is_density)
-
-    def _probabilities(self, angles: Floats, height: int, seed: int) -> Floats:
-        """The (rows, outcomes) chances of what is read, with readout error."""
-        results = self._run(self._single if height == 1 else self._stack, angles, 1, seed)
-        saved = [getattr(data, str(copy)) for data in results for copy in range(height)]
-        probabilities = np.array(saved[: len(angles)])
-        for bit, (up, down) in enumerate(self._misreads):
-            halves = probabilities.reshape(len(angles), -1, 2, 2**bit)
-            if up or down:
-                raised = up * halves[:, :, 0] - down * halves[:, :, 1]
-                halves[:, :, 0] -= raised
-                halves[:, :, 1] += raised
-        probabilities = probabilities.clip(0)
-        return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
+    def _simulator(self) -> AerSimulator:
+        # All other noise is written in the circuit.
+        noise = NoiseModel(basis_gates=["u", "cx", "cz"])
+        for wire, (up, down) in () if self._saves else self._misreads.items():
+            noise.add_readout_error(ReadoutError([[1 - up, up], [down, 1 - down]]), [wire])
+        ours = {
+            "method": self.method,
+            "noise_model": None if noise.is_ideal() else noise,
+            "runtime_parameter_bind_enable": self._saves,
+        }
+        return AerSimulator(**{**self._options, **ours})
 
 
-class ShotSampler(_AerSampler):
-    """Lets Aer measure each shot, which is right under any noise model and any method."""
+class AerEngine:
+    """Draws a noisy circuit's shots on Aer, each independent part on its own.
 
-    def __init__(
-        self, program: Program, template: AerTemplate, simulator: AerSimulator, seconds: Timing
-    ) -> None:
-        super().__init__(program, template, simulator, seconds)
-        circuit = template.circuit.copy()
-        circuit.add_register(ClassicalRegister(len(program.measured)))
-        circuit.measure(program.measured, circuit.clbits)
-        self._measuring = replace(template, circuit=circuit)
+    It raises ``TooWideError`` as it is made, if a part can't fit.
+    """
 
-    def sample(
-        self,
-        angles: Floats,
-        groups: Sequence[Group],
-        rng: np.random.Generator,
-        key: str | None = None,
-    ) -> Samples:
-        # A call has one shot count, so a row that needs more is repeated.
-        fewest = min(group.shots for group in groups)
-        shots = math.ceil(fewest / math.ceil(fewest / _MAX_SHOTS_PER_ROW))
-        repeats = -(-_shots_by_row(groups) // shots)
-        owners = np.arange(len(angles)).repeat(repeats)
-        sums = np.zeros((len(angles), self._program.n_values))
-        seed = int(rng.integers(2**62))
-        for start in range(0, len(owners), _EXPERIMENTS_PER_RUN):
-            own = owners[start : start + _EXPERIMENTS_PER_RUN]
-            results = self._run(self._measuring, angles[own], shots, seed + _SEED_GAP * start)
-            for owner, data in zip(own, results, strict=True):
-                sums[owner] += self._sums({int(word, 16): n for word, n in data.counts.items()})
-        return Samples(sums / (repeats * shots)[:, None], self.estimate([groups]))
+    def __init__(self, circuit: NoisyCircuit, name: str, options: Mapping[str, Any]) -> None:
+        self._n_bits = len(circuit.readouts)
+        self._parts = [cache(partial(AerRunner, part, name, options)) for part in circuit.parts()]
+        self._runners(shots=1)
 
-    def _sums(self, counts: dict[int, int]) -> ArrayLike:
-        """The shots in each bin, or else each term's ±1 summed over the shots."""
-        if bins := self._program.bins:
-            return np.bincount(self._bins_of(bins, list(counts)), [*counts.values()], bins.count)
-        return [
-            sum(-n if (outcome & mask).bit_count() % 2 else n for outcome, n in counts.items())
-            for mask in self._masks
-        ]
+    def sample(self, angles: Floats, shots: int, rng: np.random.Generator) -> Bools:
+        # Equal rows, such as a job's calibration rows, are run once, with the shots of them all.
+        distinct, which, times = np.unique(angles, axis=0, return_inverse=True, return_counts=True)
+        bits = np.empty((len(angles) * shots, self._n_bits), dtype=bool)
+        for runner in self._runners(shots):
+            batches = runner.run(distinct, times * shots, rng)
+            drawn = (rng.permutation(b.outcomes.repeat(n, 0)) for b in batches for n in b.counts)
+            kept = [own[:n] for own, n in zip(drawn, times * shots, strict=True)]
+            bits[:, runner.bits] = np.concatenate(kept)
+        return bits.reshape(len(angles), shots, -1)[which.argsort().argsort()]
+
+    def seconds(self, rows: int, shots: float) -> float:
+        return sum(runner.seconds(rows, shots) for runner in self._runners(shots))
+
+    def _runners(self, shots: float) -> list[AerRunner]:
+        # A density matrix costs as much as 2^width states, and a noisy shot as much as about 8.
+        most_density_qubits = max(_MOST_DENSITY_QUBITS, int(8 * shots).bit_length() - 1)
+        return [runner_of(most_density_qubits) for runner_of in self._parts]
 
 
-def _shots_by_row(groups: Sequence[Group]) -> np.ndarray:
-    return np.repeat([group.shots for group in groups], [group.rows for group in groups])
+def _wires(circuit: NoisyCircuit) -> dict[int, int]:
+    """Number a circuit's qubits from 0, in an order that keeps a matrix product state small."""
+    qubits = sorted(set(circuit.readouts).union(*map(qubits_of, circuit.steps)))
+    if len(qubits) > _MOST_NARROW_QUBITS:
+        place = {qubit: index for index, qubit in enumerate(qubits)}
+        entanglers = (step for step in circuit.steps if isinstance(step, Entangler))
+        links = [(place[gate.control], place[gate.target]) for gate in entanglers]
+        qubits = [qubits[index] for index in best_order(len(qubits), links)]
+    return {qubit: wire for wire, qubit in enumerate(qubits)}
+
+
+def _misread(chances: Floats, misreads: Sequence[tuple[float, float]]) -> Floats:
+    """Apply each bit's readout error to the (rows, outcomes) chances."""
+    for bit, (up, down) in enumerate(misreads):
+        if up or down:
+            halves = chances.reshape(len(chances), -1, 2, 2**bit)
+            raised = up * halves[:, :, 0] - down * halves[:, :, 1]
+            halves[:, :, 0] -= raised
+            halves[:, :, 1] += raised
+    chances = chances.clip(0)
+    return np.asarray(chances / chances.sum(axis=1, keepdims=True))

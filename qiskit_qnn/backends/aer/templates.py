@@ -1,34 +1,51 @@
-"""The one circuit that Aer is given for a program, with a plain parameter in every place.
+"""The circuits that Aer is given, and what they cost it in memory and time.
 
-Aer binds plain parameters in C++, but expressions one by one in Python.
-
-Running several rows in one of Aer's experiments, one after another.
-
-On a few qubits, Aer takes longer to set an experiment up and report it than to simulate it.
-
-Which of Aer's methods suits a circuit, whether it fits in memory, and how long it takes.
+Aer binds plain parameters in C++, but expressions one by one in Python. So each run of one-qubit
+gates is sent as one ``u`` gate with three plain parameters, whose values are worked out here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import Parameter
+from qiskit.circuit import Instruction, Parameter
+from qiskit.quantum_info import Chi, Kraus, SuperOp, pauli_basis
+from qiskit_aer.noise import pauli_error
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.memory import require_memory, usable_bytes
+from qiskit_qnn.backends.noise import Action
 from qiskit_qnn.circuits.bonds import bond_bits
-from qiskit_qnn.circuits.program import (
-    Channel,
-    Entangler,
-    Fixed,
-    Program,
-    Rotation,
-    fold_run,
-    qubits_of,
-)
+from qiskit_qnn.circuits.program import Channel, Entangler, Fixed, Rotation, fold_run, qubits_of
+
+DENSITY, MATRIX_PRODUCT = "density_matrix", "matrix_product_state"
+_TENSOR_METHODS = (MATRIX_PRODUCT, "tensor_network")
+_AMPLITUDE_BYTES = 16
+# A gate on a matrix product state costs about as much as this many amplitudes, times bond³.
+_FIXED_PRODUCT_WORK, _PRODUCT_WORK = 8000, 16
+_ROUNDING = 1e-13
+
+#: One of Aer's operations. A list is a run of one-qubit gates on one qubit.
+Operation = list[Rotation | Fixed] | Entangler | Channel
+
+
+def fuse(steps: Sequence[Action]) -> list[Operation]:
+    """Gather each run of one-qubit gates into a list, which takes its first gate's place."""
+    operations: list[Operation] = []
+    open_runs: dict[int, list[Rotation | Fixed]] = {}
+    for step in steps:
+        if isinstance(step, Entangler | Channel):
+            operations.append(step)
+            for qubit in qubits_of(step):
+                open_runs.pop(qubit, None)
+        elif step.qubit in open_runs:
+            open_runs[step.qubit].append(step)
+        else:
+            operations.append(open_runs.setdefault(step.qubit, [step]))
+    return operations
 
 
 @dataclass(frozen=True)
@@ -39,90 +56,61 @@ class AerTemplate:
     parameters: list[Parameter]
     values: Callable[[Floats], Floats]
 
-
-def fused(program: Program) -> AerTemplate:
-    """Write a program for Aer, with each run of one-qubit gates on a wire fused into one ``u``."""
-    circuit = QuantumCircuit(program.n_qubits)
-    parameters: list[Parameter] = []
-    runs: list[list[Rotation | Fixed]] = []
-    open_runs: dict[int, list[Rotation | Fixed]] = {}
-    for gate in program.steps:
-        if isinstance(gate, Entangler):
-            getattr(circuit, gate.name)(gate.control, gate.target)
-        elif isinstance(gate, Channel):
-            circuit.append(gate.error.to_instruction(), gate.qubits)
-        if not isinstance(gate, Rotation | Fixed):
-            for qubit in qubits_of(gate):
-                open_runs.pop(qubit, None)
-            continue
-        if gate.qubit not in open_runs:
-            runs.append(open_runs.setdefault(gate.qubit, []))
-            parameters += [Parameter(f"p{len(parameters) + k}") for k in range(3)]
-            circuit.u(*parameters[-3:], gate.qubit)
-        open_runs[gate.qubit].append(gate)
-
-    def values(angles: Floats) -> Floats:
-        folded = (fold_run(run, angles) for run in runs)
-        euler = [(theta, b - a, -a - b) for theta, a, b in folded]
-        return np.reshape(euler, (len(parameters), len(angles)))
-
-    return AerTemplate(circuit, parameters, values)
-
-
-# Aer reads the whole stacked circuit in Python at every call, so that must stay short.
-_MOST_ROWS, _MOST_OPERATIONS = 16, 1024
-# On a larger state, the gates take most of the time.
-_MOST_AMPLITUDES = 1024
-
-
-def stack_height(circuit: QuantumCircuit, is_density: bool) -> int:
-    """Choose how many rows of a circuit to run in one experiment."""
-    if (4 if is_density else 2) ** circuit.num_qubits > _MOST_AMPLITUDES:
-        return 1
-    return max(1, min(_MOST_ROWS, _MOST_OPERATIONS // max(1, len(circuit))))
-
-
-def stacked(
-    template: AerTemplate, measured: tuple[int, ...], height: int, is_density: bool
-) -> AerTemplate:
-    """Repeat a circuit, each time from |0…0⟩ and with parameters of its own.
-
-    Copy k saves its probabilities under the label ``str(k)``. The new template's ``values`` gives
-    a column for every ``height`` rows, and fills the last one up by repeating rows.
-    """
-    circuit, parameters = QuantumCircuit(template.circuit.num_qubits), list[Parameter]()
-    for copy in range(height):
-        if copy:
-            zero = np.eye(1, 2**circuit.num_qubits)[0]
-            if is_density:
-                circuit.set_density_matrix(np.diag(zero))
+    @classmethod
+    def of(cls, operations: Sequence[Operation], n_qubits: int, method: str) -> Self:
+        """Write the operations as a circuit, with its noise in the form that suits the method."""
+        circuit, parameters = QuantumCircuit(n_qubits), list[Parameter]()
+        for operation in operations:
+            if isinstance(operation, Entangler):
+                getattr(circuit, operation.name)(operation.control, operation.target)
+            elif isinstance(operation, Channel):
+                circuit.append(_noise_instruction(operation, method), operation.qubits)
             else:
-                circuit.set_statevector(zero)
-        own = {old: Parameter(f"{old.name}_{copy}") for old in template.parameters}
-        circuit.compose(template.circuit.assign_parameters(own), inplace=True)
-        circuit.save_probabilities(measured, label=str(copy))
-        parameters += own.values()
+                parameters += [Parameter(f"p{len(parameters) + k}") for k in range(3)]
+                circuit.u(*parameters[-3:], operation[0].qubit)
 
-    def values(angles: Floats) -> Floats:
-        n_stacks = -(-len(angles) // height)
-        by_row = template.values(angles).T
-        return np.resize(by_row, (n_stacks, len(parameters))).T
+        def values(angles: Floats) -> Floats:
+            folded = (fold_run(run, angles) for run in operations if isinstance(run, list))
+            euler = [(theta, b - a, -a - b) for theta, a, b in folded]
+            return np.reshape(euler, (len(parameters), len(angles)))
 
-    return AerTemplate(circuit, parameters, values)
+        return cls(circuit, parameters, values)
 
+    def measuring(self, qubits: Sequence[int]) -> "AerTemplate":
+        """Add a measurement of each of these qubits, into the clbits in order."""
+        circuit = QuantumCircuit(self.circuit.num_qubits, len(qubits)).compose(self.circuit)
+        circuit.measure(qubits, circuit.clbits)
+        return AerTemplate(circuit, self.parameters, self.values)
 
-MATRIX_PRODUCT = "matrix_product_state"
-_TENSOR_METHODS = (MATRIX_PRODUCT, "tensor_network")
-_AMPLITUDE_BYTES = 16
-# A gate on a matrix product state costs about as much as this many amplitudes, times bond³.
-_FIXED_PRODUCT_WORK, _PRODUCT_WORK = 8000, 16
-# Gates that at most double a bond. Any other on two qubits may make it four times as large.
-_CONTROLLED = frozenset({"cx", "cy", "cz", "ecr", "rxx", "ryy", "rzz", "rzx"})
+    def stacked(self, qubits: Sequence[int], height: int, method: str) -> "AerTemplate":
+        """Repeat the circuit ``height`` times, each from |0…0⟩ and with parameters of its own.
+
+        Copy k saves the probabilities of ``qubits`` under the label ``str(k)``. The new ``values``
+        gives a column for every ``height`` rows, and fills the last one up by repeating rows.
+        """
+        circuit, parameters = QuantumCircuit(self.circuit.num_qubits), list[Parameter]()
+        for copy in range(height):
+            if copy:
+                zero = np.eye(1, 2**circuit.num_qubits)[0]
+                if method == DENSITY:
+                    circuit.set_density_matrix(np.diag(zero))
+                else:
+                    circuit.set_statevector(zero)
+            own = {old: Parameter(f"{old.name}_{copy}") for old in self.parameters}
+            circuit.compose(self.circuit.assign_parameters(own), inplace=True)
+            circuit.save_probabilities(qubits, label=str(copy))
+            parameters += own.values()
+
+        def values(angles: Floats) -> Floats:
+            n_stacks = -(-len(angles) // height)
+            return np.resize(self.values(angles).T, (n_stacks, len(parameters))).T
+
+        return AerTemplate(circuit, parameters, values)
 
 
 @dataclass(frozen=True)
 class CircuitSize:
-    """What a circuit's cost on Aer depends on: its qubits, bond dimension and operations.
+    """What a circuit's cost on Aer depends on.
 
     ``bond`` is the most that a bond of its matrix product state can reach.
     """
@@ -130,53 +118,74 @@ class CircuitSize:
     n_qubits: int
     bond: int
     n_operations: int
+    has_gate_noise: bool
 
     @classmethod
-    def of(cls, circuit: QuantumCircuit) -> Self:
-        """Measure a circuit. Noise adds no entanglement beyond that of the gate before it."""
-        steps = [step for step in circuit.data if step.name != "barrier"]
-        places = [[circuit.find_bit(qubit).index for qubit in step.qubits] for step in steps]
-        links = []
-        for step, place in zip(steps, places, strict=True):
-            if len(place) > 1 and step.name not in ("kraus", "quantum_channel"):
-                links += [(min(place), max(place))] * (1 if step.name in _CONTROLLED else 2)
-        used = sorted(set().union(*places))
-        return cls(max(1, len(used)), 2 ** bond_bits(used, links), len(steps))
+    def of(cls, operations: Sequence[Operation], n_qubits: int) -> Self:
+        """Measure a circuit. Noise is taken to add no entanglement beyond that of the gates."""
+        links = [(gate.control, gate.target) for gate in operations if isinstance(gate, Entangler)]
+        has_gate_noise = any(isinstance(operation, Channel) for operation in operations)
+        bond = 2 ** bond_bits(range(n_qubits), links)
+        return cls(n_qubits, bond, len(operations), has_gate_noise)
 
-    def pure_method(self) -> str:
-        """Choose between a state vector and a matrix product state: the cheaper one that fits."""
-        methods = ["statevector", MATRIX_PRODUCT]
-        fitting = [method for method in methods if self.n_bytes(method) <= usable_bytes()]
-        return min(fitting, key=self._work, default="statevector")
+    def method(self, asked: str, most_density_qubits: int, backend: str) -> str:
+        """Choose Aer's method, unless one was asked for. Raise ``TooWideError`` if it can't fit."""
+        method = asked
+        if asked == "automatic":
+            pure = ("statevector", MATRIX_PRODUCT)
+            method = min(filter(self._fits, pure), key=self._work, default="statevector")
+            if self.has_gate_noise and self.n_qubits <= most_density_qubits and self._fits(DENSITY):
+                method = DENSITY
+        # The bound on a bond may be far too high, so a tensor method that the user chose passes.
+        if asked not in _TENSOR_METHODS:
+            require_memory(self._bytes(method), self.n_qubits, backend)
+        return method
 
-    def n_bytes(self, method: str) -> int:
-        """The memory that the method needs for this circuit."""
+    def amplitudes(self, method: str) -> int:
+        """Count the complex numbers in the method's state."""
         if method in _TENSOR_METHODS:
-            return 2 * _AMPLITUDE_BYTES * self.n_qubits * self.bond**2
-        return _AMPLITUDE_BYTES << self.n_qubits * (2 if method == "density_matrix" else 1)
+            return 2 * self.n_qubits * self.bond**2
+        return 1 << self.n_qubits * (2 if method == DENSITY else 1)
 
-    def require_fit(self, method: str, backend: str, *, is_chosen: bool) -> None:
-        """Raise ``TooWideError`` unless the method fits in memory.
-
-        The bound on a bond may be far too high, so a tensor method that the user chose passes.
-        """
-        if not (is_chosen and method in _TENSOR_METHODS):
-            require_memory(self.n_bytes(method), self.n_qubits, backend)
-
-    def seconds(
-        self, method: str, shots: float, *, has_gate_noise: bool, stack_height: int = 1
-    ) -> float:
-        """Roughly how long one circuit takes: well enough to tell minutes from hours.
+    def seconds(self, method: str, shots: float, stack_height: int = 1) -> float:
+        """Estimate how long one circuit takes, well enough to tell minutes from hours.
 
         ``stack_height`` circuits share the fixed cost of one experiment.
         """
-        evolutions = shots if has_gate_noise and method != "density_matrix" else 1
+        evolutions = shots if self.has_gate_noise and method != DENSITY else 1
         each = self.n_operations * (2e-6 + 1e-9 * self._work(method))
         drawing = 2e-6 * self.n_qubits * self.bond if method == MATRIX_PRODUCT else 5e-7
         return float(6e-5 / stack_height + evolutions * each + shots * drawing)
 
+    def _bytes(self, method: str) -> int:
+        return _AMPLITUDE_BYTES * self.amplitudes(method)
+
+    def _fits(self, method: str) -> bool:
+        return self._bytes(method) <= usable_bytes()
+
     def _work(self, method: str) -> float:
-        """The work of one gate, counted in amplitudes."""
+        """Estimate the work of one gate, counted in amplitudes."""
         if method in _TENSOR_METHODS:
             return float(_FIXED_PRODUCT_WORK + _PRODUCT_WORK * min(self.bond, 2**100) ** 3)
-        return float(np.exp2(min(self.n_qubits * (2 if method == "density_matrix" else 1), 1000)))
+        return float(min(self.amplitudes(method), 2**1000))
+
+
+def _noise_instruction(channel: Channel, method: str) -> Instruction:
+    if method == DENSITY:
+        return Instruction("superop", len(channel.qubits), 0, [channel.superop.astype(complex)])
+    if channel.error is not None:
+        return channel.error.to_instruction()
+    return _random_error(channel.superop.astype(complex).tobytes(), len(channel.qubits))
+
+
+@lru_cache(maxsize=4096)
+def _random_error(superop: bytes, n_qubits: int) -> Instruction:
+    """Write a channel as an error that is drawn anew in each shot."""
+    channel = SuperOp(np.frombuffer(superop, complex).reshape(4**n_qubits, -1))
+    # Aer draws a Pauli error without looking at the state, which is much faster.
+    chi = Chi(channel).data / 2**n_qubits
+    if np.abs(chi - np.diag(chi.diagonal())).max() < _ROUNDING:
+        chances = chi.diagonal().real.clip(0)
+        return pauli_error(list(zip(pauli_basis(n_qubits), chances, strict=True))).to_instruction()
+    # Aer tries the operators in order, so the likeliest goes first.
+    return Kraus(sorted(Kraus(channel).data, key=lambda k: -np.linalg.norm(k))).to_instruction()

@@ -13,6 +13,9 @@ from typing import NamedTuple, Self, TypeVar
 from qiskit import QuantumCircuit
 from qiskit.circuit import Delay, Gate, Instruction, Parameter
 from qiskit.transpiler import InstructionProperties, Target
+from qiskit.utils import apply_prefix
+
+from qiskit_qnn.errors import CircuitError
 
 #: An operation that errs this often tells nothing. IBM marks dead couplers with an error of 1.
 DEAD = 0.5
@@ -119,6 +122,30 @@ class Chip:
     def _by_qubit(self, figures: Iterable[OperationCalibration]) -> dict[int, float]:
         everywhere = range(self.n_qubits)
         return _working((q, f.error) for f in figures for q in f.qubits or everywhere)
+
+
+def scheduled_seconds(circuit: QuantumCircuit, target: Target) -> float:
+    """Compute a circuit's duration. An operation with no stated duration takes no time."""
+    busy_until: dict[int, float] = defaultdict(float)
+    for instruction in circuit.data:
+        qubits = tuple(circuit.find_bit(qubit).index for qubit in instruction.qubits)
+        end = max(busy_until[qubit] for qubit in qubits)
+        if instruction.name == "delay":
+            end += delay_seconds(instruction.operation, target.dt)
+        elif instruction.name != "barrier":
+            known = target[instruction.name].get(qubits)
+            end += (known and known.duration) or 0.0
+        busy_until.update(dict.fromkeys(qubits, end))
+    return max(busy_until.values(), default=0.0)
+
+
+def delay_seconds(delay: Instruction, dt: float | None) -> float:
+    """Convert a delay to seconds, on a device whose time step is ``dt``."""
+    if delay.unit != "dt":
+        return float(apply_prefix(delay.duration, delay.unit))
+    if dt is None:
+        raise CircuitError("A delay is in units of dt, and the device states none. Use seconds.")
+    return float(delay.duration * dt)
 
 
 def _usable_operations(target: Target) -> dict[str, Instruction]:

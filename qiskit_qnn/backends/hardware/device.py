@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -29,6 +29,8 @@ class Job:
     folded: tuple[QuantumCircuit, ...] = ()
     #: Whether no job of this program has been read before.
     is_first: bool = False
+    #: How many of the program's calls came before this job's. A rehearsal's noise may follow it.
+    number: int = 0
 
     @property
     def circuits(self) -> tuple[QuantumCircuit, ...]:
@@ -38,10 +40,6 @@ class Job:
     def shape(self) -> tuple[int, int, int]:
         """The (rows, shots, clbits) of its outcomes, with one circuit's rows after another's."""
         return len(self.circuits) * len(self.values), self.shots, self.circuit.num_clbits
-
-    def split_by_circuit(self) -> list["Job"]:
-        """Make one job for each of ``circuits``, for a simulator that runs one at a time."""
-        return [replace(self, circuit=circuit, folded=()) for circuit in self.circuits]
 
 
 class JobBits(Protocol):

@@ -1,66 +1,134 @@
-"""A calibration's noise, as ``AerSimulator.from_backend`` models it, for one gate at a time.
+"""A rehearsal's noise: from a circuit in a device's gates to the noisy circuit that is simulated.
 
-Aer builds the same channels by composing circuits, which takes seconds for a device.
-
-From a Qiskit circuit and a source of noise to what our simulator runs.
+A source of noise is given the whole packed circuit, on the chip's own qubits, and the job's number.
+So it may depend on when a gate runs, on what its neighbours do, and on how long the work has run.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import Instruction, Parameter
+from qiskit.circuit import Instruction
 from qiskit.providers import QubitProperties
 from qiskit.quantum_info import SuperOp
 from qiskit.transpiler import InstructionProperties, Target
-from qiskit.utils import apply_prefix
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.noise import Action, NoisyCircuit, QubitReadout
+from qiskit_qnn.backends.hardware.chip import delay_seconds
+from qiskit_qnn.backends.noise import Action, NoisyCircuit, QubitReadout, depolarizing
 from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.decomposition import Decomposition
 from qiskit_qnn.circuits.program import Channel, Gate, Rotation
-from qiskit_qnn.errors import CircuitError
+
+
+class Operation(NamedTuple):
+    """One instruction of a device's circuit, which may be a barrier, a delay or a measurement."""
+
+    instruction: Instruction
+    qubits: tuple[int, ...]
+    #: What it does on an ideal device.
+    gates: tuple[Gate, ...] = ()
+    #: The clbit that it writes, if it is a measurement.
+    bit: int | None = None
+
+
+class DeviceNoise(Protocol):
+    """A source of noise for a rehearsal."""
+
+    #: Whether the noise depends on the job's number. If not, one noisy circuit serves every job.
+    drifts: bool
+
+    def add_to(self, operations: Sequence[Operation], job_number: int) -> NoisyCircuit:
+        """Build the noisy circuit that a job runs, from all the operations of its circuit."""
 
 
 class CalibrationNoise:
-    """The noise of each operation of a circuit that is in a device's own gates."""
+    """The errors that a calibration lists, as ``AerSimulator.from_backend`` models them.
+
+    Aer builds the same channels by composing circuits, which takes seconds for a device.
+    """
+
+    drifts = False
 
     def __init__(self, target: Target) -> None:
         self._target = target
         self._of_gates: dict[tuple[str, tuple[int, ...]], SuperOp | None] = {}
 
-    def after(self, operation: Instruction, qubits: tuple[int, ...]) -> SuperOp | None:
+    def add_to(self, operations: Sequence[Operation], job_number: int) -> NoisyCircuit:
+        steps: list[Action] = []
+        readouts = {}
+        for instruction, qubits, gates, bit in operations:
+            steps += gates
+            if bit is not None:
+                known = self._target["measure"].get(qubits)
+                # A target has one figure for misreading a 0 and a 1.
+                rate = float((known and known.error) or 0.0)
+                readouts[qubits[0]] = QubitReadout(bit, (rate, rate))
+            elif (channel := self._after(instruction, qubits)) is not None:
+                steps.append(Channel(qubits, channel.data))
+        return NoisyCircuit(tuple(steps), readouts)
+
+    def _after(self, instruction: Instruction, qubits: tuple[int, ...]) -> SuperOp | None:
         """Give the noise channel that follows a gate or a delay, if there is one."""
-        name, target = operation.name, self._target
-        if name in ("barrier", "measure"):
+        name, target = instruction.name, self._target
+        if name == "barrier":
             return None
         if name == "delay":
             lifetimes = target.qubit_properties[qubits[0]] if target.qubit_properties else None
-            return _relaxation(lifetimes, delay_seconds(operation, target.dt))
+            return _relaxation(lifetimes, delay_seconds(instruction, target.dt))
         if (name, qubits) not in self._of_gates:
             known = target[name].get(qubits)
             is_noisy = known and (known.error or known.duration)
             self._of_gates[name, qubits] = gate_noise(name, qubits, target) if is_noisy else None
         return self._of_gates[name, qubits]
 
-    def misreads(self, qubit: int) -> tuple[float, float]:
-        """Give the chances that a 0 and a 1 are misread. A target has one figure for both."""
-        known = self._target["measure"].get((qubit,))
-        rate = float((known and known.error) or 0.0)
-        return rate, rate
+
+def without_noise(operations: Sequence[Operation]) -> NoisyCircuit:
+    """Build the circuit that an ideal device would run."""
+    reads = {qubits[0]: bit for _, qubits, _, bit in operations if bit is not None}
+    return NoisyCircuit(
+        tuple(gate for operation in operations for gate in operation.gates),
+        {qubit: QubitReadout(bit, (0.0, 0.0)) for qubit, bit in reads.items()},
+    )
 
 
-def delay_seconds(delay: Instruction, dt: float | None) -> float:
-    """Convert a delay to seconds, on a device whose time step is ``dt``."""
-    if delay.unit != "dt":
-        return float(apply_prefix(delay.duration, delay.unit))
-    if dt is None:
-        raise CircuitError("A delay is in units of dt, and the device states none. Use seconds.")
-    return float(delay.duration * dt)
+def read_operations(circuit: QuantumCircuit) -> tuple[list[Operation], Callable[[Floats], Floats]]:
+    """List a circuit's operations, with a function from its parameters' values to their angles.
+
+    The function takes (rows, parameters) to (rows, slots). A measurement must be the last thing
+    that happens to its qubit.
+    """
+    number = {qubit: index for index, qubit in enumerate(circuit.qubits)}
+    parameters = list(circuit.parameters)
+    # A bare parameter is read where it is. Any other angle gets a slot after the parameters'.
+    slot_of = {parameter: slot for slot, parameter in enumerate(parameters)}
+    operations = []
+    for step in circuit.data:
+        qubits = tuple(number[qubit] for qubit in step.qubits)
+        if step.name == "measure":
+            bit = circuit.find_bit(step.clbits[0]).index
+            operations.append(Operation(step.operation, qubits, bit=bit))
+            continue
+        parts = Decomposition()
+        parts.add_instruction(step, qubits)
+        slots = [slot_of.setdefault(angle, len(slot_of)) for angle in parts.expressions]
+        gates = (
+            replace(g, slot=slots[g.slot]) if isinstance(g, Rotation) else g for g in parts.gates
+        )
+        operations.append(Operation(step.operation, qubits, tuple(gates)))
+
+    if not (derived := list(slot_of)[len(parameters) :]):
+        return operations, lambda values: values
+    # As weights, because each angle depends on few of the parameters, and that map is sparse.
+    derive = AngleMap(derived, [], parameters)
+
+    def to_angles(values: Floats) -> Floats:
+        return np.hstack([values, derive(np.zeros((len(values), 1, 0)), values).angles[:, 0]])
+
+    return operations, to_angles
 
 
 def gate_noise(name: str, qubits: tuple[int, ...], target: Target) -> SuperOp:
@@ -79,9 +147,7 @@ def gate_noise(name: str, qubits: tuple[int, ...], target: Target) -> SuperOp:
     unexplained = min(known.error or 0.0, size / (size + 1)) - (1 - fidelity)
     rate = size * unexplained / (size * fidelity - 1) if unexplained > 0 else 0.0
     rate = min(rate, size**2 / (size**2 - 1))
-    identity = np.eye(size).ravel()
-    depolarising = (1 - rate) * np.eye(size**2) + rate * np.outer(identity, identity) / size
-    return SuperOp(relaxation.data @ depolarising)
+    return SuperOp(relaxation.data @ depolarizing(rate, len(qubits)))
 
 
 def _relaxation(lifetimes: QubitProperties | None, seconds: float) -> SuperOp:
@@ -91,64 +157,3 @@ def _relaxation(lifetimes: QubitProperties | None, seconds: float) -> SuperOp:
     channel = np.diag([1, coherent, coherent, excited])
     channel[0, 3] = 1 - excited
     return SuperOp(channel)
-
-
-class Noise(Protocol):
-    """What a calibration says of each operation."""
-
-    def after(self, operation: Instruction, qubits: tuple[int, ...]) -> SuperOp | None:
-        """The channel that follows a gate, or a delay."""
-
-    def misreads(self, qubit: int) -> tuple[float, float]:
-        """The chances that a 0 and a 1 are misread."""
-
-
-class NoNoise:
-    """The ``Noise`` of an ideal device."""
-
-    def after(self, operation: Instruction, qubits: tuple[int, ...]) -> SuperOp | None:
-        return None
-
-    def misreads(self, qubit: int) -> tuple[float, float]:
-        return 0.0, 0.0
-
-
-def read_circuit(
-    circuit: QuantumCircuit, parameters: Sequence[Parameter], noise: Noise
-) -> tuple[NoisyCircuit, Callable[[Floats], Floats]]:
-    """The circuit with its noise, and a function from (rows, parameters) values to its angles.
-
-    A measurement must be the last thing that happens to its qubit.
-    """
-    number = {qubit: index for index, qubit in enumerate(circuit.qubits)}
-    parts = Decomposition()
-    steps: list[Action] = []
-    readouts = {}
-    for instruction in circuit.data:
-        qubits = tuple(number[qubit] for qubit in instruction.qubits)
-        if instruction.name == "measure":
-            bit = circuit.find_bit(instruction.clbits[0]).index
-            readouts[qubits[0]] = QubitReadout(bit, noise.misreads(qubits[0]))
-        else:
-            known = len(parts.steps)
-            parts.add_instruction(instruction, qubits)
-            steps += [step for step in parts.steps[known:] if isinstance(step, Gate)]
-        if (channel := noise.after(instruction.operation, qubits)) is not None:
-            steps.append(Channel(qubits, channel.data))
-
-    # A bare parameter is read where it is. Any other angle gets a column after the parameters'.
-    column_of = {parameter: column for column, parameter in enumerate(parameters)}
-    derived = list(dict.fromkeys(e for e in parts.expressions if e not in column_of))
-    column_of.update({e: column for column, e in enumerate(derived, len(parameters))})
-    columns = [column_of[expression] for expression in parts.expressions]
-    steps = [replace(s, slot=columns[s.slot]) if isinstance(s, Rotation) else s for s in steps]
-    noisy = NoisyCircuit(tuple(steps), readouts)
-    if not derived:
-        return noisy, lambda values: values
-    # As weights, because each angle depends on few of the parameters, and that map is sparse.
-    derive = AngleMap(derived, [], parameters)
-
-    def to_angles(values: Floats) -> Floats:
-        return np.hstack([values, derive(np.zeros((len(values), 1, 0)), values).angles[:, 0]])
-
-    return noisy, to_angles

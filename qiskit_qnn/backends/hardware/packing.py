@@ -13,7 +13,7 @@ The folding pass that IBM's client uses puts no barrier between the repeats, whi
 would cancel, and its fits take one value at a time. Hence these two short functions.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -24,10 +24,9 @@ from qiskit.transpiler import Target
 
 from qiskit_qnn.arrays import Floats, Ints
 from qiskit_qnn.backends.config import DeviceEntry
-from qiskit_qnn.backends.hardware.chip import Chip
+from qiskit_qnn.backends.hardware.chip import Chip, scheduled_seconds
 from qiskit_qnn.backends.hardware.device import Device, Job
 from qiskit_qnn.backends.hardware.layout import lay_out, on_tiles, require_isa
-from qiskit_qnn.backends.hardware.noise import delay_seconds
 from qiskit_qnn.backends.protocol import Group, Usage
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError
@@ -204,13 +203,13 @@ class Arrangement:
             usages.append(self._device.price(usage, self.circuits[0], is_first_call and not part))
         return usages
 
-    def jobs(self, plan: CallPlan, grid: Floats, is_first_call: bool) -> list[Job]:
-        """Cut the (rows, parameters) grid of a call into jobs."""
+    def jobs(self, plan: CallPlan, grid: Floats, number: int) -> list[Job]:
+        """Cut the (rows, parameters) grid of the call with this number into jobs."""
         jobs, start = [], 0
         first, *folded = self.circuits
-        for rows, usage in zip(plan.job_rows, self.usages(plan, is_first_call), strict=True):
-            values, is_first = grid[start : start + rows], is_first_call and not start
-            jobs.append(Job(first, values, plan.shots, usage, tuple(folded), is_first))
+        for rows, usage in zip(plan.job_rows, self.usages(plan, number == 0), strict=True):
+            values, is_first = grid[start : start + rows], number == start == 0
+            jobs.append(Job(first, values, plan.shots, usage, tuple(folded), is_first, number))
             start += rows
         return jobs
 
@@ -234,21 +233,6 @@ JOB_SECONDS = 2.0
 _STARTING = 50
 _INSTRUCTIONS = {"barrier": 0, "rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10}
 _OTHER_GATE = 5
-
-
-def scheduled_seconds(circuit: QuantumCircuit, target: Target) -> float:
-    """Compute a circuit's duration. An operation with no stated duration takes no time."""
-    busy_until: dict[int, float] = defaultdict(float)
-    for instruction in circuit.data:
-        qubits = tuple(circuit.find_bit(qubit).index for qubit in instruction.qubits)
-        end = max(busy_until[qubit] for qubit in qubits)
-        if instruction.name == "delay":
-            end += delay_seconds(instruction.operation, target.dt)
-        elif instruction.name != "barrier":
-            known = target[instruction.name].get(qubits)
-            end += (known and known.duration) or 0.0
-        busy_until.update(dict.fromkeys(qubits, end))
-    return max(busy_until.values(), default=0.0)
 
 
 def control_instructions(circuit: QuantumCircuit) -> int:

@@ -1,20 +1,28 @@
 """The hardware path on a simulator, with the noise of one of IBM's device snapshots."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
-from typing import Protocol
+from functools import cache, lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit_ibm_runtime import fake_provider
 from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
 
-from qiskit_qnn.arrays import Bools
+from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.backends.config import AerEntry, NativeEntry
 from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
+from qiskit_qnn.backends.hardware.noise import (
+    CalibrationNoise,
+    DeviceNoise,
+    Operation,
+    read_operations,
+    without_noise,
+)
 from qiskit_qnn.backends.hardware.sampler import DeviceBackend
 from qiskit_qnn.backends.hardware.template import DeviceTemplate
+from qiskit_qnn.backends.noise import Engine, NoisyCircuit
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError
@@ -22,25 +30,13 @@ from qiskit_qnn.runs.run import Run
 
 # IBM's usual pause between executions, for the old snapshots that state none.
 _REP_DELAY = 250e-6
+_CIRCUITS_KEPT = 16
 
 _SNAPSHOTS: dict[str, type[FakeBackendV2]] = {
     snapshot.backend_name: snapshot
     for snapshot in vars(fake_provider).values()
     if isinstance(snapshot, type) and hasattr(snapshot, "backend_name")
 }
-
-
-class JobSimulator(Protocol):
-    """A simulator for a rehearsal's jobs: our own, or Aer."""
-
-    def require_fit(self, copy: QuantumCircuit) -> None:
-        """Raise ``TooWideError`` unless one copy of a circuit can be simulated."""
-
-    def run(self, job: Job, rng: np.random.Generator) -> Bools:
-        """Simulate a job, and give its (rows, shots, clbits) outcomes."""
-
-    def seconds(self, packed: QuantumCircuit, rows: int, shots: float) -> float:
-        """Estimate how long that many rows of a packed circuit take to simulate."""
 
 
 class RehearsalBackend(DeviceBackend):
@@ -61,18 +57,58 @@ class RehearsalBackend(DeviceBackend):
 
     def connect(self, program: Program, run: Run) -> Device:
         snapshot = self.device_object or _load(self.entry.device)
-        simulator: JobSimulator
-        if isinstance(self.entry, AerEntry):
-            from qiskit_qnn.backends.hardware.simulation import TileSimulator
-
-            simulator = TileSimulator(self.name, snapshot.target, self.entry.options)
-        else:
-            # A user's object may be edited between two fits, so its simulator isn't kept.
-            build = _kept_simulator if self.device_object is None else _native_simulator
-            simulator = build(self.name, snapshot, self.entry.threads)
+        # A user's object, or Aer's options, may be edited between two fits.
+        is_kept = self.device_object is None and isinstance(self.entry, NativeEntry)
+        simulator = (_kept_simulator if is_kept else _simulator)(self.name, self.entry, snapshot)
         if program.n_qubits <= snapshot.num_qubits:
             simulator.require_fit(DeviceTemplate(program).circuit)
         return RehearsedDevice(snapshot, simulator)
+
+
+class _Prepared(NamedTuple):
+    """A packed circuit, ready to run. Holding the circuit keeps its ``id`` unique."""
+
+    circuit: QuantumCircuit
+    to_angles: Callable[[Floats], Floats]
+    #: The engine for a job's number.
+    engine: Callable[[int], Engine]
+
+
+class JobSimulator:
+    """Simulates packed jobs: ``noise`` is added to a job's circuit, and an engine draws the shots.
+
+    ``engine_for`` builds the engine, ours or Aer's, and raises ``TooWideError`` if it can't.
+    """
+
+    def __init__(self, noise: DeviceNoise, engine_for: Callable[[NoisyCircuit], Engine]) -> None:
+        self._noise, self._engine_for = noise, engine_for
+        self._prepared: dict[int, _Prepared] = {}
+
+    def require_fit(self, copy: QuantumCircuit) -> None:
+        """Raise ``TooWideError`` unless one copy of a circuit can be simulated."""
+        self._engine_for(without_noise(read_operations(copy)[0]))
+
+    def run(self, job: Job, rng: np.random.Generator) -> Bools:
+        """Simulate a job of one circuit, and give its (rows, shots, clbits) outcomes."""
+        prepared = self._prepare(job.circuit)
+        engine = prepared.engine(job.number if self._noise.drifts else 0)
+        return engine.sample(prepared.to_angles(job.values), job.shots, rng)
+
+    def seconds(self, circuit: QuantumCircuit, rows: int, shots: float) -> float:
+        """Estimate how long that many rows of a packed circuit take to simulate."""
+        return self._prepare(circuit).engine(0).seconds(rows, shots)
+
+    def _prepare(self, circuit: QuantumCircuit) -> _Prepared:
+        if prepared := self._prepared.get(id(circuit)):
+            return prepared
+        operations, to_angles = read_operations(circuit)
+        engine = lru_cache(maxsize=2)(partial(self._engine, operations))
+        prepared = _Prepared(circuit, to_angles, engine)
+        self._prepared = dict([*self._prepared.items(), (id(circuit), prepared)][-_CIRCUITS_KEPT:])
+        return prepared
+
+    def _engine(self, operations: Sequence[Operation], job_number: int) -> Engine:
+        return self._engine_for(self._noise.add_to(operations, job_number))
 
 
 class RehearsedDevice(Device):
@@ -83,17 +119,17 @@ class RehearsedDevice(Device):
         self.name, self.target = snapshot.name, snapshot.target
         self.rep_delay = getattr(configuration, "default_rep_delay", _REP_DELAY)
         self.max_shots = configuration.max_shots
-        self.simulator = simulator
+        self._simulator = simulator
 
     def run(
         self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
     ) -> list[JobResult]:
-        return [JobResult(_SimulatedBits(job, self.simulator, rng), job.usage) for job in jobs]
+        return [JobResult(_SimulatedBits(job, self._simulator, rng), job.usage) for job in jobs]
 
     def simulation_seconds(self, circuit: QuantumCircuit, usage: Usage) -> float:
         if not usage.circuits:
             return 0.0
-        return self.simulator.seconds(circuit, usage.circuits, usage.shots / usage.circuits)
+        return self._simulator.seconds(circuit, usage.circuits, usage.shots / usage.circuits)
 
 
 class _SimulatedBits:
@@ -103,20 +139,26 @@ class _SimulatedBits:
         self.shape, self._job, self._simulator, self._rng = job.shape, job, simulator, rng
 
     def __getitem__(self, rows: slice, /) -> Bools:
-        circuit, start = divmod(rows.start, len(self._job.values))
-        values = self._job.values[start : start + rows.stop - rows.start]
-        part = replace(self._job.split_by_circuit()[circuit], values=values)
+        job = self._job
+        factor, start = divmod(rows.start, len(job.values))
+        values = job.values[start : start + rows.stop - rows.start]
+        part = replace(job, circuit=job.circuits[factor], folded=(), values=values)
         return self._simulator.run(part, self._rng)
 
 
-def _native_simulator(name: str, snapshot: FakeBackendV2, threads: int | None) -> JobSimulator:
-    from qiskit_qnn.backends.native.noisy.jobs import NativeJobSimulator
+def _simulator(name: str, entry: AerEntry | NativeEntry, snapshot: FakeBackendV2) -> JobSimulator:
+    noise = CalibrationNoise(snapshot.target)
+    if isinstance(entry, AerEntry):
+        from qiskit_qnn.backends.aer.runner import AerEngine
 
-    return NativeJobSimulator(name, snapshot.target, threads)
+        return JobSimulator(noise, partial(AerEngine, name=name, options=entry.options))
+    from qiskit_qnn.backends.native.noisy.backend import fastest_engine
+
+    return JobSimulator(noise, partial(fastest_engine, name=name, threads=entry.threads))
 
 
 # It keeps what it has prepared for a circuit, which the fits of a grid then share.
-_kept_simulator = lru_cache(maxsize=4)(_native_simulator)
+_kept_simulator = lru_cache(maxsize=4)(_simulator)
 
 
 @cache

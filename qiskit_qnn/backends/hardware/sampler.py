@@ -118,7 +118,7 @@ class PackedSampler(Sampler):
         calls, pool = self._recalled(arrangement)
         plan = self._plan(arrangement, tuple(groups), calls == 0)
         cells = plan.cells(np.random.default_rng(crc32(key.encode()) if key else calls))
-        jobs = arrangement.jobs(plan, self._grid(plan, cells, angles), calls == 0)
+        jobs = arrangement.jobs(plan, self._grid(plan, cells, angles), calls)
         results = self.device.run(jobs, rng, key)
         self._check_shapes(jobs, results)
         shots = CallShots(plan, cells, jobs, results)

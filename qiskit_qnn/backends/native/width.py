@@ -62,7 +62,8 @@ def needs_matrix_products(program: Program, backend: str) -> bool:
     in_z = measure_in_z(program).program
     # The whole state comes with its probabilities.
     needed = AMPLITUDE_BYTES * min(2 << state_bits(in_z), 1 << plan_window(in_z).n_qubits)
-    bond = 1 << bond_bits(best_order(program), links_of(program))
+    links = links_of(program)
+    bond = 1 << bond_bits(best_order(program.n_qubits, links), links)
     if program.n_qubits * 2 * bond**2 * AMPLITUDE_BYTES <= usable_bytes():
         aers_work = max(1 << _LEAST_BITS_FOR_AER, _DECOMPOSITION_COST * bond**3)
         if needed > min(AMPLITUDE_BYTES * aers_work, usable_bytes()):

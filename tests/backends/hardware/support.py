@@ -1,7 +1,8 @@
 """Programs, their exact answers, and a device whose true noise a test can choose."""
 
 import copy
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from itertools import combinations, pairwise
 
 import numpy as np
@@ -12,10 +13,12 @@ from qiskit.transpiler import InstructionProperties, Target
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime.fake_provider import FakeFez
 
+from qiskit_qnn.backends.aer.runner import AerEngine
 from qiskit_qnn.backends.config import DeviceEntry
 from qiskit_qnn.backends.hardware.device import Device, JobResult
+from qiskit_qnn.backends.hardware.noise import CalibrationNoise
+from qiskit_qnn.backends.hardware.rehearsal import JobSimulator
 from qiskit_qnn.backends.hardware.sampler import PackedSampler
-from qiskit_qnn.backends.hardware.simulation import TileSimulator
 from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
 
 LINKS = {
@@ -87,6 +90,10 @@ def with_error(target, name, qubits, error):
     return target
 
 
+def on_aer(target, **options):
+    return JobSimulator(CalibrationNoise(target), partial(AerEngine, name="test", options=options))
+
+
 class Bench(Device):
     """It publishes ``target`` and keeps its jobs, but has only the noise that it is given.
 
@@ -98,13 +105,14 @@ class Bench(Device):
 
     def __init__(self, target, misread=(0.0, 0.0), **limits):
         self.target, self.misread, self.jobs = target, misread, []
-        self.simulator = TileSimulator(self.name, AerSimulator().target, {})
+        self.simulator = on_aer(AerSimulator().target)
         vars(self).update(limits)
 
     def run(self, jobs, rng, key):
         results = []
         for job in jobs:
-            bits = np.concatenate([self._sample(part, rng) for part in job.split_by_circuit()])
+            parts = [replace(job, circuit=circuit, folded=()) for circuit in job.circuits]
+            bits = np.concatenate([self._sample(part, rng) for part in parts])
             results.append(JobResult(bits, job.usage, f"job-{len(self.jobs)}"))
         return results
 

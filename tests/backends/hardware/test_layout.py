@@ -14,9 +14,8 @@ from qiskit.transpiler import CouplingMap, Target
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import fake_provider as fakes
 
-from qiskit_qnn.backends.hardware.chip import Chip
+from qiskit_qnn.backends.hardware.chip import Chip, scheduled_seconds
 from qiskit_qnn.backends.hardware.layout import lay_out, on_tiles, require_isa
-from qiskit_qnn.backends.hardware.packing import scheduled_seconds
 from qiskit_qnn.errors import CircuitError, TooWideError
 from tests.backends.hardware.support import (
     exact,

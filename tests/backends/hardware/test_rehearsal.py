@@ -13,15 +13,21 @@ from scipy import stats
 from qiskit_qnn.backends.config import NativeEntry
 from qiskit_qnn.backends.hardware import sampler as averaging
 from qiskit_qnn.backends.hardware.device import Job
-from qiskit_qnn.backends.hardware.noise import gate_noise
-from qiskit_qnn.backends.hardware.rehearsal import RehearsalBackend
-from qiskit_qnn.backends.hardware.simulation import TileSimulator
-from qiskit_qnn.backends.native.noisy.jobs import NativeJobSimulator
+from qiskit_qnn.backends.hardware.noise import CalibrationNoise, gate_noise
+from qiskit_qnn.backends.hardware.rehearsal import JobSimulator, RehearsalBackend
+from qiskit_qnn.backends.native.noisy.backend import fastest_engine
 from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import ConfigError, TooWideError
 from qiskit_qnn.runs.run import Run
-from tests.backends.hardware.support import exact, layered, packed, random_angles, with_error
+from tests.backends.hardware.support import (
+    exact,
+    layered,
+    on_aer,
+    packed,
+    random_angles,
+    with_error,
+)
 
 FALSE_ALARM = 1e-5
 
@@ -47,8 +53,8 @@ def job_for(program, target, shots, rows=1, **entry):
 
 def simulator(target, method):
     if method == "native":
-        return NativeJobSimulator("test", target, None)
-    return TileSimulator("test", target, {"method": method})
+        return JobSimulator(CalibrationNoise(target), lambda noisy: fastest_engine(noisy, "", None))
+    return on_aer(target, method=method)
 
 
 def assert_same_outcomes(job, ours, aer):
@@ -83,7 +89,7 @@ def manila():
         ("native", 100_000),
         ("automatic", 100_000),
         ("statevector", 3000),
-        ("matrix_product_state", 1000),
+        ("matrix_product_state", 2000),
     ],
 )
 def test_a_packed_job_has_the_outcomes_of_from_backend(manila, method, shots):

@@ -1,29 +1,21 @@
 """The ``native`` kind with error rates or a noise model."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, lru_cache
+from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.config import AerEntry, NativeEntry
+from qiskit_qnn.backends.config import NativeEntry
 from qiskit_qnn.backends.native.noisy.simulator import NoisySimulator
 from qiskit_qnn.backends.noise import (
-    Action,
-    Misreads,
+    Engine,
     NoisyCircuit,
-    QubitReadout,
     compile_with_noise,
 )
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Group, Sampler, Samples, Usage
 from qiskit_qnn.circuits.program import (
-    Channel,
-    Entangler,
-    Fixed,
     Program,
-    Rotation,
-    Step,
-    qubits_of,
 )
 from qiskit_qnn.runs.run import Run
 
@@ -42,30 +34,28 @@ class NoisyBackend(Backend):
     def compile(self, program: Program, run: Run) -> Evaluator:
         return compile_with_noise(program, self.entry, self._sampler)
 
-    def _sampler(self, program: Program, misreads: Misreads) -> Sampler:
-        steps = _with_depolarizing(program.steps, self.entry.depolarizing_error)
-        readouts = {q: QubitReadout(bit, misreads[bit]) for bit, q in enumerate(program.measured)}
-        circuit = NoisyCircuit(tuple(steps), readouts)
-        simulator = NoisySimulator(circuit, len(readouts), self.entry.threads)
+    def _sampler(self, program: Program, circuit: NoisyCircuit) -> Sampler:
+        return NoisySampler(program, fastest_engine(circuit, self.name, self.entry.threads))
 
-        @cache
-        def on_aer() -> Sampler:
-            from qiskit_qnn.backends.aer import AerBackend
 
-            options = {"max_parallel_threads": self.entry.threads or 0}
-            entry = AerEntry(depolarizing_error=self.entry.depolarizing_error, options=options)
-            return AerBackend(self.name, entry).sampler(program, misreads)
+def fastest_engine(circuit: NoisyCircuit, name: str, threads: int | None) -> Engine:
+    """Choose our simulator, or Aer for a wide circuit whose matrix product state is faster."""
 
-        if simulator.loses_to(lambda shots: on_aer().simulation_seconds(Usage(1, 1, shots))):
-            return on_aer()
-        return NoisySampler(program, simulator)
+    @cache
+    def on_aer() -> Engine:
+        from qiskit_qnn.backends.aer.runner import AerEngine
+
+        return AerEngine(circuit, name, {"max_parallel_threads": threads or 0})
+
+    ours = NoisySimulator(circuit, len(circuit.readouts), threads)
+    return on_aer() if ours.loses_to(lambda shots: on_aer().seconds(1, shots)) else ours
 
 
 class NoisySampler(Sampler):
-    """Averages each term over the simulator's shots, which are drawn a batch at a time."""
+    """Averages each term over an engine's shots, which are drawn a batch at a time."""
 
-    def __init__(self, program: Program, simulator: NoisySimulator) -> None:
-        self._simulator, self._program = simulator, program
+    def __init__(self, program: Program, engine: Engine) -> None:
+        self._engine, self._program = engine, program
         self._n_bits = max(1, len(program.measured))
         self._bits_of_terms = [
             [bit for bit, qubit in enumerate(program.measured) if term[qubit] != "I"]
@@ -73,7 +63,7 @@ class NoisySampler(Sampler):
         ]
 
     def simulation_seconds(self, usage: Usage) -> float:
-        return self._simulator.seconds(usage.circuits, usage.shots / max(1, usage.circuits))
+        return self._engine.seconds(usage.circuits, usage.shots / max(1, usage.circuits))
 
     def sample(
         self,
@@ -104,7 +94,7 @@ class NoisySampler(Sampler):
         counts = np.zeros((len(angles), self._program.n_values))
         most = _BITS_AT_ONCE // self._n_bits
         for done in range(0, shots, most):
-            bits = self._simulator.sample(angles, min(most, shots - done), rng)
+            bits = self._engine.sample(angles, min(most, shots - done), rng)
             if bins := self._program.bins:
                 counts += bins.totals(bins.of_bits(bits[..., self._program.bit_order]))
                 continue
@@ -114,32 +104,3 @@ class NoisySampler(Sampler):
                     is_odd ^= bits[:, :, bit]
                 counts[:, term] += np.count_nonzero(is_odd, axis=1)
         return counts
-
-
-def _with_depolarizing(steps: Sequence[Step], rate: float) -> Iterator[Action]:
-    """Add depolarising after each entangler, and a tenth after each run of one-qubit gates."""
-    in_a_run: set[int] = set()
-
-    def end_runs(qubits: Iterable[int]) -> Iterator[Channel]:
-        for qubit in sorted(in_a_run.intersection(qubits)):
-            in_a_run.remove(qubit)
-            yield Channel((qubit,), _depolarizing(rate / 10, 1))
-
-    for step in steps:
-        if rate and isinstance(step, Rotation | Fixed):
-            in_a_run.add(step.qubit)
-        else:
-            yield from end_runs(qubits_of(step))
-        if isinstance(step, Action):
-            yield step
-        if rate and isinstance(step, Entangler):
-            yield Channel(qubits_of(step), _depolarizing(rate, 2))
-    yield from end_runs(in_a_run)
-
-
-@lru_cache(maxsize=16)
-def _depolarizing(rate: float, n_qubits: int) -> Floats:
-    """The superoperator of depolarising noise."""
-    identity = np.eye(2**n_qubits).ravel()
-    mixing: Floats = np.outer(identity, identity) / 2**n_qubits
-    return (1 - rate) * np.eye(len(identity)) + rate * mixing
