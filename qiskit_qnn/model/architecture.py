@@ -1,15 +1,10 @@
-"""The choices that ``protocol`` makes together: the head, the loss, the start and the shots.
-
-A lowered circuit with its head and loss: all that training knows of an architecture.
-
-A model's architecture: its circuit, head and loss, built from an encoding, ansatz and size.
-"""
+"""A model's architecture: its circuit, head and loss, from an encoding, an ansatz and a size."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -22,23 +17,20 @@ from qiskit_qnn.backends.protocol import Backend
 from qiskit_qnn.circuits.decomposition import circuit_digest
 from qiskit_qnn.circuits.expressions import ONE, Terms
 from qiskit_qnn.circuits.lowering import Lowered, lower
-from qiskit_qnn.circuits.outputs import as_operators, probabilities_of, z_on
+from qiskit_qnn.circuits.outputs import probabilities_of, z_on
 from qiskit_qnn.digests import digest, stored_as
-from qiskit_qnn.errors import CircuitError, ConfigError
-from qiskit_qnn.model.assembly import Assembly
-from qiskit_qnn.model.data import TableShape
-from qiskit_qnn.model.heads import (
-    CrossEntropy,
-    Head,
-    Loss,
-    NoHead,
-    ProbabilityCrossEntropy,
-    SignedSquaredError,
-    SquaredError,
-)
-from qiskit_qnn.planning.keywords import Ansatz, Encoding, HeadKind, Keywords, Multiclass
+from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.model import losses
+from qiskit_qnn.model.assembly import Ansatz, Assembly, Encoding
+from qiskit_qnn.model.heads import Head, NoHead
 from qiskit_qnn.runs.identity import describe
-from qiskit_qnn.training.state import BatchRule
+
+HeadKind = Literal["linear", "bitstrings"]
+Multiclass = Literal["softmax", "ovr", "ovo"]
+#: Whether an epoch's near-equal batches hold at most ``batch_size`` rows, or at least that many.
+BatchRule = Literal["at most", "at least"]
+
+_SOFTMAX_GAIN = 2.0
 
 
 @stored_as(
@@ -98,14 +90,16 @@ RECIPES = {
 
 @dataclass(frozen=True)
 class Model:
-    """A lowered circuit, a head and a loss.
+    """All that training knows of an architecture: a lowered circuit, a head, a loss and a score.
 
     Weights are (models, n): each model's circuit weights, then its head's.
     """
 
     lowered: Lowered
     head: Head
-    loss: Loss
+    loss: losses.Loss
+    #: What validation goes by, whatever the loss.
+    score: losses.Score
 
     def on(self, backend: Backend) -> "Model":
         """The model as that backend runs it. Under a noise model, it keeps every gate."""
@@ -116,9 +110,6 @@ class Model:
         """Split (models, n) weights into the circuit's and the head's."""
         boundary = self.lowered.angles.n_weights
         return weights[:, :boundary], weights[:, boundary:]
-
-
-_SOFTMAX_GAIN = 2.0
 
 
 @stored_as(
@@ -148,34 +139,6 @@ class Architecture:
     input_params: tuple[str, ...] | None = None
     tied_weights: tuple[str, ...] = ()
     head_kind: HeadKind = "linear"
-
-    @classmethod
-    def of(
-        cls, keywords: Keywords, shape: TableShape, recipe: Recipe, n_qubits: int, n_layers: int
-    ) -> Self:
-        """The architecture that the keywords describe, at this size."""
-        encoding, ansatz = (
-            part.copy() if isinstance(part, QuantumCircuit) else part
-            for part in (keywords.encoding, keywords.ansatz)
-        )
-        observables = None if keywords.observables is None else as_operators(keywords.observables)
-        for role, part in (("encoding", encoding), ("ansatz", ansatz)):
-            _refuse_laid_out(role, part, observables)
-        return cls(
-            encoding=encoding,
-            ansatz=ansatz,
-            feature_range=keywords.feature_range,
-            n_features=shape.features,
-            n_qubits=n_qubits,
-            n_layers=n_layers,
-            observables=observables,
-            multiclass=None if shape.is_regression else keywords.multiclass,
-            recipe=recipe,
-            n_targets=shape.targets,
-            input_params=keywords.input_params,
-            tied_weights=keywords.tied_weights,
-            head_kind=keywords.head,
-        )
 
     def __post_init__(self) -> None:
         if not self.n_weights:  # Counting them also checks that the circuits fit together.
@@ -261,12 +224,17 @@ class Architecture:
         return Head(n_outputs, n_scores, _SOFTMAX_GAIN)
 
     @property
-    def loss(self) -> Loss:
+    def loss(self) -> losses.Loss:
+        if self.head_kind == "bitstrings" and self.multiclass:
+            return losses.ProbabilityCrossEntropy()
+        is_squared = self.multiclass is None or self.reads_one_output
+        return losses.SquaredError() if is_squared else losses.CrossEntropy()
+
+    @property
+    def score(self) -> losses.Score:
         if self.multiclass is None:
-            return SquaredError()
-        if self.head_kind == "bitstrings":
-            return ProbabilityCrossEntropy()
-        return SignedSquaredError() if self.reads_one_output else CrossEntropy()
+            return losses.r_squared
+        return losses.sign_accuracy if self.reads_one_output else losses.accuracy
 
     def read_observables(self) -> list[SparsePauliOp] | None:
         """The observables that the head reads, or None if it reads probabilities."""
@@ -276,8 +244,8 @@ class Architecture:
 
     @property
     def model(self) -> Model:
-        """The lowered circuit with its head and loss. Equal architectures share one."""
-        return _model(self)
+        """The lowered circuit with its head and loss. Equal architectures lower only once."""
+        return Model(_lowered(self), self.head, self.loss, self.score)
 
     def circuit(self) -> QuantumCircuit:
         """The Qiskit circuit, over the vectors ``x`` of features and ``w`` of weights."""
@@ -311,7 +279,7 @@ def _vectors(architecture: Architecture) -> tuple[ParameterVector, ParameterVect
 
 
 @lru_cache(maxsize=32)
-def _model(architecture: Architecture) -> Model:
+def _lowered(architecture: Architecture) -> Lowered:
     """Lower the circuit. One parameter stands for each mixed angle, which is far quicker."""
     x, w = map(list, _vectors(architecture))
     shorthands: dict[Parameter, Terms] = {}
@@ -325,19 +293,4 @@ def _model(architecture: Architecture) -> Model:
     outputs = architecture.read_observables() or probabilities_of(
         range(architecture.n_qubits), head.n_outputs
     )
-    return Model(lower(circuit, x, w, outputs, shorthands), head, architecture.loss)
-
-
-def _refuse_laid_out(role: str, part: object, observables: list[SparsePauliOp] | None) -> None:
-    """Refuse a circuit whose qubits a transpiler has moved, unless the observables follow them."""
-    if not isinstance(part, QuantumCircuit) or part.layout is None:
-        return
-    layout, in_place = part.layout, list(range(part.num_qubits))
-    if layout.initial_index_layout(filter_ancillas=True) == layout.final_index_layout() == in_place:
-        return
-    if not observables or observables[0].num_qubits != part.num_qubits:
-        raise CircuitError(
-            f"The {role} was transpiled for a device of {part.num_qubits} qubits. Pass the circuit "
-            f"on {len(layout.final_index_layout())} qubits as it was before transpiling, and name "
-            "the device in backend: the whole model is then laid out for it."
-        )
+    return lower(circuit, x, w, outputs, shorthands)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -15,7 +15,9 @@ from qiskit_qnn.circuits.expressions import ONE, Terms
 from qiskit_qnn.circuits.layers import append_layer
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.model.roles import Roles, columns_in_ansatz, feature_columns
-from qiskit_qnn.planning.keywords import Ansatz, Encoding
+
+Encoding: TypeAlias = Literal["reuploading", "angle", "amplitude"] | QuantumCircuit
+Ansatz: TypeAlias = Literal["linear", "strongly_entangling", "separable"] | QuantumCircuit | None
 
 
 class Assembly:

@@ -1,1 +1,1 @@
-"""Training: keywords and rows become a ``Problem``, which the loop turns into trained weights."""
+"""Training: the loop that turns a ``Problem`` into weights. It knows no keywords."""

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qiskit_qnn.arrays import Bools, Floats, Ints
+from qiskit_qnn.model.architecture import BatchRule
 from qiskit_qnn.training.randomness import Stream, generators
-from qiskit_qnn.training.state import BatchRule
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class Task:
     row_weights: Floats
     training_rows: Sequence[Ints]
     validation_rows: Sequence[Ints]
-    #: Each model's random stream: its fit's seed, and its number among that fit's models.
-    streams: Sequence[tuple[int, int]]
+    #: Decides the order of the rows, and their noise.
+    seed: int
 
 
 class PaddedRows(NamedTuple):
@@ -69,7 +69,6 @@ class Batcher:
         self, task: Task, batch_size: int, rule: BatchRule = "at most", feature_noise: float = 0.0
     ) -> None:
         self.task, self.feature_noise = task, feature_noise
-        self._batch_size, self._rule = batch_size, rule
         self._models = np.arange(len(task.codes))[:, None]
         self.n_training = np.array([len(rows) for rows in task.training_rows])
         self.n_validation = np.array([len(rows) for rows in task.validation_rows])
@@ -82,27 +81,6 @@ class Batcher:
         self._n_noised = task.features.shape[1] if feature_noise else 0
         #: For each model, a position and the batches from there on.
         self._dealt: list[tuple[int, Ints]] = [(0, np.empty(0, int))] * len(task.codes)
-
-    @classmethod
-    def joined(cls, parts: Sequence["Batcher"]) -> "Batcher":
-        """One batcher for the models of several. Each model gets the batches it would alone."""
-        first, tasks = parts[0], [part.task for part in parts]
-        if len(parts) == 1:
-            return first
-        starts = np.cumsum([0, *(len(task.features) for task in tasks[:-1])])
-        placed = list(zip(tasks, starts, strict=True))
-        longest = max(task.codes.shape[1] for task in tasks)
-        codes = [np.pad(t.codes, [(0, 0), (0, longest - t.codes.shape[1]), (0, 0)]) for t in tasks]
-        whole = Task(
-            features=np.concatenate([task.features for task in tasks]),
-            labels=np.concatenate([task.labels for task in tasks]),
-            codes=np.concatenate(codes),
-            row_weights=np.concatenate([task.row_weights for task in tasks]),
-            training_rows=[rows + at for task, at in placed for rows in task.training_rows],
-            validation_rows=[rows + at for task, at in placed for rows in task.validation_rows],
-            streams=[stream for task in tasks for stream in task.streams],
-        )
-        return cls(whole, first._batch_size, first._rule, first.feature_noise)
 
     def _weight_of(self, rows_by_model: Sequence[Ints]) -> Floats:
         """The total weight of each model's rows, or 1 if it has none."""
@@ -139,8 +117,7 @@ class Batcher:
                 batches = range(first := int(positions[model]), first + count)
                 index[model, :count] = self._shuffled(model, batches)
                 if self.feature_noise:
-                    seed, number = self.task.streams[model]
-                    rngs = generators(seed, Stream.FEATURE_NOISE, number, batches)
+                    rngs = generators(self.task.seed, Stream.FEATURE_NOISE, model, batches)
                     for rng, out in zip(rngs, noise[model, :count], strict=True):
                         rng.standard_normal(out=out)
         noise *= self.feature_noise
@@ -150,12 +127,11 @@ class Batcher:
         """The rows of these batches. Whole epochs are dealt, and kept for the next call."""
         start, dealt = self._dealt[model]
         if batches.start < start or batches.stop > start + len(dealt):
-            (seed, number), rows = self.task.streams[model], self.task.training_rows[model]
-            count = int(self.per_epoch[model])
+            rows, count = self.task.training_rows[model], int(self.per_epoch[model])
             epochs = range(batches.start // count, (batches.stop - 1) // count + 1)
             orders = np.full((len(epochs), self.width * count), -1)
             orders[:, : len(rows)] = rows
-            rngs = generators(seed, Stream.SHUFFLE, number, epochs)
+            rngs = generators(self.task.seed, Stream.SHUFFLE, model, epochs)
             for rng, order in zip(rngs, orders[:, : len(rows)], strict=True):
                 rng.shuffle(order)
             dealt = orders.reshape(-1, self.width, count).mT.reshape(-1, self.width)

@@ -16,10 +16,11 @@ from qiskit_qnn.backends.native.fits.runner import StepRunner, make_runner
 from qiskit_qnn.backends.protocol import Evaluator, Usage
 from qiskit_qnn.circuits.angles import as_products
 from qiskit_qnn.circuits.outputs import PauliSums
-from qiskit_qnn.model import heads
+from qiskit_qnn.model import losses
+from qiskit_qnn.model.heads import Head
 from qiskit_qnn.training.batches import Batcher
 from qiskit_qnn.training.optimizers import descent
-from qiskit_qnn.training.optimizers.protocol import Optimizer
+from qiskit_qnn.training.optimizers.protocol import Context, Optimizer
 from qiskit_qnn.training.state import LEAST_PROGRESS, Best, State, StepRecord
 
 # Looked up by exact type: a subclass may do anything, so it takes the plain loop.
@@ -29,10 +30,10 @@ _RULES: dict[type, int] = {
     descent.Adam: records.ADAM,
     descent.Adagrad: records.ADAGRAD,
 }
-_LOSSES: dict[type, int] = {
-    heads.CrossEntropy: records.CROSS_ENTROPY,
-    heads.SquaredError: records.SQUARED_ERROR,
-    heads.SignedSquaredError: records.SIGNED_SQUARED_ERROR,
+_LOSSES: dict[tuple[type, losses.Score], int] = {
+    (losses.CrossEntropy, losses.accuracy): records.CROSS_ENTROPY,
+    (losses.SquaredError, losses.r_squared): records.SQUARED_ERROR,
+    (losses.SquaredError, losses.sign_accuracy): records.SIGNED_SQUARED_ERROR,
 }
 #: Where the compiled loop keeps each of an optimizer's arrays.
 _MOMENTS = {"velocity": "mean", "mean": "mean", "square": "square"}
@@ -81,15 +82,16 @@ class CompiledSteps:
 
 def compile_steps(
     optimizer: Optimizer,
+    context: Context,
     batcher: Batcher,
     evaluator: Evaluator,
     validate_every: int,
     rows_per_call: int,
 ) -> CompiledSteps | None:
     """Set up the compiled loop for a fit, or give None if it has a part that the loop lacks."""
-    model, settings, task = optimizer.model, optimizer.settings, batcher.task
-    rule, loss, head = _RULES.get(type(optimizer)), _LOSSES.get(type(model.loss)), model.head
-    has_known_outputs = type(head) is heads.Head and type(model.lowered.observables) is PauliSums
+    model, settings, task, head = context.model, context.settings, batcher.task, context.model.head
+    rule, loss = _RULES.get(type(optimizer)), _LOSSES.get((type(model.loss), model.score))
+    has_known_outputs = type(head) is Head and type(model.lowered.observables) is PauliSums
     if rule is None or loss is None or not has_known_outputs:
         return None
     products = as_products(model.lowered.angles, task.features)
@@ -113,7 +115,7 @@ def compile_steps(
         momentum=float(settings.momentum),
         square_decay=descent.ADAM_BETA2,
         epsilon=descent.EPSILON,
-        penalty=_plain(optimizer.penalty, float),
+        penalty=_plain(context.penalty, float),
         validate_every=int(validate_every),
         patience=(settings.patience or 0) * batcher.per_epoch * (batcher.n_validation > 0),
         least_progress=LEAST_PROGRESS,

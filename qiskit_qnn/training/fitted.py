@@ -1,7 +1,4 @@
-"""A fitted model as it is stored: how it was set up, and where its training stands.
-
-A fitted model's scores for any number of rows, from all its models at once.
-"""
+"""A fitted model: how it was set up, where its training stands, and its scores for new rows."""
 
 import zlib
 from collections.abc import Iterator
@@ -18,8 +15,8 @@ from qiskit_qnn.digests import stored_as
 from qiskit_qnn.model.architecture import Architecture
 from qiskit_qnn.model.data import LabelForm, RowTally
 from qiskit_qnn.model.scaling import Scaler, TargetScale
-from qiskit_qnn.planning.keywords import Keywords
-from qiskit_qnn.training.optimizers import optimizer_class
+from qiskit_qnn.training.optimizers import optimizer_named
+from qiskit_qnn.training.optimizers.protocol import Optimizer
 from qiskit_qnn.training.randomness import Stream, generator
 from qiskit_qnn.training.state import Best, Settings, State
 
@@ -61,6 +58,10 @@ class Setup:
     #: The form that the labels came in, which predictions take too.
     label_form: LabelForm = "plain"
 
+    @property
+    def optimizer(self) -> Optimizer:
+        return optimizer_named(self.settings.optimizer)
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -90,13 +91,13 @@ class Fitted:
         ]
         if not all(fits):
             raise ValueError("The weights don't fit the architecture.")
-        expected = optimizer_class(setup.settings.optimizer).init(weights, state.seed)
+        expected = setup.optimizer.init(weights, state.seed)
         if _shapes(state.optimizer) != _shapes(expected):
             raise ValueError("The optimizer's state doesn't fit the weights.")
 
     def with_weights(self, weights: Floats) -> "Fitted":
         """The same model with the user's edited weights, from which training then goes on."""
-        state, optimizer = self.state, optimizer_class(self.setup.settings.optimizer)
+        state = self.state
         if np.array_equal(weights, state.best_weights()):
             return self
         weights = np.array(weights, dtype=float)
@@ -105,27 +106,30 @@ class Fitted:
         state = state._replace(
             weights=weights, result=weights, best=Best.unset(weights, state.updates)
         )
-        if optimizer.needs_fixed_loss:
-            state = state._replace(optimizer=optimizer.init(weights, state.seed))
-        return replace(self, state=state)
-
-
-def _shapes(arrays: dict[str, NDArray[Any]]) -> dict[str, tuple[int, ...]]:
-    return {name: array.shape for name, array in arrays.items()}
+        arrays = self.setup.optimizer.after_change(state).optimizer
+        return replace(self, state=state._replace(optimizer=arrays))
 
 
 class Predictor:
-    """Runs rows through a model a chunk at a time, so that memory stays bounded."""
+    """Runs rows through a model a chunk at a time, so that memory stays bounded.
+
+    ``predict_shots`` and ``shots`` are the user's, if any. The latter count only under a recipe
+    that gives every circuit the same number.
+    """
 
     def __init__(
-        self, setup: Setup, keywords: Keywords, backend: Backend, evaluator: Evaluator
+        self,
+        setup: Setup,
+        backend: Backend,
+        evaluator: Evaluator,
+        predict_shots: int | None = None,
+        shots: int | None = None,
     ) -> None:
         architecture = setup.architecture
         self._model, self._n_models = architecture.model.on(backend), architecture.n_models
-        self._scaler, shots = setup.scaler, keywords.predict_shots
-        if shots is None and architecture.recipe.shot_rule == "equal":
-            shots = keywords.shots or backend.shots
-        self._shots = shots or DEFAULT_SHOTS
+        if predict_shots is None and architecture.recipe.shot_rule == "equal":
+            predict_shots = shots or backend.shots
+        self._scaler, self._shots = setup.scaler, predict_shots or DEFAULT_SHOTS
         self._evaluator = evaluator
 
     def price(self, n_rows: int) -> Usage:
@@ -153,3 +157,7 @@ class Predictor:
         for start in range(0, n_rows, size):
             rows = min(size, n_rows - start) * self._n_models
             yield slice(start, start + size), Request(rows, output_shots=self._shots)
+
+
+def _shapes(arrays: dict[str, NDArray[Any]]) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in arrays.items()}

@@ -2,24 +2,19 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from qiskit_qnn.arrays import Bools
-from qiskit_qnn.backends.protocol import Request, Usage
+from qiskit_qnn.backends.protocol import Evaluator, Request, Usage
 from qiskit_qnn.errors import DivergedError
 from qiskit_qnn.notices import notify
-from qiskit_qnn.runs.run import Run
-from qiskit_qnn.training.admission import admit, tell_if_slow
-from qiskit_qnn.training.batches import Batcher
 from qiskit_qnn.training.measuring import Answer, Meter, Validation
-from qiskit_qnn.training.optimizers import optimizer_class
-from qiskit_qnn.training.optimizers.protocol import Query, Update
+from qiskit_qnn.training.optimizers.protocol import Context, Query, Update
 from qiskit_qnn.training.problem import Problem
 from qiskit_qnn.training.randomness import Stream, generator
 from qiskit_qnn.training.state import State, StepRecord
@@ -31,9 +26,9 @@ _UNUSED_RNG = np.random.default_rng(0)
 
 
 def train(
-    problems: Sequence[Problem],
+    problem: Problem,
     state: State,
-    run: Run,
+    evaluator: Evaluator,
     stop: Callable[[], bool] = lambda: False,
     every_step: bool = False,
 ) -> Generator[State, None, None]:
@@ -41,17 +36,11 @@ def train(
 
     States come after each step, except that the compiled loop of ``exact`` takes a fraction of a
     second's worth at a time. ``every_step`` has it take one, which changes no result.
-    Several problems of one ``layout`` train side by side on an exact backend, from their joined
-    states. ``stop`` is asked after each state whether to end there.
+    ``stop`` is asked after each state whether to end there. The evaluator is closed at the end.
     """
-    trainer, backend = Trainer(problems, run), problems[0].backend
-    state = state._replace(history=state.records, result=None)
-    with closing(trainer.evaluator):
-        if not stop():
-            usage = trainer.price(state) if backend.is_device else trainer.rough_price(state)
-            admit(trainer.evaluator, usage, state, trainer.price)
-            tell_if_slow(trainer.evaluator, usage)
-        trainer.evaluator.recall(state.memory)
+    trainer, state = Trainer(problem, evaluator), state._replace(history=state.records, result=None)
+    with closing(evaluator):
+        evaluator.recall(state.memory)
         yield state
         while state.steps_left and not stop():
             state = trainer.advance(state, 1 if every_step else state.steps_left)
@@ -60,53 +49,57 @@ def train(
     yield state
 
 
-class Trainer:
-    """Takes training steps, and estimates what the remaining ones will cost."""
+def price(problem: Problem, state: State, evaluator: Evaluator) -> Usage:
+    """What the fit will spend from this state on, unless it ends early."""
+    return Usage() if state.is_finished else Trainer(problem, evaluator).price(state)
 
-    def __init__(self, problems: Sequence[Problem], run: Run) -> None:
-        setup, backend = problems[0].setup, problems[0].backend
-        self._settings, model = setup.settings, setup.architecture.model.on(backend)
-        self._batcher = Batcher.joined([problem.batcher for problem in problems])
-        penalty = np.concatenate([problem.penalty for problem in problems])
-        self._optimizer = optimizer_class(setup.settings.optimizer)(setup.settings, model, penalty)
-        program = replace(model.lowered.program, groups_shifts=setup.settings.groups_shifts)
-        self.evaluator = backend.compile(program, run)
-        rows_per_call = max(1, self.evaluator.chunk_rows // setup.architecture.n_models)
-        self._meter = Meter(model, self._batcher, self.evaluator, rows_per_call)
+
+def rough_price(problem: Problem, state: State, evaluator: Evaluator) -> Usage:
+    """Estimate ``price`` from one step. Pricing every step of a quick fit outlasts the fit."""
+    return Trainer(problem, evaluator).rough_price(state)
+
+
+class Trainer:
+    """Takes a problem's steps, and estimates what the remaining ones will cost."""
+
+    def __init__(self, problem: Problem, evaluator: Evaluator) -> None:
+        self._settings = settings = problem.setup.settings
+        self._evaluator, self._batcher = evaluator, problem.batcher
+        self._optimizer = problem.setup.optimizer
+        self._context = Context(settings, problem.model, problem.penalty)
+        self._rows_per_call = max(1, evaluator.chunk_rows // problem.setup.architecture.n_models)
+        self._meter = Meter(problem.model, self._batcher, evaluator, self._rows_per_call)
         self._validates = self._batcher.n_validation > 0
-        sparingly = max(1, int(self._batcher.n_validation.max()) // setup.settings.batch_size)
-        self._validate_every = 1 if setup.settings.validates_every_step else sparingly
-        has_budget = setup.settings.budget_seconds or setup.settings.budget_shots
-        self._watches_budget = bool(has_budget) and backend.is_paid
-        if setup.settings.budget_seconds:
-            self.evaluator.wait_for_first_bill()
-        self._is_exact, self._rows_per_call = setup.settings.output_shots == 0, rows_per_call
+        sparingly = max(1, int(self._batcher.n_validation.max()) // settings.batch_size)
+        self._validate_every = 1 if settings.validates_every_step else sparingly
+        has_budget = settings.budget_seconds or settings.budget_shots
+        self._watches_budget = bool(has_budget) and problem.backend.is_paid
 
     @cached_property
     def _compiled(self) -> "CompiledSteps | None":
         """The compiled loop for this fit, or None if it can't take it."""
-        if not self._is_exact:
+        if self._settings.output_shots:
             return None
         from qiskit_qnn.training.compiled import compile_steps  # It imports Numba.
 
-        parts = self._optimizer, self._batcher, self.evaluator
+        parts = self._optimizer, self._context, self._batcher, self._evaluator
         return compile_steps(*parts, self._validate_every, self._rows_per_call)
 
     def price(self, state: State) -> Usage:
-        """What the rest of the fit will spend, unless it ends early."""
-        self.evaluator.recall(state.memory)
-        return self.evaluator.estimate(list(self._requests(state)))
+        """The price of all the calls that are left."""
+        self._evaluator.recall(state.memory)
+        return self._evaluator.estimate(list(self._requests(state)))
 
     def rough_price(self, state: State) -> Usage:
-        """Estimate ``price`` from one step. Pricing every step of a quick fit outlasts the fit."""
+        """A typical step's price, times the steps that are left."""
         active = state.remaining > 0
         if not active.any():
             return Usage()
-        # Gauss-Newton's first and last steps measure less than those between.
+        # An optimizer's first and last steps may measure less than those between.
         typical = _counted(state, active) if state.steps_left > 2 else state
-        query, nobody = self._optimizer.query(typical), np.zeros_like(active)
+        query, nobody = self._optimizer.query(typical, self._context), np.zeros_like(active)
         training, validation = (
-            self.evaluator.estimate(list(self._meter.requests(query, *who)))
+            self._evaluator.estimate(list(self._meter.requests(query, *who)))
             for who in ((active, nobody), (nobody, active))
         )
         steps = float(state.remaining[active].mean())
@@ -121,7 +114,8 @@ class Trainer:
         """The backend requests that the remaining steps and the last validation will make."""
         while state.steps_left:
             active, due = state.remaining > 0, self._due(state)
-            yield from self._meter.requests(self._optimizer.query(state), active, due)
+            query = self._optimizer.query(state, self._context)
+            yield from self._meter.requests(query, active, due)
             state = _counted(state._replace(unscored=state.unscored & ~due), active)
         idle, due = state.remaining > 0, state.unscored & self._validates
         yield from self._meter.requests(self._closing_query(state), idle, due)
@@ -137,14 +131,14 @@ class Trainer:
     def step(self, state: State) -> State:
         """Update every model that has steps left, and validate the weights that it had before."""
         active, due = state.remaining > 0, self._due(state)
-        query = self._optimizer.query(state)
+        query = self._optimizer.query(state, self._context)
         rng, key = self._generator(state, Stream.STEP), f"step-{state.step + 1}"
         answer = self._meter.answer(query, active, Validation(state.weights, due), rng, key)
         if due.any():
             state = state.validated(answer.score, answer.loss, due)
             last = state.step - 1
             state.history[last] = _with_validation(state.history[last], answer, due)
-        update = self._optimizer.update(state, answer.measurements)
+        update = self._optimizer.update(state, answer.measurements, self._context)
         record = _record(state.step + 1, answer, update, active)
         total = record["loss"] + (record["gradient_norm"] or 0.0) + update.weights.sum()
         self._require_finite(total, record["step"])
@@ -156,7 +150,7 @@ class Trainer:
         moved = moved._replace(
             remaining=np.where(done, 0, moved.remaining),
             usage=state.usage + answer.usage,
-            memory=self.evaluator.remember(),
+            memory=self._evaluator.remember(),
         )
         return self._within_budget(moved) if self._watches_budget else moved
 

@@ -88,7 +88,7 @@ class Meter:
             if request.rows > n_queried:
                 outputs = self._outputs(evaluation.values[n_queried:], rows.real)
                 scores = model.head.scores(model.split(validation.weights)[1], outputs)
-                score += np.vecdot(model.loss.score(scores, rows.targets), rows.weights)
+                score += np.vecdot(model.score(scores, rows.targets), rows.weights)
                 loss += np.vecdot(model.loss.with_gradient(scores, rows.targets)[0], rows.weights)
             usage, job_ids, angles = usage + evaluation.usage, job_ids + evaluation.job_ids, []
         return Answer(measurements, score, loss, usage, job_ids)
@@ -120,7 +120,7 @@ class Meter:
         losses, d_scores = model.loss.with_gradient(scores, batch.targets)
         gradient = jacobian = None
         if want != "values":
-            d_scores *= batch.weights[..., None]
+            d_scores = d_scores * batch.weights[..., None]
             d_head, d_outputs = model.head.pullback(head_weights, outputs, d_scores)
             d_circuit = model.lowered.weight_gradient(trace, pullback, d_outputs[real], real)
             gradient = np.concatenate([d_circuit, d_head], axis=1)

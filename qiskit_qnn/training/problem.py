@@ -1,4 +1,4 @@
-"""From a call's keywords, rows and backend to a problem in which every setting is resolved."""
+"""A fit with every setting decided, and the state that it starts from."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,19 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from qiskit_qnn.arrays import Floats, Ints
-from qiskit_qnn.backends.protocol import Backend
-from qiskit_qnn.digests import digest
+from qiskit_qnn.backends.protocol import Backend, Evaluator, Usage
 from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.model.architecture import Architecture
-from qiskit_qnn.model.data import Data, RowTally
+from qiskit_qnn.model.architecture import Model
+from qiskit_qnn.model.data import Data
 from qiskit_qnn.model.multiclass import class_codes
-from qiskit_qnn.planning import schedule as defaults
-from qiskit_qnn.planning.keywords import Keywords
-from qiskit_qnn.planning.schedule import Chooser, Stage
+from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.batches import Batcher, Task, hold_out
 from qiskit_qnn.training.fitted import Fitted, Setup
 from qiskit_qnn.training.randomness import Stream, generator
-from qiskit_qnn.training.state import State
+from qiskit_qnn.training.state import Best, State
 
 
 @dataclass(frozen=True)
@@ -30,6 +27,11 @@ class Problem:
     backend: Backend
     #: Decides which rows validate, and the order of the others.
     seed: int
+
+    @cached_property
+    def model(self) -> Model:
+        """The circuit, head and loss, as the backend runs them."""
+        return self.setup.architecture.model.on(self.backend)
 
     @cached_property
     def batcher(self) -> Batcher:
@@ -50,7 +52,7 @@ class Problem:
             row_weights=data.weights,
             training_rows=[np.flatnonzero(rows & ~held_out) for rows in members],
             validation_rows=[np.flatnonzero(rows & held_out) for rows in members],
-            streams=[(self.seed, model) for model in range(len(codes))],
+            seed=self.seed,
         )
         settings = setup.settings
         return Batcher(task, settings.batch_size, settings.batch_rule, settings.feature_noise)
@@ -66,65 +68,115 @@ class Problem:
 
     @property
     def penalty(self) -> Floats:
-        """The L2 penalty on each weight, (models, weights). The loss gains ½·Σ penalty·weight²."""
-        architecture = self.setup.architecture
+        """The L2 penalty on each of a model's weights. The loss gains ½·Σ penalty·weight²."""
         strength = self.setup.settings.alpha / self.setup.rows_seen.count
-        return np.tile(strength * architecture.penalty_factors(), (architecture.n_models, 1))
+        return strength * self.setup.architecture.penalty_factors()
 
-    @property
-    def layout(self) -> tuple[object, ...]:
-        """A key that is equal for problems that can train together, each ending as if alone."""
-        setup, batcher = self.setup, self.batcher
-        return setup.architecture, setup.settings, batcher.width, int(batcher.n_validation.max())
+    def compile(self, run: Run) -> Evaluator:
+        """Compile the model's circuit for the backend. Nothing is submitted."""
+        settings = self.setup.settings
+        program = replace(self.model.lowered.program, groups_shifts=settings.groups_shifts)
+        evaluator = self.backend.compile(program, run)
+        if settings.budget_seconds:
+            evaluator.wait_for_first_bill()
+        return evaluator
 
     def fitted(self, state: State) -> Fitted:
         """The fitted model at this state, which holds none of the rows."""
         return Fitted(self.setup, state, int(self.batcher.per_epoch.max()))
 
 
-def prepare(
-    keywords: Keywords,
-    data: Data,
-    backend: Backend,
-    seed: int,
-    previous: Setup | None = None,
-    stage: Stage = "first",
-    choose: Chooser = defaults.choose,
-) -> Problem:
-    """Resolve every setting into a problem. A model that trains on keeps those of ``previous``."""
-    if previous and stage == "partial":
-        rows_seen = previous.rows_seen.including(data)
-    else:
-        rows_seen = RowTally.of(data)
-    choice = choose(keywords, data, backend, stage, previous)
-    settings, size = choice.settings, (choice.n_qubits, choice.n_layers)
-    architecture = Architecture.of(keywords, data.shape, choice.recipe, *size)
-    if previous:
-        _require_same_meaning(architecture, previous.architecture)
-    setup = Setup(
-        architecture=architecture,
-        settings=settings,
-        initial_slopes=choice.initial_slopes,
-        feature_names=previous.feature_names if previous else data.feature_names,
-        scaler=choice.scaler,
-        classes=data.classes,
-        target_scale=choice.target_scale,
-        rows_seen=rows_seen,
-        backend_digest=digest(backend.identity()),
-        task_digest=digest(data.digest, settings.batch_size, settings.validation_fraction),
-        trial=choice.trial,
-        label_form=data.label_form,
-    )
-    return Problem(setup, data, backend, seed)
+def start_anew(problem: Problem, initial_weights: Floats | None = None) -> State:
+    """The first state of new models. Weights that ``initial_weights`` lacks are drawn at random."""
+    architecture = problem.setup.architecture
+    weights = _draw_weights(problem.setup, generator(problem.seed, Stream.WEIGHTS))
+    n_biases = architecture.head.n_biases
+    if architecture.recipe.starts_at_class_shares and architecture.multiclass and n_biases:
+        weights[:, -n_biases:] = _log_class_priors(problem)
+    if initial_weights is not None:
+        _place(initial_weights, weights, architecture.n_circuit_weights)
+    steps = problem.steps
+    return _fresh(problem, weights)._replace(planned=steps, remaining=steps)
 
 
-def _require_same_meaning(now: Architecture, before: Architecture) -> None:
-    """Refuse to train on if the keywords no longer describe the fitted model."""
-    if now.recipe.name == before.recipe.name:  # Only label_smoothing can differ, and it may.
-        now = replace(now, recipe=before.recipe)
-    if changed := now.differences(before):
-        named = " and ".join(changed).replace("recipe", "protocol").replace("head_kind", "head")
-        raise ConfigError(
-            f"Training can't go on from the fitted model, because {named} changed. "
-            "Change it back, or start anew with warm_start=False and fit."
+def start_from(problem: Problem, previous: Fitted) -> State:
+    """The first state of a warm start. It keeps all of the previous state that still holds."""
+    now, before, state = problem.setup, previous.setup, previous.state
+    weights, per_epoch = state.best_weights(), problem.batcher.per_epoch
+    rows_changed = now.task_digest != before.task_digest
+    if now.backend_digest != before.backend_digest:
+        state = _fresh(problem, weights)._replace(step=state.step)
+    elif rows_changed:
+        # Scores on other rows don't compare, and new rows are read from an epoch's start.
+        state = state._replace(
+            weights=weights,
+            positions=state.step * per_epoch,
+            unscored=np.zeros_like(state.unscored),
+            best=Best.unset(weights, state.updates),
         )
+    if now.settings.optimizer != before.settings.optimizer:
+        state = state.restarted(now.optimizer.init(state.weights, problem.seed))
+    elif rows_changed or now.settings.alpha != before.settings.alpha:
+        state = now.optimizer.after_change(state)
+    if now.settings.patience:  # A model that ran out of it would stop again at once.
+        since = state.best.progress_at
+        spent = state.updates - since > now.settings.patience * per_epoch
+        best = state.best._replace(progress_at=np.where(spent, state.updates, since))
+        state = state._replace(best=best)
+    return state._replace(
+        planned=problem.steps,
+        remaining=problem.steps,
+        history=previous.state.records,
+        usage=Usage(),
+        memory={},
+        result=None,
+    )
+
+
+def _fresh(problem: Problem, weights: Floats) -> State:
+    return State.fresh(problem.seed, weights, problem.setup.optimizer.init(weights, problem.seed))
+
+
+def _log_class_priors(problem: Problem) -> Floats:
+    """The starting biases, (models, scores), that predict each class at its frequency.
+
+    Biases that began at 0 would move so slowly that the circuit would learn to do their work.
+    """
+    data = problem.data
+    codes, trains_on = class_codes(problem.setup.architecture)
+    # One more row of each class, since partial_fit may not have met them all yet.
+    counts = 1 + np.bincount(data.y, data.weights / data.weights.mean(), codes.shape[1])
+    logarithms = np.log(np.einsum("mc,mcs->ms", counts * trains_on, codes))
+    centred: Floats = logarithms - logarithms.mean(axis=1, keepdims=True)
+    return centred
+
+
+def _draw_weights(setup: Setup, rng: np.random.Generator) -> Floats:
+    """Draw the random starting weights, (models, weights), as the recipe says."""
+    architecture = setup.architecture
+    n_models, head = architecture.n_models, architecture.head
+    shape = (n_models, architecture.n_circuit_weights)
+    if architecture.recipe.starting_weights == "uniform":
+        circuit = rng.uniform(0, 1, shape)
+    else:
+        slopes, first_offsets = architecture.assembly.upload_weights()
+        spread = np.where(slopes, setup.initial_slopes, 0.3)
+        # On the equator, a qubit's Z responds most to its features.
+        circuit = rng.normal(np.pi / 2 * first_offsets, spread, shape)
+    matrix = rng.normal(0, 0.1, (n_models, head.n_weights - head.n_biases))
+    return np.hstack([circuit, matrix, np.zeros((n_models, head.n_biases))])
+
+
+def _place(given: Floats, weights: Floats, n_circuit: int) -> None:
+    """Write the user's weights over the drawn ones."""
+    n_models, n_all = weights.shape
+    for count in (1, n_models):
+        for width in (n_all, n_circuit):
+            if given.size == count * width and np.isfinite(given).all():
+                weights[:, :width] = given.reshape(count, width)
+                return
+    raise ConfigError(
+        f"initial_weights must be {n_circuit} finite numbers for the circuit, or {n_all} for the "
+        f"circuit and its head, either once or for each of {n_models} models. "
+        f"It has the shape {given.shape}."
+    )

@@ -1,12 +1,8 @@
-"""How a fit trains, with nothing left to choose.
-
-The training state: one plain value that checkpoints, warm starts and saved models all hold.
-"""
+"""A fit's settings, and its state: the plain values that checkpoints and saved models hold."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +11,7 @@ from typing_extensions import TypedDict
 from qiskit_qnn.arrays import Bools, Floats, Ints
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.digests import stored_as
-
-#: Whether an epoch's near-equal batches hold at most ``batch_size`` rows, or at least that many.
-BatchRule = Literal["at most", "at least"]
+from qiskit_qnn.model.architecture import BatchRule
 
 
 @stored_as(
@@ -177,18 +171,6 @@ class State(NamedTuple):
             memory={},
         )
 
-    @classmethod
-    def joined(cls, states: Sequence["State"]) -> "State":
-        """Join the first states of several fits into one, which holds all their models."""
-        first = states[0]
-        weights = np.concatenate([state.weights for state in states])
-        steps = np.concatenate([state.planned for state in states])
-        arrays = {
-            name: np.concatenate([state.optimizer[name] for state in states])
-            for name in first.optimizer
-        }
-        return cls.fresh(first.seed, weights, arrays)._replace(planned=steps, remaining=steps)
-
     @property
     def steps_left(self) -> int:
         return int(self.remaining.max())
@@ -212,6 +194,12 @@ class State(NamedTuple):
         if self.result is not None:
             return self.result
         return np.where(np.isfinite(self.best.loss)[:, None], self.best.weights, self.weights)
+
+    def restarted(self, optimizer: NamedArrays) -> "State":
+        """This state for an optimizer that begins anew, with these arrays and no updates."""
+        updates = np.zeros(len(self.weights), dtype=np.intp)
+        best = self.best._replace(progress_at=updates)
+        return self._replace(optimizer=optimizer, updates=updates, best=best)
 
     def validated(self, score: Floats, loss: Floats, due: Bools) -> "State":
         """Record the ``due`` models' validation, and keep their best weights.

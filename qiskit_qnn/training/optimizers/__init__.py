@@ -1,6 +1,5 @@
-"""The optimizers, by the name that ``optimizer=`` takes. To add one, write a file and a line."""
+"""The optimizers, by the name that ``optimizer=`` takes. To add one, write a class and a line."""
 
-from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
@@ -9,18 +8,17 @@ if TYPE_CHECKING:
 
 # Classes are named and not imported, so that the command can list them without loading Qiskit.
 OPTIMIZERS = {
-    "adam": "descent:Adam",
-    "sgd": "descent:Sgd",
-    "nesterov": "descent:Nesterov",
-    "adagrad": "descent:Adagrad",
-    "gauss_newton": "gauss_newton:GaussNewton",
-    "spsa": "descent:Spsa",
-    "lbfgs": "lbfgs:Lbfgs",
+    "adam": f"{__name__}.descent:Adam",
+    "sgd": f"{__name__}.descent:Sgd",
+    "nesterov": f"{__name__}.descent:Nesterov",
+    "adagrad": f"{__name__}.descent:Adagrad",
+    "gauss_newton": f"{__name__}.gauss_newton:GaussNewton",
+    "spsa": f"{__name__}.descent:Spsa",
+    "lbfgs": f"{__name__}.lbfgs:Lbfgs",
 }
 
 
-@cache
-def optimizer_class(name: str) -> type["Optimizer"]:
-    """The class of the optimizer with this name."""
-    found: type[Optimizer] = resolve_name(f"{__name__}.{OPTIMIZERS[name]}")
-    return found
+def optimizer_named(name: str) -> "Optimizer":
+    """The optimizer with this name."""
+    optimizer: Optimizer = resolve_name(OPTIMIZERS[name])()
+    return optimizer

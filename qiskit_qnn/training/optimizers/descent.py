@@ -1,147 +1,160 @@
-"""Gradient descent on mini-batches, in four variants.
+"""Gradient descent on mini-batches: four update rules, and SPSA, which estimates the gradient.
 
 In the equations, θ is the weights, g the gradient, η the learning rate and t the step's number.
-
-Simultaneous perturbation stochastic approximation (Spall, 1992), which shifts no gate.
 """
 
-from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.training.optimizers.protocol import Measurement, Optimizer, Query, Update
+from qiskit_qnn.training.optimizers.protocol import Context, Measurement, Optimizer, Query, Update
+from qiskit_qnn.training.optimizers.schedules import (
+    Outline,
+    new_model_rate,
+    usual_rate,
+    usual_schedule,
+)
 from qiskit_qnn.training.randomness import Stream, generator
-from qiskit_qnn.training.state import NamedArrays, State
+from qiskit_qnn.training.state import NamedArrays, Settings, State
 
 EPSILON = 1e-8
 ADAM_BETA2 = 0.99
+# How far SPSA moves each weight. Under shot noise, its two losses must differ by more than that.
+_PERTURBATION, _PERTURBATION_WITH_SHOTS = 0.01, 0.1
 
 
-class Descent(Optimizer):
-    """Base of the optimizers that measure the gradient on the next batch, and step against it."""
-
-    #: The names of the state's arrays, each shaped like the weights and 0 at first.
-    moments: ClassVar[tuple[str, ...]] = ()
-
-    @classmethod
-    def init(cls, weights: Floats, seed: int) -> NamedArrays:
-        return {name: np.zeros(weights.shape) for name in cls.moments}
-
-    def query(self, state: State) -> Query:
-        shots = self.settings.shots, self.settings.output_shots
-        return Query([self.point(state)], state.positions, "pullback", *shots)
-
-    def update(self, state: State, measurements: Sequence[Measurement]) -> Update:
-        (measured,) = measurements
-        assert measured.gradient is not None
-        change, arrays = self.change(state, measured.gradient + self.penalty * measured.weights)
-        return Update(state.weights - change, arrays, measured.gradient)
-
-    def point(self, state: State) -> Floats:
-        """The weights at which the gradient is taken."""
-        return state.weights
-
-    @abstractmethod
-    def change(self, state: State, gradient: Floats) -> tuple[Floats, NamedArrays]:
-        """What to subtract from the weights, and the new moments."""
-
-
-class Sgd(Descent):
+class Sgd(Optimizer):
     """Plain stochastic gradient descent: θ ← θ - ηg"""
 
-    rate_factor = 10.0
-    highest_rate_on_squared_error = 0.15
+    name = "sgd"
 
-    def change(self, state: State, gradient: Floats) -> tuple[Floats, NamedArrays]:
-        return self.learning_rates(state) * gradient, {}
+    def schedule(self, outline: Outline) -> Settings:
+        return usual_schedule(self.name, outline, _unscaled_rate(outline, 10.0, highest=0.15))
+
+    def update(self, state: State, measurements: Sequence[Measurement], context: Context) -> Update:
+        (measured,) = measurements
+        change = context.learning_rates(state) * context.penalised_gradient(measured)
+        return Update(state.weights - change, {}, measured.gradient)
 
 
-class Nesterov(Descent):
+class Nesterov(Optimizer):
     """Nesterov's momentum m, with velocity a: a ← ma + η·g(θ - ma);  θ ← θ - a"""
 
-    moments = ("velocity",)
-    rate_factor = 2.0
-    highest_rate_on_squared_error = 0.06
+    name = "nesterov"
 
-    def point(self, state: State) -> Floats:
-        ahead: Floats = state.weights - self.settings.momentum * state.optimizer["velocity"]
-        return ahead
+    def schedule(self, outline: Outline) -> Settings:
+        return usual_schedule(self.name, outline, _unscaled_rate(outline, 2.0, highest=0.06))
 
-    def change(self, state: State, gradient: Floats) -> tuple[Floats, NamedArrays]:
-        velocity = self.settings.momentum * state.optimizer["velocity"]
-        velocity += self.learning_rates(state) * gradient
-        return velocity, {"velocity": velocity}
+    def init(self, weights: Floats, seed: int) -> NamedArrays:
+        return {"velocity": np.zeros(weights.shape)}
+
+    def query(self, state: State, context: Context) -> Query:
+        ahead = state.weights - context.settings.momentum * state.optimizer["velocity"]
+        return super().query(state, context)._replace(points=[ahead])
+
+    def update(self, state: State, measurements: Sequence[Measurement], context: Context) -> Update:
+        (measured,) = measurements
+        velocity = context.settings.momentum * state.optimizer["velocity"]
+        velocity += context.learning_rates(state) * context.penalised_gradient(measured)
+        return Update(state.weights - velocity, {"velocity": velocity}, measured.gradient)
 
 
-class Adam(Descent):
+class Adagrad(Optimizer):
+    """Adagrad (Duchi, Hazan and Singer, 2011): v ← v + g²;  θ ← θ - ηg/√(v + ε)"""
+
+    name = "adagrad"
+
+    def schedule(self, outline: Outline) -> Settings:
+        return usual_schedule(self.name, outline, 5.0 * usual_rate(outline))
+
+    def init(self, weights: Floats, seed: int) -> NamedArrays:
+        return {"square": np.zeros(weights.shape)}
+
+    def update(self, state: State, measurements: Sequence[Measurement], context: Context) -> Update:
+        (measured,) = measurements
+        gradient = context.penalised_gradient(measured)
+        square = state.optimizer["square"] + gradient**2
+        change = context.learning_rates(state) * gradient / np.sqrt(square + EPSILON)
+        return Update(state.weights - change, {"square": square}, measured.gradient)
+
+
+class Adam(Optimizer):
     """Adam (Kingma and Ba, 2015), with the momentum as β₁.
 
     m ← β₁m + (1 - β₁)g;  v ← β₂v + (1 - β₂)g²;  θ ← θ - η·√(1 - β₂ᵗ)/(1 - β₁ᵗ)·m/(√v + ε)
     """
 
-    moments = ("mean", "square")
+    name = "adam"
 
-    def change(self, state: State, gradient: Floats) -> tuple[Floats, NamedArrays]:
-        beta1, t = self.settings.momentum, state.updates[:, None] + 1
+    def schedule(self, outline: Outline) -> Settings:
+        is_new_default = (outline.stage, outline.architecture.recipe.name) == ("first", "default")
+        if is_new_default and not outline.backend.is_costly:
+            return usual_schedule(self.name, outline, new_model_rate(outline.shape))
+        return super().schedule(outline)
+
+    def init(self, weights: Floats, seed: int) -> NamedArrays:
+        return {"mean": np.zeros(weights.shape), "square": np.zeros(weights.shape)}
+
+    def update(self, state: State, measurements: Sequence[Measurement], context: Context) -> Update:
+        (measured,) = measurements
+        gradient = context.penalised_gradient(measured)
+        beta1, t = context.settings.momentum, state.updates[:, None] + 1
         mean = beta1 * state.optimizer["mean"] + (1 - beta1) * gradient
         square = ADAM_BETA2 * state.optimizer["square"] + (1 - ADAM_BETA2) * gradient**2
-        rate = self.learning_rates(state) * np.sqrt(1 - ADAM_BETA2**t) / (1 - beta1**t)
-        return rate * mean / (np.sqrt(square) + EPSILON), {"mean": mean, "square": square}
-
-
-class Adagrad(Descent):
-    """Adagrad (Duchi, Hazan and Singer, 2011): v ← v + g²;  θ ← θ - ηg/√(v + ε)"""
-
-    moments = ("square",)
-    rate_factor = 5.0
-
-    def change(self, state: State, gradient: Floats) -> tuple[Floats, NamedArrays]:
-        square = state.optimizer["square"] + gradient**2
-        return self.learning_rates(state) * gradient / np.sqrt(square + EPSILON), {"square": square}
-
-
-# How far each weight is moved. Under shot noise, the two losses must differ by more than it.
-_PERTURBATION, _PERTURBATION_WITH_SHOTS = 0.01, 0.1
+        rate = context.learning_rates(state) * np.sqrt(1 - ADAM_BETA2**t) / (1 - beta1**t)
+        change = rate * mean / (np.sqrt(square) + EPSILON)
+        return Update(state.weights - change, {"mean": mean, "square": square}, measured.gradient)
 
 
 class Spsa(Adam):
-    """Estimates the gradient from two losses on one batch, and takes Adam's step along it.
+    """Simultaneous perturbation stochastic approximation (Spall, 1992), which shifts no gate.
 
-    With Δ a random ±1 for each weight, g = Δ·(L(θ + cΔ) - L(θ - cΔ))/2c. So a step runs two
-    circuits a row whatever the number of weights, but many more steps are needed. Adam's scaling
-    stands in for Spall's gains, which would have to be calibrated for each problem.
+    It estimates the gradient from two losses on one batch, and takes Adam's step along it. With Δ
+    a random ±1 for each weight, g = Δ·(L(θ + cΔ) - L(θ - cΔ))/2c. So a step runs two circuits a
+    row whatever the number of weights, but many more steps are needed. Adam's scaling stands in
+    for Spall's gains, which would have to be calibrated for each problem.
     """
 
-    rate_factor = 0.4
-    steps_factor = 8.0
+    name = "spsa"
 
-    @classmethod
-    def init(cls, weights: Floats, seed: int) -> NamedArrays:
+    def schedule(self, outline: Outline) -> Settings:
+        return usual_schedule(self.name, outline, 0.4 * usual_rate(outline), steps_factor=8.0)
+
+    def init(self, weights: Floats, seed: int) -> NamedArrays:
         seeds = generator(seed, Stream.PERTURBATION).integers(2**62, size=len(weights))
         return {**super().init(weights, seed), "seeds": seeds}
 
-    def query(self, state: State) -> Query:
-        offset = self._perturbation * _directions(state)
+    def query(self, state: State, context: Context) -> Query:
+        offset = _perturbation(context.settings) * _directions(state)
         points = [state.weights + offset, state.weights - offset]
-        return Query(points, state.positions, "values", 0, self.settings.output_shots)
+        return Query(points, state.positions, "values", 0, context.settings.output_shots)
 
-    def update(self, state: State, measurements: Sequence[Measurement]) -> Update:
+    def update(self, state: State, measurements: Sequence[Measurement], context: Context) -> Update:
         above, below = measurements
-        slope = (above.loss - below.loss) / (2 * self._perturbation)
+        slope = (above.loss - below.loss) / (2 * _perturbation(context.settings))
         gradient = slope[:, None] * np.sign(above.weights - below.weights)
-        change, moments = self.change(state, gradient + self.penalty * state.weights)
-        return Update(state.weights - change, state.optimizer | moments, gradient)
+        estimated = above._replace(weights=state.weights, gradient=gradient)
+        update = super().update(state, [estimated], context)
+        return update._replace(arrays=state.optimizer | update.arrays)
 
-    @property
-    def _perturbation(self) -> float:
-        return _PERTURBATION_WITH_SHOTS if self.settings.output_shots else _PERTURBATION
+
+def _unscaled_rate(outline: Outline, factor: float, highest: float) -> float:
+    """A multiple of Adam's rate, for a rule whose step grows with the gradient.
+
+    A squared error's gradient has no bound, so there the rule diverges above the ``highest`` rate.
+    """
+    rate = factor * usual_rate(outline)
+    is_squared = outline.shape.is_regression or outline.architecture.recipe.binary_head == "offset"
+    return min(rate, highest) if is_squared else rate
+
+
+def _perturbation(settings: Settings) -> float:
+    return _PERTURBATION_WITH_SHOTS if settings.output_shots else _PERTURBATION
 
 
 def _directions(state: State) -> Floats:
-    """Draw Δ, a ±1 for each weight, from each model's own seed and its number of updates."""
+    """Draw SPSA's Δ, a ±1 for each weight, from each model's seed and its number of updates."""
     places = zip(state.optimizer["seeds"].tolist(), state.updates.tolist(), strict=True)
     draws = [
         generator(seed, Stream.PERTURBATION, updates).random(state.weights.shape[1])

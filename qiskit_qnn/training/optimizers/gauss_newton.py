@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.training.optimizers.local_model import Anchor, LocalModel, Solution
-from qiskit_qnn.training.optimizers.protocol import Measurement, Optimizer, Query, Update
-from qiskit_qnn.training.state import NamedArrays, State
+from qiskit_qnn.training.optimizers.protocol import Context, Measurement, Optimizer, Query, Update
+from qiskit_qnn.training.optimizers.schedules import Outline
+from qiskit_qnn.training.state import NamedArrays, Settings, State
 
 _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 0.05, 1e-4, 10.0
 # The damping falls if a step gained more than the first share of what it promised, and rises if
@@ -22,6 +24,18 @@ _BACKTRACK = 0.4
 _LAST_JOB_SHOTS = 2
 # About how sharply one batch's loss rises with a gate angle, or with a weight of the head.
 _CURVATURE, _SMALL_BATCH = 0.03, 32
+
+# Data of at most this difficulty is easy. See ``Outline.difficulty``.
+_EASY = 3
+_STEPS_ON_EXACT, _STEPS_OF_A_WARM_START = 30, 4
+# Small batches get the steps to see the table twice, within these limits.
+_MOST_ROWS_TO_SEE, _MOST_STEPS_OF_SMALL_BATCHES = 512, 40
+# On easy data, each gate angle's shifts get about this many shots over all the rows of a step.
+_SHOTS_OVER_ALL_ROWS = 3000
+FEWEST_SHOTS, _EASY_SHOTS, _MOST_SHOTS = 4, 16, 64
+# A circuit of more layers than this is deep.
+_DEEP = 4
+_OUTPUT_SHOTS_PER_SHOT, _MOST_OUTPUT_SHOTS = 8, 512
 
 
 class _StepState(NamedTuple):
@@ -45,42 +59,100 @@ class GaussNewton(Optimizer):
     A fit's last job measures outputs only, and refits the head to them.
     """
 
-    plans_by_trial = True
+    name = "gauss_newton"
 
-    @classmethod
-    def init(cls, weights: Floats, seed: int) -> NamedArrays:
+    def schedule(self, outline: Outline) -> Settings:
+        """Take a few steps on many rows. With shots, harder data gets more steps and more shots."""
+        usual, asked, n_rows = super().schedule(outline), outline.asked, outline.shape.rows
+        rows = asked.batch_size or outline.most_rows
+        steps, shots = _STEPS_ON_EXACT, 0
+        if outline.backend.has_shot_noise:
+            is_new, difficulty = outline.stage == "first", None
+            if is_new and not (asked.shots and (asked.max_steps or asked.epochs)):
+                difficulty = outline.difficulty()
+            difficulty = _EASY if difficulty is None else difficulty
+            steps = _steps(difficulty) if is_new else _STEPS_OF_A_WARM_START
+            shots = asked.shots or _shots(outline, rows, difficulty)
+        rows_to_see = min(2 * n_rows, _MOST_ROWS_TO_SEE)
+        steps = max(steps, min(rows_to_see // rows, _MOST_STEPS_OF_SMALL_BATCHES))
+        # Each job checks the step before it, so no rows need be held out to watch for drift.
+        validates = asked.validation_fraction is not None or asked.patience
+        return replace(
+            usual,
+            batch_size=rows,
+            batch_fraction=min(rows, n_rows) / outline.rows_seen,
+            max_steps=asked.max_steps or (None if usual.epochs else steps),
+            shots=shots,
+            output_shots=_output_shots(outline, shots),
+            validation_fraction=usual.validation_fraction if validates else 0.0,
+            validates_every_step=True,
+        )
+
+    def batching(self, outline: Outline) -> tuple[int, float]:
+        """Give Adam's batching, so that a warm start may change between the two and go on."""
+        usual = super().schedule(outline)
+        return usual.batch_size, usual.validation_fraction
+
+    def init(self, weights: Floats, seed: int) -> NamedArrays:
         return _stacked([_StepState(own, math.inf, 0.0, _FIRST_DAMPING) for own in weights])
 
-    def query(self, state: State) -> Query:
-        shots, output_shots = self.settings.shots, self.settings.output_shots
+    def query(self, state: State, context: Context) -> Query:
+        shots, output_shots = context.settings.shots, context.settings.output_shots
         before = [state.optimizer["accepted"]] if state.steps_taken else []
         if state.steps_taken and state.steps_left == 1:
             output_shots *= _LAST_JOB_SHOTS
             return Query([state.weights], state.positions, "values", 0, output_shots, before)
         return Query([state.weights], state.positions, "jacobian", shots, output_shots, before)
 
-    def update(self, state: State, measurements: Sequence[Measurement]) -> Update:
+    def update(self, state: State, measurements: Sequence[Measurement], context: Context) -> Update:
         weights, now = state.weights.copy(), measurements[0]
         arrays = [state.optimizer[name] for name in _StepState._fields]
         memories = [_StepState(*own) for own in zip(*arrays, strict=True)]
         for index in np.flatnonzero(state.remaining).tolist():
-            anchor = self._anchor(index, int(state.updates[index]))
-            penalty = self.penalty[index]
-            local = [LocalModel(self.model, m, index, penalty, anchor) for m in measurements]
+            anchor = _anchor(context, int(state.updates[index]))
+            local = [
+                LocalModel(context.model, m, index, context.penalty, anchor) for m in measurements
+            ]
             is_last = now.jacobian is None or (state.steps_taken and state.remaining[index] == 1)
             step = _last_step if is_last else _later_step if local[1:] else _first_step
             weights[index], memories[index] = step(weights[index], memories[index], *local)
         return Update(weights, _stacked(memories), now.gradient)
 
-    def _anchor(self, index: int, updates: int) -> Anchor:
-        """What holds a model to what it has learnt from the rows that aren't in this batch."""
-        other_batches = 1 / self.settings.batch_fraction - 1
-        # The fewer rows a batch has, the more its own minimum differs from that of all rows.
-        stiffness = _CURVATURE * min(1.0, _SMALL_BATCH / self.settings.batch_size)
-        stiffness *= min(updates + 1, other_batches)
-        on_weights = self.penalty[index] * other_batches
-        on_weights[self.model.lowered.angles.n_weights :] += stiffness
-        return Anchor(on_weights, stiffness)
+
+def _steps(difficulty: int) -> int:
+    """Shot noise about halves what a step gains, and on hard data it takes more than that."""
+    return 2 * max(difficulty, 2) + 2 + max(0, difficulty - _EASY)
+
+
+def _shots(outline: Outline, rows: int, difficulty: int) -> int:
+    """Shots for each shifted circuit.
+
+    A value or a fine boundary needs more precise derivatives than a coarse boundary does, and a
+    deep circuit has many small ones.
+    """
+    easy = min(max(FEWEST_SHOTS, 2 ** round(math.log2(_SHOTS_OVER_ALL_ROWS / rows))), _EASY_SHOTS)
+    if outline.shape.is_regression:
+        easy = 2 * _EASY_SHOTS
+    is_deep = outline.architecture.n_layers > _DEEP
+    return int(min(_MOST_SHOTS, easy * 2 ** (max(0, difficulty - _EASY) + 2 * is_deep)))
+
+
+def _output_shots(outline: Outline, shots: int) -> int:
+    """Shots for each row's outputs: a multiple of the shifts', because a job has one shot count."""
+    if not shots or outline.architecture.recipe.shot_rule == "equal":
+        return shots
+    return shots * math.ceil(min(_OUTPUT_SHOTS_PER_SHOT * shots, _MOST_OUTPUT_SHOTS) / shots)
+
+
+def _anchor(context: Context, updates: int) -> Anchor:
+    """What holds a model to what it has learnt from the rows that aren't in this batch."""
+    other_batches = 1 / context.settings.batch_fraction - 1
+    # The fewer rows a batch has, the more its own minimum differs from that of all rows.
+    stiffness = _CURVATURE * min(1.0, _SMALL_BATCH / context.settings.batch_size)
+    stiffness *= min(updates + 1, other_batches)
+    on_weights = context.penalty * other_batches
+    on_weights[context.model.lowered.angles.n_weights :] += stiffness
+    return Anchor(on_weights, stiffness)
 
 
 def _first_step(

@@ -5,13 +5,16 @@ behind it, ``setulb``, returns whenever it needs a loss and keeps all its state 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize._lbfgsb import setulb
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.training.optimizers.protocol import Measurement, Optimizer, Query, Update
-from qiskit_qnn.training.state import NamedArrays, State
+from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.training.optimizers.protocol import Context, Measurement, Optimizer, Query, Update
+from qiskit_qnn.training.optimizers.schedules import Outline, usual_rate, usual_schedule
+from qiskit_qnn.training.state import NamedArrays, Settings, State
 
 # The defaults of scipy.optimize.minimize: maxcor, ftol over the machine's precision, gtol, maxls.
 _CORRECTIONS, _LOSS_TOLERANCE, _GRADIENT_TOLERANCE, _LINE_SEARCH_TRIES = 10, 1e7, 1e-5, 20
@@ -28,23 +31,34 @@ class Lbfgs(Optimizer):
     the last point that was accepted, and a model ends early when SciPy finds it converged.
     """
 
-    steps_factor = 0.25
-    needs_fixed_loss = True
+    name = "lbfgs"
 
-    @classmethod
-    def init(cls, weights: Floats, seed: int) -> NamedArrays:
+    def schedule(self, outline: Outline) -> Settings:
+        """Take all rows and no noise, since a line search needs the same loss at every step."""
+        if outline.backend.has_shot_noise:
+            raise ConfigError(
+                f"optimizer={self.name!r} compares losses exactly, and {outline.backend.name!r} "
+                "has shot noise. Use backend='exact', or another optimizer."
+            )
+        if outline.stage == "partial":
+            raise ConfigError(
+                f"optimizer={self.name!r} needs all the rows in every step, so it can't do "
+                "partial_fit. Use fit, or another optimizer."
+            )
+        usual = usual_schedule(self.name, outline, usual_rate(outline), steps_factor=0.25)
+        return replace(usual, batch_size=outline.shape.rows, feature_noise=0.0)
+
+    def init(self, weights: Floats, seed: int) -> NamedArrays:
         starts = [_start(own) for own in weights]
         return {name: np.array([start[name] for start in starts]) for name in starts[0]}
 
-    def query(self, state: State) -> Query:
+    def query(self, state: State, context: Context) -> Query:
         return Query([state.optimizer["point"]], state.positions, "pullback", 0, 0)
 
-    def update(self, state: State, measurements: Sequence[Measurement]) -> Update:
+    def update(self, state: State, measurements: Sequence[Measurement], context: Context) -> Update:
         (measured,) = measurements
-        assert measured.gradient is not None
-        pull = self.penalty * measured.weights
-        losses = measured.loss + np.vecdot(pull, measured.weights) / 2
-        gradients = measured.gradient + pull
+        losses = measured.loss + np.vecdot(context.penalty * measured.weights, measured.weights) / 2
+        gradients = context.penalised_gradient(measured)
         weights, converged = state.weights.copy(), np.zeros(len(losses), dtype=bool)
         arrays = {name: array.copy() for name, array in state.optimizer.items()}
         for model in np.flatnonzero(state.remaining):
@@ -56,6 +70,10 @@ class Lbfgs(Optimizer):
                 for name, array in _start(weights[model]).items():  # Ready for a warm start.
                     arrays[name][model] = array
         return Update(weights, arrays, measured.gradient, converged)
+
+    def after_change(self, state: State) -> State:
+        """Begin again, because the line search and the curvature were those of another loss."""
+        return state.restarted(self.init(state.weights, state.seed))
 
 
 def _start(weights: Floats) -> NamedArrays:

@@ -92,7 +92,8 @@ class LocalModel:
     def _head_loss(self, head: Floats, outputs: Floats) -> tuple[Floats, Floats, Floats]:
         """Each row's part in the loss, and the loss's derivatives by the head and the outputs."""
         model, head, outputs = self._model, head[None], outputs[None]
-        losses, d_scores = model.loss.with_gradient(model.head.scores(head, outputs), self._targets)
+        scores = model.head.scores(head, outputs)
+        losses, d_scores = model.loss.with_gradient(scores, self._targets[None])
         d_head, d_outputs = model.head.pullback(
             head, outputs, d_scores * self._row_weights[:, None]
         )

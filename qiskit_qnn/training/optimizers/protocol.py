@@ -1,13 +1,13 @@
-"""What an optimizer is: settings, and the three functions ``init``, ``query`` and ``update``.
+"""What an optimizer is, and the values that pass between it and the training loop.
 
-Several models train side by side, so weights are (models, n), and every array of an optimizer's
-state has the models on its first axis.
+    schedule → settings;  init → state;  then in each step:  query → measurements → update
+
+Several binary models may train side by side, so weights are (models, n), and every array of an
+optimizer's state has the models on its first axis.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from qiskit_qnn.arrays import Bools, Floats, Ints
 from qiskit_qnn.model.architecture import Model
 from qiskit_qnn.training.batches import PaddedRows
+from qiskit_qnn.training.optimizers.schedules import Outline, usual_rate, usual_schedule
 from qiskit_qnn.training.state import NamedArrays, Settings, State
 
 
@@ -66,41 +67,13 @@ class Update(NamedTuple):
     converged: Bools | None = None
 
 
-@dataclass(frozen=True)
-class Optimizer(ABC):
-    """Minimises each model's loss + ½·Σ penalty·weight². It is immutable: state goes in and out.
-
-    The class attributes say how the settings that a user leaves out are chosen for it.
-    """
+class Context(NamedTuple):
+    """What stays the same through all the steps of a fit."""
 
     settings: Settings
     model: Model
-    #: (models, n)
+    #: One for each of a model's weights.
     penalty: Floats
-
-    #: Its learning rate and its number of steps, as multiples of Adam's.
-    rate_factor: ClassVar[float] = 1.0
-    steps_factor: ClassVar[float] = 1.0
-    #: A squared error's gradient has no bound, so a rule that doesn't rescale it diverges above
-    #: some rate.
-    highest_rate_on_squared_error: ClassVar[float] = math.inf
-    #: Whether it must see the very same function at every step: all rows, and no noise.
-    needs_fixed_loss: ClassVar[bool] = False
-    #: Whether it takes a few steps on many rows, whose number a simulated trial finds.
-    plans_by_trial: ClassVar[bool] = False
-
-    @classmethod
-    @abstractmethod
-    def init(cls, weights: Floats, seed: int) -> NamedArrays:
-        """The optimizer's state before its first step from these weights."""
-
-    @abstractmethod
-    def query(self, state: State) -> Query:
-        """What to measure next."""
-
-    @abstractmethod
-    def update(self, state: State, measurements: Sequence[Measurement]) -> Update:
-        """Take a step, given a measurement for each of the query's points and references."""
 
     def learning_rates(self, state: State) -> Floats:
         """Each model's rate now, (models, 1). It falls along a cosine over the planned steps."""
@@ -110,3 +83,46 @@ class Optimizer(ABC):
         left = np.sin(np.pi / 2 * state.remaining / np.maximum(1, state.planned))[:, None] ** 2
         rates: Floats = rate * (final + (1 - final) * left)
         return rates
+
+    def penalised_gradient(self, measured: Measurement) -> Floats:
+        """The gradient of the measured loss and the penalty together."""
+        assert measured.gradient is not None, "The query wanted only values."
+        return measured.gradient + self.penalty * measured.weights
+
+
+class Optimizer(ABC):
+    """Minimises each model's loss + ½·Σ penalty·weight².
+
+    An optimizer is immutable, and knows no fit: state goes in and comes out as named arrays, which
+    the loop stores in checkpoints. One that steps along the gradient of the next batch needs only
+    a ``name`` and ``update``, and ``init`` if it has state.
+    """
+
+    #: What a model's settings call it.
+    name: ClassVar[str]
+
+    def schedule(self, outline: Outline) -> Settings:
+        """Choose the rate, steps, rows and shots that weren't asked for, or refuse the fit."""
+        return usual_schedule(self.name, outline, usual_rate(outline))
+
+    def init(self, weights: Floats, seed: int) -> NamedArrays:
+        """The optimizer's state before its first step from these weights."""
+        return {}
+
+    def query(self, state: State, context: Context) -> Query:
+        """What to measure next."""
+        shots = context.settings.shots, context.settings.output_shots
+        return Query([state.weights], state.positions, "pullback", *shots)
+
+    @abstractmethod
+    def update(self, state: State, measurements: Sequence[Measurement], context: Context) -> Update:
+        """Take a step, given a measurement for each of the query's points and references."""
+
+    def after_change(self, state: State) -> State:
+        """The state to train on from, once the rows, the penalty or the weights have changed."""
+        return state
+
+    def batching(self, outline: Outline) -> tuple[int, float]:
+        """The batch size and validation fraction by which a warm start tells if its rows differ."""
+        settings = self.schedule(outline)
+        return settings.batch_size, settings.validation_fraction

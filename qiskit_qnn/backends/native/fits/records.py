@@ -83,7 +83,7 @@ class Schedule(NamedTuple):
     momentum: float
     square_decay: float
     epsilon: float
-    #: (models, weights)
+    #: One for each of a model's weights.
     penalty: Floats
     validate_every: int
     #: The updates without progress after which each model ends, or 0 for no limit.

@@ -80,7 +80,7 @@ class StepRunner:
         """
         n_models, n_steps, _ = batches.rows.shape
         for array in progress[1:]:  # The loop reads raw memory, so a wrong shape must stop here.
-            if np.shape(array) not in ((n_models,), self.schedule.penalty.shape):
+            if np.shape(array) not in ((n_models,), (n_models, len(self.schedule.penalty))):
                 raise ValueError(f"The training state has an array of shape {np.shape(array)}.")
         log = Log(np.zeros((n_models, n_steps, len(LOG_COLUMNS))), np.zeros(n_models, np.int64))
         self._call(progress, batches, log, idle_until=0)
@@ -110,7 +110,7 @@ class StepRunner:
         share(work, n_tasks, wanted if _loop.is_compiled else 1, self.simulator.threads)
 
     def _shared(self) -> SharedArrays:
-        n_groups, n_weights = -(-self.width // LANES), self.schedule.penalty.shape[1]
+        n_groups, n_weights = -(-self.width // LANES), len(self.schedule.penalty)
         most_rows = max(self.width, len(self.examples.validation_rows))
         return SharedArrays(
             point=np.ones(n_weights + 1),
@@ -157,7 +157,8 @@ def make_runner(
     if type(evaluator) is not AdjointEvaluator:
         return None
     simulator = evaluator.simulator
-    (n_models, n_weights), n_features = schedule.penalty.shape, examples.features.shape[1]
+    n_models, n_weights = len(examples.codes), len(schedule.penalty)
+    n_features = examples.features.shape[1]
     circuit = _circuit(simulator, lowered, products, n_weights)
     n_validation = int(np.diff(examples.validation_starts).max())
     mixing = len(circuit.coefficients) // LANES

@@ -66,7 +66,7 @@ def start_gradient(scoring: Scoring, shared: SharedArrays, n_rows: int) -> None:
 def descend(schedule: Schedule, progress: Progress, shared: SharedArrays, model: int) -> float:
     """Update a model's weights and moments by its rule. Returns the sum of the new weights."""
     weights, mean, square = progress.weights[model], progress.mean[model], progress.square[model]
-    gradient, penalty, n_weights = shared.gradient, schedule.penalty[model], len(weights)
+    gradient, penalty, n_weights = shared.gradient, schedule.penalty, len(weights)
     momentum, decay, epsilon = schedule.momentum, schedule.square_decay, schedule.epsilon
     rate, final = schedule.learning_rate, schedule.final_rate_fraction
     left = math.sin(math.pi / 2 * progress.remaining[model] / max(1, progress.planned[model]))
