@@ -85,7 +85,7 @@ def _train_with(
     held_out = HeldOut(prepare.transform(dataset.X[test]) if test.any() else [], fit)
     if fit.backend.is_paid:
         require_budget([(fit, held_out.rows_to_pay_for)])
-        notify(f"The whole fit and its scoring: {usage_words(fit.cost(len(y_test)))}.")
+        notify(f"The whole fit and its scoring: {usage_words(fit.estimate_usage(len(y_test)))}.")
     try:
         estimator._run_fit(fit, rows, y)
     except KeyboardInterrupt:

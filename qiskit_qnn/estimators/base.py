@@ -16,7 +16,7 @@ from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.estimators.callbacks import Callbacks
-from qiskit_qnn.estimators.fit import Fit, run_to_end
+from qiskit_qnn.estimators.fit import Fit
 from qiskit_qnn.estimators.trained import TrainedModel
 from qiskit_qnn.model.data import Data, LabelForm
 from qiskit_qnn.model.roles import require_states
@@ -25,7 +25,6 @@ from qiskit_qnn.planning.keywords import (
     SharedKeywords,
     check_keywords,
 )
-from qiskit_qnn.planning.schedule import Stage
 from qiskit_qnn.training.fitted import Fitted, Setup
 
 #: The part of ``help()`` on the fitted attributes, indented to stand inside a class's docstring.
@@ -151,7 +150,7 @@ class BaseQNN(CallbackSupportMixin, TrainedModel, SharedKeywords, ABC):
         400
         """
         if y is not None:
-            return self._plan_fit(X, y, sample_weight).price(predict_rows)
+            return self._plan_fit(X, y, sample_weight).estimate_usage(predict_rows, warn=True)
         if sample_weight is not None:
             raise DataError("sample_weight is for pricing a fit, so it needs y too.")
         n_rows = len(self._read_rows(X))
@@ -189,9 +188,7 @@ class BaseQNN(CallbackSupportMixin, TrainedModel, SharedKeywords, ABC):
             features, targets, weights = features[kept], targets[kept], weights[kept]
         names = reader.feature_names_in_.tolist() if hasattr(reader, "feature_names_in_") else None
         data = Data(features, targets, weights, found, names, form)
-        stage: Stage = "partial" if partial else "further" if goes_on else "first"
-        backend = resolve_backend(keywords.backend)
-        return Fit(keywords, data, backend, previous, stage)
+        return Fit(keywords, data, resolve_backend(keywords.backend), previous, partial)
 
     def _run_fit(
         self, fit: Fit, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -207,7 +204,7 @@ class BaseQNN(CallbackSupportMixin, TrainedModel, SharedKeywords, ABC):
             setup = replace(fitted.setup, label_form=fit.data.label_form)
             self._adopt(replace(fitted, setup=setup))
 
-        run_to_end(fit, callbacks, keep)
+        fit.run(callbacks, keep)
         fit.keywords.use_up_seed()
         is_generator = not isinstance(fit.keywords.random_state, int)
         self._seed_after_fit = fit.keywords.seed() if is_generator else None

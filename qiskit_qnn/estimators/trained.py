@@ -310,7 +310,7 @@ class TrainedModel(BaseEstimator):
         keywords = check_keywords(self.get_params(deep=False))
         setup, backend = self._fitted.setup, resolve_backend(keywords.backend)
         evaluator = backend.compile(setup.architecture.model.on(backend).lowered.program, Run())
-        return Predictor(setup, keywords, backend, evaluator)
+        return Predictor(setup, backend, evaluator, keywords.predict_shots, keywords.shots)
 
     def _predict(self, X: ArrayLike, read: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:
         """Score the rows a chunk at a time, and collect what ``read`` makes of each chunk.

@@ -68,7 +68,7 @@ class FoldFit:
 
     def price(self) -> Usage:
         """Work out what the quantum model's fit and its scoring would spend."""
-        return self.fit().cost(len(self.fold.y_test))
+        return self.fit().estimate_usage(len(self.fold.y_test))
 
 
 class Outcome(NamedTuple):

@@ -4,15 +4,14 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
-from qiskit_qnn.backends.protocol import Backend, Evaluator, Usage
-from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.errors import BudgetError, ConfigError
-from qiskit_qnn.planning.keywords import Keywords
-from qiskit_qnn.planning.plan import FEWEST_SHOTS, asked_validation, most_rows, resized
 from qiskit_qnn.runs.run import Run
-from qiskit_qnn.training.loop import Trainer
+from qiskit_qnn.training.loop import price
+from qiskit_qnn.training.optimizers.gauss_newton import FEWEST_SHOTS
+from qiskit_qnn.training.optimizers.schedules import Outline
 from qiskit_qnn.training.problem import Problem
 from qiskit_qnn.training.state import State
 
@@ -24,91 +23,97 @@ _FEW_ROWS = 32
 _FINENESS = 1.05
 
 
-def within_budget(
-    problem: Problem, keywords: Keywords, start: Callable[[Problem], State]
-) -> Problem:
-    """Resize the problem to ``budget_seconds`` and ``budget_shots``.
+class _StepSize(NamedTuple):
+    """The rows of a step, and the shots for each shifted circuit."""
 
-    ``start`` gives a problem's first state, from which it is priced.
+    rows: int
+    shots: int
+
+
+def within_budget(
+    problem: Problem,
+    outline: Outline,
+    seconds: float | None,
+    shots: int | None,
+    start: Callable[[Problem], State],
+) -> Problem:
+    """Give the problem the largest schedule that takes at most these QPU seconds and shots.
+
     The number of steps is settled first, and each step is then made as large as the budget
     allows. A given ``batch_size`` or ``shots`` is obeyed, and a given length is never passed.
+    ``start`` gives a problem's first state, from which it is priced.
     """
-    seconds, shots = keywords.budget_seconds, keywords.budget_shots
-    if not (problem.backend.has_shot_noise and (seconds or shots)):
+    backend, wanted = problem.backend, problem.setup.settings
+    if not (backend.has_shot_noise and (seconds or shots)):
         return problem
-    backend = _CompileOnce(problem.backend)
+    # Every schedule is priced on the circuit that the fit will run, under one calibration.
+    evaluator = problem.compile(Run())
 
-    def price(candidate: Problem) -> Usage:
-        return Trainer([replace(candidate, backend=backend)], Run()).price(start(candidate))
+    def scheduled(steps: int, size: _StepSize) -> Problem:
+        return _rescheduled(problem, outline, steps, size, seconds, shots)
 
-    settings = problem.setup.settings
-    unbudgeted, problem = (
-        problem,
-        resized(
-            problem,
-            settings.batch_size,
-            settings.shots,
-            max_steps=min(int(problem.steps.max()), _MOST_STEPS),
-            validation_fraction=asked_validation(problem, keywords),  # It would take a job more.
-        ),
-    )
-    usual = price(problem)
-    if seconds and problem.backend.is_paid and not usual.qpu_seconds:
-        raise ConfigError(
-            f"{problem.backend.name!r} isn't billed in QPU seconds, so give budget_shots instead."
-        )
-    seconds = seconds if usual.qpu_seconds else None  # A plain simulator spends none.
-    if not (seconds or shots):
-        return unbudgeted
-    budget: dict[str, Any] = {"budget_seconds": seconds, "budget_shots": shots}
-    sizes = _sizes(problem, keywords)
+    def cost(candidate: Problem) -> Usage:
+        return price(candidate, start(candidate), evaluator)
 
-    def plan(steps: int, size: tuple[int, int]) -> Problem:
-        return resized(problem, size[0], size[1], max_steps=steps, **budget)
+    def is_over_budget(steps: int, size: _StepSize) -> bool:
+        candidate = scheduled(steps, size)
+        return candidate.setup.settings.is_past_budget(cost(candidate))
 
-    def is_over_budget(steps: int, size: tuple[int, int]) -> bool:
-        return plan(steps, size).setup.settings.is_past_budget(price(plan(steps, size)))
+    longest = min(int(problem.steps.max()), _MOST_STEPS)
+    usual = scheduled(longest, _StepSize(wanted.batch_size, wanted.shots))
+    usage = cost(usual)
+    if seconds and not usage.qpu_seconds:
+        if backend.is_paid:
+            raise ConfigError(
+                f"{backend.name!r} isn't billed in QPU seconds, so give budget_shots instead."
+            )
+        if not shots:  # A plain simulator spends no seconds.
+            return problem
+        seconds = None
 
-    wanted = _steps(problem, keywords, usual, seconds, shots)
-    steps = bisect_left(range(1, wanted + 1), True, key=lambda n: is_over_budget(n, sizes[0]))
+    sizes, steps = _step_sizes(outline, wanted.shots), int(usual.steps.max())
+    steps = _steps_to_share_among(outline, steps, usage, seconds, shots)
+    steps = bisect_left(range(1, steps + 1), True, key=lambda n: is_over_budget(n, sizes[0]))
     if not steps:
-        least = price(plan(1, sizes[0]))
-        needs = f"{least.qpu_seconds:.1f} QPU seconds and " * bool(seconds)
-        given = " and ".join(f"{name}={value:g}" for name, value in budget.items() if value)
-        raise BudgetError(
-            f"Not one step fits {given}: the smallest takes {needs}{least.shots:,} shots."
-        )
+        raise _not_one_step(cost(scheduled(1, sizes[0])), seconds, shots)
     # Packing makes the price rise unevenly, but bisection only ever ends beside a size that fits.
     first_over = bisect_left(sizes, True, 1, key=lambda size: is_over_budget(steps, size))
-    return plan(steps, sizes[first_over - 1])
+    return scheduled(steps, sizes[first_over - 1])
 
 
-class _CompileOnce(Backend):
-    """Wraps a backend to compile each program once, so all plans are priced on one calibration."""
+def _rescheduled(
+    problem: Problem,
+    outline: Outline,
+    steps: int,
+    size: _StepSize,
+    seconds: float | None,
+    shots: int | None,
+) -> Problem:
+    """The problem with its optimizer's schedule for that many steps of that size."""
+    asked = outline.asked._replace(max_steps=steps, batch_size=size.rows, shots=size.shots)
+    if asked.validation_fraction is None and not asked.patience:
+        asked = asked._replace(validation_fraction=0.0)  # Validation would take a job more.
+    settings = replace(
+        problem.setup.optimizer.schedule(replace(outline, asked=asked)),
+        budget_seconds=seconds,
+        budget_shots=shots,
+        batch_fraction=min(size.rows, outline.shape.rows) / outline.rows_seen,
+    )
+    return replace(problem, setup=replace(problem.setup, settings=settings))
 
-    def __init__(self, backend: Backend) -> None:
-        self.entry = backend.entry
-        self._backend, self._evaluators = backend, dict[Program, Evaluator]()
 
-    def compile(self, program: Program, run: Run) -> Evaluator:
-        if program not in self._evaluators:
-            self._evaluators[program] = self._backend.compile(program, run)
-        return self._evaluators[program]
-
-
-def _steps(
-    problem: Problem, keywords: Keywords, usual: Usage, seconds: float | None, shots: int | None
+def _steps_to_share_among(
+    outline: Outline, usual_steps: int, usual: Usage, seconds: float | None, shots: int | None
 ) -> int:
-    """How many steps to share the budget among.
+    """How many steps a budget should buy, given the steps and the price of the usual schedule.
 
     A third of a change in budget, on a log scale, goes to the steps and the rest to their size.
     But a job has a fixed cost, so steps are given up before they get much smaller than that.
     """
-    usual_steps = int(problem.steps.max())
     ratios = [seconds / usual.qpu_seconds] if seconds else []
     ratios += [shots / usual.shots] if shots else []
     steps: float = usual_steps * min(min(ratios) ** (1 / 3), _MOST_STEPS_FACTOR)
-    if keywords.max_steps or keywords.epochs:
+    if outline.asked.max_steps or outline.asked.epochs:
         steps = usual_steps
     if seconds:
         worthwhile = usual.overhead_seconds + min(usual.overhead_seconds, usual.execution_seconds)
@@ -116,30 +121,36 @@ def _steps(
     return max(1, min(round(steps), math.floor(steps + 0.25)))
 
 
-def _sizes(problem: Problem, keywords: Keywords) -> list[tuple[int, int]]:
-    """The (rows, shots) that a step may have, the cheapest first.
+def _step_sizes(outline: Outline, usual_shots: int) -> list[_StepSize]:
+    """The sizes that a step may have, the cheapest first.
 
     More rows teach more than more shots do, so shots rise above a few only once all rows are in.
     """
-    settings = problem.setup.settings
-    given_shots = keywords.shots or problem.backend.shots
-    if problem.setup.architecture.recipe.shot_rule == "equal":
-        shot_counts = [given_shots] if given_shots else _rising(1, settings.shots)
-    else:
-        shot_counts = [given_shots] if given_shots else _rising(1, _MOST_SHOTS)
-    largest = most_rows(problem)
-    row_counts = [keywords.batch_size] if keywords.batch_size else _rising(1, largest)
-    few_rows = next((rows for rows in row_counts if rows >= _FEW_ROWS), row_counts[-1])
+    asked = outline.asked
+    most_shots = usual_shots if outline.architecture.recipe.shot_rule == "equal" else _MOST_SHOTS
+    shot_counts = [asked.shots] if asked.shots else _rising_to(most_shots)
+    row_counts = [asked.batch_size] if asked.batch_size else _rising_to(outline.most_rows)
+    all_rows = row_counts[-1]
+    few_rows = next((rows for rows in row_counts if rows >= _FEW_ROWS), all_rows)
     few_shots = next((shots for shots in shot_counts if shots >= FEWEST_SHOTS), shot_counts[-1])
     return [
-        *((rows, shot_counts[0]) for rows in row_counts if rows < few_rows),
-        *((few_rows, shots) for shots in shot_counts if shots < few_shots),
-        *((rows, few_shots) for rows in row_counts if few_rows <= rows < row_counts[-1]),
-        *((row_counts[-1], shots) for shots in shot_counts if shots >= few_shots),
+        *(_StepSize(rows, shot_counts[0]) for rows in row_counts if rows < few_rows),
+        *(_StepSize(few_rows, shots) for shots in shot_counts if shots < few_shots),
+        *(_StepSize(rows, few_shots) for rows in row_counts if few_rows <= rows < all_rows),
+        *(_StepSize(all_rows, shots) for shots in shot_counts if shots >= few_shots),
     ]
 
 
-def _rising(least: int, most: int) -> list[int]:
-    """Whole numbers from ``least`` to ``most``, each a little larger than the last."""
-    count = math.ceil(math.log(most / least, _FINENESS))
-    return sorted({most, *(min(most, round(least * _FINENESS**k)) for k in range(count))})
+def _rising_to(most: int) -> list[int]:
+    """Whole numbers from 1 to ``most``, each a little larger than the last."""
+    count = math.ceil(math.log(most, _FINENESS))
+    return sorted({most, *(min(most, round(_FINENESS**k)) for k in range(count))})
+
+
+def _not_one_step(least: Usage, seconds: float | None, shots: int | None) -> BudgetError:
+    budget = {"budget_seconds": seconds, "budget_shots": shots}
+    given = " and ".join(f"{name}={value:g}" for name, value in budget.items() if value)
+    needs = f"{least.qpu_seconds:.1f} QPU seconds and " if seconds else ""
+    return BudgetError(
+        f"Not one step fits {given}: the smallest takes {needs}{least.shots:,} shots."
+    )

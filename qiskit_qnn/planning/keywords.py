@@ -25,7 +25,6 @@ from pydantic import (
     ValidationError,
     create_model,
 )
-from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 
 from qiskit_qnn.arrays import Floats
@@ -33,14 +32,12 @@ from qiskit_qnn.backends.resolve import BackendLike
 from qiskit_qnn.circuits.outputs import Observable
 from qiskit_qnn.digests import stored_as
 from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.model.architecture import HeadKind, Multiclass
+from qiskit_qnn.model.assembly import Ansatz, Encoding
 from qiskit_qnn.model.roles import amplitude_loadings, tied_weights
 from qiskit_qnn.training.optimizers import OPTIMIZERS
 
-Encoding: TypeAlias = Literal["reuploading", "angle", "amplitude"] | QuantumCircuit
-Ansatz: TypeAlias = Literal["linear", "strongly_entangling", "separable"] | QuantumCircuit | None
 InputParams: TypeAlias = Iterable[Parameter | str] | Parameter | None
-HeadKind = Literal["linear", "bitstrings"]
-Multiclass = Literal["softmax", "ovr", "ovo"]
 Protocol = Literal["default", "textbook"]
 Seed = Annotated[int, Field(ge=0)] | np.random.RandomState | np.random.Generator | None
 

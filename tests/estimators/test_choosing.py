@@ -10,8 +10,8 @@ from sklearn.datasets import load_digits
 
 from benchmarks import synthetic
 from qiskit_qnn import QNNClassifier, load, textbook_classifier
-from qiskit_qnn.planning import race as selection
-from qiskit_qnn.planning.race import CandidateTrials, _sample
+from qiskit_qnn.planning import trials
+from qiskit_qnn.planning.trials import Race, _sample
 
 
 def exact(**keywords):
@@ -25,9 +25,9 @@ def chosen(model):
 @pytest.fixture
 def trials_run(monkeypatch):
     """The trials that are run from now on, with none cached."""
-    calls, run = [], CandidateTrials.run
-    monkeypatch.setattr(CandidateTrials, "run", lambda *call: calls.append(call) or run(*call))
-    selection._choose.cache_clear()
+    calls, run = [], Race._try
+    monkeypatch.setattr(Race, "_try", lambda *call: calls.append(call) or run(*call))
+    trials._recent_results.cache_clear()
     return calls
 
 
@@ -45,7 +45,7 @@ def test_ten_classes_get_a_wide_and_shallow_circuit():
 
 def test_the_backend_the_seed_and_the_schedule_have_no_say(iris):
     first = chosen(exact().fit(*iris))
-    selection._choose.cache_clear()
+    trials._recent_results.cache_clear()
     other = exact(backend="sampled", random_state=1, optimizer="spsa", max_steps=2, batch_size=7)
     assert chosen(other.fit(*iris)) == first
 
@@ -68,7 +68,7 @@ def test_an_estimate_and_its_fit_share_their_trials_and_obey_what_is_given(iris,
     estimate, n_trials = model.estimate(*iris), len(trials_run)
     assert model.fit(*iris).usage_ == estimate
     assert len(trials_run) == n_trials > 0
-    assert {candidate.size for _, candidate, _, _ in trials_run} == {(1, 2)}
+    assert {design.size for _, design, _ in trials_run} == {(1, 2)}
 
 
 @pytest.mark.parametrize(
@@ -89,8 +89,8 @@ def test_where_no_trial_is_made(iris, trials_run, model, n_rows):
 
 def test_ones_own_circuits_are_taken_as_written_and_only_the_penalty_is_chosen(iris, trials_run):
     model = exact(encoding=z_feature_map(4, reps=1), ansatz=real_amplitudes(4, reps=1)).fit(*iris)
-    assert {candidate.size for _, candidate, _, _ in trials_run} == {(1, 4)}
-    assert model.alpha_ in {candidate.alpha for _, candidate, _, _ in trials_run} != {model.alpha_}
+    assert {design.size for _, design, _ in trials_run} == {(1, 4)}
+    assert model.alpha_ in {design.alpha for _, design, _ in trials_run} != {model.alpha_}
 
 
 def test_a_model_that_trains_on_keeps_its_choice(iris, trials_run):

@@ -5,7 +5,7 @@ import pytest
 from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_qnn import QNNClassifier, QNNRegressor
-from qiskit_qnn.planning import plan as planning
+from qiskit_qnn.planning import trials
 
 X = np.random.default_rng(0).normal(size=(60, 2))
 y = X[:, 0] > 0
@@ -34,5 +34,5 @@ def test_a_plan_does_not_depend_on_what_was_planned_before():
         return model.estimate(X, np.sin(3 * X[:, 0])).jobs
 
     in_turn = [jobs(0.05), jobs(2.0)]
-    planning._difficulty.cache_clear()
+    trials._recent_results.cache_clear()
     assert in_turn[1] == jobs(2.0) != in_turn[0]
