@@ -1,12 +1,8 @@
-"""Turning a setting's value into plain JSON data that is the same in every process.
+"""A run's identity: all that decides its result as plain JSON data, and the id hashed from that.
 
-What JSON can't hold is written in angle brackets, such as ``"<circuit 5f1c…>"``. Describing a
-description changes nothing.
-
-The description of a run, and the id that is computed from it.
-
-Two runs that could give different results never share an id. The same run has the same id in
-every process, so that it finds its stored work.
+Two runs that could give different results never share an id. The same run has the same id in every
+process and every release, so that it finds its stored work. What JSON can't hold is written in
+angle brackets, such as ``"<circuit 5f1c…>"``. Describing a description changes nothing.
 """
 
 import dataclasses
@@ -16,20 +12,109 @@ import json
 import math
 import secrets
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from qiskit_qnn.digests import STORED_FORMS, stored_fields, without_later_defaults
+from qiskit_qnn.errors import CircuitError
+
+# Qiskit is imported only where a value may be one of its objects, so that listing runs is quick.
+if TYPE_CHECKING:
+    from qiskit import QuantumCircuit
 
 # A larger array is described by its hash.
 _MAX_LISTED = 32
 _UNIDENTIFIED = "<unidentified "
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    """Everything that decides a run's result, as plain data that can be stored and printed.
+
+    Parameters
+    ----------
+    kind
+        What the run does, such as ``"fit"``.
+    rows
+        A hash of the data.
+    settings
+        Plain JSON data by name, from :func:`settings_of`.
+
+    Examples
+    --------
+    >>> here = Description("fit", "5f1c", settings_of(alpha=1.0, shots=None))
+    >>> here.differences(Description("fit", "5f1c", settings_of(alpha=2)))
+    ['alpha is 1 here and 2 there']
+    """
+
+    kind: str
+    rows: str
+    settings: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        # A copy, so that the id stays true if the caller's dict changes.
+        object.__setattr__(self, "settings", describe(self.settings))
+
+    @cached_property
+    def id(self) -> str:
+        """A short hash of the kind, the rows and the settings."""
+        return _short_hash([self.kind, self.rows, self.settings])
+
+    def with_seed(self, seed: int | None) -> "Description":
+        """Add the user's seed, if there is one, so that two seeds never share a run."""
+        if seed is None:
+            return self
+        return Description(self.kind, self.rows, {**self.settings, "random_state": seed})
+
+    def differences(self, other: "Description") -> list[str]:
+        """Say what differs from ``other``, one phrase for each setting. Empty if nothing does."""
+        found = []
+        if self.kind != other.kind:
+            found.append(f"this is a {self.kind} and that is a {other.kind}")
+        if self.rows != other.rows:
+            found.append("the rows differ")
+        for name in sorted({*self.settings, *other.settings}):
+            # Compared as text, because Python holds that True equals 1.
+            here, there = _shown(self.settings, name), _shown(other.settings, name)
+            if here != there and is_unidentified(self.settings.get(name)):
+                found.append(f"{name} holds an object that can't be compared from run to run")
+            elif here != there:
+                found.append(f"{name} is {here} here and {there} there")
+        return found
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Description) and self.id == other.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __str__(self) -> str:
+        lines = [f"  {name} = {_shown(self.settings, name)}" for name in sorted(self.settings)]
+        return "\n".join([f"{self.kind} {self.id} on rows {self.rows}", *lines])
+
+
+def settings_of(**named: object) -> dict[str, Any]:
+    """Describe each value, as the settings of a :class:`Description`.
+
+    None is left out. A dict given as ``backend`` becomes one setting for each key, so that a
+    difference is named exactly.
+
+    Examples
+    --------
+    >>> settings_of(alpha=1.0, shots=None, backend={"kind": "ibm", "device": "ibm_fez"})
+    {'alpha': 1, 'backend.kind': 'ibm', 'backend.device': 'ibm_fez'}
+    """
+    backend = named.get("backend")
+    if isinstance(backend, Mapping):
+        del named["backend"]
+        named.update({f"backend.{key}": value for key, value in backend.items()})
+    return {name: describe(value) for name, value in named.items() if value is not None}
 
 
 def describe(value: object) -> Any:
@@ -63,11 +148,6 @@ def describe(value: object) -> Any:
     return _other(value)
 
 
-def short_hash(plain: object) -> str:
-    """Hash plain JSON data to sixteen hexadecimal digits."""
-    return hashlib.sha256(_text(plain).encode()).hexdigest()[:16]
-
-
 def unidentified(value: object) -> str:
     """Make a random token for a value that can't be described, so that it matches nothing."""
     return f"{_UNIDENTIFIED}{type(value).__name__} {secrets.token_hex(8)}>"
@@ -81,7 +161,7 @@ def is_unidentified(plain: object) -> bool:
 def hashed(label: str, plain: object) -> str:
     """Shorten a long description to a label and a hash, unless it holds a token."""
     start = _UNIDENTIFIED if is_unidentified(plain) else "<"
-    return f"{start}{label} {short_hash(plain)}>"
+    return f"{start}{label} {_short_hash(plain)}>"
 
 
 def full_name(definition: Any) -> str:
@@ -101,6 +181,11 @@ def is_from_library(definition: Any) -> bool:
     folders = PurePath(getattr(sys.modules.get(module), "__file__", None) or "").parts
     installed = "site-packages" in folders or "dist-packages" in folders
     return installed or module.partition(".")[0] in sys.stdlib_module_names
+
+
+def _short_hash(plain: object) -> str:
+    """Hash plain JSON data to sixteen hexadecimal digits."""
+    return hashlib.sha256(_text(plain).encode()).hexdigest()[:16]
 
 
 def _text(plain: object) -> str:
@@ -205,11 +290,7 @@ def _library_object(value: Any) -> Any:
     is_frozen = _is_a(value, "sklearn.frozen", "FrozenEstimator")
     if _is_a(value, "sklearn.base", "BaseEstimator") and not is_frozen:
         return {f"<{full_name(type(value))}>": describe(value.get_params(deep=False))}
-    if "qiskit" in sys.modules:
-        from qiskit_qnn.runs.describing_qiskit import describe_qiskit_object
-
-        return describe_qiskit_object(value)
-    return unidentified(value)
+    return _qiskit_object(value) if "qiskit" in sys.modules else unidentified(value)
 
 
 def _is_a(value: object, module: str, name: str) -> bool:
@@ -217,85 +298,80 @@ def _is_a(value: object, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
-__all__ = ["Description", "describe", "settings_of"]
+def _qiskit_object(value: Any) -> Any:
+    """Describe one of Qiskit's objects, and give a token for anything else."""
+    from qiskit.circuit import Parameter, ParameterVector, QuantumCircuit
+    from qiskit.circuit.parametertable import ParameterView
+    from qiskit.quantum_info import Pauli, PauliList, SparseObservable, SparsePauliOp
+
+    from qiskit_qnn.circuits.outputs import as_operators
+
+    if isinstance(value, QuantumCircuit):
+        return _circuit(value)
+    if isinstance(value, Parameter):
+        return f"<parameter {value.name}>"
+    if isinstance(value, ParameterVector | ParameterView | PauliList):
+        return describe(list(value))
+    if isinstance(value, Pauli | SparsePauliOp | SparseObservable):
+        terms = describe(as_operators(value)[0].to_list())
+        is_plain_label = len(terms) == 1 and terms[0][1] == 1
+        return terms[0][0] if is_plain_label else {"<paulis>": terms}
+    if _is_a(value, "qiskit_aer.noise", "NoiseModel"):
+        return _noise_model(value)
+    return unidentified(value)
 
 
-@dataclass(frozen=True, eq=False)
-class Description:
-    """Everything that decides a run's result, as plain data that can be stored and printed.
+def _circuit(circuit: "QuantumCircuit") -> str:
+    from qiskit_qnn.circuits.amplitudes import with_preparations_as_gates
+    from qiskit_qnn.circuits.decomposition import circuit_digest
 
-    Parameters
-    ----------
-    kind
-        What the run does, such as ``"fit"``.
-    rows
-        A hash of the data.
-    settings
-        Plain JSON data by name, from :func:`settings_of`.
-
-    Examples
-    --------
-    >>> here = Description("fit", "5f1c", settings_of(alpha=1.0, shots=None))
-    >>> here.differences(Description("fit", "5f1c", settings_of(alpha=2)))
-    ['alpha is 1 here and 2 there']
-    """
-
-    kind: str
-    rows: str
-    settings: Mapping[str, Any]
-
-    def __post_init__(self) -> None:
-        # A copy, so that the id stays true if the caller's dict changes.
-        object.__setattr__(self, "settings", describe(self.settings))
-
-    @cached_property
-    def id(self) -> str:
-        """A short hash of the kind, the rows and the settings."""
-        return short_hash([self.kind, self.rows, self.settings])
-
-    def differences(self, other: "Description") -> list[str]:
-        """Say what differs from ``other``, one phrase for each setting. Empty if nothing does."""
-        found = []
-        if self.kind != other.kind:
-            found.append(f"this is a {self.kind} and that is a {other.kind}")
-        if self.rows != other.rows:
-            found.append("the rows differ")
-        for name in sorted({*self.settings, *other.settings}):
-            # Compared as text, because Python holds that True equals 1.
-            here, there = _shown(self.settings, name), _shown(other.settings, name)
-            if here != there and is_unidentified(self.settings.get(name)):
-                found.append(f"{name} holds an object that can't be compared from run to run")
-            elif here != there:
-                found.append(f"{name} is {here} here and {there} there")
-        return found
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Description) and self.id == other.id
-
-    def __hash__(self) -> int:
-        return hash(self.id)
-
-    def __str__(self) -> str:
-        lines = [f"  {name} = {_shown(self.settings, name)}" for name in sorted(self.settings)]
-        return "\n".join([f"{self.kind} {self.id} on rows {self.rows}", *lines])
+    try:
+        unitary = circuit_digest(circuit)
+    except CircuitError:
+        return unidentified(circuit)
+    # Weights go by the parameters' order, and features by their place in a vector. A parameter
+    # that no gate uses still takes up a place.
+    parameters = [
+        [parameter.name, len(getattr(parameter, "vector", ()))] for parameter in circuit.parameters
+    ]
+    instructions = list(
+        _instructions(with_preparations_as_gates(circuit)[0], range(circuit.num_qubits))
+    )
+    return hashed("circuit", [unitary, parameters, instructions])
 
 
-def settings_of(**named: object) -> dict[str, Any]:
-    """Describe each value, as the settings of a :class:`Description`.
+def _instructions(circuit: "QuantumCircuit", wires: Sequence[int]) -> Iterator[list[Any]]:
+    """List the gates as written, with barriers and delays: under noise, these matter too."""
+    for instruction in circuit.data:
+        qubits = [wires[circuit.find_bit(qubit).index] for qubit in instruction.qubits]
+        operation = instruction.operation
+        if instruction.is_standard_gate():
+            yield [instruction.name, qubits]
+        elif (definition := getattr(operation, "definition", None)) is not None:
+            yield from _instructions(definition, qubits)
+        elif instruction.name == "delay":
+            yield ["delay", qubits, str(operation.duration), operation.unit]
+        else:
+            yield [instruction.name, qubits]
 
-    None is left out, so that a release that adds a keyword still finds its old runs. A dict given
-    as ``backend`` becomes one setting for each key, so that a difference is named exactly.
 
-    Examples
-    --------
-    >>> settings_of(alpha=1.0, shots=None, backend={"kind": "ibm", "device": "ibm_fez"})
-    {'alpha': 1, 'backend.kind': 'ibm', 'backend.device': 'ibm_fez'}
-    """
-    backend = named.get("backend")
-    if isinstance(backend, Mapping):
-        del named["backend"]
-        named.update({f"backend.{key}": value for key, value in backend.items()})
-    return {name: describe(value) for name, value in named.items() if value is not None}
+def _noise_model(model: Any) -> str:
+    # Aer gives each error a random id, and lists them in the order in which they were added.
+    errors = [describe({**error, "id": None}) for error in model.to_dict()["errors"]]
+    passes = [_noise_pass(noise_pass) for noise_pass in model._custom_noise_passes]
+    return hashed(
+        "noise model", [sorted(errors, key=_short_hash), sorted(model.basis_gates), passes]
+    )
+
+
+def _noise_pass(noise_pass: Any) -> Any:
+    """Describe the pass in which a device's model keeps its delay noise. ``to_dict`` omits it."""
+    from qiskit_aer.noise import RelaxationNoisePass
+
+    if type(noise_pass) is not RelaxationNoisePass:
+        return unidentified(noise_pass)
+    gates = [full_name(gate) for gate in noise_pass._ops]
+    return describe([noise_pass._t1s, noise_pass._t2s, noise_pass._p1s, noise_pass._dt, gates])
 
 
 def _shown(settings: Mapping[str, Any], name: str) -> str:

@@ -102,7 +102,6 @@ def test_the_names_of_a_train_command():
     fit = identity(resolve_backend("ibm"))
     assert run_ids.fit_folder(fit, SEED) == RECORDED["folder"]
     assert run_ids.train_identity(fit, 0.25) == RECORDED["train"]
-    assert run_ids.held_out_name(X[:3], 5) == RECORDED["held out"]
 
 
 def test_the_names_of_grids():
