@@ -66,8 +66,8 @@ class JobResult:
     job_id: str | None = None
 
 
-class Device(ABC):
-    """A real or rehearsed device, chosen and ready. It knows nothing of tiles or shifts."""
+class DeviceSpec:
+    """What the packing needs to know of a device: its calibration, limits and prices."""
 
     name: str
     #: Gates, couplers and calibration, from which the tiles of the next new job are derived.
@@ -83,6 +83,18 @@ class Device(ABC):
     #: The most copies of a circuit to run side by side. Set it to 1 for a simulator that has a
     #: coupling map but holds the whole job in one state, because there width is not free.
     max_copies: int | None = None
+
+    def as_sent(self, circuit: QuantumCircuit) -> QuantumCircuit:
+        """Give the circuit as the device will run it, after any rewriting by its client."""
+        return circuit
+
+    def price(self, usage: Usage, circuit: QuantumCircuit, is_first: bool) -> Usage:
+        """Convert a job's usage by IBM's formula into its usage on this device."""
+        return usage
+
+
+class Device(DeviceSpec, ABC):
+    """A real or rehearsed device, chosen and ready. It knows nothing of tiles or shifts."""
 
     @abstractmethod
     def run(
@@ -101,20 +113,12 @@ class Device(ABC):
         """
         return self.target
 
-    def as_sent(self, circuit: QuantumCircuit) -> QuantumCircuit:
-        """Give the circuit as the device will run it, after any rewriting by its client."""
-        return circuit
-
-    def price(self, usage: Usage, circuit: QuantumCircuit, is_first: bool) -> Usage:
-        """Convert a job's usage by IBM's formula into its usage on this device."""
-        return usage
-
     def simulation_seconds(self, circuit: QuantumCircuit, usage: Usage) -> float:
         """Estimate how long this machine takes to simulate that work. On a real device, 0."""
         return 0.0
 
-    def admit(self, usage: Usage) -> None:  # noqa: B027
+    def admit(self, usage: Usage) -> None:
         """Raise ``BudgetError`` if work with this estimate would pass a cap."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Release a session or a batch."""
