@@ -1,6 +1,6 @@
-"""The keys that each kind of entry in backends.toml takes.
+"""Reading backends.toml, and the keys that each kind of entry in it takes.
 
-Reading backends.toml, with errors that name the file, the entry and the accepted values.
+An error names the file, the entry and the accepted values.
 """
 
 import os
@@ -22,9 +22,27 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
+from qiskit import QuantumCircuit
 from qiskit.providers import BackendV2
 
 from qiskit_qnn.errors import ConfigError
+
+_PACKAGE = Path(__file__).parents[1]
+# The wheel carries the repository's file inside the package; a checkout has it one level up.
+_BUILT_IN = next(filter(Path.exists, (p / "backends.toml" for p in (_PACKAGE, _PACKAGE.parent))))
+_SECRETS = ("token", "apikey", "password", "secret")
+_AER_METHODS = (
+    "automatic",
+    "density_matrix",
+    "matrix_product_state",
+    "statevector",
+    "tensor_network",
+)
+#: Aer's options that each call sets, with what to do instead.
+_OUR_AER_OPTIONS = {
+    "shots": "set 'shots' in the entry itself",
+    "seed_simulator": "use random_state, since one fixed seed would repeat the noise every step",
+}
 
 Count = Annotated[int, Field(gt=0, le=10**12)]
 Rate = Annotated[float, Field(ge=0, le=1)]
@@ -126,9 +144,7 @@ class AerEntry(SimulatorEntry):
         if self.noise_model is not None and "noise_model" in self.options:
             raise ValueError("'noise_model' is given twice: as a key, and among the options")
         if self.options:
-            from qiskit_qnn.backends.aer.options import check_options, refuse_shot_branching
-
-            check_options(self.options)
+            _check_aer_options(self.options)
             refuse_shot_branching(self.options, self.given_noise_model, self.readout_error)
         return self
 
@@ -164,12 +180,6 @@ KINDS: dict[str, type[Entry]] = {
 }
 
 
-_PACKAGE = Path(__file__).parents[1]
-# The wheel carries the repository's file inside the package; a checkout has it one level up.
-_BUILT_IN = next(filter(Path.exists, (p / "backends.toml" for p in (_PACKAGE, _PACKAGE.parent))))
-_SECRETS = ("token", "apikey", "password", "secret")
-
-
 @dataclass(frozen=True)
 class Config:
     """The built-in entries, overlaid with those of ``source``."""
@@ -202,6 +212,36 @@ def load_config() -> Config:
         raise ConfigError(f"{path} is not valid TOML: save it as UTF-8.") from error
 
 
+def parse_entry(table: object, where: str) -> Entry:
+    """Validate a table of keys as an entry. ``where`` begins any error message."""
+    if not isinstance(table, Mapping):
+        raise ConfigError(f"{where}: must be a table with a 'kind'. Accepted: {_listed(KINDS)}.")
+    _refuse_secrets(table, where)
+    kind = table.get("kind")
+    if not isinstance(kind, str) or kind not in KINDS:
+        problem = "no 'kind'" if kind is None else f"unknown kind {kind!r}"
+        raise ConfigError(f"{where}: {problem}. Accepted: {_listed(KINDS)}.")
+    plain = {key: v.item() if isinstance(v, np.generic) else v for key, v in table.items()}
+    try:
+        return KINDS[kind].model_validate(plain)
+    except ValidationError as error:
+        problems = " ".join(_describe(problem, kind) for problem in error.errors())
+        # Not chained: pydantic's own message quotes the whole entry.
+        raise ConfigError(f"{where}: {problems}") from None
+
+
+def refuse_shot_branching(
+    options: Mapping[str, Any], noise_model: Any, readout_error: float = 0.0
+) -> None:
+    """Raise a ``ValueError`` for a mix of options and noise that Aer gets wrong."""
+    misreads = readout_error or (noise_model and "measure" in noise_model.noise_instructions)
+    if misreads and options.get("shot_branching_enable"):
+        raise ValueError(
+            "the option 'shot_branching_enable' is refused with readout error, because Aer then "
+            "gives wrong counts"
+        )
+
+
 @lru_cache(maxsize=1)
 def _built_in() -> Config:
     text = _BUILT_IN.read_text(encoding="utf-8")
@@ -231,24 +271,6 @@ def _overlay(base: Config, text: str, source: str) -> Config:
     return Config(default, entries, source)
 
 
-def parse_entry(table: object, where: str) -> Entry:
-    """Validate a table of keys as an entry. ``where`` begins any error message."""
-    if not isinstance(table, Mapping):
-        raise ConfigError(f"{where}: must be a table with a 'kind'. Accepted: {_listed(KINDS)}.")
-    _refuse_secrets(table, where)
-    kind = table.get("kind")
-    if not isinstance(kind, str) or kind not in KINDS:
-        problem = "no 'kind'" if kind is None else f"unknown kind {kind!r}"
-        raise ConfigError(f"{where}: {problem}. Accepted: {_listed(KINDS)}.")
-    plain = {key: v.item() if isinstance(v, np.generic) else v for key, v in table.items()}
-    try:
-        return KINDS[kind].model_validate(plain)
-    except ValidationError as error:
-        problems = " ".join(_describe(problem, kind) for problem in error.errors())
-        # Not chained: pydantic's own message quotes the whole entry.
-        raise ConfigError(f"{where}: {problems}") from None
-
-
 def _describe(problem: Mapping[str, Any], kind: str) -> str:
     """Put one of pydantic's validation errors into a sentence."""
     if not problem["loc"]:
@@ -272,6 +294,34 @@ def _refuse_secrets(table: Mapping[str, Any], where: str) -> None:
                 "and save it with QiskitRuntimeService.save_account(token=...) or set "
                 "QISKIT_IBM_TOKEN."
             )
+
+
+def _check_aer_options(options: Mapping[str, Any]) -> None:
+    """Raise a ``ValueError`` that names the option at fault and what is accepted."""
+    from qiskit_aer import AerError, AerSimulator
+    from qiskit_aer.noise import NoiseModel
+
+    accepted = sorted(set(AerSimulator().options) - set(_OUR_AER_OPTIONS))
+    for key, value in options.items():
+        if key in _OUR_AER_OPTIONS:
+            raise ValueError(f"the option {key!r} is refused: {_OUR_AER_OPTIONS[key]}")
+        if key not in accepted:
+            raise ValueError(f"unknown option {key!r}. Accepted: {', '.join(accepted)}")
+        if key == "method" and value not in _AER_METHODS:
+            methods = ", ".join(_AER_METHODS)
+            raise ValueError(f"the option method = {value!r} must be one of {methods}")
+        if key == "noise_model" and not isinstance(value, NoiseModel):
+            raise ValueError("the option 'noise_model' must be a NoiseModel, in a backend dict")
+    probe = QuantumCircuit(1)
+    probe.measure_all()
+    plain = {key: value for key, value in options.items() if key != "noise_model"}
+    try:
+        result = AerSimulator(**plain).run(probe, shots=1).result()
+    except (AerError, RuntimeError, TypeError, ValueError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"Aer refuses the options {plain}: {reason}") from error
+    if not result.success:
+        raise ValueError(f"Aer refuses the options {plain}: {result.status}")
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -13,8 +13,8 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Instruction
 from qiskit.quantum_info import SuperOp
 from qiskit_aer.noise import NoiseModel
-from qiskit_aer.noise.noiseerror import NoiseError
 
+from qiskit_qnn.circuits.aer_noise import NoiseTables
 from qiskit_qnn.circuits.decomposition import exact_definition, is_basic
 from qiskit_qnn.circuits.program import Channel, Program, Rotation, Source, Step, moved
 from qiskit_qnn.circuits.shifts import measure_in_z
@@ -31,18 +31,16 @@ from qiskit_qnn.notices import notify
 
 
 class ModelNoise:
-    """Adds a noise model's errors to a program.
-
-    Aer gives no public way to ask a model for one gate's error, so its private tables are read.
-    """
+    """Adds a noise model's errors to a program."""
 
     def __init__(self, model: NoiseModel) -> None:
-        if joint := [qubits for qubits in model._local_readout_errors if len(qubits) > 1]:
+        self._tables = NoiseTables(model)
+        if joint := [qubits for qubits in self._tables.local_readout if len(qubits) > 1]:
             raise ConfigError(
                 f"The noise model has a joint readout error on qubits {joint[0]}, which Aer never "
                 "applies, since it reads qubits one by one. Give each qubit an error of its own."
             )
-        self._model = model
+        self._noisy = set(model.noise_instructions)
         self._basis = tuple(name for name in model.basis_gates if name in STANDARD_GATES)
         self._superops: dict[str, Any] = {}
         self._missed: dict[tuple[int, ...], str] = {}
@@ -71,12 +69,8 @@ class ModelNoise:
 
     def misreads(self, program: Program) -> list[tuple[float, float]]:
         """Give the chances that a 0 and a 1 are misread, for each qubit that is measured."""
-        model, wires = self._model, program.wires or range(program.n_qubits)
-        errors = (
-            model._local_readout_errors.get((wires[qubit],), model._default_readout_error)
-            for qubit in program.measured
-        )
-        return [(e.probabilities[0, 1], e.probabilities[1, 0]) if e else (0.0, 0.0) for e in errors]
+        wires = program.wires or range(program.n_qubits)
+        return [self._tables.misreads(wires[qubit]) for qubit in program.measured]
 
     def _ending(self, program: Program) -> list[Step]:
         """List the basis rotations with their errors, and the errors before each measurement."""
@@ -107,7 +101,7 @@ class ModelNoise:
 
     def _stays(self, instruction: CircuitInstruction) -> bool:
         """Whether a gate is kept as it was written, and not translated to the basis gates."""
-        name, noisy = instruction.name, self._model.noise_instructions
+        name, noisy = instruction.name, self._noisy
         is_in_basis = instruction.is_standard_gate() and name in self._basis
         return is_in_basis or name in ("barrier", "delay") or _key(instruction.operation) in noisy
 
@@ -119,17 +113,14 @@ class ModelNoise:
             return [*lowered, *self._errors_after(gate, qubits)]
         translated = in_basis(gate.name, self._basis, backward=False)
         pairs = [step.name for step in translated.data if len(step.qubits) == 2]
-        if any(self._error(n, qubits[::-1]) and not self._error(n, qubits) for n in pairs):
+        error = self._tables.error
+        if any(error(name, qubits[::-1]) and not error(name, qubits) for name in pairs):
             translated = in_basis(gate.name, self._basis, backward=True)
 
         steps: list[Step] = []
         for operation, own_qubits, own_steps in translate(gate, qubits, lowered, translated):
             steps += [*own_steps, *self._errors_after(operation, own_qubits)]
         return steps
-
-    def _error(self, key: str, qubits: tuple[int, ...]) -> Any:
-        local = self._model._local_quantum_errors.get(key, {})
-        return local.get(qubits, self._model._default_quantum_errors.get(key))
 
     def _errors_after(self, operation: Instruction, qubits: tuple[int, ...]) -> list[Channel]:
         if operation.name == "barrier":
@@ -138,11 +129,12 @@ class ModelNoise:
         if len(qubits) > 1 and not channels:
             self._missed.setdefault(qubits, _key(operation))
         if operation.name == "delay":
-            channels += [self._channel(e, qubits) for e in self._relaxations(operation, *qubits)]
+            relaxations = self._tables.relaxations(operation, *qubits)
+            channels += [self._channel(error, qubits) for error in relaxations]
         return channels
 
     def _channels(self, key: str, qubits: tuple[int, ...]) -> list[Channel]:
-        if (error := self._error(key, qubits)) is None:
+        if (error := self._tables.error(key, qubits)) is None:
             return []
         if error.num_qubits != len(qubits):
             raise ConfigError(
@@ -156,21 +148,9 @@ class ModelNoise:
             self._superops[error.id] = SuperOp(error.to_quantumchannel()).data
         return Channel(qubits, self._superops[error.id], error)
 
-    def _relaxations(self, delay: Instruction, qubit: int) -> list[Any]:
-        """Get a delay's errors from the passes of a model that was made from a device."""
-        if (passes := self._model._pass_manager()) is None:
-            return []
-        waiting = QuantumCircuit(qubit + 1)
-        waiting.append(delay, [qubit])
-        try:
-            added = [step.operation for step in passes.run(waiting).data]
-        except (NoiseError, IndexError) as error:
-            raise ConfigError(f"The noise model can't time a delay on {qubit}: {error}") from error
-        return [step._quantum_error for step in added if step.name == "quantum_channel"]
-
     def _tell_of_missed_errors(self) -> None:
         """Warn of a gate that has no error where another has one, which is often a mistake."""
-        local, everywhere = self._model._local_quantum_errors, self._model._default_quantum_errors
+        local, everywhere = self._tables.local, self._tables.everywhere
         for qubits, key in self._missed.items():
             others = {n for n, error in everywhere.items() if error.num_qubits == len(qubits)}
             others |= {f"{n} {q}" for n in local for q in local[n] if set(q) == set(qubits)}

@@ -16,6 +16,7 @@ from qiskit_qnn.backends.config import (
     ProviderEntry,
     load_config,
     parse_entry,
+    refuse_shot_branching,
 )
 from qiskit_qnn.backends.protocol import Backend
 from qiskit_qnn.errors import ConfigError
@@ -125,8 +126,6 @@ def _from_object(entry: ProviderEntry) -> Backend:
 
     if not isinstance(device, AerSimulator):
         return PaidProviderBackend(device.name, entry)
-    from qiskit_qnn.backends.aer.options import refuse_shot_branching
-
     try:
         refuse_shot_branching(dict(device.options.items()), device.options.noise_model)
     except ValueError as error:
