@@ -1,11 +1,12 @@
-"""Compressing the long tails of skewed columns, so that a few rows don't set the scale for all.
+"""Scaling features for an encoding, and targets for a regressor, by the training rows alone.
 
-How far the training rows reach in several features at once.
+A ``Scaler`` takes a row through up to three stages:
 
-Clipping each feature to its range leaves the corners of a box, where no training row may have
-been. An angle that sums many features would go round the Bloch sphere there.
-
-Scaling features for an encoding, and targets for a regressor, by the training rows alone.
+1. ``Compression`` shortens the long tails of skewed columns, so that a few rows don't set the
+   scale for all.
+2. Each feature is shifted, scaled and clipped to its range.
+3. ``Reach`` draws the row in to where the training rows are. Clipping leaves the corners of a box,
+   where an angle that sums many features would go round the Bloch sphere.
 """
 
 from collections.abc import Sequence
@@ -20,10 +21,24 @@ from qiskit_qnn.digests import stored_as
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.model.data import Data
 
+# No standardised feature goes past this. An outlier would otherwise wrap round the Bloch sphere.
+_FARTHEST = 4.0
+
 # A normal column has a kurtosis of 3, and an exponential one of 9.
 _HEAVY_KURTOSIS = 6.0
 # In terms of deciles, a normal column has a skewness of 0, and an exponential one of 0.46.
 _ONE_SIDED_SKEWNESS = 0.25
+
+# The reach is widened by this factor, so that rounding puts no training row outside it.
+_MARGIN = 1 + 1e-9
+_RIDGE = 0.03
+# Large tables are thinned until the ridge regression takes about this many multiplications.
+_MOST_WORK = 10**9
+# The directions of curvature: how many, in a space of how many dimensions, and for which tables.
+_N_CURVED, _CURVED_DIMENSIONS, _MOST_CURVED_FEATURES = 32, 3, 32
+# Along those, the reach holds this fraction of every class, and is never shorter than this limit.
+_HELD_FRACTION, _LEAST_CURVED_LIMIT = 0.99, 2.5
+_MOST_ROWS_OF_A_CLASS, _ROWS_AT_ONCE = 5000, 1024
 
 
 @stored_as("training.tails.Compression", "columns centre width")
@@ -69,38 +84,6 @@ class Compression:
             low, high = values[skipped], values[-1 - skipped]
             compressed[:, index] = compressed[:, index].clip(2 * low - high, 2 * high - low)
         return compressed
-
-
-def _kurtosis(column: Floats) -> float:
-    relative = column / (np.abs(column).max() or 1.0)
-    squares = np.square(relative - relative.mean())
-    return float(np.square(squares).mean() / squares.mean() ** 2) if squares.any() else 0.0
-
-
-def _centre_and_width(values: Floats) -> tuple[float, float]:
-    """Choose a column's centre and width from its sorted distinct values.
-
-    A column with one long tail is centred on its other end, and any other on its median.
-    """
-    low, median, high = np.quantile(values, [0.1, 0.5, 0.9])
-    skewness = ((high - median) - (median - low)) / (high - low)
-    if skewness > _ONE_SIDED_SKEWNESS:
-        return values[0], max(low, values[1]) - values[0]
-    if skewness < -_ONE_SIDED_SKEWNESS:
-        return values[-1], values[-1] - min(high, values[-2])
-    return median, (high - low) / 2
-
-
-# So that rounding puts no training row outside.
-_MARGIN = 1 + 1e-9
-_RIDGE = 0.03
-# Large tables are thinned until the ridge regression takes about this many multiplications.
-_MOST_WORK = 10**9
-# The directions of curvature: how many, in a space of how many dimensions, and for which tables.
-_N_CURVED, _CURVED_DIMENSIONS, _MOST_CURVED_FEATURES = 32, 3, 32
-# Along those, the reach holds this fraction of every class, and is never shorter than this limit.
-_HELD_FRACTION, _LEAST_CURVED_LIMIT = 0.99, 2.5
-_MOST_ROWS_OF_A_CLASS, _ROWS_AT_ONCE = 5000, 1024
 
 
 @stored_as("training.reach.Reach", "radius directions backwards forwards")
@@ -166,63 +149,6 @@ class Reach:
             along = np.vecmat(X[rows], self.directions)
             overshoot = np.maximum(along / forwards, along / -backwards).max(axis=1, initial=1.0)
             X[rows] /= np.maximum(overshoot, radii[rows] / radius)[:, None]
-
-
-def _linear_directions(X: Floats, targets: Floats, weights: Floats) -> Floats:
-    """The slopes of a ridge regression of the targets on the rows, (features, targets)."""
-    every = 1 + X.size * min(X.shape) // _MOST_WORK
-    fractions = weights[::every] / weights[::every].sum()
-    centred = targets[::every] - fractions @ targets[::every]
-    root = np.sqrt(fractions)[:, None]
-    return _ridge_regression(root * X[::every], root * centred)
-
-
-def _ridge_regression(X: Floats, targets: Floats) -> Floats:
-    """Solve for the slopes, over the features or over the rows, whichever are fewer."""
-    n_rows, n_features = X.shape
-    if n_features <= n_rows:
-        slopes = np.linalg.solve(X.T @ X + _RIDGE * np.eye(n_features), X.T @ targets)
-    else:
-        slopes = X.T @ np.linalg.solve(X @ X.T + _RIDGE * np.eye(n_rows), targets)
-    return slopes.astype(np.float64, copy=False)
-
-
-def _curved_directions(X: Floats, labels: Ints, weights: Floats) -> Floats:
-    """Unit vectors, spread over the few dimensions where the classes' second moments differ most.
-
-    They are drawn with a fixed seed, so they depend on the data alone.
-    """
-    priors = np.bincount(labels, weights)[np.unique(labels), None, None] / weights.sum()
-    moments = np.array(
-        [(X[rows].T * weights[rows]) @ X[rows] / weights[rows].sum() for rows in _by_class(labels)]
-    )
-    contrasts = priors * (moments - (priors * moments).sum(axis=0))
-    strengths, axes = np.linalg.eigh((contrasts @ contrasts).sum(axis=0))
-    strongest = (axes * strengths)[:, ::-1][:, :_CURVED_DIMENSIONS]
-    directions = strongest @ np.random.default_rng(0).normal(size=(strongest.shape[1], _N_CURVED))
-    lengths = np.linalg.norm(directions, axis=0)
-    units: Floats = directions / np.where(lengths > 0, lengths, 1.0)
-    return units
-
-
-def _class_limits(X: Floats, labels: Ints, directions: Floats) -> Floats:
-    """How far along each direction one must go to hold nearly all the rows of every class."""
-    by_class = [
-        np.quantile(X[rows] @ directions, _HELD_FRACTION, axis=0, method="higher")
-        for rows in _by_class(labels)
-    ]
-    limits: Floats = _MARGIN * np.max(by_class, axis=0)
-    return limits
-
-
-def _by_class(labels: Ints) -> list[Ints]:
-    """The rows of each class that occurs, thinned evenly if there are many."""
-    members = (np.flatnonzero(labels == label) for label in np.unique(labels))
-    return [rows[:: 1 + len(rows) // _MOST_ROWS_OF_A_CLASS] for rows in members]
-
-
-# No standardised feature goes past this. An outlier would otherwise wrap round the Bloch sphere.
-_FARTHEST = 4.0
 
 
 @stored_as("training.scaling.Scaler", "origin unit start low high compression reach")
@@ -456,3 +382,76 @@ def range_scaler(
             )
     unit = np.where(most > least, (most - least) / (high - low), constant_unit)
     return Scaler(least, unit, low, np.full(len(unit), low), np.full(len(unit), high), compression)
+
+
+def _kurtosis(column: Floats) -> float:
+    relative = column / (np.abs(column).max() or 1.0)
+    squares = np.square(relative - relative.mean())
+    return float(np.square(squares).mean() / squares.mean() ** 2) if squares.any() else 0.0
+
+
+def _centre_and_width(values: Floats) -> tuple[float, float]:
+    """Choose a column's centre and width from its sorted distinct values.
+
+    A column with one long tail is centred on its other end, and any other on its median.
+    """
+    low, median, high = np.quantile(values, [0.1, 0.5, 0.9])
+    skewness = ((high - median) - (median - low)) / (high - low)
+    if skewness > _ONE_SIDED_SKEWNESS:
+        return values[0], max(low, values[1]) - values[0]
+    if skewness < -_ONE_SIDED_SKEWNESS:
+        return values[-1], values[-1] - min(high, values[-2])
+    return median, (high - low) / 2
+
+
+def _linear_directions(X: Floats, targets: Floats, weights: Floats) -> Floats:
+    """The slopes of a ridge regression of the targets on the rows, (features, targets)."""
+    every = 1 + X.size * min(X.shape) // _MOST_WORK
+    fractions = weights[::every] / weights[::every].sum()
+    centred = targets[::every] - fractions @ targets[::every]
+    root = np.sqrt(fractions)[:, None]
+    return _ridge_regression(root * X[::every], root * centred)
+
+
+def _ridge_regression(X: Floats, targets: Floats) -> Floats:
+    """Solve for the slopes, over the features or over the rows, whichever are fewer."""
+    n_rows, n_features = X.shape
+    if n_features <= n_rows:
+        slopes = np.linalg.solve(X.T @ X + _RIDGE * np.eye(n_features), X.T @ targets)
+    else:
+        slopes = X.T @ np.linalg.solve(X @ X.T + _RIDGE * np.eye(n_rows), targets)
+    return slopes.astype(np.float64, copy=False)
+
+
+def _curved_directions(X: Floats, labels: Ints, weights: Floats) -> Floats:
+    """Unit vectors, spread over the few dimensions where the classes' second moments differ most.
+
+    They are drawn with a fixed seed, so they depend on the data alone.
+    """
+    priors = np.bincount(labels, weights)[np.unique(labels), None, None] / weights.sum()
+    moments = np.array(
+        [(X[rows].T * weights[rows]) @ X[rows] / weights[rows].sum() for rows in _by_class(labels)]
+    )
+    contrasts = priors * (moments - (priors * moments).sum(axis=0))
+    strengths, axes = np.linalg.eigh((contrasts @ contrasts).sum(axis=0))
+    strongest = (axes * strengths)[:, ::-1][:, :_CURVED_DIMENSIONS]
+    directions = strongest @ np.random.default_rng(0).normal(size=(strongest.shape[1], _N_CURVED))
+    lengths = np.linalg.norm(directions, axis=0)
+    units: Floats = directions / np.where(lengths > 0, lengths, 1.0)
+    return units
+
+
+def _class_limits(X: Floats, labels: Ints, directions: Floats) -> Floats:
+    """How far along each direction one must go to hold nearly all the rows of every class."""
+    by_class = [
+        np.quantile(X[rows] @ directions, _HELD_FRACTION, axis=0, method="higher")
+        for rows in _by_class(labels)
+    ]
+    limits: Floats = _MARGIN * np.max(by_class, axis=0)
+    return limits
+
+
+def _by_class(labels: Ints) -> list[Ints]:
+    """The rows of each class that occurs, thinned evenly if there are many."""
+    members = (np.flatnonzero(labels == label) for label in np.unique(labels))
+    return [rows[:: 1 + len(rows) // _MOST_ROWS_OF_A_CLASS] for rows in members]

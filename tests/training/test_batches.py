@@ -15,7 +15,7 @@ def batcher(sizes, batch_size, weights=None, rule="at most"):
         row_weights=np.ones(n) if weights is None else weights,
         training_rows=[np.arange(size) for size in sizes],
         validation_rows=[np.arange(0)] * len(sizes),
-        streams=[(0, model) for model in range(len(sizes))],
+        seed=0,
     )
     return Batcher(task, batch_size, rule)
 

@@ -52,14 +52,14 @@ def begin(estimator, X, y, **keywords):
 
 
 def plain(problem, state):
-    trainer, state = Trainer([problem], Run()), state._replace(history=[])
+    trainer, state = Trainer(problem, problem.compile(Run())), state._replace(history=[])
     while state.steps_left:
         state = trainer.step(state)
     return state
 
 
 def compiled(problem, state, most_steps=10_000):
-    trainer, state = Trainer([problem], Run()), state._replace(history=[])
+    trainer, state = Trainer(problem, problem.compile(Run())), state._replace(history=[])
     assert trainer._compiled is not None
     while state.steps_left:
         state = trainer.advance(state, most_steps)
@@ -108,7 +108,7 @@ def test_threads_change_no_bit(n_qubits):
         problem, state = begin(*CASES["idle"], backend=backend, **keywords)
         settings = replace(problem.setup.settings, feature_noise=0.3)
         problem = replace(problem, setup=replace(problem.setup, settings=settings))
-        assert Trainer([problem], Run())._compiled.runner.n_threads == threads
+        assert Trainer(problem, problem.compile(Run()))._compiled.runner.n_threads == threads
         ends.append(compiled(problem, state))
     assert_equal(ends[1], ends[0])
     assert_equal(ends[2], ends[0])
@@ -158,14 +158,18 @@ def nonlinear_ansatz():
 )
 def test_other_fits_take_the_plain_loop(keywords):
     problem, state = begin(QNNClassifier(**keywords), X[:, :2], LABELS, epochs=1)
-    steps = [each.step for each in train([problem], state, Run())]
+    steps = [each.step for each in train(problem, state, problem.compile(Run()))]
     assert steps == [*range(state.steps_left + 1), state.steps_left]
 
 
 def test_train_yields_after_many_steps_unless_asked_and_leaves_earlier_states_alone():
     problem, state = begin(*CASES["softmax"])
     weights, n_steps = state.weights.copy(), state.steps_left
-    assert [each.step for each in train([problem], state, Run())] == [0, n_steps, n_steps]
-    each_step = train([problem], state, Run(), every_step=True)
+    assert [each.step for each in train(problem, state, problem.compile(Run()))] == [
+        0,
+        n_steps,
+        n_steps,
+    ]
+    each_step = train(problem, state, problem.compile(Run()), every_step=True)
     assert [each.step for each in each_step] == [*range(n_steps + 1), n_steps]
     assert_equal(state.weights, weights)

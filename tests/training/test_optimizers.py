@@ -20,8 +20,8 @@ def loss_and_gradient(weights, **keywords):
     descent = {"optimizer": "sgd", "learning_rate": 1.0, "batch_size": len(X)}
     model = QNNRegressor(initial_weights=weights, **descent, **SMALL, **keywords)
     problem, state = model._plan_fit(X, y).begin(seed=0)
-    stepped = Trainer([problem], Run()).step(state)
-    penalty = problem.penalty[0] @ weights**2 / 2
+    stepped = Trainer(problem, problem.compile(Run())).step(state)
+    penalty = problem.penalty @ weights**2 / 2
     return stepped.history[0]["loss"] + penalty, weights - stepped.weights[0]
 
 
@@ -62,7 +62,7 @@ def test_spsa_runs_two_circuits_a_row_and_shifts_no_gate():
 def test_spsa_estimates_the_gradient_without_bias():
     model = QNNRegressor(optimizer="spsa", alpha=0, batch_size=len(X), momentum=0, **SMALL)
     problem, state = model._plan_fit(X, y).begin(seed=0)
-    trainer, draws = Trainer([problem], Run()), 1000
+    trainer, draws = Trainer(problem, problem.compile(Run())), 1000
     estimates = np.array(
         [
             trainer.step(state._replace(updates=state.updates + draw)).optimizer["mean"][0]
