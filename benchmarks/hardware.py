@@ -89,7 +89,8 @@ def head_only(seed, fit, test):
     """The accuracy of a head fitted to the untrained circuit: a Gauss-Newton fit's last job."""
     model = QNNClassifier(backend="fake_fez", random_state=seed)
     problem, state = model._plan_fit(*fit).begin(seed)
-    states = train([problem], state._replace(remaining=np.ones_like(state.remaining)), Run())
+    last = state._replace(remaining=np.ones_like(state.remaining))
+    states = train(problem, last, problem.compile(Run()))
     model._adopt(problem.fitted(deque(states, maxlen=1)[0]))
     return model.score(*test)
 

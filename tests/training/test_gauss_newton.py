@@ -66,14 +66,14 @@ def test_without_noise_it_reaches_the_minimum_that_lbfgs_finds_nearby():
     problem, _ = polished._plan_fit(X, y).begin(seed=0)
 
     def objective(step, weights):
-        return polished.history_[step]["loss"] + problem.penalty[0] @ weights[0] ** 2 / 2
+        return polished.history_[step]["loss"] + problem.penalty @ weights[0] ** 2 / 2
 
     assert objective(0, reached) - objective(-1, polished.weights_) < 0.01
 
 
 def test_a_step_that_made_the_loss_worse_is_undone():
     problem, state = classifier(max_steps=9, shots=16)._plan_fit(X, y).begin(seed=0)
-    trainer = Trainer([problem], Run())
+    trainer = Trainer(problem, problem.compile(Run()))
     for _ in range(3):
         state = trainer.step(state)
     n_circuit, good = problem.setup.architecture.n_circuit_weights, state.optimizer["accepted"]
@@ -115,7 +115,7 @@ def test_hard_data_gets_more_steps_and_shots_and_no_seed_changes_the_plan():
 
 def test_the_trial_leaves_no_trace_in_the_weights(monkeypatch):
     tried = classifier().fit(X, y)
-    monkeypatch.setattr(planning, "_difficulty", None)
+    monkeypatch.setattr(planning, "difficulty", None)
     untried = classifier(max_steps=tried.max_steps_, shots=tried.shots_).fit(X, y)
     np.testing.assert_array_equal(untried.weights_, tried.weights_)
 

@@ -1,16 +1,15 @@
 from dataclasses import replace
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, textbook_classifier
-from qiskit_qnn.backends.native.backend import AdjointEvaluator
 from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.model.scaling import Scaler
 from qiskit_qnn.runs.run import Run
-from qiskit_qnn.training.loop import Trainer, train
+from qiskit_qnn.training.loop import Trainer
 from qiskit_qnn.training.measuring import Meter, Validation
 from qiskit_qnn.training.optimizers.protocol import Query
 from tests.support.reference import TEXTBOOK
@@ -20,12 +19,10 @@ def begun(fit, chunk_rows=None, **setup):
     """The fit's trainer and first state, with these changes to its setup."""
     problem, state = fit.begin(seed=0)
     problem = replace(problem, setup=replace(problem.setup, **setup))
+    evaluator = problem.compile(Run())
     if chunk_rows:
-        evaluator = AdjointEvaluator(problem.setup.architecture.model.lowered.program)
         evaluator.chunk_rows = chunk_rows
-        backend = SimpleNamespace(compile=lambda *_: evaluator, is_device=False)
-        problem = replace(problem, backend=backend)
-    return Trainer([problem], Run()), state
+    return Trainer(problem, evaluator), state
 
 
 def next_loss(trainer, state):
@@ -147,9 +144,10 @@ def test_a_rough_price_is_near_the_full_one(backend):
 
 
 @pytest.mark.parametrize(("steps", "is_told"), [(100, False), (10**8, True)])
-def test_a_long_exact_fit_says_so_before_its_first_step(caplog, steps, is_told):
+def test_a_long_exact_fit_says_so_before_its_first_step(caplog, monkeypatch, steps, is_told):
     rng = np.random.default_rng(0)
     estimator = QNNClassifier(backend="exact", n_qubits=4, n_layers=3, max_steps=steps)
-    problem, state = estimator._plan_fit(rng.normal(size=(40, 2)), np.arange(40) % 2).begin(seed=0)
-    assert next(train([problem], state, Run())).step == 0
+    monkeypatch.setattr(Trainer, "advance", Mock(side_effect=InterruptedError))
+    with pytest.raises(InterruptedError):
+        estimator.fit(rng.normal(size=(40, 2)), np.arange(40) % 2)
     assert ("will take roughly" in caplog.text) == is_told
