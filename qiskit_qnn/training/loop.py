@@ -2,8 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -22,6 +21,7 @@ from qiskit_qnn.training.state import State, StepRecord
 if TYPE_CHECKING:
     from qiskit_qnn.training.compiled import CompiledSteps
 
+# An exact backend draws nothing, and seeding a generator would take as long as its step.
 _UNUSED_RNG = np.random.default_rng(0)
 
 
@@ -31,22 +31,20 @@ def train(
     evaluator: Evaluator,
     stop: Callable[[], bool] = lambda: False,
     every_step: bool = False,
-) -> Generator[State, None, None]:
+) -> Iterator[State]:
     """Train, and yield the state at the start, after the steps, and last with its ``result``.
 
-    States come after each step, except that the compiled loop of ``exact`` takes a fraction of a
-    second's worth at a time. ``every_step`` has it take one, which changes no result.
-    ``stop`` is asked after each state whether to end there. The evaluator is closed at the end.
+    A state comes after each step, except that the compiled loop of ``exact`` takes a fraction of a
+    second's worth at a time. With ``every_step`` it takes one, which changes no result.
+    ``stop`` is asked after each state whether to end there. The caller closes the evaluator.
     """
     trainer, state = Trainer(problem, evaluator), state._replace(history=state.records, result=None)
-    with closing(evaluator):
-        evaluator.recall(state.memory)
-        yield state
-        while state.steps_left and not stop():
-            state = trainer.advance(state, 1 if every_step else state.steps_left)
-            yield state
-        state = trainer.finish(state)
+    evaluator.recall(state.memory)
     yield state
+    while state.steps_left and not stop():
+        state = trainer.advance(state, 1 if every_step else state.steps_left)
+        yield state
+    yield trainer.finish(state)
 
 
 def price(problem: Problem, state: State, evaluator: Evaluator) -> Usage:

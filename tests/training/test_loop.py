@@ -147,7 +147,7 @@ def test_a_rough_price_is_near_the_full_one(backend):
 def test_a_long_exact_fit_says_so_before_its_first_step(caplog, monkeypatch, steps, is_told):
     rng = np.random.default_rng(0)
     estimator = QNNClassifier(backend="exact", n_qubits=4, n_layers=3, max_steps=steps)
-    monkeypatch.setattr(Trainer, "advance", Mock(side_effect=InterruptedError))
+    monkeypatch.setattr("qiskit_qnn.estimators.fit.train", Mock(side_effect=InterruptedError))
     with pytest.raises(InterruptedError):
         estimator.fit(rng.normal(size=(40, 2)), np.arange(40) % 2)
     assert ("will take roughly" in caplog.text) == is_told

@@ -123,6 +123,9 @@ class Optimizer(ABC):
         return state
 
     def batching(self, outline: Outline) -> tuple[int, float]:
-        """The batch size and validation fraction by which a warm start tells if its rows differ."""
+        """The batch size and validation fraction that a model's ``task_digest`` holds.
+
+        If a warm start finds them changed, it begins a new epoch and forgets its best score.
+        """
         settings = self.schedule(outline)
         return settings.batch_size, settings.validation_fraction
