@@ -14,7 +14,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import all_estimators
 
-from qiskit_qnn.arrays import Bools, Floats
+from qiskit_qnn.arrays import Bools
 from qiskit_qnn.cli.options import KEYWORDS
 from qiskit_qnn.estimators import QNNClassifier, QNNRegressor, textbook_classifier
 from qiskit_qnn.estimators.base import BaseQNN
@@ -126,7 +126,7 @@ def read_model_and_rows(
     return estimator, rows, label or "prediction"
 
 
-def predict_once(estimator: BaseQNN, rows: Any) -> tuple[NDArray[Any], Floats | None]:
+def predict_once(estimator: BaseQNN, rows: Any) -> tuple[NDArray[Any], Any]:
     """Return the predictions and a classifier's probabilities, and pay a device only once."""
     if not isinstance(estimator, QNNClassifier):
         return estimator.predict(rows), None

@@ -1,10 +1,6 @@
-"""What ``train`` does: split, price, fit, save, score, report.
-
-``train``'s held-out predictions, which are paid for once and then kept with the fit's run.
-"""
+"""What ``train`` does: split, price, fit, save, score and report."""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,9 +10,9 @@ from numpy.typing import NDArray
 from sklearn.metrics import confusion_matrix, r2_score, roc_auc_score, root_mean_squared_error
 from sklearn.pipeline import Pipeline
 
-from qiskit_qnn.backends.protocol import Backend, Usage
+from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.resolve import resolve_backend
-from qiskit_qnn.cli.inputs import CommandInputs
+from qiskit_qnn.cli.inputs import CommandInputs, predict_once
 from qiskit_qnn.cli.output import Output, usage_words
 from qiskit_qnn.digests import digest
 from qiskit_qnn.estimators.base import BaseQNN
@@ -27,7 +23,7 @@ from qiskit_qnn.notices import notify
 from qiskit_qnn.planning.keywords import check_keywords
 from qiskit_qnn.runs.documents import Document
 from qiskit_qnn.runs.identity import Description
-from qiskit_qnn.runs.run import Run, given_or_drawn
+from qiskit_qnn.runs.run import Run, open_parent_run, runs_root
 from qiskit_qnn.storage.model_file import read_checkpoint
 from qiskit_qnn.tables import dump_preprocessor
 from qiskit_qnn.tables.cells import counted
@@ -42,47 +38,42 @@ def train_and_score(
     dataset, estimator = inputs.dataset, inputs.estimator
     backend = resolve_backend(estimator.backend)
     output.add(*dataset.describe(), data=dataset.describe(), backend=backend.name)
-    # A drawn seed is kept to the very end, so that a crash in scoring or reporting repeats no fit.
-    with _open_run(inputs, test_size, backend) as run:
-        _train_with(run.seed, inputs, test_size, out, report, output)
-
-
-def _open_run(
-    inputs: CommandInputs, test_size: float, backend: Backend
-) -> AbstractContextManager[Run]:
-    """Open the command's run, which stores a drawn seed.
-
-    A fit on all the rows identifies it, because the split into training rows depends on the seed.
-    """
-    estimator, X, y = inputs.estimator, inputs.dataset.X, inputs.dataset.y
     keywords = check_keywords(estimator.get_params())
-    seed, checkpoint = keywords.seed(), keywords.checkpoint
-    root = backend.runs_root(checkpoint) if seed is None else None
-    if root is None:
-        return nullcontext(Run(given_or_drawn(seed)))
-    whole = estimator._plan_fit(inputs.pipeline()["prepare"].fit_transform(X), y)
-    settings = {**whole.description.settings, "test_size": test_size}
-    description = Description("train", whole.description.rows, settings)
-    adopt_released_command(whole, test_size, description, root)
-    return backend.open_run(description, seed=None, checkpoint=checkpoint)
+
+    def describe() -> Description:
+        # The training rows depend on the seed, so a fit on all the rows identifies the command.
+        rows = inputs.pipeline()["prepare"].fit_transform(dataset.X)
+        whole = estimator._plan_fit(rows, dataset.y)
+        settings = {**whole.description.settings, "test_size": test_size}
+        description = Description("train", whole.description.rows, settings)
+        if root := runs_root(keywords.checkpoint, backend.is_paid):
+            adopt_released_command(whole, test_size, description, root)
+        return description
+
+    # A drawn seed is kept to the very end, so that a crash in scoring or reporting repeats no fit.
+    with open_parent_run(
+        describe, seed=keywords.seed(), checkpoint=keywords.checkpoint, is_paid=backend.is_paid
+    ) as run:
+        _train_in(run, inputs, test_size, out, report, output)
 
 
-def _train_with(
-    seed: int,
+def _train_in(
+    run: Run,
     inputs: CommandInputs,
     test_size: float,
     out: Path | None,
     report: Path | None,
     output: Output,
 ) -> None:
-    """Split the rows by this seed, and then fit, save, score and report."""
+    """Split the rows by the run's seed, and then fit, save, score and report."""
     dataset, pipeline, estimator = inputs.dataset, inputs.pipeline(), inputs.estimator
+    seed = run.seed
     estimator.set_params(random_state=seed)
     test, prepare = inputs.test_rows(test_size, seed), pipeline["prepare"]
     X, y, y_test = dataset.X[~test], dataset.y[~test], dataset.y[test]
     rows = prepare.fit_transform(X)
-    fit = replace(estimator._plan_fit(rows, y), table=dump_preprocessor(prepare))
-    held_out = HeldOut(prepare.transform(dataset.X[test]) if test.any() else [], fit)
+    fit = replace(estimator._plan_fit(rows, y), table=dump_preprocessor(prepare), parent=run)
+    held_out = _HeldOut(prepare.transform(dataset.X[test]) if test.any() else [], fit)
     if fit.backend.is_paid:
         require_budget([(fit, held_out.rows_to_pay_for)])
         notify(f"The whole fit and its scoring: {usage_words(fit.estimate_usage(len(y_test)))}.")
@@ -187,8 +178,8 @@ class _Predictions(Document):
 
 
 @dataclass(frozen=True)
-class HeldOut:
-    """The prepared rows that score a seeded fit."""
+class _HeldOut:
+    """The rows that score a fit. Their predictions are stored with its run, and paid for once."""
 
     rows: Any
     fit: Fit
@@ -196,19 +187,17 @@ class HeldOut:
     @property
     def rows_to_pay_for(self) -> int:
         """The number of rows that must still be predicted: none, if their answers are stored."""
-        with self.fit.open_run(dry=True) as run:
-            path = self._path(run)
+        path = self._path()
         return 0 if path and path.exists() else len(self.rows)
 
     def predict(self, estimator: BaseQNN) -> tuple[NDArray[Any], list[float] | None]:
-        """The predictions and, for two classes, the probabilities of the second."""
-        with self.fit.open_run(dry=True) as run:
-            path = self._path(run)
+        """Return the predictions and, for two classes, the probabilities of the second."""
+        path = self._path()
         kept = _Predictions.read(path, "Restore it, or delete it to score again.") if path else None
         if kept is None:
             if len(getattr(estimator, "classes_", ())) == 2:
-                both = estimator.predict_proba(self.rows)  # One job gives the classes too.
-                values, second = estimator.classes_[both.argmax(axis=1)], both[:, 1].tolist()
+                values, both = predict_once(estimator, self.rows)
+                second = both[:, 1].tolist()
             else:
                 values, second = estimator.predict(self.rows), None
             kept = _Predictions(values=values.tolist(), second_class=second)
@@ -216,6 +205,7 @@ class HeldOut:
                 kept.write(path)
         return np.array(kept.values), kept.second_class
 
-    def _path(self, run: Run) -> Path | None:
+    def _path(self) -> Path | None:
         name = digest(np.asarray(self.rows, dtype=float), self.fit.keywords.predict_shots)
-        return run.folder / f"held-out-{name}.json" if run.folder else None
+        with self.fit.open_run(dry=True) as run:
+            return run.folder / f"held-out-{name}.json" if run.folder else None

@@ -25,6 +25,7 @@ from qiskit_qnn.planning.keywords import (
     SharedKeywords,
     check_keywords,
 )
+from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.fitted import Fitted, Setup
 
 #: The part of ``help()`` on the fitted attributes, indented to stand inside a class's docstring.
@@ -63,6 +64,9 @@ weights_ : ndarray of shape (models, weights)
 
 class BaseQNN(CallbackSupportMixin, TrainedModel, SharedKeywords, ABC):
     """The fitting that the classifier and the regressor share."""
+
+    #: The run of the grid that this estimator's fit is a part of.
+    _parent_run: Run | None = None
 
     @abstractmethod
     def _read_targets(
@@ -188,7 +192,8 @@ class BaseQNN(CallbackSupportMixin, TrainedModel, SharedKeywords, ABC):
             features, targets, weights = features[kept], targets[kept], weights[kept]
         names = reader.feature_names_in_.tolist() if hasattr(reader, "feature_names_in_") else None
         data = Data(features, targets, weights, found, names, form)
-        return Fit(keywords, data, resolve_backend(keywords.backend), previous, partial)
+        backend = resolve_backend(keywords.backend)
+        return Fit(keywords, data, backend, previous, partial, parent=self._parent_run)
 
     def _run_fit(
         self, fit: Fit, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None

@@ -1,8 +1,7 @@
 """``crossval``, and ``estimate_grid``, which prices it."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -40,7 +39,7 @@ from qiskit_qnn.migrations import grids as migrations
 from qiskit_qnn.notices import notify
 from qiskit_qnn.planning.keywords import Keywords, Seed
 from qiskit_qnn.runs.identity import Description, settings_of
-from qiskit_qnn.runs.run import Run, given_or_drawn, open_run, runs_root
+from qiskit_qnn.runs.run import Run, open_parent_run, runs_root
 
 
 def crossval(
@@ -129,13 +128,20 @@ def crossval(
     checkpoint = qnn.checkpoint if checkpoint is None else checkpoint
     folder = None if checkpoint is None else Path(checkpoint)
     results = Results(runs_root(folder, bool(paid)))
-    given_seed = _given_seed(random_state, qnn)
 
-    with open_grid_run(rows, settings, given_seed, folder, bool(paid)) as run:
+    def describe() -> Description:
+        # Under a checkpoint, grids on these rows share a seed, so one that grows keeps its fits.
+        description = _describe(rows, [] if folder else settings)
+        assert results.root is not None
+        migrations.adopt_seed(rows, settings, description, results.root, folder)
+        return description
+
+    seed = _given_seed(random_state, qnn)
+    with open_parent_run(
+        describe, seed=seed, checkpoint=folder, is_paid=bool(paid), is_shared=bool(folder)
+    ) as run:
         split = rows.split(before, run.seed, repeats)
-        plan = plan_settings(
-            type(qnn), settings, split, run.seed, metrics, repeats, folder, verbose
-        )
+        plan = plan_settings(type(qnn), settings, split, run, metrics, repeats, folder, verbose)
         if scoring is None:
             migrations.adopt_fits(plan, results)
         plan.drop_what_devices_refuse(results)
@@ -209,7 +215,7 @@ def estimate_grid(
     settings, seed = expand(qnn, grid), _given_seed(random_state, qnn) or 0
     split = read_rows(X, y, folds, stratified=is_classifier(qnn)).split(before, seed, repeats)
     metrics = read_scoring(None, is_classifier(qnn))
-    plan, usage = plan_settings(type(qnn), settings, split, seed, metrics, repeats), Usage()
+    plan, usage = plan_settings(type(qnn), settings, split, Run(seed), metrics, repeats), Usage()
     distinct = set(plan.distinct())
     for row, fits in list(plan.fits.items()):
         with plan.checking(row):
@@ -250,31 +256,6 @@ def _weights_of_best(plan: GridPlan, done: Mapping[str, Outcome]) -> list[tuple[
         (each.fold, done[each.key].n_weights or each.fit().begin(0)[1].weights.size)
         for each in max(scored, key=total, default=[])
     ]
-
-
-@contextmanager
-def open_grid_run(
-    rows: GridData,
-    settings: Sequence[Setting],
-    seed: int | None,
-    folder: Path | None,
-    is_paid: bool,
-) -> Iterator[Run]:
-    """Open the grid's run. A seed that is drawn for it is stored, if it can be resumed."""
-    root = runs_root(folder, is_paid) if seed is None else None
-    if root is None:
-        yield Run(given_or_drawn(seed))
-        return
-    # Under a checkpoint, a grid that grows keeps its seed, and so the fits that it has done.
-    description = _describe(rows, [] if folder else settings)
-    migrations.adopt_seed(rows, settings, description, root, folder)
-    with ExitStack() as held:
-        run = held.enter_context(
-            open_run(description, seed=None, checkpoint=folder, is_paid=is_paid)
-        )
-        if folder:  # Other grids on these rows share that seed, and may run at the same time.
-            held.close()
-        yield run
 
 
 def _describe(rows: GridData, settings: Sequence[Setting]) -> Description:

@@ -32,6 +32,7 @@ from qiskit_qnn.experiments.folds import Fold, repeat_seeds
 from qiskit_qnn.experiments.table import QUANTUM
 from qiskit_qnn.planning.keywords import KEYWORDS, check_keywords
 from qiskit_qnn.runs.identity import full_name, settings_of
+from qiskit_qnn.runs.run import Run
 
 GridLike = Literal["textbook"] | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
@@ -183,7 +184,7 @@ def plan_settings(
     kind: type[BaseQNN],
     settings: Sequence[Setting],
     folds: Sequence[Fold],
-    seed: int,
+    run: Run,
     metrics: Metrics,
     repeats: int,
     checkpoint: Path | None = None,
@@ -195,7 +196,7 @@ def plan_settings(
     """
     labels: list[tuple[str, Mapping[str, Any]]] = [(QUANTUM, each.values) for each in settings]
     plan = GridPlan(labels, frozenset(paid_settings(settings)))
-    fold_seeds = np.random.SeedSequence(seed).generate_state(len(folds)).tolist()
+    fold_seeds = np.random.SeedSequence(run.seed).generate_state(len(folds)).tolist()
     for row, setting in enumerate(settings):
         keywords = setting.keywords | {"backend": setting.backend}
         if row in plan.paid_rows:
@@ -208,6 +209,8 @@ def plan_settings(
                 each_repeat = range(len(folds) // repeats)
                 seeds = [each for each in repeat_seeds(own_seed, repeats) for _ in each_repeat]
             models = [kind(**keywords | {"random_state": each}) for each in seeds]
+            for model in models if row in plan.paid_rows else ():
+                model._parent_run = run
             shared = _describe(models[0], folds[0]) | metrics.settings
             plan.fits[row] = [
                 FoldFit(shared | {"random_state": own}, row, model, fold, metrics.scorers)
