@@ -6,15 +6,13 @@ with ``SAME_ARITHMETIC=1``, which is for checking a change on the machine that m
 """
 
 import json
-import os
 
 import numpy as np
 import pytest
 from pytest import approx
 
+from tests.support.released_fits import SAME_ARITHMETIC
 from tests.support.released_plans import CASES, FOLDER
-
-_SAME_ARITHMETIC = bool(os.environ.get("SAME_ARITHMETIC"))
 
 
 def holds_on_any_processor(quantity, name, plan):
@@ -34,6 +32,6 @@ def test_seeded_work_has_the_recorded_plan_and_weights(name):
             part
         )
     for quantity, expected in recorded["numbers"].items():
-        if _SAME_ARITHMETIC or holds_on_any_processor(quantity, name, recorded["plan"]):
+        if SAME_ARITHMETIC or holds_on_any_processor(quantity, name, recorded["plan"]):
             found = outcome["numbers"][quantity]
             np.testing.assert_allclose(found, expected, rtol=0, atol=1e-9, err_msg=quantity)

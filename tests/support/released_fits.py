@@ -1,5 +1,6 @@
 """Fits with every keyword given, so that no change of a default moves the weights they reach."""
 
+import os
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,9 @@ from qiskit_qnn import QNNClassifier, QNNRegressor
 
 # Parsed from text, so the rows are the same to the last bit on every machine.
 X, Y = load_iris(return_X_y=True)
+
+#: Set on the machine that wrote the stored files, it also compares results that rounding can move.
+SAME_ARITHMETIC = bool(os.environ.get("SAME_ARITHMETIC"))
 
 _EVERY_KEYWORD = {
     "encoding": "reuploading",

@@ -2,7 +2,8 @@
 
 ``python -m tests.support.released_runs tests/data/runs/format-N`` stores those that the folder
 lacks. Stored files are never written again: every later release must take them up as they are.
-Only the public API is used, so that the same calls serve every release.
+Only the public API is used, so that the same calls serve every release. A call must therefore never
+change, though the way of stopping it may. A folder has the runs that were listed when it was made.
 
 A ``NAME.json`` holds the weights of a fit in ``FITS``. A ``NAME.zip`` holds the working folder of a
 run in ``RUNS`` just after it was stopped, with the state folder inside it as ``state``, and:
@@ -86,18 +87,32 @@ class RecordingServer(IbmServer):
         self.jobs[name], self._bodies[name] = _RoundedJob(**vars(self.jobs[name])), request.json
         return answer
 
+    def open_session(self, request):
+        answer = super().open_session(request)
+        self._bodies[answer["id"]] = request.json
+        return answer
+
     def contents(self):
         """A checksum of each job's angles, in the order sent."""
         return [list(job.content) for job in self.jobs.values()]
 
     def submissions(self):
         return [
-            {"instance": job.instance, "body": self._bodies[name], "status": job.status}
+            {
+                "instance": job.instance,
+                "body": self._bodies[name],
+                "status": job.status,
+                "session": self._bodies.get(job.session),
+            }
             for name, job in self.jobs.items()
         ]
 
     def replay(self, submissions):
         for sent in submissions:
+            if sent.get("session") and sent["body"]["session_id"] not in self.sessions:
+                self.open_session(
+                    Request(sent["instance"], {}, json.dumps(sent["session"]).encode())
+                )
             request = Request(sent["instance"], {}, json.dumps(sent["body"]).encode())
             name = self.submit(request)["id"]
             if sent["status"] == "Completed":
@@ -158,18 +173,30 @@ def command(line):
 def _fit(make_model, X, y, interrupt_after=None):
     model, counter = make_model(), StepCounter(interrupt_after)
     model.set_callbacks(counter).fit(X, y)
-    return fitted_values(model) | {"history": model.history_, "steps_taken_now": counter.steps}
+    return _fitted(model) | {"steps_taken_now": counter.steps}
 
 
-def _stored_model(backend):
+def _fitted(model):
+    # Of a long history, every 20th step is enough to show that it was carried over.
+    history = model.history_ if model.n_iter_ < 50 else model.history_[::20]
+    size = {"optimizer": model.optimizer_, "size": [model.n_qubits_, model.n_layers_]}
+    return fitted_values(model) | size | {"history": history, "jobs": model.usage_.jobs}
+
+
+def _stored_model(backend, **keywords):
     """The release trains it on the first call, and the fixture keeps it."""
     if not Path("start.qnn").exists():
-        QNNClassifier(backend="exact", max_steps=20, random_state=0).fit(X, Y).save("start.qnn")
+        model = QNNClassifier(backend="exact", max_steps=20, random_state=0, **keywords)
+        model.fit(X, Y).save("start.qnn")
     return load("start.qnn", backend=backend)
 
 
 def _warm_model():
     return _stored_model("exact").set_params(warm_start=True, max_steps=30, checkpoint="kept")
+
+
+def _warm_model_on_ibm():
+    return _stored_model("ibm").set_params(warm_start=True, max_steps=3)
 
 
 def _model_with_own_circuits():
@@ -183,12 +210,25 @@ def _model_with_own_circuits():
 
 
 def _model_on_vendor():
-    backend = {"kind": "provider", "device": Vendor(), "max_shots": 100_000}
-    return QNNClassifier(backend=backend, n_qubits=2, n_layers=1, batch_size=4, max_steps=3)
+    return QNNClassifier(backend=_vendor_entry(), batch_size=4, **_TINY)
+
+
+def _vendor_entry():
+    return {"kind": "provider", "device": Vendor(), "max_shots": 100_000}
 
 
 def _predict():
     return {"probabilities": _stored_model("ibm").predict_proba(X[::25]).tolist()}
+
+
+def _predict_twice(make_backend):
+    model = _stored_model(make_backend(), n_qubits=2)
+    return {"probabilities": [model.predict_proba(X[start::75]).tolist() for start in (0, 50)]}
+
+
+def _model_in_mode(mode):
+    backend = {"kind": "ibm", "mode": mode, "instance": "my-paid", "max_qpu_seconds": 200}
+    return QNNClassifier(backend=backend, optimizer="adam", batch_size=4, random_state=0, **_TINY)
 
 
 def network_gradient(backend="ibm"):
@@ -206,10 +246,10 @@ def network_gradient(backend="ibm"):
     return {"outputs": outputs.tolist(), "gradient": pullback(np.ones((2, 3))).tolist()}
 
 
-def _train_command():
-    printed = command("train iris --backend ibm --n-qubits 2 --max-steps 3 --out model.qnn")
+def _train_command(options="--backend ibm --n-qubits 2 --max-steps 3"):
+    printed = command(f"train iris {options} --out model.qnn")
     kept = {name: printed[name] for name in ("seed", "accuracy", "confusion_matrix")}
-    return fitted_values(load("model.qnn")[-1]) | kept
+    return _fitted(load("model.qnn")[-1]) | kept
 
 
 def _grid(model, X, y, **keywords):
@@ -247,7 +287,7 @@ def _kill_waiting_for_job(number, call, server):
         child = Child(call)
         kill_at_next_poll = partial(server.inject, "job", "drop", then=child.kill)
         server.inject("submit", skip=number - 1, then=kill_at_next_poll)
-    assert child.outcome().error == "SIGKILL"
+    assert (outcome := child.outcome()).error == "SIGKILL", outcome
     assert [job.status for job in server.jobs.values()] == [*["Completed"] * (number - 1), "Queued"]
 
 
@@ -264,12 +304,22 @@ def _checkpointed(make_model, X, y, steps):
 _KEPT = {"backend": "exact", "random_state": 0, "checkpoint": "kept"}
 _UNSEEDED = _KEPT | {"random_state": None}
 _HALF = X[::2], Y[::2]
+_FEW = X[::10], Y[::10]
+_TINY = {"n_qubits": 2, "n_layers": 1, "max_steps": 3}
 
 #: The default batch size doesn't divide these rows, and they are few enough to be jittered.
 CHECKPOINTS = {
     "defaults": _checkpointed(partial(QNNClassifier, **_KEPT), *_HALF, 561),
     "defaults-unseeded": _checkpointed(partial(QNNClassifier, **_UNSEEDED), *_HALF, 561),
-    "sampled": _checkpointed(partial(QNNClassifier, **_KEPT | {"backend": "sampled"}), *_HALF, 11),
+    "sampled": _checkpointed(partial(QNNClassifier, **_KEPT | {"backend": "sampled"}), *_HALF, 3),
+    "sampled-adam": _checkpointed(
+        partial(QNNClassifier, optimizer="adam", **_KEPT | {"backend": "sampled"}), *_HALF, 11
+    ),
+    "rehearsal": _checkpointed(partial(QNNClassifier, **_KEPT | {"backend": "fake_fez"}), *_FEW, 3),
+    "lbfgs": _checkpointed(
+        partial(QNNClassifier, optimizer="lbfgs", max_steps=9, **_KEPT), *_FEW, 5
+    ),
+    "spsa": _checkpointed(partial(QNNClassifier, optimizer="spsa", max_steps=9, **_KEPT), *_FEW, 5),
     "textbook-ovo": _checkpointed(
         partial(textbook_classifier, multiclass="ovo", epochs=3, **_KEPT), X[20::2], Y[20::2], 9
     ),
@@ -277,6 +327,17 @@ CHECKPOINTS = {
     "own-circuits": _checkpointed(_model_with_own_circuits, X[::2, 2:], Y[::2], 11),
     "warm-start": _checkpointed(_warm_model, X, Y, 11),
     "finished": Run(partial(_fit, partial(QNNClassifier, **_UNSEEDED), *_HALF), _finish),
+}
+#: Both are unseeded. One has stored two steps, and the other all of its fit but not its scoring.
+FREE_COMMANDS = {
+    "command": Run(
+        partial(_train_command, "--backend fake_fez --n-qubits 2 --max-steps 4 --checkpoint kept"),
+        partial(_kill_before_write, "checkpoint.qnn", 4),
+    ),
+    "command-scoring": Run(
+        partial(_train_command, "--backend exact --max-steps 20 --checkpoint kept"),
+        partial(_kill_before_write, "held-out-*.json", 1),
+    ),
 }
 #: Each is killed in the third fold of its second setting.
 FREE_GRIDS = {
@@ -289,32 +350,60 @@ FREE_GRIDS = {
         partial(_kill_before_write, "scores/*.json", 8),
     ),
 }
-#: All are unseeded, and use the built-in entry, whose device is ``least_busy``.
+#: Most are unseeded. All use the built-in entry, whose device is ``least_busy``.
 IBM_RUNS = {
     "ibm-fit": Run(
         partial(_fit, partial(QNNClassifier, backend="ibm", max_steps=3), X[::4], Y[::4]),
         partial(_kill_waiting_for_job, 2),
     ),
+    "ibm-adam": Run(
+        partial(_fit, partial(QNNClassifier, backend="ibm", optimizer="adam", **_TINY), *_FEW),
+        partial(_kill_waiting_for_job, 2),
+    ),
+    "ibm-budget": Run(
+        partial(_fit, partial(QNNClassifier, backend="ibm", n_qubits=2, budget_seconds=9), *_FEW),
+        partial(_kill_waiting_for_job, 2),
+    ),
+    **{
+        f"ibm-{mode}": Run(
+            partial(_fit, partial(_model_in_mode, mode), *_FEW), partial(_kill_waiting_for_job, 2)
+        )
+        for mode in ("batch", "session")
+    },
+    "ibm-warm-start": Run(
+        partial(_fit, _warm_model_on_ibm, *_FEW), partial(_kill_waiting_for_job, 2)
+    ),
     "ibm-prediction": Run(_predict, partial(_kill_waiting_for_job, 1)),
+    "ibm-second-prediction": Run(
+        partial(_predict_twice, partial(str, "ibm")), partial(_kill_waiting_for_job, 2)
+    ),
     "ibm-gradient": Run(network_gradient, partial(_kill_waiting_for_job, 1)),
     "ibm-command": Run(_train_command, partial(_kill_waiting_for_job, 2)),
-    "ibm-command-scoring": Run(_train_command, partial(_kill_waiting_for_job, 5)),
+    "ibm-command-scoring": Run(_train_command, partial(_kill_waiting_for_job, 4)),
+    "ibm-command-finished": Run(
+        partial(_train_command, "--backend ibm --n-qubits 2 --max-steps 2 --batch-size 8 --seed 0"),
+        _finish,
+    ),
     # One fit is scored, one has taken a step, and two have not begun.
     "ibm-grid": Run(
         partial(
             _grid, QNNClassifier(backend="ibm", n_qubits=2, max_steps=2), X[::5], Y[::5], folds=2
         ),
-        partial(_kill_waiting_for_job, 6),
+        partial(_kill_waiting_for_job, 5),
     ),
 }
-#: The second step's result has arrived, and its checkpoint is not yet written.
+#: The second job's outcomes have arrived, and what follows from them is not yet written.
 PROVIDER_RUNS = {
     "provider-fit": Run(
         partial(_fit, _model_on_vendor, X[::4], Y[::4]),
         partial(_kill_before_write, "checkpoint.qnn", 3),
     ),
+    "provider-prediction": Run(
+        partial(_predict_twice, _vendor_entry),
+        partial(_kill_before_write, "result.json", 2),
+    ),
 }
-RUNS = CHECKPOINTS | FREE_GRIDS | IBM_RUNS | PROVIDER_RUNS
+RUNS = CHECKPOINTS | FREE_COMMANDS | FREE_GRIDS | IBM_RUNS | PROVIDER_RUNS
 
 
 def unpack(path):
@@ -351,4 +440,7 @@ def store_missing(folder):
 
 if __name__ == "__main__":
     isolate()
-    store_missing(Path(sys.argv[1]).absolute())
+    # Under its own name, as the tests import it, because a run records the class of its device.
+    from tests.support import released_runs
+
+    released_runs.store_missing(Path(sys.argv[1]).absolute())
