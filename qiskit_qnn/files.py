@@ -1,7 +1,4 @@
-"""Where lasting state lives, and how it is written so that a crash can't tear it.
-
-File locks, which keep threads and processes from changing the same files at once.
-"""
+"""Where lasting state lives, how it is locked, and how it is written so that no crash tears it."""
 
 import errno
 import os
@@ -73,6 +70,30 @@ def check_writable(path: Path) -> None:
             _try_creating(_draft_beside(path.resolve()))
 
 
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[None]:
+    """Hold the lock file ``path`` against every other thread and process.
+
+    The file and its folder are made if need be. The lock ends when its process does, so a crash
+    leaves nothing to clear. It is not reentrant.
+
+    Raises
+    ------
+    RunBusyError
+        If somebody else holds the lock and ``wait`` is false.
+    StorageError
+        If the lock file can't be made.
+    """
+    try:
+        held = FileLock(path, blocking=wait).acquire()
+    except Timeout as error:
+        raise RunBusyError(f"{path} is held by another process or thread.") from error
+    except OSError as error:
+        raise StorageError(f"Can't lock {path}: {error.strerror or error}.") from error
+    with held:
+        yield
+
+
 def _replace(target: Path, content: bytes, old: os.stat_result | None) -> None:
     """Write a draft beside the target, and then rename it to the target."""
     draft = _draft_beside(target)
@@ -131,27 +152,3 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise StorageError(f"Can't write {path}: {error.strerror or error}.") from error
-
-
-@contextmanager
-def locked(path: Path, wait: bool = True) -> Iterator[None]:
-    """Hold the lock file ``path`` against every other thread and process.
-
-    The file and its folder are made if need be. The lock ends when its process does, so a crash
-    leaves nothing to clear. It is not reentrant.
-
-    Raises
-    ------
-    RunBusyError
-        If somebody else holds the lock and ``wait`` is false.
-    StorageError
-        If the lock file can't be made.
-    """
-    try:
-        held = FileLock(path, blocking=wait).acquire()
-    except Timeout as error:
-        raise RunBusyError(f"{path} is held by another process or thread.") from error
-    except OSError as error:
-        raise StorageError(f"Can't lock {path}: {error.strerror or error}.") from error
-    with held:
-        yield

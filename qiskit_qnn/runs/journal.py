@@ -123,10 +123,6 @@ class Journal:
         records = self.records_of(latest.key) if latest else []
         return [record for record in records if record.state != "void"]
 
-    def latest_call_cost(self) -> float:
-        """Add up the estimates of the jobs of ``latest_call``."""
-        return sum(record.estimate for record in self.latest_call())
-
     @property
     def cancel_command(self) -> str:
         """The shell command that cancels this run's jobs."""

@@ -1,9 +1,4 @@
-"""The spending ledger: all that a backend entry has spent, shared by this user's processes.
-
-Checking work against a spending cap, and reserving its cost in the ledger.
-
-Refusing paid work on remote workers, which can't see this machine's spending ledger.
-"""
+"""The spending ledger, which this user's processes share, and the cap on its total."""
 
 import shlex
 import sys
@@ -124,7 +119,7 @@ class Ledger:
     def unbilled(self) -> dict[str, Charge]:
         """Read the charges that have no final bill, by their tags and oldest first."""
         with self._store.reading() as charges:
-            return unbilled_of(charges)
+            return charges.select(_IS_UNBILLED)
 
     def latest_overruns(self, device: str, count: int, of_sessions: bool = False) -> list[Charge]:
         """Read a device's last ``count`` jobs or sessions with an ``overrun``, oldest first."""
@@ -138,7 +133,7 @@ class Ledger:
     def totals(self) -> tuple[float, dict[str, Charge]]:
         """Read ``spent`` and ``unbilled`` in one transaction, so that they agree."""
         with self._store.reading() as charges:
-            return charges.total, unbilled_of(charges)
+            return charges.total, charges.select(_IS_UNBILLED)
 
     def spent(self) -> float:
         """Add up the final bills, and the estimates of the charges that have none yet."""
@@ -180,11 +175,6 @@ class Ledger:
                 charges.pop(tag, None)
 
 
-def unbilled_of(charges: RecordTable[Charge]) -> dict[str, Charge]:
-    """Select the charges that have no final bill."""
-    return charges.select(_IS_UNBILLED)
-
-
 class Headroom(NamedTuple):
     """What is left of a cap."""
 
@@ -215,7 +205,7 @@ class Budget:
         """Raise ``BudgetError`` unless ``needed`` plus ``margin`` is left. Nothing is reserved."""
         left = self.cap - self.ledger.spent()
         if needed > 0 and needed + margin > left:
-            raise self.refusal("This work", needed, left, margin, note)
+            raise self._refusal("This work", needed, left, margin, note)
 
     def reserve(self, tag: str, needed: float, charge_for: Callable[[float], Charge]) -> Charge:
         """Reserve part of the cap for a job or a session, before it is sent.
@@ -225,7 +215,7 @@ class Budget:
         """
         with self.ledger.editing(self.unit) as charges:
             charges.pop(tag, None)
-            free = self._room(charges.total, unbilled_of(charges)).free
+            free = self._room(charges.total, charges.select(_IS_UNBILLED)).free
             if needed > free:
                 held = self.cap - charges.total - free
                 note = (
@@ -233,11 +223,11 @@ class Budget:
                     f"hold another {_formatted(held)}. Try again later; `qiskit-qnn runs` lists "
                     "those in flight."
                 )
-                raise self.refusal("The next job", needed, free, note=note if held > 0 else "")
+                raise self._refusal("The next job", needed, free, note=note if held > 0 else "")
             charges[tag] = charge_for(free)
             return charges[tag]
 
-    def refusal(
+    def _refusal(
         self, what: str, needed: float, left: float, margin: float = 0.0, note: str = ""
     ) -> BudgetError:
         """Make the error that says what the work needs, what is left, and how to get more."""
@@ -260,10 +250,6 @@ class Budget:
         )
 
 
-def _formatted(amount: float) -> str:
-    return f"{amount:,.1f}".removesuffix(".0")
-
-
 def refuse_remote_worker(name: str) -> None:
     """Raise ``ConfigError`` if this is a Dask worker.
 
@@ -284,3 +270,7 @@ def _on_dask_worker() -> bool:
     if distributed is None or threading.current_thread() is threading.main_thread():
         return False
     return any(worker.status.name != "closed" for worker in distributed.Worker._instances)
+
+
+def _formatted(amount: float) -> str:
+    return f"{amount:,.1f}".removesuffix(".0")

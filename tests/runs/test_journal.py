@@ -11,7 +11,7 @@ def record(tag, **fields):
 
 def test_reading_makes_no_journal(tmp_path):
     journal = Journal(tmp_path / "run")
-    assert (journal.records(), journal.latest(), journal.latest_call_cost()) == ([], None, 0)
+    assert (journal.records(), journal.latest(), journal.latest_call()) == ([], None, [])
     assert not journal.folder.exists()
 
 
@@ -34,7 +34,7 @@ def test_the_narrow_queries_agree_with_a_search_of_every_record(tmp_path):
         assert journal.open_records() == [r for r in records if r.state == "open"]
         assert journal.sessions() == {r.session: r for r in records if r.session}
         latest_call = [r for r in records if r.key == records[-1].key and r.state != "void"]
-        assert journal.latest_call_cost() == sum(r.estimate for r in latest_call)
+        assert journal.latest_call() == latest_call
 
 
 def test_a_job_touches_as_many_rows_in_a_long_journal_as_in_a_short_one(tmp_path):
@@ -44,7 +44,7 @@ def test_a_job_touches_as_many_rows_in_a_long_journal_as_in_a_short_one(tmp_path
         journal.write(new)
         assert journal.open_records() == journal.records_of(new.key) == [journal.latest()]
         assert journal.sessions() == {"one": new}
-        assert journal.latest_call_cost() == 1
+        assert journal.latest_call() == [new]
         journal.write(new.replace(state="done"))
 
     def steps_after_adding(numbers):

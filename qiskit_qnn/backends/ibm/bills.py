@@ -1,20 +1,15 @@
-"""Reading IBM's bills, and updating the ledger with them.
+"""What IBM has billed, may yet bill and still allows, and keeping the ledger true to that.
 
-Accounting for a job that may have reached the service, but isn't in its list of jobs.
-
-Such a job gets a charge of its own, which costs nothing. For a short time that charge holds room
-under the cap for the job. For a longer time it makes every run on the ledger look for the job.
-
-What is left of an IBM instance's own quota.
+A job that may have reached the service, but isn't in its list of jobs, is *unseen*. It gets a
+charge of its own, which costs nothing. For a short time that charge holds room under the cap for
+the job. For a longer time it makes every run on the ledger look for the job.
 """
 
 import math
 import time
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
-from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 from qiskit_ibm_runtime import RuntimeJobV2
@@ -22,7 +17,7 @@ from qiskit_ibm_runtime import RuntimeJobV2
 from qiskit_qnn.backends.ibm import pace
 from qiskit_qnn.backends.ibm.client import (
     NotFoundError,
-    Service,
+    Runtime,
     TransientError,
     cancel_job,
     has_ended,
@@ -33,40 +28,15 @@ from qiskit_qnn.runs.ledger import SECONDS, Charge, Ledger
 
 # Bills arrive oldest first, so after a few that are still pending the rest will be too.
 _PENDING_BEFORE_GIVING_UP = 4
+_RECENT_JOBS = 20
+_UNSEEN = "/unseen"
 
 
-class Bill(NamedTuple):
-    """What IBM reports for a job or a session. A figure that it leaves out is None."""
-
-    seconds: float | None
-    resource_units: float | None
-    is_final: bool
-
-
-def read_bill(usage: Any) -> Bill:
-    """Read the bill in a ``usage`` object, with or without the time field that IBM will remove."""
-    seconds = read_amount(usage, "qpu_charge_time_seconds")
-    details = _field(usage, "details")
-    if seconds is None and details and isinstance(details, list):
-        # A job or a session has only QPU metrics, and those are in seconds.
-        parts = [read_amount(_field(detail, "metric"), "value") for detail in details]
-        seconds = None if None in parts else sum(filter(None, parts))
-    return Bill(
-        seconds, read_amount(usage, "value"), _field(usage, "status") not in (None, "pending")
-    )
-
-
-def read_amount(answer: Any, name: str) -> float | None:
-    """Read a number from one of IBM's answers, or give None if it is missing or makes no sense."""
-    value = _field(answer, name)
-    return float(value) if isinstance(value, int | float) and 0 <= value < math.inf else None
-
-
-def billed_job(service: Service, job: RuntimeJobV2, charge: Charge) -> Charge:
+def billed_job(runtime: Runtime, job: RuntimeJobV2, charge: Charge) -> Charge:
     """Update an ended job's charge from its bill. It stays pending until the bill is final."""
     usage, trouble = None, "IBM's answer holds none."
     try:
-        usage = _field(service.caller.once(job.metrics), "usage")
+        usage = _field(runtime.caller.once(job.metrics), "usage")
     except JobError as error:
         trouble = str(error)
     if not usage and charge.stage == "open":
@@ -74,7 +44,7 @@ def billed_job(service: Service, job: RuntimeJobV2, charge: Charge) -> Charge:
             f"Couldn't get the bill for the job {job.job_id()}: {trouble} "
             "Until it comes, the job counts at its time limit."
         )
-    bill, charge = read_bill(usage), charge.replace(remote_id=job.job_id())
+    bill, charge = _read_bill(usage), charge.replace(remote_id=job.job_id())
     if not bill.is_final:
         return charge.replace(stage="pending", amount=max(charge.amount, bill.seconds or 0.0))
     charge = charge.replace(resource_units=bill.resource_units)
@@ -87,8 +57,8 @@ def billed_job(service: Service, job: RuntimeJobV2, charge: Charge) -> Charge:
 
 def billed_session(details: dict[str, Any], charge: Charge) -> Charge:
     """Update a session's charge to its time on the clock since its first job began."""
-    bill, is_closed = read_bill(details.get("usage")), details.get("state") == "closed"
-    readings = (read_amount(details, "elapsed_time"), bill.seconds, _clock(details))
+    bill, is_closed = _read_bill(details.get("usage")), details.get("state") == "closed"
+    readings = (_read_amount(details, "elapsed_time"), bill.seconds, _clock(details))
     seconds = next((reading for reading in readings if reading is not None), None)
     charge = charge.replace(resource_units=bill.resource_units)
     if seconds is None and is_closed and (bill.resource_units or charge.jobs):
@@ -112,7 +82,7 @@ def billed_at_limit(charge: Charge, problem: str) -> Charge:
 
 
 def update_bills(
-    service: Service, ledger: Ledger, thoroughly: bool = False, waited: float = 0.0
+    runtime: Runtime, ledger: Ledger, thoroughly: bool = False, waited: float = 0.0
 ) -> None:
     """Enter the bills that have come in, whichever run they belong to.
 
@@ -121,19 +91,19 @@ def update_bills(
     been waiting for bills.
     """
     for tag, charge in ledger.unbilled().items():
-        if charge.unseen_since is not None and (thoroughly or charge.instance == service.crn):
+        if charge.unseen_since is not None and (thoroughly or charge.instance == runtime.crn):
             with suppress(JobError):
-                payer = service.of_instance(charge.instance or service.crn)
-                look_for_unseen(payer, ledger, tag, charge, waited)
+                payer = runtime.of_instance(charge.instance or runtime.crn)
+                _look_for_unseen(payer, ledger, tag, charge, waited)
     unbilled = [
         (tag, charge)
         for tag, charge in ledger.unbilled().items()
-        if charge.remote_id and (thoroughly or charge.instance == service.crn)
+        if charge.remote_id and (thoroughly or charge.instance == runtime.crn)
     ]
     in_vain = 0
     for tag, charge in sorted(unbilled, key=lambda item: not item[1].is_session):
         try:
-            news = _look_up(service.of_instance(charge.instance or service.crn), charge)
+            news = _look_up(runtime.of_instance(charge.instance or runtime.crn), charge)
         except NotFoundError:
             news = billed_at_limit(charge, "is no longer there")
         except TransientError:
@@ -147,56 +117,6 @@ def update_bills(
             return
 
 
-def wait_for_bills(
-    service: Service,
-    ledger: Ledger,
-    show_status: Callable[[str], object],
-    reason: str = "Too little is left while earlier jobs' bills aren't final.",
-) -> Iterator[None]:
-    """Yield at once, and then each time that bills have been asked for, for a bounded time.
-
-    The caller leaves the loop when it has what it needs. A long wait is announced with ``reason``.
-    """
-    yield
-    update_bills(service, ledger, thoroughly=True)
-    yield
-    pauses = list(islice(pace.polls(), pace.POLLS_FOR_BILLS))
-    notify(f"{reason} Waiting up to {sum(pauses):.0f} s for IBM's bills.")
-    for pause, waited in zip(pauses, accumulate(pauses), strict=True):
-        show_status(f"waiting for IBM's bills: {len(ledger.unbilled())} to come")
-        time.sleep(pause)
-        update_bills(service, ledger, thoroughly=True, waited=waited)
-        yield
-
-
-def _look_up(service: Service, charge: Charge) -> Charge:
-    once = service.caller.once
-    if charge.is_session:
-        details = once(lambda: service.client.session_details(charge.remote_id))
-        return billed_session(details, charge)
-    job = once(lambda: service.job(charge.remote_id))
-    return billed_job(service, job, charge) if has_ended(once(job.status)) else charge
-
-
-def _clock(details: dict[str, Any]) -> float | None:
-    """Work out a session's seconds from its timestamps. Its last job may end after it closes."""
-    if not details.get("started_at"):
-        return None
-    ends = (
-        details.get("closed_at") or datetime.now(UTC).isoformat(),
-        details.get("last_job_completed"),
-    )
-    end = max(datetime.fromisoformat(stamp) for stamp in ends if stamp)
-    return max((end - datetime.fromisoformat(details["started_at"])).total_seconds(), 0.0)
-
-
-def _field(answer: Any, name: str) -> Any:
-    return answer.get(name) if isinstance(answer, dict) else None
-
-
-_SUFFIX = "/unseen"
-
-
 def copy_tag(tag: str, job_id: str) -> str:
     """Give the ledger's tag for a duplicate job, which the service has under the same ``tag``."""
     return f"{tag}/{job_id}"
@@ -207,7 +127,7 @@ def mark_unseen(ledger: Ledger, tag: str, is_abandoned: bool = False) -> None:
     if not ledger.starting_with(tag):
         return
     with ledger.editing(SECONDS) as charges:
-        reserved, unseen = charges.pop(tag, None), charges.get(tag + _SUFFIX)
+        reserved, unseen = charges.pop(tag, None), charges.get(tag + _UNSEEN)
         if reserved:
             unseen = reserved.replace(
                 amount=0.0,
@@ -216,14 +136,14 @@ def mark_unseen(ledger: Ledger, tag: str, is_abandoned: bool = False) -> None:
                 unseen_hold=reserved.limit + (unseen.unseen_hold if unseen else 0.0),
             )
         if unseen:
-            charges[tag + _SUFFIX] = unseen.replace(is_abandoned=is_abandoned)
+            charges[tag + _UNSEEN] = unseen.replace(is_abandoned=is_abandoned)
 
 
 def mark_seen(ledger: Ledger, tag: str, job_id: str, sends: int) -> None:
     """Remove the stand-in charges of a job that has been found and has the charge ``tag``."""
     ledger.release(copy_tag(tag, job_id), SECONDS)
     if sends == 1:
-        ledger.release(tag + _SUFFIX, SECONDS)
+        ledger.release(tag + _UNSEEN, SECONDS)
 
 
 def highest_limit(ledger: Ledger, tag: str) -> float:
@@ -231,16 +151,66 @@ def highest_limit(ledger: Ledger, tag: str) -> float:
     return max((charge.limit for charge in ledger.starting_with(tag).values()), default=0.0)
 
 
-def look_for_unseen(
-    service: Service, ledger: Ledger, unseen_tag: str, unseen: Charge, waited: float
+class Quota(NamedTuple):
+    """What is left of an instance's quota. The default is no limit."""
+
+    #: QPU seconds left, by IBM's figures. They may leave out bills that aren't final.
+    seconds: float = float("inf")
+    #: False for a quota in resource units, while no bill has shown what a second costs in them.
+    is_known: bool = True
+
+
+def read_quota(runtime: Runtime, ledger: Ledger, device: str) -> Quota:
+    """Ask IBM for the instance's limit, and subtract what it has consumed.
+
+    IBM's client also counts down an allocation, but that only sets priority in the queue.
+    """
+    usage = runtime.caller.with_retries("read the instance's quota", runtime.client.cloud_usage)
+
+    def left(unit: str) -> float | None:
+        limit = _read_amount(usage, f"usage_limit_{unit}")
+        return (
+            max(limit - (_read_amount(usage, f"usage_consumed_{unit}") or 0.0), 0.0)
+            if limit
+            else None
+        )
+
+    if usage.get("usage_limit_reached"):
+        # No work fits, however little, and `Runtime.check_quota` says so before any is sent.
+        return Quota()
+    if (seconds := left("seconds")) is not None:
+        return Quota(seconds)
+    if (units := left("ru")) is None:
+        return Quota()
+    rate = _units_per_second(runtime, ledger, device)
+    return Quota(units / rate) if rate else Quota(is_known=False)
+
+
+def _units_per_second(runtime: Runtime, ledger: Ledger, device: str) -> float | None:
+    """Find the resource units that a second cost in the latest bill, preferably this device's."""
+    for charge in reversed(ledger.latest_overruns(device, _RECENT_JOBS)):
+        if charge.instance == runtime.crn and charge.resource_units and charge.amount:
+            return charge.resource_units / charge.amount
+    jobs = []
+    with suppress(JobError):
+        jobs = runtime.caller.once(lambda: runtime.client.jobs_get(limit=_RECENT_JOBS))["jobs"]
+    for job in sorted(jobs, key=lambda job: job.get("backend") != device):
+        bill = _read_bill(job.get("usage"))
+        if bill.is_final and bill.resource_units and bill.seconds:
+            return bill.resource_units / bill.seconds
+    return None
+
+
+def _look_for_unseen(
+    runtime: Runtime, ledger: Ledger, unseen_tag: str, unseen: Charge, waited: float
 ) -> None:
     """Charge for any unseen job that has turned up, and cancel it unless its run needs it.
 
     The caller has already been looking for ``waited`` seconds.
     """
-    tag, once = unseen_tag.removesuffix(_SUFFIX), service.caller.once
+    tag, once = unseen_tag.removesuffix(_UNSEEN), runtime.caller.once
     age = max(time.time() - (unseen.unseen_since or 0.0), waited)
-    jobs = once(lambda: service.jobs_tagged(tag))
+    jobs = once(lambda: runtime.jobs_tagged(tag))
     found = unseen.replace(amount=unseen.estimate, unseen_since=None, unseen_hold=0.0)
     with ledger.editing(SECONDS) as charges:
         own = charges.get(tag)
@@ -262,54 +232,53 @@ def look_for_unseen(
             notify(f"Cancelled the job {job.job_id()}, which IBM listed too late to be of use.")
 
 
-_RECENT_JOBS = 20
+def _look_up(runtime: Runtime, charge: Charge) -> Charge:
+    once = runtime.caller.once
+    if charge.is_session:
+        details = once(lambda: runtime.client.session_details(charge.remote_id))
+        return billed_session(details, charge)
+    job = once(lambda: runtime.job(charge.remote_id))
+    return billed_job(runtime, job, charge) if has_ended(once(job.status)) else charge
 
 
-class Quota(NamedTuple):
-    """What is left of an instance's quota. The default is no limit."""
+class _Bill(NamedTuple):
+    """What IBM reports for a job or a session. A figure that it leaves out is None."""
 
-    #: QPU seconds left, by IBM's figures. They may leave out bills that aren't final.
-    seconds: float = float("inf")
-    #: False for a quota in resource units, while no bill has shown what a second costs in them.
-    is_known: bool = True
-
-
-def read_quota(service: Service, ledger: Ledger, device: str) -> Quota:
-    """Ask IBM for the instance's limit, and subtract what it has consumed.
-
-    IBM's client also counts down an allocation, but that only sets priority in the queue.
-    """
-    usage = service.caller.with_retries("read the instance's quota", service.client.cloud_usage)
-
-    def left(unit: str) -> float | None:
-        limit = read_amount(usage, f"usage_limit_{unit}")
-        return (
-            max(limit - (read_amount(usage, f"usage_consumed_{unit}") or 0.0), 0.0)
-            if limit
-            else None
-        )
-
-    if usage.get("usage_limit_reached"):
-        # No work fits, however little, and `Service.check_quota` says so before any is sent.
-        return Quota()
-    if (seconds := left("seconds")) is not None:
-        return Quota(seconds)
-    if (units := left("ru")) is None:
-        return Quota()
-    rate = _units_per_second(service, ledger, device)
-    return Quota(units / rate) if rate else Quota(is_known=False)
+    seconds: float | None
+    resource_units: float | None
+    is_final: bool
 
 
-def _units_per_second(service: Service, ledger: Ledger, device: str) -> float | None:
-    """Find the resource units that a second cost in the latest bill, preferably this device's."""
-    for charge in reversed(ledger.latest_overruns(device, _RECENT_JOBS)):
-        if charge.instance == service.crn and charge.resource_units and charge.amount:
-            return charge.resource_units / charge.amount
-    jobs = []
-    with suppress(JobError):
-        jobs = service.caller.once(lambda: service.client.jobs_get(limit=_RECENT_JOBS))["jobs"]
-    for job in sorted(jobs, key=lambda job: job.get("backend") != device):
-        bill = read_bill(job.get("usage"))
-        if bill.is_final and bill.resource_units and bill.seconds:
-            return bill.resource_units / bill.seconds
-    return None
+def _read_bill(usage: Any) -> _Bill:
+    """Read the bill in a ``usage`` object, with or without the time field that IBM will remove."""
+    seconds = _read_amount(usage, "qpu_charge_time_seconds")
+    details = _field(usage, "details")
+    if seconds is None and details and isinstance(details, list):
+        # A job or a session has only QPU metrics, and those are in seconds.
+        parts = [_read_amount(_field(detail, "metric"), "value") for detail in details]
+        seconds = None if None in parts else sum(filter(None, parts))
+    return _Bill(
+        seconds, _read_amount(usage, "value"), _field(usage, "status") not in (None, "pending")
+    )
+
+
+def _read_amount(answer: Any, name: str) -> float | None:
+    """Read a number from one of IBM's answers, or give None if it is missing or makes no sense."""
+    value = _field(answer, name)
+    return float(value) if isinstance(value, int | float) and 0 <= value < math.inf else None
+
+
+def _clock(details: dict[str, Any]) -> float | None:
+    """Work out a session's seconds from its timestamps. Its last job may end after it closes."""
+    if not details.get("started_at"):
+        return None
+    ends = (
+        details.get("closed_at") or datetime.now(UTC).isoformat(),
+        details.get("last_job_completed"),
+    )
+    end = max(datetime.fromisoformat(stamp) for stamp in ends if stamp)
+    return max((end - datetime.fromisoformat(details["started_at"])).total_seconds(), 0.0)
+
+
+def _field(answer: Any, name: str) -> Any:
+    return answer.get(name) if isinstance(answer, dict) else None

@@ -1,14 +1,8 @@
-"""Telling transient faults of IBM's service from lasting ones, and retrying the former.
-
-IBM's client, made safe to send paid jobs through.
+"""IBM's client, made safe to send paid jobs through: its login, its faults and its retries.
 
 As shipped it repeats ``POST /jobs`` after a 5xx, which can create the job several times; it waits
 for ever on a silent connection; and it reports an outage as an account with no devices. It has
 no setting for any of these, so this module reaches for its transport.
-
-Whose credentials are used, and which of their instances pays.
-
-What a job's status means. IBM's client passes on, in capitals, any that it doesn't know.
 """
 
 from collections.abc import Callable, Iterator
@@ -26,7 +20,13 @@ from qiskit_ibm_runtime.api.client import RuntimeClient
 from qiskit_ibm_runtime.exceptions import IBMAccountError, RuntimeInvalidStateError
 from requests import PreparedRequest, RequestException, Response
 from requests.adapters import HTTPAdapter
-from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception_type,
+    stop_after_attempt,
+    wait_exponential,
+)
 
 from qiskit_qnn.backends.ibm import pace
 from qiskit_qnn.errors import ConfigError, JobError, OneJobError, QNNError
@@ -34,7 +34,11 @@ from qiskit_qnn.notices import notify
 
 T = TypeVar("T")
 
-HOW_TO_SAVE = (
+#: How far a job has come, for the statuses of one that may yet give a result.
+#: IBM's client passes on, in capitals, any status that it doesn't know.
+PROGRESS = {"DONE": 3, "RUNNING": 2, "QUEUED": 1, "INITIALIZING": 1}
+_CREDENTIALS = ("channel", "token", "url", "proxies", "verify", "private_endpoint")
+_HOW_TO_SAVE = (
     "Create an API key on IBM Quantum Platform, then save it with "
     "QiskitRuntimeService.save_account(token=...) or set QISKIT_IBM_TOKEN."
 )
@@ -56,17 +60,12 @@ class NotFoundError(RefusedError):
     """The service has no such job, session or device."""
 
 
-class RejectedError(RefusedError, OneJobError):
+class _RejectedError(RefusedError, OneJobError):
     """The service refused a request because of its content."""
 
 
-def pause_after(tries: int) -> float:
-    """Give the seconds to wait after this many failures, with exponential backoff."""
-    return min(pace.FIRST_PAUSE * 2.0 ** (tries - 1), pace.LONGEST_PAUSE)
-
-
 @dataclass(frozen=True)
-class ClientCaller:
+class _Caller:
     """Calls IBM's client, and raises its errors as ours, with ``secret`` removed from them."""
 
     secret: str = field(repr=False)
@@ -85,9 +84,10 @@ class ClientCaller:
     def with_retries(self, doing: str, call: Callable[[], T], tries: int | None = None) -> T:
         """Make a call, retrying transient faults. ``doing`` completes "Couldn't …" in messages."""
         tries = tries or pace.TRIES
+        backoff = wait_exponential(multiplier=pace.FIRST_PAUSE, max=pace.LONGEST_PAUSE)
 
         def pause(state: RetryCallState) -> float:
-            return max(pause_after(state.attempt_number), _fault(state).retry_after)
+            return max(backoff(state), _fault(state).retry_after)
 
         def announce(state: RetryCallState) -> None:
             notify(
@@ -135,45 +135,23 @@ class ClientCaller:
             wait = min(float(asked), pace.LONGEST_RETRY_AFTER) if asked.isdecimal() else 0.0
             return TransientError(f"IBM answered {answer}.", wait)
         if status == 401 or response.url.endswith("/identity/token"):
-            return RefusedError(f"IBM refused the credentials with {answer}. {HOW_TO_SAVE}")
-        kinds = {404: NotFoundError, **dict.fromkeys([400, 413, 422], RejectedError)}
+            return RefusedError(f"IBM refused the credentials with {answer}. {_HOW_TO_SAVE}")
+        kinds = {404: NotFoundError, **dict.fromkeys([400, 413, 422], _RejectedError)}
         kind = kinds.get(status, RefusedError)
         return kind(f"IBM refused the request with {answer}.")
 
 
-def _fault(state: RetryCallState) -> TransientError:
-    fault = state.outcome and state.outcome.exception()
-    assert isinstance(fault, TransientError)
-    return fault
+class Runtime(QiskitRuntimeService):
+    """IBM's runtime service for one instance. Make every request through ``caller``.
 
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """Yield an error and its causes, including those that the client hides with ``from None``."""
-    while error is not None and not isinstance(error, QNNError):
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-class _OneTry(HTTPAdapter):
-    """Sends each request once, and gives up on one that has stalled."""
-
-    def send(self, request: PreparedRequest, *args: Any, **options: Any) -> Response:
-        is_submission = request.method == "POST" and request.path_url.endswith("/jobs")
-        timeout = pace.STALL * (pace.SUBMISSION_FACTOR if is_submission else 1)
-        return super().send(request, *args, **{**options, "timeout": timeout})
-
-
-class Service(QiskitRuntimeService):
-    """The service of one instance. Make every request through ``caller``.
-
-    ``of_instance`` gives the service of any of the account's instances, by its CRN.
+    ``of_instance`` gives the runtime of any of the account's instances, by its CRN.
     """
 
     def __init__(
         self,
-        caller: ClientCaller,
+        caller: _Caller,
         crn: str,
-        of_instance: Callable[[str], "Service"],
+        of_instance: Callable[[str], "Runtime"],
         **credentials: Any,
     ) -> None:
         self.caller, self.crn, self.of_instance = caller, crn, of_instance
@@ -233,19 +211,6 @@ class Service(QiskitRuntimeService):
         return [(name, device.get("class") == "mock") for name, device in devices.items()]
 
 
-def cancel_job(job: RuntimeJobV2) -> bool:
-    """Cancel a job unless it has ended. Returns whether it was cancelled."""
-    if has_ended(job.status()):
-        return False
-    # It may have ended in the meantime.
-    with suppress(RuntimeInvalidStateError):
-        job.cancel()
-    return bool(job.cancelled())
-
-
-_CREDENTIALS = ("channel", "token", "url", "proxies", "verify", "private_endpoint")
-
-
 @dataclass(repr=False)
 class Login:
     """IBM credentials: the saved account of this name, the default one, or a backend object's."""
@@ -255,16 +220,16 @@ class Login:
 
     def __post_init__(self) -> None:
         self._account = self._find_account()
-        self._caller = ClientCaller(self._account.token)
-        self._services: dict[str, Service] = {}
+        self._caller = _Caller(self._account.token)
+        self._runtimes: dict[str, Runtime] = {}
 
-    def paying_service(self, instance: str | None) -> Service:
+    def paying_runtime(self, instance: str | None) -> Runtime:
         """Connect to the instance named here or in the account, or else to a free one."""
         named = instance or self._account.instance
         named = None if named == "auto" else named
         if self.device_object is not None:
             eligible = [i for i in self._instances if i["crn"] == self.device_object._instance]
-            # Naming one instance is no leave to spend on another that the object fell to.
+            # Use the backend object's paid instance only if the user named that instance.
             names = {instance, self._account.instance}
             named = next((i["crn"] for i in eligible if names & {i["crn"], i["name"]}), None)
         elif named:
@@ -274,7 +239,7 @@ class Login:
         if not named:
             eligible = [i for i in eligible if i["pricing_type"] == "free"]
         if eligible and (len(eligible) == 1 or not named):
-            return self.service(eligible[0]["crn"])
+            return self.runtime(eligible[0]["crn"])
         if eligible:
             listed = ", ".join(i["crn"] for i in eligible)
             raise ConfigError(f"Several IBM instances are called {named!r}. Give a CRN: {listed}.")
@@ -287,19 +252,19 @@ class Login:
         )
         raise ConfigError(f"{problem} The account's instances: {listed}.")
 
-    def service(self, crn: str) -> Service:
+    def runtime(self, crn: str) -> Runtime:
         """Connect to the instance with this CRN, or reuse the connection."""
-        if crn not in self._services:
+        if crn not in self._runtimes:
             if crn not in (instance["crn"] for instance in self._instances):
                 raise JobError(
                     f"These credentials can't reach the instance {crn}, which holds this run's "
                     "job. Use the account that sent it."
                 )
-            self._services[crn] = self._caller.with_retries(
+            self._runtimes[crn] = self._caller.with_retries(
                 "connect to IBM",
-                lambda: Service(self._caller, crn, self.service, **self._credentials()),
+                lambda: Runtime(self._caller, crn, self.runtime, **self._credentials()),
             )
-        return self._services[crn]
+        return self._runtimes[crn]
 
     @cached_property
     def _instances(self) -> list[dict[str, Any]]:
@@ -345,11 +310,17 @@ class Login:
             if account.token.split() == [account.token]:
                 return account
             problem = "The IBM API key holds a space or a line break."
-        raise ConfigError(f"{problem} {HOW_TO_SAVE}")
+        raise ConfigError(f"{problem} {_HOW_TO_SAVE}")
 
 
-#: How far a job has come, for the statuses of one that may yet give a result.
-PROGRESS = {"DONE": 3, "RUNNING": 2, "QUEUED": 1, "INITIALIZING": 1}
+def cancel_job(job: RuntimeJobV2) -> bool:
+    """Cancel a job unless it has ended. Returns whether it was cancelled."""
+    if has_ended(job.status()):
+        return False
+    # It may have ended in the meantime.
+    with suppress(RuntimeInvalidStateError):
+        job.cancel()
+    return bool(job.cancelled())
 
 
 def has_ended(status: str) -> bool:
@@ -362,3 +333,25 @@ def ran_too_long(status: str) -> bool:
 
 def was_cancelled(status: str) -> bool:
     return status.startswith("CANCELLED") and not ran_too_long(status)
+
+
+def _fault(state: RetryCallState) -> TransientError:
+    fault = state.outcome and state.outcome.exception()
+    assert isinstance(fault, TransientError)
+    return fault
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an error and its causes, including those that the client hides with ``from None``."""
+    while error is not None and not isinstance(error, QNNError):
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+class _OneTry(HTTPAdapter):
+    """Sends each request once, and gives up on one that has stalled."""
+
+    def send(self, request: PreparedRequest, *args: Any, **options: Any) -> Response:
+        is_submission = request.method == "POST" and request.path_url.endswith("/jobs")
+        timeout = pace.STALL * (pace.SUBMISSION_FACTOR if is_submission else 1)
+        return super().send(request, *args, **{**options, "timeout": timeout})

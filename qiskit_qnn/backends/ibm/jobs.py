@@ -1,9 +1,4 @@
-"""One journalled job at the service: finding it, waiting for it, and paying for it once.
-
-Reading the result of a job that has ended, or the reason that it has none.
-
-Closing the sessions, and cancelling the jobs, that an earlier process left at the service.
-"""
+"""Following a job at IBM's service: finding it, waiting for it or cancelling it, and its bill."""
 
 import time
 from collections.abc import Callable
@@ -11,10 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from qiskit.providers import JobError as QiskitJobError
 from qiskit_ibm_runtime import RuntimeJobV2
 from qiskit_ibm_runtime.exceptions import RuntimeJobMaxTimeoutError
 
+from qiskit_qnn.arrays import Bools
+from qiskit_qnn.backends.hardware.device import Job
 from qiskit_qnn.backends.ibm import pace
 from qiskit_qnn.backends.ibm.bills import (
     billed_at_limit,
@@ -29,7 +27,7 @@ from qiskit_qnn.backends.ibm.client import (
     Login,
     NotFoundError,
     RefusedError,
-    Service,
+    Runtime,
     TransientError,
     cancel_job,
     has_ended,
@@ -37,7 +35,7 @@ from qiskit_qnn.backends.ibm.client import (
     was_cancelled,
 )
 from qiskit_qnn.backends.ibm.modes import close_session
-from qiskit_qnn.backends.paid.service import outcomes_path
+from qiskit_qnn.backends.paid.service import JobFailedError, outcomes_path
 from qiskit_qnn.errors import JobError
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.journal import CancelledError, JobRecord, Journal
@@ -50,12 +48,8 @@ T = TypeVar("T")
 _CUT_OFF_FACTOR = 2.0
 
 
-class JobFailedError(JobError):
-    """The job ended with no result, and another attempt may give one."""
-
-
-class JobExpiredError(JobFailedError):
-    """The job's batch or session ended before the job's turn came."""
+class _ExpiredError(JobFailedError):
+    """The job's batch or session ended before the job's turn came. These are counted apart."""
 
 
 class TrackedJob:
@@ -64,8 +58,8 @@ class TrackedJob:
     Every step may be repeated after a crash, because the journal and the ledger go by the tag.
     """
 
-    def __init__(self, service: Service, journal: Journal, record: JobRecord) -> None:
-        self.service, self.journal, self.record = service, journal, record
+    def __init__(self, runtime: Runtime, journal: Journal, record: JobRecord) -> None:
+        self.runtime, self.journal, self.record = runtime, journal, record
         self.ledger = Ledger(record.ledger)
         self._job: RuntimeJobV2 | None = None
 
@@ -76,10 +70,8 @@ class TrackedJob:
 
     def find(self) -> bool:
         """Look for the job at the service, which may have it even if sending seemed to fail."""
-        if self._job is not None:
-            return True
         if job_id := self.record.job_id:
-            self.attach(self._fetch("look up", lambda: self.service.job(job_id)))
+            self.attach(self._fetch("look up", lambda: self.runtime.job(job_id)))
             return True
         for pause in pace.LOOKS if self.record.sends else ():
             time.sleep(pause)
@@ -110,27 +102,28 @@ class TrackedJob:
         else:
             self.ledger.release(self.record.tag, SECONDS)
 
-    def wait(self, show_status: Callable[[str], object]) -> Any:
-        """Wait for the job's result. However it ends, that goes in the ledger and the journal."""
+    def outcomes(self, asked: Job, /, show_status: Callable[[str], object]) -> Bools:
+        """Wait for the outcomes. However the job ends, that goes in the ledger and the journal."""
         self._keep_one_copy()
         status = self._wait_for_end(show_status)
         job = self._attached()
         if status == "DONE":
             self._end(job, "done")
-            return self._fetch("fetch the result of", lambda: result_of(job))
+            return _bits_of(self._fetch("fetch the result of", lambda: _result_of(job)), asked)
         name = f"The job {job.job_id()} on {self.record.device}"
         reason, was_cut_off = "it was cancelled", False
         if not was_cancelled(status):
-            reason, was_cut_off = self._ask("ask after", lambda: failure_of(job))
+            reason, was_cut_off = self._ask("ask after", lambda: _failure_of(job))
         has_expired = not was_cut_off and self._ask("ask after", lambda: self._has_expired(job))
         self._end(job, "void", was_cut_off)
-        reason = self.service.caller.redact(reason).rstrip(".")
+        reason = self.runtime.caller.redact(reason).rstrip(".")
         if has_expired:
-            raise JobExpiredError(f"{name} ended with its batch or session: {reason}.")
+            # A job that never ran costs nothing, so it gets as many tries as a request.
+            raise _ExpiredError(f"{name} ended with its batch or session: {reason}.", pace.TRIES)
         if was_cancelled(status):
             detail = "" if status == "CANCELLED" else f" ({status!r})"
             raise CancelledError(f"{name} was cancelled{detail}.")
-        raise JobFailedError(f"{name} failed: {reason}.")
+        raise JobFailedError(f"{name} failed: {reason}.", pace.JOB_TRIES, pace.FIRST_PAUSE)
 
     def cancel(self) -> list[str]:
         """Cancel the job and its duplicates, and return their ids. A finished result is kept."""
@@ -164,7 +157,7 @@ class TrackedJob:
                     "unknown to its client."
                 )
             if status == "QUEUED" and polls % pace.POLLS_PER_QUOTA_CHECK == 0:
-                self._ask("check the quota for", self.service.check_quota)
+                self._ask("check the quota for", self.runtime.check_quota)
             is_on_the_clock = self.record.session and not polls_unknown
             time.sleep(pace.FIRST_POLL if is_on_the_clock else next(pauses))
             if self.record.sends > 1:
@@ -186,7 +179,7 @@ class TrackedJob:
     def _has_expired(self, job: RuntimeJobV2) -> bool:
         """Whether the job is in a batch or a session that takes no more jobs."""
         group = job.session_id
-        return bool(group) and not self.service.accepts_jobs(group)
+        return bool(group) and not self.runtime.accepts_jobs(group)
 
     def _end(self, job: RuntimeJobV2, state: str, was_cut_off: bool = False) -> None:
         """Enter an ended job's bill in the ledger, and its state in the journal."""
@@ -195,7 +188,7 @@ class TrackedJob:
         if self.record.session is None:
             charge = self._charge()
             if charge.stage != "billed":
-                charge = billed_job(self.service, job, charge)
+                charge = billed_job(self.runtime, job, charge)
             if was_cut_off:
                 cost = max(charge.amount, charge.limit)
                 charge = self._with_guess(charge, cost)
@@ -225,14 +218,14 @@ class TrackedJob:
             if self.record.session is None and self.ledger.charge(tag) is None:
                 limit = highest_limit(self.ledger, self.record.tag)
                 charge = self._new_charge().replace(limit=limit)
-                self._enter(tag, billed_job(self.service, copy, charge))
+                self._enter(tag, billed_job(self.runtime, copy, charge))
         return cancelled
 
     def _cancel(self, job: RuntimeJobV2) -> bool:
         return self._ask("cancel", partial(cancel_job, job))
 
     def _copies(self) -> list[RuntimeJobV2]:
-        return self._ask("look for", partial(self.service.jobs_tagged, self.record.tag))
+        return self._ask("look for", partial(self.runtime.jobs_tagged, self.record.tag))
 
     def _status(self, job: RuntimeJobV2) -> str:
         return str(self._ask("ask after", job.status))
@@ -241,7 +234,7 @@ class TrackedJob:
         """Make a request about the job, with retries. ``doing`` names it in an error."""
         doing = f"{doing} the job {self.record.name}"
         try:
-            return self.service.caller.with_retries(doing, call)
+            return self.runtime.caller.with_retries(doing, call)
         except RefusedError as error:
             raise type(error)(f"Couldn't {doing}: {error}") from None
 
@@ -269,40 +262,11 @@ class TrackedJob:
             amount=self.record.estimate,
             estimate=self.record.formula,
             device=self.record.device,
-            instance=self.service.crn,
+            instance=self.runtime.crn,
         )
 
     def _enter(self, tag: str, charge: Charge) -> None:
         self.ledger.enter(tag, charge, SECONDS)
-
-
-def result_of(job: RuntimeJobV2) -> Any:
-    """Fetch a finished job's result. An unreadable one counts as a transient fault."""
-    try:
-        result = job.result()
-    except (ValueError, TypeError):
-        result = None
-    if result is None:
-        raise TransientError("the result came back empty or garbled.")
-    return result
-
-
-def failure_of(job: RuntimeJobV2) -> tuple[str, bool]:
-    """Find out why a job failed, and whether it was cut off at its time limit."""
-    status = job.status()
-    if status != "ERROR":
-        # The client would wait for ever for the result of a job with this status.
-        is_cut_off = ran_too_long(status)
-        return (
-            "it ran past its time limit" if is_cut_off else f"its status is {status!r}"
-        ), is_cut_off
-    try:
-        job.result()
-    except RuntimeJobMaxTimeoutError:
-        return "it ran past its time limit", True
-    except QiskitJobError as error:
-        return error.message.removeprefix("Unable to retrieve job result. "), False
-    raise AssertionError("A failed job gave a result.")
 
 
 def close_old_sessions(login: Login, journal: Journal, except_for: str | None = None) -> None:
@@ -310,7 +274,7 @@ def close_old_sessions(login: Login, journal: Journal, except_for: str | None = 
     for tag, record in _sessions(journal).items():
         if tag != except_for:
             is_idle = all(job.session != tag for job in journal.open_records())
-            close_session(login.service(record.instance), Ledger(record.ledger), tag, is_idle)
+            close_session(login.runtime(record.instance), Ledger(record.ledger), tag, is_idle)
 
 
 def cancel_jobs(folder: Path) -> list[str]:
@@ -330,22 +294,10 @@ def cancel_jobs(folder: Path) -> list[str]:
     if left:
         login = Login(left[-1].account)
         for record in journal.open_records():
-            cancelled += TrackedJob(login.service(record.instance), journal, record).cancel()
+            cancelled += TrackedJob(login.runtime(record.instance), journal, record).cancel()
         close_old_sessions(login, journal)
     discard_call(folder)
     return cancelled
-
-
-def how_to_go_on(journal: Journal) -> str:
-    """Name any job in flight, and say how to resume or cancel the run."""
-    jobs = [job for job in journal.open_records() if job.sends]
-    if not jobs:
-        return "No job is in flight. Run the same fit or call again to resume."
-    job = jobs[-1]
-    return (
-        f"The job {job.name} {'is' if job.job_id else 'may be'} still in flight on {job.device}. "
-        f"Run the same fit or call again to resume, or cancel it with `{journal.cancel_command}`."
-    )
 
 
 def _sessions(journal: Journal) -> dict[str, JobRecord]:
@@ -353,3 +305,46 @@ def _sessions(journal: Journal) -> dict[str, JobRecord]:
     sessions = journal.sessions()
     charges = {tag: Ledger(record.ledger).charge(tag) for tag, record in sessions.items()}
     return {tag: sessions[tag] for tag, c in charges.items() if c and c.stage == "open"}
+
+
+def _result_of(job: RuntimeJobV2) -> Any:
+    """Fetch a finished job's result. An unreadable one counts as a transient fault."""
+    try:
+        result = job.result()
+    except (ValueError, TypeError):
+        result = None
+    if result is None:
+        raise TransientError("the result came back empty or garbled.")
+    return result
+
+
+def _failure_of(job: RuntimeJobV2) -> tuple[str, bool]:
+    """Find out why a job failed, and whether it was cut off at its time limit."""
+    status = job.status()
+    if status != "ERROR":
+        # The client would wait for ever for the result of a job with this status.
+        is_cut_off = ran_too_long(status)
+        return (
+            "it ran past its time limit" if is_cut_off else f"its status is {status!r}"
+        ), is_cut_off
+    try:
+        job.result()
+    except RuntimeJobMaxTimeoutError:
+        return "it ran past its time limit", True
+    except QiskitJobError as error:
+        return error.message.removeprefix("Unable to retrieve job result. "), False
+    raise AssertionError("A failed job gave a result.")
+
+
+def _bits_of(result: Any, job: Job) -> Bools:
+    """Read the outcomes in a Sampler's result, as (rows, shots, clbits) with clbit 0 first."""
+    register = job.circuit.cregs[0].name
+    bits = np.array([pub.data[register].to_bool_array(order="little") for pub in result])
+    bits = bits.reshape(-1, *bits.shape[-2:])
+    if bits.shape != job.shape:
+        raise JobError(f"The device returned {bits.shape} (rows, shots, bits), not {job.shape}.")
+    return bits
+
+
+# The client's own bounds: at most so many randomizations of a row, each of at least so many shots.
+_MOST_RANDOMIZATIONS, _FEWEST_SHOTS = 32, 64

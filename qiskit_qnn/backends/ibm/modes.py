@@ -1,24 +1,18 @@
-"""The three ways to queue jobs, and how each is reserved in the ledger.
-
-Refusing work that the cap or the instance's quota can't cover, before its first job.
-"""
+"""The three ways to queue jobs, and how each admits work and reserves it in the ledger."""
 
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from itertools import accumulate, islice
 
 from qiskit_ibm_runtime import Batch, IBMBackend, Session
 
-from qiskit_qnn.backends.ibm.bills import billed_session, read_quota, update_bills, wait_for_bills
-from qiskit_qnn.backends.ibm.client import RefusedError, Service
-from qiskit_qnn.backends.ibm.prices import (
-    Prices,
-    learn_prices,
-    safe_limit,
-    shared_limit,
-    time_limit,
-)
+from qiskit_qnn.backends.ibm import pace
+from qiskit_qnn.backends.ibm.bills import billed_session, read_quota, update_bills
+from qiskit_qnn.backends.ibm.client import RefusedError, Runtime
+from qiskit_qnn.backends.ibm.prices import learn_prices, safe_limit, shared_limit, time_limit
+from qiskit_qnn.backends.paid.service import Prices
 from qiskit_qnn.errors import BudgetError, JobError
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.journal import JobRecord, new_tag
@@ -26,14 +20,6 @@ from qiskit_qnn.runs.ledger import SECONDS, Budget, Charge, Headroom, Ledger
 
 # Closing happens on the way out, often after Ctrl-C, so it mustn't take minutes.
 _TRIES_TO_CLOSE = 3
-
-
-class WorkAhead(NamedTuple):
-    """The work that the next job is part of, and where to show its status."""
-
-    #: The expected seconds of this job and of the admitted jobs after it.
-    planned: float = 0.0
-    show_status: Callable[[str], object] = len
 
 
 class JobMode:
@@ -45,17 +31,64 @@ class JobMode:
     margin = 1.0
     is_on_the_clock = False
 
-    def __init__(self, service: Service, device: str, budget: Budget) -> None:
-        self.service, self.device, self.budget = service, device, budget
-        self._ahead, self._was_bill_unreadable = WorkAhead(), False
+    def __init__(
+        self, runtime: Runtime, device: str, budget: Budget, show_status: Callable[[str], object]
+    ) -> None:
+        self.runtime, self.device, self.budget = runtime, device, budget
+        self._show_status, self._planned, self._was_bill_unreadable = show_status, 0.0, False
 
     def prices(self) -> Prices:
         """Learn what jobs cost in this mode from the ledger as it is now."""
         return learn_prices(self.budget.ledger, self.device, self.is_on_the_clock)
 
-    def prepare(self, record: JobRecord, ahead: WorkAhead) -> None:
-        """Get ready for a job that is about to be sent."""
-        self._ahead = ahead
+    def admit(self, needed: float, note: str) -> bool:
+        """Raise ``BudgetError`` unless both the cap and the quota cover ``needed`` seconds.
+
+        Bills that aren't final are expected to come as estimated. ``note`` explains the price.
+        Returns whether the quota could be judged.
+        """
+        update_bills(self.runtime, self.budget.ledger)
+        for _ in self.wait_for_bills():
+            quota = read_quota(self.runtime, self.budget.ledger, self.device)
+            # Don't wait for bills while a session's clock runs.
+            to_come = 0.0 if self.open_session else self._bills_to_come()
+            under_cap = self.budget.cap - self.budget.ledger.spent() - self.margin
+            # IBM's figure may already hold those bills. Wait for them only if that decides it.
+            if not quota.seconds - to_come < needed <= min(quota.seconds, under_cap):
+                break
+        under_quota = max(quota.seconds - to_come, 0.0)
+        if needed > under_quota and under_quota < under_cap:
+            raise BudgetError(
+                f"This work needs about {needed:,.1f} QPU seconds, but the IBM instance's quota "
+                f"has {under_quota:,.1f} left.{note} Wait until it renews, or name another "
+                "'instance' in the entry.",
+                affordable=under_quota / needed,
+            )
+        self.budget.admit(needed, self.margin, note)
+        return quota.is_known
+
+    def wait_for_bills(
+        self, reason: str = "Too little is left while earlier jobs' bills aren't final."
+    ) -> Iterator[None]:
+        """Yield at once, and then each time that bills have been asked for, for a bounded time.
+
+        The caller leaves the loop when it has what it needs. ``reason`` explains a long wait.
+        """
+        ledger = self.budget.ledger
+        yield
+        update_bills(self.runtime, ledger, thoroughly=True)
+        yield
+        pauses = list(islice(pace.polls(), pace.POLLS_FOR_BILLS))
+        notify(f"{reason} Waiting up to {sum(pauses):.0f} s for IBM's bills.")
+        for pause, waited in zip(pauses, accumulate(pauses), strict=True):
+            self._show_status(f"waiting for IBM's bills: {len(ledger.unbilled())} to come")
+            time.sleep(pause)
+            update_bills(self.runtime, ledger, thoroughly=True, waited=waited)
+            yield
+
+    def prepare(self, record: JobRecord, planned: float) -> None:
+        """Get ready to send a job. ``planned`` is the seconds of it and of the jobs after it."""
+        self._planned = planned
 
     def session_tag(self) -> str | None:
         """Give the tag of the session that will pay for the next job, if there is one."""
@@ -68,7 +101,7 @@ class JobMode:
             expected, free = prices.job_seconds(record.formula), room.free
             limit = time_limit(expected, free)
             if room.has_late_bills or self._was_bill_unreadable:
-                limit = min(limit, shared_limit(expected, free, self._ahead.planned))
+                limit = min(limit, shared_limit(expected, free, self._planned))
             limit = max(limit, safe_limit(expected, room.after_bills))
             charge = self._charge(expected).replace(estimate=record.formula)
             return charge.replace(limit=float(min(limit, math.floor(free))))
@@ -83,7 +116,7 @@ class JobMode:
 
     def destination(self) -> IBMBackend | Session:
         """Give the device, batch or session that the next job is sent to."""
-        return self.service.device(self.device)
+        return self.runtime.device(self.device)
 
     def drop_if_expired(self) -> bool:
         """Drop the batch or session if it has ended, and say so. The next job opens another."""
@@ -102,11 +135,11 @@ class JobMode:
                 tag, needed, lambda free: charge_for(room._replace(free=free), prices)
             )
 
-        for _ in wait_for_bills(self.service, self.budget.ledger, self._ahead.show_status):
+        for _ in self.wait_for_bills():
             room, prices = self.budget.room(tag), self.prices()
             expected, lead = prices.job_seconds(record.formula), self._seconds_before_job(prices)
             if room.after_bills < lead + math.ceil(expected):
-                update_bills(self.service, self.budget.ledger, thoroughly=True)
+                update_bills(self.runtime, self.budget.ledger, thoroughly=True)
                 room = self.budget.room(tag)
                 if room.after_bills < lead + math.ceil(expected):
                     break
@@ -118,11 +151,16 @@ class JobMode:
         """Give the whole seconds that are expected to be billed before a job begins."""
         return 0
 
+    def _bills_to_come(self) -> float:
+        """Add up the estimates of this instance's jobs that have no final bill."""
+        charges = self.budget.ledger.unbilled().values()
+        return sum(c.amount for c in charges if c.instance == self.runtime.crn and not c.is_session)
+
     def _charge(self, amount: float) -> Charge:
-        return Charge(amount=amount, device=self.device, instance=self.service.crn)
+        return Charge(amount=amount, device=self.device, instance=self.runtime.crn)
 
 
-class BatchMode(JobMode):
+class _BatchMode(JobMode):
     """Jobs are grouped in a batch, and each is still billed for its own QPU time."""
 
     _group: Session | None = None
@@ -130,11 +168,11 @@ class BatchMode(JobMode):
 
     def destination(self) -> Session:
         if self._group is None:
-            self._group = Batch(self.service.device(self.device))
+            self._group = Batch(self.runtime.device(self.device))
         return self._group
 
     def drop_if_expired(self) -> bool:
-        if self._group is None or self.service.accepts_jobs(self._group.session_id):
+        if self._group is None or self.runtime.accepts_jobs(self._group.session_id):
             return False
         notify(f"The {self._word} {self._group.session_id} has expired. Opening another.")
         self.close(is_idle=True)
@@ -145,10 +183,10 @@ class BatchMode(JobMode):
         if group is not None:
             # A batch that is left open costs nothing.
             with suppress(JobError):
-                self.service.caller.once(group.close)
+                self.runtime.caller.once(group.close)
 
 
-class SessionMode(BatchMode):
+class _SessionMode(_BatchMode):
     """Jobs run in a session, which holds the device and is billed by the clock as one charge.
 
     A job that has begun runs on past the session's ``max_time``. So part of the charge is kept back
@@ -161,9 +199,9 @@ class SessionMode(BatchMode):
     _word = "session"
     _clock = 0.0
 
-    def prepare(self, record: JobRecord, ahead: WorkAhead) -> None:
+    def prepare(self, record: JobRecord, planned: float) -> None:
         """Close the session if this job needs more of its clock, or a higher limit, than it has."""
-        super().prepare(record, ahead)
+        super().prepare(record, planned)
         charge = self.budget.ledger.charge(self.open_session) if self.open_session else None
         if charge is None:
             return
@@ -179,7 +217,7 @@ class SessionMode(BatchMode):
     def cost_of(self, record: JobRecord) -> float:
         """Give the session's seconds since the job before, and record them for later prices."""
         ledger = self.budget.ledger
-        update_bills(self.service, ledger)
+        update_bills(self.runtime, ledger)
         charge = ledger.charge(record.session or "")
         if charge is None or record.session != self.open_session:
             return super().cost_of(record)
@@ -202,7 +240,7 @@ class SessionMode(BatchMode):
         tag = self.open_session
         self.open_session, self._group, self._clock = None, None, 0.0
         if tag is not None:
-            close_session(self.service, self.budget.ledger, tag, is_idle)
+            close_session(self.runtime, self.budget.ledger, tag, is_idle)
 
     def _seconds_before_job(self, prices: Prices) -> int:
         return math.floor(round(prices.gap, 6)) + 1
@@ -222,11 +260,11 @@ class SessionMode(BatchMode):
                 limit=float(limit), kept_back=kept_back, is_session=True
             )
 
-        device, tag = self.service.device(self.device), self.session_tag()
+        device, tag = self.runtime.device(self.device), self.session_tag()
         charge = self._set_aside(tag, record, charge_for)
         max_time = int(charge.limit - charge.kept_back)
         try:
-            group = self.service.caller.once(lambda: Session(device, max_time=max_time))
+            group = self.runtime.caller.once(lambda: Session(device, max_time=max_time))
         except RefusedError as error:
             raise RefusedError(
                 f'{error} The free plan allows no sessions: there, set mode = "job" or "batch".'
@@ -235,7 +273,7 @@ class SessionMode(BatchMode):
         self._group = group
 
 
-def close_session(service: Service, ledger: Ledger, tag: str, is_idle: bool) -> None:
+def close_session(runtime: Runtime, ledger: Ledger, tag: str, is_idle: bool) -> None:
     """Stop a session's clock, once any job in it has ended, and enter what it has cost."""
     charge = ledger.charge(tag)
     if charge is None or charge.stage != "open":
@@ -246,52 +284,16 @@ def close_session(service: Service, ledger: Ledger, tag: str, is_idle: bool) -> 
         return
 
     def close() -> Charge:
-        if service.client.session_details(charge.remote_id).get("state") != "closed":
-            service.client.close_session(charge.remote_id)
-        details = service.client.session_details(charge.remote_id)
+        if runtime.client.session_details(charge.remote_id).get("state") != "closed":
+            runtime.client.close_session(charge.remote_id)
+        details = runtime.client.session_details(charge.remote_id)
         return billed_session(details, charge.replace(stage="pending") if is_idle else charge)
 
     try:
         doing = f"close the session {charge.remote_id}"
-        ledger.enter(tag, service.caller.with_retries(doing, close, _TRIES_TO_CLOSE), SECONDS)
+        ledger.enter(tag, runtime.caller.with_retries(doing, close, _TRIES_TO_CLOSE), SECONDS)
     except JobError as error:
         notify(f"{error} The session is billed until it ends: close it on IBM Quantum Platform.")
 
 
-MODES: dict[str, type[JobMode]] = {"job": JobMode, "batch": BatchMode, "session": SessionMode}
-
-
-def admit_work(
-    mode: JobMode, needed: float, note: str, show_status: Callable[[str], object]
-) -> bool:
-    """Raise ``BudgetError`` unless both the cap and the quota cover ``needed`` seconds.
-
-    Bills that aren't final are expected to come as estimated. ``note`` explains the price.
-    Returns whether the quota could be judged.
-    """
-    service, budget = mode.service, mode.budget
-    update_bills(service, budget.ledger)
-    for _ in wait_for_bills(service, budget.ledger, show_status):
-        quota = read_quota(service, budget.ledger, mode.device)
-        # Nothing waits while a session's clock runs.
-        to_come = 0.0 if mode.open_session else _bills_to_come(mode)
-        under_cap = budget.cap - budget.ledger.spent() - mode.margin
-        # IBM's figure may hold those bills already, which only their arrival will show.
-        if not quota.seconds - to_come < needed <= min(quota.seconds, under_cap):
-            break
-    under_quota = max(quota.seconds - to_come, 0.0)
-    if needed > under_quota and under_quota < under_cap:
-        raise BudgetError(
-            f"This work needs about {needed:,.1f} QPU seconds, but the IBM instance's quota has "
-            f"{under_quota:,.1f} left.{note} Wait until it renews, or name another 'instance' in "
-            "the entry.",
-            affordable=under_quota / needed,
-        )
-    budget.admit(needed, mode.margin, note)
-    return quota.is_known
-
-
-def _bills_to_come(mode: JobMode) -> float:
-    """Add up the estimates of this instance's jobs that have no final bill."""
-    charges = mode.budget.ledger.unbilled().values()
-    return sum(c.amount for c in charges if c.instance == mode.service.crn and not c.is_session)
+MODES: dict[str, type[JobMode]] = {"job": JobMode, "batch": _BatchMode, "session": _SessionMode}

@@ -1,25 +1,24 @@
-"""What jobs on a device really cost, learnt from the ledger's latest bills.
+"""What jobs on a device really cost, learnt from its latest bills, and the time limits they get.
 
-Choosing a job's ``max_execution_time``, in whole seconds.
-
-A job that is cut off is paid for and gives nothing, so its limit should be generous. But it counts
-at that limit until its bill is final, which keeps the money from the jobs after it.
+A job's limit is its ``max_execution_time``, in whole seconds. A job that is cut off is paid for and
+gives nothing, so its limit should be generous. But it counts at that limit until its bill is final,
+which keeps the money from the jobs after it.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import nnls
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.hardware.packing import JOB_SECONDS
-from qiskit_qnn.backends.protocol import Usage
+from qiskit_qnn.backends.paid.service import Prices
 from qiskit_qnn.runs.ledger import Charge, Ledger
 
 #: Until a session has been billed, this much time is expected on its clock between two jobs.
 #: Users report 5 to 26 s on the clock for jobs of 3 to 4 s.
-USUAL_SESSION_GAP = 10.0
+_USUAL_SESSION_GAP = 10.0
 
 _RECENT_BILLS = 20
 # Each bill counts this much less than the one after it.
@@ -31,38 +30,6 @@ _ROUNDING, _SCATTER = 1.0, 0.3
 _LIKELY_ERRORS = np.array([3.0, 0.3])
 
 
-@dataclass(frozen=True)
-class Prices:
-    """A correction to IBM's formula. The defaults leave it as it is."""
-
-    #: Seconds that each job costs beyond the formula's overhead.
-    extra_overhead: float = 0.0
-    #: What a second of execution by the formula is billed as.
-    rate: float = 1.0
-    #: Seconds on a session's clock for each job, beyond the job's own.
-    gap: float = 0.0
-
-    def applied_to(self, formula: Usage) -> Usage:
-        """Convert a usage by IBM's formula into the usage that is expected at these prices."""
-        overhead = formula.jobs * (self.extra_overhead + self.gap)
-        return replace(
-            formula,
-            qpu_seconds=formula.qpu_seconds
-            + overhead
-            + formula.execution_seconds * (self.rate - 1),
-            overhead_seconds=formula.overhead_seconds + overhead,
-        )
-
-    def removed_from(self, expected: Usage) -> Usage:
-        """Convert an expected usage back into the formula's. It is ``applied_to``'s inverse."""
-        return Prices(-self.extra_overhead, 1 / self.rate, -self.gap).applied_to(expected)
-
-    def job_seconds(self, formula_seconds: float, jobs: int = 1) -> float:
-        """Give the expected QPU time of jobs that take this long by the formula, with no gap."""
-        usage = Usage(jobs, qpu_seconds=formula_seconds, overhead_seconds=jobs * JOB_SECONDS)
-        return replace(self, gap=0.0).applied_to(usage).qpu_seconds
-
-
 def learn_prices(ledger: Ledger, device: str, in_session: bool) -> Prices:
     """Fit prices to a device's latest bills. They are never below the formula's."""
     prices = _job_prices(_without_stale_guesses(ledger.latest_overruns(device, _RECENT_BILLS)))
@@ -70,10 +37,27 @@ def learn_prices(ledger: Ledger, device: str, in_session: bool) -> Prices:
         return prices
     sessions = ledger.latest_overruns(device, _RECENT_BILLS, of_sessions=True)
     if not sessions:
-        return replace(prices, gap=USUAL_SESSION_GAP)
+        return replace(prices, gap=_USUAL_SESSION_GAP)
     gaps = [(_cost(s) - prices.job_seconds(s.estimate, s.jobs)) / s.jobs for s in sessions]
     weights = _weights(len(sessions)) * [session.jobs for session in sessions]
     return replace(prices, gap=max(float(np.average(gaps, weights=weights)), 0.0))
+
+
+def time_limit(expected: float, free: float) -> int:
+    """Give a generous limit, whose margin takes at most half of what is free, so others can run."""
+    least = math.ceil(expected)
+    return least + math.floor(min(max(2 * expected, 10), (free - least) / 2))
+
+
+def safe_limit(expected: float, free: float) -> int:
+    """Give the lowest limit with a safe margin, if ``free`` will be left once the bills are in."""
+    least = math.ceil(expected)
+    return least + math.floor(min(max(expected / 2, 2), max(free - least, 0) / 2))
+
+
+def shared_limit(expected: float, free: float, planned: float) -> int:
+    """Give the job's share of what is free, if ``planned`` seconds must run before a bill comes."""
+    return math.floor(free * expected / max(planned, expected))
 
 
 def _job_prices(charges: list[Charge]) -> Prices:
@@ -123,20 +107,3 @@ def _cost(charge: Charge) -> float:
 
 def _weights(count: int) -> Floats:
     return _FADING ** np.arange(count, dtype=float)[::-1]
-
-
-def time_limit(expected: float, free: float) -> int:
-    """Give a generous limit, whose margin takes at most half of what is free, so others can run."""
-    least = math.ceil(expected)
-    return least + math.floor(min(max(2 * expected, 10), (free - least) / 2))
-
-
-def safe_limit(expected: float, free: float) -> int:
-    """Give the lowest limit with a safe margin, if ``free`` will be left once the bills are in."""
-    least = math.ceil(expected)
-    return least + math.floor(min(max(expected / 2, 2), max(free - least, 0) / 2))
-
-
-def shared_limit(expected: float, free: float, planned: float) -> int:
-    """Give the job's share of what is free, if ``planned`` seconds must run before a bill comes."""
-    return math.floor(free * expected / max(planned, expected))

@@ -1,11 +1,5 @@
-"""Getting a job to the service exactly once.
+"""Getting a job to IBM's service exactly once, with any twirling and decoupling."""
 
-Converting a job to the input of IBM's Sampler, and its result back to bits.
-
-Pauli twirling and dynamical decoupling, which IBM's client applies as it sends a job.
-"""
-
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,21 +9,23 @@ from qiskit_ibm_runtime.executor_sampler.prepare import prepare
 from qiskit_ibm_runtime.options_models.sampler import SamplerOptions
 from qiskit_ibm_runtime.utils.default_session import get_cm_session
 
-from qiskit_qnn.arrays import Bools
 from qiskit_qnn.backends.config import IbmEntry
 from qiskit_qnn.backends.hardware.device import Job
 from qiskit_qnn.backends.ibm.client import RefusedError, TransientError
 from qiskit_qnn.backends.ibm.jobs import TrackedJob
 from qiskit_qnn.backends.ibm.modes import JobMode
-from qiskit_qnn.errors import BudgetError, ConfigError, JobError, QNNError
+from qiskit_qnn.errors import BudgetError, ConfigError, QNNError
+
+# The client's own bounds: at most so many randomizations of a row, each of at least so many shots.
+_MOST_RANDOMIZATIONS, _FEWEST_SHOTS = 32, 64
 
 
-def send(tracked: TrackedJob, job: Job, mode: JobMode, sampler_options: Mapping[str, Any]) -> None:
+def send(tracked: TrackedJob, job: Job, mode: JobMode, entry: IbmEntry) -> None:
     """Journal a job, reserve its cost and send it.
 
     An attempt that may have reached the service is looked for before another is sent.
     """
-    service = tracked.service
+    runtime = tracked.runtime
     # Whether the latest try may have reached the service, and whether any before it may have.
     is_in_doubt, was_in_doubt = False, tracked.record.sends > 0
 
@@ -40,7 +36,7 @@ def send(tracked: TrackedJob, job: Job, mode: JobMode, sampler_options: Mapping[
                 return
             tracked.mark_unseen()
             is_in_doubt, was_in_doubt = False, True
-        service.check_quota()
+        runtime.check_quota()
         mode.drop_if_expired()
         tracked.note(session=mode.session_tag())
         # Reserving waits while an unseen try is in the way, and that try may turn up meanwhile.
@@ -53,7 +49,7 @@ def send(tracked: TrackedJob, job: Job, mode: JobMode, sampler_options: Mapping[
         if tracked.look():
             return
         options = {
-            **sampler_options,
+            **_suppression(entry, job.shots),
             "max_execution_time": limit,
             "environment": {"job_tags": ["qiskit-qnn", tracked.record.tag]},
         }
@@ -61,10 +57,10 @@ def send(tracked: TrackedJob, job: Job, mode: JobMode, sampler_options: Mapping[
         tracked.note(sends=tracked.record.sends + 1)
         is_in_doubt = True
         try:
-            sent = service.caller.once(lambda: sampler.run(pubs_of(job), shots=job.shots))
+            sent = runtime.caller.once(lambda: sampler.run(_pubs_of(job), shots=job.shots))
         except RefusedError as error:
             is_in_doubt = False
-            service.check_offered(tracked.record.device)
+            runtime.check_offered(tracked.record.device)
             if mode.drop_if_expired():
                 raise TransientError(str(error)) from None
             raise
@@ -76,7 +72,7 @@ def send(tracked: TrackedJob, job: Job, mode: JobMode, sampler_options: Mapping[
             'Leave its `with` block, and set mode = "session" or "batch" in the entry.'
         )
     try:
-        service.caller.with_retries(f"send a job to {tracked.record.device}", post)
+        runtime.caller.with_retries(f"send a job to {tracked.record.device}", post)
     except QNNError:
         # After a try in doubt the record stays open, in case that job shows up late.
         if not (is_in_doubt or was_in_doubt):
@@ -84,7 +80,14 @@ def send(tracked: TrackedJob, job: Job, mode: JobMode, sampler_options: Mapping[
         raise
 
 
-def pubs_of(job: Job) -> list[tuple[Any, ...]]:
+def twirled(circuit: QuantumCircuit) -> QuantumCircuit:
+    """Build the longer circuit that the client sends when twirling, with room for random gates."""
+    pub = (circuit, np.zeros((1, circuit.num_parameters)))
+    program, _ = prepare([pub], SamplerOptions(twirling=_twirling(1)), shots=1)
+    return program.items[0].circuit
+
+
+def _pubs_of(job: Job) -> list[tuple[Any, ...]]:
     """Build the Sampler's input, which has one pub (a circuit with its values) for each circuit.
 
     A circuit with no parameters gets one for each row, or the Sampler would run it only once.
@@ -94,22 +97,8 @@ def pubs_of(job: Job) -> list[tuple[Any, ...]]:
     return [(circuit,) for circuit in job.circuits for _ in job.values]
 
 
-def bits_of(result: Any, job: Job) -> Bools:
-    """Read the outcomes in a Sampler's result, as (rows, shots, clbits) with clbit 0 first."""
-    register = job.circuit.cregs[0].name
-    bits = np.array([pub.data[register].to_bool_array(order="little") for pub in result])
-    bits = bits.reshape(-1, *bits.shape[-2:])
-    if bits.shape != job.shape:
-        raise JobError(f"The device returned {bits.shape} (rows, shots, bits), not {job.shape}.")
-    return bits
-
-
-# The client's own bounds: at most so many randomizations of a row, each of at least so many shots.
-_MOST_RANDOMIZATIONS, _FEWEST_SHOTS = 32, 64
-
-
-def sampler_options(entry: IbmEntry, shots: int) -> dict[str, Any]:
-    """Build the Sampler's options for a job of this many shots a row."""
+def _suppression(entry: IbmEntry, shots: int) -> dict[str, Any]:
+    """Build the Sampler's twirling and decoupling options, for this many shots a row."""
     options: dict[str, Any] = {}
     if entry.twirling:
         options["twirling"] = _twirling(shots)
@@ -117,13 +106,6 @@ def sampler_options(entry: IbmEntry, shots: int) -> dict[str, Any]:
         # Otherwise the idle qubits that keep the tiles apart would be pulsed too.
         options["dynamical_decoupling"] = {"enable": True, "skip_reset_qubits": True}
     return options
-
-
-def twirled(circuit: QuantumCircuit) -> QuantumCircuit:
-    """Build the longer circuit that the client sends when twirling, with room for random gates."""
-    pub = (circuit, np.zeros((1, circuit.num_parameters)))
-    program, _ = prepare([pub], SamplerOptions(twirling=_twirling(1)), shots=1)
-    return program.items[0].circuit
 
 
 def _twirling(shots: int) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from qiskit_qnn.backends.hardware.sampler import DeviceBackend, PackedSampler
 from qiskit_qnn.backends.paid import calls
 from qiskit_qnn.backends.paid.calls import CallResult
 from qiskit_qnn.backends.paid.device import ONLY_CALL, PaidDevice
+from qiskit_qnn.backends.paid.service import Service
 from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Group, Request, Samples, Usage
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.program import Program
@@ -22,6 +23,7 @@ from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.migrations import calls as migrations
 from qiskit_qnn.runs.folders import work_in
 from qiskit_qnn.runs.journal import Journal
+from qiskit_qnn.runs.ledger import refuse_remote_worker
 from qiskit_qnn.runs.repeats import note_refusal, notice_uncaught_error
 from qiskit_qnn.runs.run import Run, unclaimed_calls
 
@@ -34,8 +36,12 @@ class PaidBackend(DeviceBackend):
     chunk_rows: int | None = None
 
     @abstractmethod
+    def service(self, program: Program, run: Run) -> Service:
+        """Reach the service that runs this program. A run that has begun keeps its device."""
+
     def connect(self, program: Program, run: Run) -> PaidDevice:
-        """Connect to a device for this program. A run that has begun keeps its device."""
+        refuse_remote_worker(self.name)
+        return PaidDevice(self.service(program, run), run)
 
     def compile(self, program: Program, run: Run) -> Evaluator:
         return PaidEvaluator(self, with_pauses(program), run)
@@ -63,18 +69,20 @@ class PaidEvaluator(ShiftEvaluator):
         self._device.check_cap(usage)
 
     def wait_for_first_bill(self) -> None:
-        self._device.waits_for_first_bill = True
+        self._device.plan.needs_first_bill = True
 
     def admit(self, usage: Usage) -> None:
         try:
             self._device.admit(usage)
         except BudgetError:
-            # These may be calls that are paid for. If not, they are refused before their first job.
+            # Subtract the stored calls of this circuit. If they turn out to be other calls, the
+            # work is checked again before its first job.
             jobs, cost = self._paid_calls()
             note_refusal()
             if not jobs:
                 raise
-            # Estimates drift with the calibration, so enough jobs count as enough money.
+            # If as many jobs are stored as this work needs, treat it as paid for. Their estimates
+            # may add up to less, because prices drift with the calibration.
             self._device.admit(usage, self._device.cost(usage) if jobs >= usage.jobs else cost)
 
     def evaluate(
@@ -115,7 +123,7 @@ class PaidEvaluator(ShiftEvaluator):
                 if calls.holds_nothing(run.folder):
                     run.discard()
                 raise
-        self._device.count_as_paid(result.usage)
+        self._device.plan.strike(result.usage)
         if result.device == self._device.name:
             self.recall(result.memory.unpacked())
         return result.samples

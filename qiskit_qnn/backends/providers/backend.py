@@ -1,15 +1,8 @@
-"""The ``provider`` kind of entry: any other ``BackendV2``, free or under a cap in shots.
-
-Refusing an ``AerSimulator`` object whose noise would be lost when a circuit is rewritten.
-
-An object is treated as a device, so it is sent its own gates and not those that the user wrote.
-Aer looks errors up by a gate's name, and would drop the others without a word.
-"""
+"""The ``provider`` kind of entry: any other ``BackendV2``, free or under a cap in shots."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.providers import BackendV2
 from qiskit.providers.basic_provider import BasicSimulator
@@ -19,23 +12,21 @@ from qiskit_aer.noise import NoiseModel
 
 from qiskit_qnn.arrays import Bools
 from qiskit_qnn.backends.config import ProviderEntry
-from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
+from qiskit_qnn.backends.hardware.device import Device, Job
 from qiskit_qnn.backends.hardware.sampler import DeviceBackend
 from qiskit_qnn.backends.paid.backend import PaidBackend
-from qiskit_qnn.backends.paid.device import PaidDevice
-from qiskit_qnn.backends.paid.service import load_outcomes, outcomes_path, save_outcomes
+from qiskit_qnn.backends.paid.service import Plan, Service, StoredJob
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.providers.device import ProviderDevice, ReadingError
 from qiskit_qnn.circuits.decomposition import exact_definition, is_basic
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import BudgetError, ConfigError
-from qiskit_qnn.migrations import calls as migrations
-from qiskit_qnn.notices import notify
-from qiskit_qnn.runs.journal import JobRecord, Journal, new_tag
-from qiskit_qnn.runs.ledger import Budget, Charge, Ledger, refuse_remote_worker
+from qiskit_qnn.runs.journal import JobRecord, Journal
+from qiskit_qnn.runs.ledger import Budget, Charge, Ledger
 from qiskit_qnn.runs.run import Run
 
 _HOW_TO_CAP = 'pass backend={{"kind": "provider", "device": device, "max_shots": {}}}'
+_ALWAYS_SENT = ("barrier", "delay", "measure")
 
 
 class FreeProviderBackend(DeviceBackend):
@@ -57,7 +48,7 @@ class _AerDevice(ProviderDevice):
     def sample(self, job: Job, seed: int | None) -> Bools:
         model = self.backend.options.noise_model
         if job.is_first and model is not None and self._source is not None:
-            require_noise_kept(model, self._source.circuit, job.circuit)
+            _require_noise_kept(model, self._source.circuit, job.circuit)
         return super().sample(job, seed)
 
 
@@ -66,124 +57,66 @@ class PaidProviderBackend(PaidBackend):
 
     entry: ProviderEntry
 
-    def connect(self, program: Program, run: Run) -> PaidDevice:
-        refuse_remote_worker(self.name)
+    def service(self, program: Program, run: Run) -> Service:
         backend, cap = self.entry.device, self.entry.max_shots
         # A subclass with a ``run`` of its own may send its jobs anywhere.
         is_local = type(backend).run in (GenericBackendV2.run, BasicSimulator.run)
         limit = cap or (math.inf if is_local else 0)
         budget = Budget(Ledger(self.name), limit, "shots", _HOW_TO_CAP.format("N"))
-        return _PaidProviderDevice(ProviderDevice(backend, not is_local), budget, run)
+        return _ProviderService(ProviderDevice(backend, not is_local), budget)
 
 
-class _PaidProviderDevice(PaidDevice):
-    """Journals a provider's jobs and stores their results, as ``BackendV2`` can't find a job."""
+class _ProviderService(Service):
+    """Runs a job at once and stores its outcomes, because ``BackendV2`` can't find a job again."""
 
-    def __init__(self, device: ProviderDevice, budget: Budget, run: Run) -> None:
-        super().__init__(budget, run)
-        self._device, self.name, self.target = device, device.name, device.target
-        self.rep_delay, self.max_copies = device.rep_delay, device.max_copies
-        self.min_shots, self.max_shots = device.min_shots, device.max_shots
-        self.max_circuits = device.max_circuits
-        # The work that is being checked, which the error that asks for a cap quotes.
-        self._asked = Usage()
-        self.follow_calibration(is_pinned=False)
+    device: ProviderDevice
+    can_reattach, takes_seeds = False, True
 
-    def price(self, usage: Usage, circuit: QuantumCircuit, is_first: bool) -> Usage:
-        return self._device.price(usage, circuit, is_first)
+    def __init__(self, device: ProviderDevice, budget: Budget) -> None:
+        self.device, self.budget = device, budget
 
-    def cost(self, usage: Usage) -> float:
-        return usage.shots
+    def send(
+        self, job: Job, journal: Journal, record: JobRecord, plan: Plan, seed: int | None
+    ) -> StoredJob:
+        sent = StoredJob(journal, record.replace(sends=1))
+        journal.write(sent.record)
+        charge = Charge(amount=record.estimate, device=record.device, stage="billed")
+        try:
+            self.budget.reserve(record.tag, record.estimate, lambda _: charge)
+            sent.save(self.device.sample(job, seed))
+        except (BudgetError, ReadingError):
+            self.cancel(journal, sent.record)
+            raise
+        return sent
 
-    def draw_seed(self, rng: np.random.Generator) -> int:
-        return self._device.draw_seed(rng)
+    def find(self, journal: Journal, record: JobRecord) -> StoredJob | None:
+        sent = StoredJob(journal, record)
+        return sent if record.state == "done" or sent.path.exists() else None
+
+    def cancel(self, journal: Journal, record: JobRecord) -> None:
+        journal.write(record.replace(state="void"))
 
     def latest_target(self) -> Target:
-        return self._device.backend.target
+        return self.device.backend.target
 
-    def require(self, cost: float) -> None:
+    def check_cap(self, cost: float, work: Usage) -> None:
         if cost > 0 and not self.budget.cap:
             enough = math.ceil(self.budget.ledger.spent() + cost)
             raise BudgetError(
-                f"{self.name} may bill for every circuit and shot, so nothing is sent until you "
-                f"state a cap. This work needs {self._asked.circuits:,} circuits and "
-                f"{self._asked.shots:,} shots: check what your provider charges for that. To "
-                f"allow it, {_HOW_TO_CAP.format(f'{enough:_}')}.",
+                f"{self.device.name} may bill for every circuit and shot, so nothing is sent until "
+                f"you state a cap. This work needs {work.circuits:,} circuits and {work.shots:,} "
+                "shots: check what your provider charges for that. To allow it, "
+                f"{_HOW_TO_CAP.format(f'{enough:_}')}.",
                 affordable=0.0,
             )
-        super().require(cost)
-
-    def check_cap(self, usage: Usage) -> None:
-        self._asked = usage
-        super().check_cap(usage)
-
-    def admit(self, usage: Usage, paid_elsewhere: float = 0.0) -> None:
-        self._asked = usage
-        # The run may not be ours to change yet, as when it is only being priced.
-        folder = self.owner.folder
-        super().admit(usage, paid_elsewhere + (migrations.released_shots(folder) if folder else 0))
-
-    def run(
-        self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
-    ) -> list[JobResult]:
-        self._asked = sum((job.usage for job in jobs), Usage())
-        return super().run(jobs, rng, key)
-
-    def may_give_result(self, journal: Journal, record: JobRecord) -> bool:
-        return record.state == "done" or outcomes_path(journal.folder, record.tag).exists()
-
-    def tidy_up(self, journal: Journal) -> None:
-        migrations.journal_released_results(journal, self.name, self.budget.ledger.name)
-
-    def recover(self, journal: Journal, record: JobRecord) -> JobRecord | None:
-        if self.may_give_result(journal, record):
-            return record.replace(state="done")
-        notify(
-            f"The job for {record.key} was cut short, and {self.name} offers no way to find it "
-            "again. It is sent anew, and both count against max_shots."
-        )
-        self.abandon(journal, record)
-        return None
-
-    def run_job(
-        self,
-        job: Job,
-        journal: Journal,
-        blank: JobRecord,
-        earlier: JobRecord | None,
-        seed: int | None,
-    ) -> JobResult:
-        record = earlier or blank.replace(tag=new_tag(), sends=1)
-        path = outcomes_path(journal.folder, record.tag)
-        if earlier:
-            bits = load_outcomes(path, job)
-        else:
-            self._charge(journal, record)
-            try:
-                bits = self._device.sample(job, seed)
-            except ReadingError:
-                self.abandon(journal, record)
-                raise
-            save_outcomes(path, bits)
-        journal.write(record.replace(state="done"))
-        return JobResult(bits, job.usage)
-
-    def _charge(self, journal: Journal, record: JobRecord) -> None:
-        journal.write(record)
-        charge = Charge(amount=record.estimate, device=self.name, stage="billed")
-        try:
-            self.budget.reserve(record.tag, record.estimate, lambda _: charge)
-        except BudgetError:
-            self.abandon(journal, record)
-            raise
+        self.budget.admit(cost)
 
 
-_ALWAYS_SENT = ("barrier", "delay", "measure")
-
-
-def require_noise_kept(model: NoiseModel, written: QuantumCircuit, sent: QuantumCircuit) -> None:
+def _require_noise_kept(model: NoiseModel, written: QuantumCircuit, sent: QuantumCircuit) -> None:
     """Raise ``ConfigError`` if errors that ``written`` would bear are missing from ``sent``.
 
+    A simulator object is treated as a device, so it is sent its own gates and not the user's. Aer
+    looks errors up by a gate's name, and would drop the others without a word.
     One-qubit gates are fused into pulses, so their errors count as kept if the pulses have some.
     """
     noisy = set(model.noise_instructions).difference(_ALWAYS_SENT)

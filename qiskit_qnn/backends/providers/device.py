@@ -1,9 +1,7 @@
-"""Running jobs on any ``BackendV2``, through its own ``run``.
+"""Running jobs on any ``BackendV2`` through its own ``run``, and reading the shots that it gives.
 
 qiskit-ibm-runtime's Sampler simulates a backend that isn't IBM's instead of calling it. Qiskit's
 ``BackendSamplerV2`` reads every shot as hexadecimal, and gives zeros where there are only counts.
-
-Reading another provider's shots, and checking that reading on states that are known.
 """
 
 import re
@@ -22,6 +20,15 @@ from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
 from qiskit_qnn.backends.hardware.layout import in_device_gates
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.errors import JobError
+
+# Each known state gets at least this many shots.
+_CHECK_SHOTS = 32
+# Noise misreads a bit half of the time at worst, and a wrong reading does so nearly always.
+_MISREAD = 0.75
+
+
+class ReadingError(JobError):
+    """A provider's result can't be read as the shots that were asked for."""
 
 
 class ProviderDevice(Device):
@@ -97,26 +104,6 @@ class ProviderDevice(Device):
             seed = self.draw_seed(rng)
 
 
-def _shot_limits(backend: BackendV2) -> tuple[int, int | None]:
-    """Find the fewest and the most shots of a circuit, which providers state in different ways."""
-    shot_range = backend.options.validator.get("shots")
-    if isinstance(shot_range, tuple):
-        return max(1, int(shot_range[0])), int(min(shot_range[1], 10**12))
-    # qiskit-ionq keeps its limit private, and gives 1 for its simulator, which has none.
-    private = getattr(backend, "_max_shots", None)
-    return 1, getattr(backend, "max_shots", None) or (private if private != 1 else None)
-
-
-# Each known state gets at least this many shots.
-_CHECK_SHOTS = 32
-# Noise misreads a bit half of the time at worst, and a wrong reading does so nearly always.
-_MISREAD = 0.75
-
-
-class ReadingError(JobError):
-    """A provider's result can't be read as the shots that were asked for."""
-
-
 def read_shots(data: Mapping[str, Any], shots: int, width: int, rng: np.random.Generator) -> Bools:
     """Read one circuit's (shots, clbits) outcomes, clbit 0 first, from its memory or its counts."""
     memory = data.get("memory")
@@ -188,3 +175,13 @@ def require_states(bits: Bools, states: Bools) -> None:
 
 def _text(bits: Bools) -> str:
     return "".join("01"[bit] for bit in bits[::-1].tolist())
+
+
+def _shot_limits(backend: BackendV2) -> tuple[int, int | None]:
+    """Find the fewest and the most shots of a circuit, which providers state in different ways."""
+    shot_range = backend.options.validator.get("shots")
+    if isinstance(shot_range, tuple):
+        return max(1, int(shot_range[0])), int(min(shot_range[1], 10**12))
+    # qiskit-ionq keeps its limit private, and gives 1 for its simulator, which has none.
+    private = getattr(backend, "_max_shots", None)
+    return 1, getattr(backend, "max_shots", None) or (private if private != 1 else None)

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from qiskit_qnn.backends.ibm.prices import Prices, learn_prices
+from qiskit_qnn.backends.ibm.prices import learn_prices
+from qiskit_qnn.backends.paid.service import Prices
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.runs.ledger import Charge, Ledger
 from tests.support.ibm_bills import Billing
