@@ -18,6 +18,7 @@ from qiskit_qnn.backends.paid.backend import PaidBackend
 from qiskit_qnn.backends.paid.service import Plan, Service, StoredJob
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.providers.device import ProviderDevice, ReadingError
+from qiskit_qnn.circuits.aer_noise import NoiseTables
 from qiskit_qnn.circuits.decomposition import exact_definition, is_basic
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import BudgetError, ConfigError
@@ -131,11 +132,9 @@ def _require_noise_kept(model: NoiseModel, written: QuantumCircuit, sent: Quantu
         is_fused = width == 1 and name != "rz"
         if pulses.isdisjoint(noisy) if is_fused else name not in names:
             lost.add(name)
-    # Aer has no public way to ask for an error by its qubits.
-    local, everywhere = model._local_quantum_errors, model._default_quantum_errors
+    tables = NoiseTables(model)
     for name, qubits in gates:
-        places = local.get(name, {})
-        if name not in everywhere and qubits not in places and qubits[::-1] in places:
+        if tables.error(name, qubits) is None and tables.error(name, qubits[::-1]) is not None:
             lost.add(f"{name} {qubits[::-1]}")
     if lost:
         raise ConfigError(
