@@ -11,8 +11,9 @@ from benchmarks.contenders import OURS, qiskit_model
 from benchmarks.report import figure, heading, line, milliseconds
 from benchmarks.runs import Run
 from benchmarks.scaling import warm_seconds
-from qiskit_qnn.backends.native.plan import KernelPlan, make_plan
-from qiskit_qnn.backends.native.tables import GATE, PHASE, TERM
+from qiskit_qnn.backends.native.cpu.kernel import CpuKernel
+from qiskit_qnn.backends.native.cpu.tables import Tables
+from qiskit_qnn.backends.native.frame import GATE, PHASE, TERM
 from qiskit_qnn.circuits.lowering import lower
 
 # Additions and multiplications per amplitude, forward and backward, counted from the sweeps.
@@ -31,8 +32,8 @@ def main() -> None:
     with Run(OURS) as run:
         for case in [*cases, Case(22, 1, layers=6)]:
             seconds = warm_seconds(run, replace(case, threads=1))
-            plan = make_plan(lower(*qiskit_model(case).values()).program)
-            flops, moved = (case.rows * amount / seconds for amount in _work_per_row(plan))
+            tables = CpuKernel.of(lower(*qiskit_model(case).values()).program).tables
+            flops, moved = (case.rows * amount / seconds for amount in _work_per_row(tables))
             shares = f"{flops / flops_limit:.0%}", f"{moved / bytes_limit:.0%}"
             speeds = figure(flops / 1e9), f"{moved / 1e9:.1f}"
             line(case.label, milliseconds(seconds), speeds[0], shares[0], speeds[1], shares[1])
@@ -48,16 +49,16 @@ def _machine() -> tuple[float, float]:
     return 2 * len(matrix) ** 3 / product, 2 * source.nbytes / copy
 
 
-def _work_per_row(plan: KernelPlan) -> tuple[float, float]:
+def _work_per_row(tables: Tables) -> tuple[float, float]:
     """The sweeps' arithmetic in a step, and the bytes between blocks and the stored state.
 
     Spare lanes, the gates' own sines and running the last pass again are overhead, not counted.
     """
     flops = moved = 0.0
-    for number, trip in enumerate(plan.passes):
+    for number, trip in enumerate(tables.passes):
         copies = int(trip["blocks"]) << int(trip["low_lane"] | trip["high_lane"]).bit_count()
         for k in range(trip["first"], trip["end"]):
-            operation = plan.operations[k]
+            operation = tables.operations[k]
             amplitudes, run = operation["size"] // 2, operation["run"]
             forward, backward = _FLOPS[operation["kind"]]
             if run > 1:
@@ -66,6 +67,6 @@ def _work_per_row(plan: KernelPlan) -> tuple[float, float]:
             flops += copies * amplitudes * (forward + backward * (k >= trip["first_undone"])) / run
         # Each way, one vector goes forward and two come back. The last pass reads twice instead.
         old, new = copies * trip["old_size"] // 2, copies * trip["size"] // 2
-        is_last = number == len(plan.passes) - 1
+        is_last = number == len(tables.passes) - 1
         moved += _AMPLITUDE_BYTES * (4 * old if is_last else 3 * (old + new))
     return flops, moved

@@ -4,7 +4,7 @@ The noise comes from an entry's error rates or noise model here, and from a devi
 ``hardware/noise.py``.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -65,38 +65,6 @@ class NoisyCircuit:
             NoisyCircuit(tuple(own), {q: r for q, r in self.readouts.items() if q in group})
             for group, own in zip(groups, steps, strict=True)
         ]
-
-    def cone_by_cone(self) -> Iterator[Action | int]:
-        """The steps that can reach a readout, with each qubit's number after its last step.
-
-        Steps on one qubit keep their order. The next qubit to be finished is always the one that
-        brings in the fewest others, so a shallow circuit has few qubits begun and unfinished.
-        """
-        touched = [qubits_of(step) for step in self.steps]
-        cones = {qubit: 1 << qubit for qubit in set(self.readouts).union(*touched)}
-        for qubits in touched:
-            joined = 0
-            for qubit in qubits:
-                joined |= cones[qubit]
-            cones.update(dict.fromkeys(qubits, joined))
-
-        turn_of: dict[int, int] = {}
-        waiting, begun = sorted(self.readouts), 0
-        while waiting:
-            added = [(cones[qubit] & ~begun).bit_count() for qubit in waiting]
-            qubit = waiting.pop(added.index(min(added)))
-            turn_of[qubit] = len(turn_of)
-            begun |= cones[qubit]
-
-        # Walking backward, a step takes the turn of the first readout that needs it.
-        backward: list[tuple[int, Action | int]] = [(turn, q) for q, turn in turn_of.items()]
-        for step, qubits in zip(self.steps[::-1], touched[::-1], strict=True):
-            if turns := [turn_of[qubit] for qubit in qubits if qubit in turn_of]:
-                backward += [(min(turns), qubit) for qubit in qubits if qubit not in turn_of]
-                backward.append((min(turns), step))
-                turn_of.update(dict.fromkeys(qubits, min(turns)))
-        backward.sort(key=lambda pair: -pair[0])
-        return (item for _, item in reversed(backward))
 
 
 class Engine(Protocol):

@@ -158,6 +158,9 @@ class CompiledProgram:
 class Evaluator(CompiledProgram, ABC):
     """A compiled program that gives values and their derivatives for rows of angles."""
 
+    #: On an exact simulator, the work of one row's values. It is the same on every machine.
+    cycles: int = 0
+
     @property
     def gradient_chunk_rows(self) -> int:
         """How many rows a caller should send at a time if they are differentiated."""

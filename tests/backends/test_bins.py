@@ -9,10 +9,8 @@ from qiskit import QuantumCircuit
 from qiskit.circuit.library import efficient_su2
 from qiskit.quantum_info import Statevector
 
-from qiskit_qnn.backends.native import bins as native_bins
-from qiskit_qnn.backends.native import simulator
-from qiskit_qnn.backends.native.backend import AdjointEvaluator, ConeEvaluator
-from qiskit_qnn.backends.native.plan import make_plan
+from qiskit_qnn.backends.native.cpu import kernel as cpu
+from qiskit_qnn.backends.native.exact import AdjointEvaluator, ConeEvaluator
 from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.circuits.lowering import lower
@@ -61,10 +59,7 @@ def random_case(seed, n_qubits):
 @pytest.mark.parametrize("block_bits", [2, 11])
 @pytest.mark.parametrize("seed", range(6))
 def test_exact_values_and_gradients(seed, block_bits, monkeypatch):
-    def small_plan(program, outcomes):
-        return make_plan(program, outcomes=outcomes, block_bits=block_bits)
-
-    monkeypatch.setattr(native_bins, "make_plan", small_plan)
+    monkeypatch.setattr(cpu.CpuKernel, "most_block_bits", block_bits)
     circuit, weights, bins = random_case(seed, 2 + seed)
     low = lowered(circuit, *bins)
     values, jacobian = measured(AdjointEvaluator(low.program), low, weights)
@@ -74,7 +69,7 @@ def test_exact_values_and_gradients(seed, block_bits, monkeypatch):
 
 @pytest.mark.parametrize("kept_bytes", [0, 1 << 20])
 def test_each_row_has_its_own_cotangent(kept_bytes, monkeypatch):
-    monkeypatch.setattr(simulator, "KEPT_BYTES", kept_bytes)
+    monkeypatch.setattr(cpu, "KEPT_BYTES", kept_bytes)
     program, rng = lowered(efficient_su2(4), range(4), 3).program, np.random.default_rng(0)
     angles, cotangent = rng.uniform(-3, 3, (9, program.n_slots)), rng.normal(size=(7, 3))
     result = AdjointEvaluator(program).evaluate(angles, Request(9, 7), rng)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from qiskit_qnn.backends.native.backend import AdjointEvaluator
+from qiskit_qnn.backends.native.exact import AdjointEvaluator
 from qiskit_qnn.backends.protocol import Request, Sampler, Samples
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.directions import choose_directions

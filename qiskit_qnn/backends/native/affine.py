@@ -1,14 +1,22 @@
-"""``AngleMap`` and its chain rule as compiled loops, for maps with nothing nonlinear in them."""
+"""``AngleMap`` and its chain rule as compiled loops, for maps with nothing nonlinear in them.
+
+They serve small calls, in which NumPy would take longer than the circuit does.
+"""
 
 import math
 from typing import Any
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.native.jit import DOUBLES, MATRIX, compiled_on_use
+
+_PLACES = numba.int64[:, ::1]
 
 
+@compiled_on_use(_PLACES, DOUBLES, MATRIX, DOUBLES.copy(readonly=True), MATRIX)
 def to_angles(
     places: NDArray[Any], coefficients: Floats, features: Floats, weights: Floats, rows: Floats
 ) -> bool:
@@ -33,6 +41,7 @@ def to_angles(
     return not math.isnan(total)
 
 
+@compiled_on_use(_PLACES, DOUBLES, MATRIX, DOUBLES, MATRIX)
 def to_gradient(
     places: NDArray[Any], coefficients: Floats, features: Floats, gradient: Floats, rows: Floats
 ) -> None:

@@ -1,250 +1,131 @@
-"""The ``native`` kind: exact values with adjoint gradients, or shots with parameter shift."""
+"""The ``native`` kind without noise: choosing how to simulate a program, or refusing it."""
 
-from collections.abc import Sequence
-from functools import lru_cache, partial
-from itertools import groupby
+from functools import lru_cache
 
-import numpy as np
-
-from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.config import AerEntry, NativeEntry
-from qiskit_qnn.backends.native.bins import BinSimulator, plan_bins
-from qiskit_qnn.backends.native.cones import ConeSimulator, state_bits
-from qiskit_qnn.backends.native.outcomes import CALL_CYCLES, OutcomeSimulator
-from qiskit_qnn.backends.native.plan import make_plan
-from qiskit_qnn.backends.native.shortcut import make_shortcut
-from qiskit_qnn.backends.native.simulator import Simulator
-from qiskit_qnn.backends.native.threads import default_threads
-from qiskit_qnn.backends.native.width import (
-    exact_vectors,
-    fits,
-    needs_matrix_products,
-    require_cones_fit,
-    require_state_fits,
-    suits_whole_state,
-)
-from qiskit_qnn.backends.native.window import WindowSimulator
-from qiskit_qnn.backends.native.window_plan import plan_window
-from qiskit_qnn.backends.protocol import (
-    Backend,
-    Evaluation,
-    Evaluator,
-    Group,
-    Request,
-    Sampler,
-    Samples,
-    Shortcut,
-    Usage,
-)
-from qiskit_qnn.backends.shift import NUMBERS_PER_CALL, ShiftEvaluator
-from qiskit_qnn.circuits.angles import AngleMap
+from qiskit_qnn.backends.memory import require_memory, usable_bytes
+from qiskit_qnn.backends.native.cpu.kernel import CpuKernel
+from qiskit_qnn.backends.native.exact import AdjointEvaluator, ConeEvaluator, cone_programs
+from qiskit_qnn.backends.native.kernel import AMPLITUDE_BYTES, NARROW_QUBITS, Kernel, fits
+from qiskit_qnn.backends.native.schedule import state_bits
+from qiskit_qnn.backends.native.shots import NativeSampler, streamed
+from qiskit_qnn.backends.protocol import Backend, Evaluator
+from qiskit_qnn.backends.shift import ShiftEvaluator
+from qiskit_qnn.circuits.bonds import best_order, bond_bits, links_of
+from qiskit_qnn.circuits.cones import letters_of, light_cones
 from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.circuits.shifts import measure_in_z
 from qiskit_qnn.runs.run import Run
 
-# A chunk's angles stay in the cache between the caller's work on them and ours.
-_CHUNK_NUMBERS = 1 << 15
-# So few qubits are always simulated whole.
-_NARROW_QUBITS = 8
 # What cones must save on a row, to pay for more calls and for the loss of a compiled fit.
 _CYCLES_TO_SPLIT = 6000
-# A row's values and gradient, against its values alone.
-_THERE_AND_BACK = 4
-# The shift rule's work on each angle of each circuit.
-_CYCLES_TO_SHIFT = 25
-# The work that keeps one more thread busy in a call.
-_CYCLES_TO_SHARE = 1_000_000
-_CYCLES_PER_SECOND, _SECONDS_PER_CALL = 3e9, 1e-4
-
-_ShotSimulator = OutcomeSimulator | WindowSimulator | BinSimulator
+# A smaller state is simulated sooner than Aer has read a circuit.
+_LEAST_BITS_FOR_AER = 20
+# A gate on a bond of dimension χ costs as much as one on this many times χ³ amplitudes.
+_DECOMPOSITION_COST = 100
 
 
 class NativeBackend(Backend):
-    """The ``native`` kind of backend without noise, which ``exact`` and ``sampled`` are."""
+    """Exact values with adjoint gradients, as on ``exact``, or shots, as on ``sampled``."""
 
     entry: NativeEntry
 
-    def __init__(self, name: str, entry: NativeEntry) -> None:
-        self.name, self.entry = name, entry
+    def __init__(
+        self, name: str, entry: NativeEntry, kernel_type: type[Kernel] = CpuKernel
+    ) -> None:
+        self.name, self.entry, self._kernel_type = name, entry, kernel_type
         self.shots = entry.shots
         self.has_shot_noise = self.is_costly = entry.sampling
-        self._threads = entry.threads
 
     def compile(self, program: Program, run: Run) -> Evaluator:
+        threads = self.entry.threads
         if not self.has_shot_noise:
-            (require_state_fits if program.bins else require_cones_fit)(program, self.name)
-            return _compile_exact(program, self._threads)
-        if needs_matrix_products(program, self.name):
+            (_require_state_fits if program.bins else _require_cones_fit)(program, self.name)
+            return _compile_exact(program, threads, self._kernel_type)
+        if _needs_matrix_products(program, threads, self.name):
             from qiskit_qnn.backends.aer import AerBackend
 
-            options = {"method": "matrix_product_state", "max_parallel_threads": self._threads or 0}
+            options = {"method": "matrix_product_state", "max_parallel_threads": threads or 0}
             return AerBackend(self.name, AerEntry(options=options)).compile(program, run)
-        if program.bins and not suits_whole_state(program):
-            from qiskit_qnn.backends.native.noisy.backend import NoisyBackend
-
-            # Its sliding window keeps each shot's bits, where ours counts only parities.
-            return NoisyBackend(self.name, self.entry).compile(program, run)
-        return _compile_sampled(program, self._threads)
+        return _compile_sampled(program, threads, self._kernel_type)
 
 
 # Evaluators hold nothing that changes, so the fits of a grid share them.
 @lru_cache(maxsize=128)
-def _compile_sampled(program: Program, threads: int | None) -> Evaluator:
-    return ShiftEvaluator(program, lambda in_z: NativeSampler(in_z, threads))
+def _compile_sampled(program: Program, threads: int | None, kernel_type: type[Kernel]) -> Evaluator:
+    return ShiftEvaluator(program, lambda in_z: NativeSampler(in_z, threads, kernel_type))
 
 
 @lru_cache(maxsize=128)
-def _compile_exact(program: Program, threads: int | None) -> Evaluator:
+def _compile_exact(program: Program, threads: int | None, kernel_type: type[Kernel]) -> Evaluator:
     """Build an evaluator of the whole circuit or of its light cones, whichever is less work."""
     # A bin depends on all of an outcome's bits together, so their cones can't be taken apart.
-    if program.n_qubits <= _NARROW_QUBITS or program.bins:
-        return AdjointEvaluator(program, threads)
-    cones, bits = ConeEvaluator(program, threads), state_bits(program)
+    if program.n_qubits <= NARROW_QUBITS or program.bins:
+        return AdjointEvaluator(program, threads, kernel_type)
+    cones, bits = ConeEvaluator(program, threads, kernel_type), state_bits(program)
     most_cycles = cones.cycles + _CYCLES_TO_SPLIT
-    may_be_cheaper = 1 << bits <= most_cycles and fits(bits, exact_vectors(program))
-    if may_be_cheaper and make_plan(program).cycles <= most_cycles:
-        return AdjointEvaluator(program, threads)
-    return cones
+    if 1 << bits > most_cycles or not fits(bits, _exact_vectors(program)):
+        return cones
+    whole = AdjointEvaluator(program, threads, kernel_type)
+    return whole if whole.cycles <= most_cycles else cones
 
 
-class _ExactEvaluator(Evaluator):
-    """Base of the exact evaluators. ``cycles`` is roughly the work of one row's values."""
-
-    def __init__(self, program: Program, cycles: int, threads: int | None) -> None:
-        self.cycles, self._threads = cycles, threads
-        self._n_slots, self._n_terms = program.n_slots, program.n_values
-        self.chunk_rows = _rows_per_call(cycles, _CHUNK_NUMBERS // (self._n_slots + self._n_terms))
-        if program.bins:
-            self.chunk_rows = max(1, min(self.chunk_rows, NUMBERS_PER_CALL // self._n_terms))
-
-    def estimate(self, requests: Sequence[Request]) -> Usage:
-        return Usage(jobs=len(requests), circuits=sum(request.rows for request in requests))
-
-    def simulation_seconds(self, usage: Usage) -> float:
-        return _seconds(usage, _THERE_AND_BACK * self.cycles, self._threads)
+def _exact_vectors(program: Program) -> int:
+    """Count the vectors that ``exact`` holds: the state, and its adjoint if it differentiates."""
+    return 2 if program.trainable else 1
 
 
-class AdjointEvaluator(_ExactEvaluator):
-    """Exact values from the whole state, with gradients by the adjoint method."""
-
-    def __init__(self, program: Program, threads: int | None = None) -> None:
-        plan = plan_bins(program) if program.bins else make_plan(program)
-        super().__init__(program, plan.cycles, threads)
-        self.simulator, self._trainable = Simulator(plan, threads), program.trainable
-
-    def evaluate(
-        self,
-        angles: Floats,
-        request: Request,
-        rng: np.random.Generator,
-        key: str | None = None,
-    ) -> Evaluation:
-        angles = _checked(angles, request.rows, self._n_slots)
-        differentiated = angles[: request.gradient_rows].copy()
-        values, kept = self.simulator.forward(angles, self._n_terms, len(differentiated))
-
-        def pullback(cotangent: Floats) -> Floats:
-            cotangent = _checked(cotangent, len(differentiated), self._n_terms)
-            return self.simulator.backward(differentiated, cotangent, kept)
-
-        jacobian = partial(self._jacobian, differentiated)
-        return Evaluation(values, pullback, Usage(1, request.rows), jacobian=jacobian)
-
-    def _jacobian(self, angles: Floats) -> Floats:
-        """The Jacobian by parameter shift. Pullbacks would take a pass for each of many values."""
-        jacobian = np.zeros((len(angles), self._n_terms, self._n_slots))
-        for slot in self._trainable:
-            shift = np.pi / 2 * (np.arange(self._n_slots) == slot)
-            both = np.concatenate([angles + shift, angles - shift])
-            up, down = np.split(self.simulator.forward(both, self._n_terms)[0], 2)
-            jacobian[..., slot] = (up - down) / 2
-        return jacobian
-
-    def shortcut(self, angle_map: AngleMap) -> Shortcut | None:
-        return make_shortcut(self.simulator, angle_map, self._n_terms)
+def _require_cones_fit(program: Program, backend: str) -> None:
+    """Raise ``TooWideError`` unless every light cone fits in memory."""
+    if not fits(program.n_qubits, _exact_vectors(program)):
+        needs = {
+            _exact_vectors(cone) * AMPLITUDE_BYTES << state_bits(cone): cone.n_qubits
+            for cone in cone_programs(program)
+        }
+        require_memory(*max(needs.items()), backend, _widest_cone(program))
 
 
-class ConeEvaluator(_ExactEvaluator):
-    """Exact values and adjoint gradients from the terms' light cones, each simulated apart."""
-
-    def __init__(self, program: Program, threads: int | None = None) -> None:
-        self._simulator = ConeSimulator(program, threads)
-        super().__init__(program, self._simulator.cycles, threads)
-
-    def evaluate(
-        self,
-        angles: Floats,
-        request: Request,
-        rng: np.random.Generator,
-        key: str | None = None,
-    ) -> Evaluation:
-        rows = request.gradient_rows
-        values, backward = self._simulator.run(_checked(angles, request.rows, self._n_slots), rows)
-
-        def pullback(cotangent: Floats) -> Floats:
-            return backward(_checked(cotangent, rows, self._n_terms))
-
-        return Evaluation(values, pullback, Usage(1, request.rows))
-
-    def shortcut(self, angle_map: AngleMap) -> Shortcut | None:
-        return self._simulator.shortcut(angle_map, self.chunk_rows)
+def _require_state_fits(program: Program, backend: str) -> None:
+    """Raise ``TooWideError`` unless the whole state fits in memory, with a bin for each outcome."""
+    needed = (_exact_vectors(program) + 1) * AMPLITUDE_BYTES << state_bits(program)
+    cause = (
+        "Exact probabilities need the joint state of all the qubits that are read. "
+        "backend='sampled' takes shots of far wider circuits, if they are shallow."
+    )
+    require_memory(needed, program.n_qubits, backend, cause)
 
 
-class NativeSampler(Sampler):
-    """Draws shots from the exact joint distribution of the terms.
+def _needs_matrix_products(program: Program, threads: int | None, backend: str) -> bool:
+    """Say whether Aer's matrix product states should take this program's shots.
 
-    The whole state is simulated once for all of a row's shots, and a sliding window once for each.
-    Each group of rows takes whichever is less work.
+    Raises ``TooWideError`` if neither they, the whole state nor a streamed one fit in memory.
     """
-
-    def __init__(self, program: Program, threads: int | None = None) -> None:
-        self._n_slots, self._n_terms, self._threads = program.n_slots, program.n_values, threads
-        self._simulators: list[_ShotSimulator] = []
-        if program.bins:
-            self._simulators.append(BinSimulator(program, threads))
-            return
-        if program.n_qubits > _NARROW_QUBITS and fits(plan_window(program).n_qubits, 1):
-            self._simulators.append(WindowSimulator(program, threads))
-        if not self._simulators or fits(state_bits(program), 2):
-            self._simulators.append(OutcomeSimulator(program, threads))
-
-    def sample(
-        self,
-        angles: Floats,
-        groups: Sequence[Group],
-        rng: np.random.Generator,
-        key: str | None = None,
-    ) -> Samples:
-        angles = _checked(angles, sum(group.rows for group in groups), self._n_slots)
-        means = np.zeros((len(angles), self._n_terms))
-        end = 0
-        for shots, alike in groupby(groups, key=lambda group: group.shots):
-            start, end = end, end + sum(group.rows for group in alike)
-            self._cheapest(shots).draw_into(means[start:end], angles[start:end], shots, rng)
-        return Samples(means, self.estimate([groups]))
-
-    def simulation_seconds(self, usage: Usage) -> float:
-        shots = usage.shots // max(1, usage.circuits)
-        cycles = self._cheapest(shots).cycles(shots) + _CYCLES_TO_SHIFT * self._n_slots
-        return _seconds(usage, cycles, self._threads)
-
-    def _cheapest(self, shots: int) -> _ShotSimulator:
-        return min(self._simulators, key=lambda simulator: simulator.cycles(shots))
+    if program.n_qubits < _LEAST_BITS_FOR_AER and fits(program.n_qubits, 2):
+        return False
+    in_z = measure_in_z(program).program
+    # The whole state comes with its probabilities.
+    whole, wide = 2 << state_bits(in_z), streamed(in_z, threads).simulator
+    needed = min(AMPLITUDE_BYTES * whole, wide.needed_bytes)
+    links = links_of(program)
+    bond = 1 << bond_bits(best_order(program.n_qubits, links), links)
+    if program.n_qubits * 2 * bond**2 * AMPLITUDE_BYTES <= usable_bytes():
+        aers_work = max(1 << _LEAST_BITS_FOR_AER, _DECOMPOSITION_COST * bond**3)
+        if min(whole, 1 << wide.width) > aers_work or needed > usable_bytes():
+            return True
+    if needed > usable_bytes():
+        require_memory(needed, program.n_qubits, backend, _widest_cone(program))
+    return False
 
 
-def _rows_per_call(cycles: int, wanted: int) -> int:
-    """How many rows a call takes: ``wanted`` or a usual batch, or fewer if they would be slow."""
-    return max(32, min(max(wanted, 256), CALL_CYCLES // (cycles + 1)))
-
-
-def _seconds(usage: Usage, cycles_per_circuit: int, threads: int | None) -> float:
-    """Roughly how long that work takes, on the threads that it can keep busy."""
-    cycles = usage.circuits * cycles_per_circuit
-    busy_threads = min(threads or default_threads(), cycles / max(1, usage.jobs) / _CYCLES_TO_SHARE)
-    return usage.jobs * _SECONDS_PER_CALL + cycles / max(1, busy_threads) / _CYCLES_PER_SECOND
-
-
-def _checked(array: Floats, rows: int, columns: int) -> Floats:
-    """The array as contiguous doubles. The kernel reads raw memory, so a wrong shape raises."""
-    if array.shape != (rows, columns):
-        raise ValueError(f"Expected an array of shape {(rows, columns)}, not {array.shape}.")
-    return np.ascontiguousarray(array, np.float64)
+def _widest_cone(program: Program) -> str:
+    """Write an error's two sentences that name the widest light cone and how to narrow it."""
+    widths = [len(cone.qubits) for cone in light_cones(program)]
+    wires = program.wires or range(program.n_qubits)
+    term = program.terms[widths.index(max(widths))]
+    names = [f"{letter}{wires[qubit]}" for qubit, letter in letters_of(term)]
+    name = " ".join(names if len(names) <= 4 else [*names[:2], "…", names[-1]])
+    return (
+        f"The widest light cone is that of the term {name}, which sees {max(widths)} qubits. Fewer "
+        "layers, gates between neighbours only (ansatz='linear') and observables on few qubits "
+        "keep the cones narrow."
+    )

@@ -5,13 +5,21 @@ C†|ψ⟩, and a later gate or term P acts on it as C†PC, which is another Pa
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
-from qiskit_qnn.backends.native.bits import parity
-from qiskit_qnn.backends.native.tables import CONSTANT, GATE, PHASE, TERM
 from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
 
+#: The kinds of operation.
+GATE, PHASE, TERM = range(3)
+#: In place of the slot of a turn by a constant angle.
+CONSTANT = -1
+
 _X, _Y, _Z = range(3)
+
+
+def parity(bits: int) -> int:
+    return bits.bit_count() & 1
 
 
 class Pauli(NamedTuple):
@@ -27,7 +35,7 @@ class Pauli(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """A rotation by a slot's angle, or by ``angle`` where the slot is ``CONSTANT``."""
+    """A rotation about axis 0, 1 or 2 (X, Y or Z), by a slot's angle or a constant ``angle``."""
 
     axis: int
     slot: int
@@ -58,6 +66,7 @@ class Operation:
         return [by_axis[axis] for axis in {turn.axis for turn in self.turns}]
 
 
+@lru_cache(maxsize=4)
 def fuse(program: Program) -> tuple[list[Operation], list[Operation]]:
     """Fuse a program into operations: its runs of one-qubit gates in order, and its terms."""
     frame = _Frame(program.n_qubits)

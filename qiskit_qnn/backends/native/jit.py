@@ -4,7 +4,7 @@ import hashlib
 import re
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache, partial, wraps
+from functools import cache, cached_property, partial, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -20,6 +20,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # llvmlite's IRBuilder and the values that it makes, which have no type information.
 Builder = Any
 Value = Any
+
+# Numba's types of the contiguous arrays that entry points take.
+INTEGERS: Any = numba.int64[::1]
+DOUBLES: Any = numba.float64[::1]
+MATRIX: Any = numba.float64[:, ::1]
+READ_ONLY_MATRIX = MATRIX.copy(readonly=True)
 
 _IMPORT = re.compile(rf"^from ({__package__}[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
@@ -69,6 +75,24 @@ def entry_point(function: Function, *argument_types: Any, borrows: bool = False)
             return cast(Function, compile_it(cache=True)(function))
         except (RuntimeError, OSError):  # Neither the package's folder nor the user's is writable.
             return cast(Function, compile_it()(function))
+
+
+class LazyEntryPoint:
+    """An entry point that is compiled, or loaded, when ``compiled`` is first read."""
+
+    def __init__(self, function: Callable[..., Any], *argument_types: Any, borrows: bool) -> None:
+        self._compile = partial(entry_point, function, *argument_types, borrows=borrows)
+
+    @cached_property
+    def compiled(self) -> Callable[..., Any]:
+        return self._compile()
+
+
+def compiled_on_use(
+    *argument_types: Any, borrows: bool = False
+) -> Callable[[Callable[..., Any]], LazyEntryPoint]:
+    """Make a function a ``LazyEntryPoint``, so that importing its module compiles nothing."""
+    return lambda function: LazyEntryPoint(function, *argument_types, borrows=borrows)
 
 
 class _CompileListener(event.Listener):

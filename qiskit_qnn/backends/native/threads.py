@@ -16,11 +16,17 @@ import joblib
 import numpy as np
 from numpy.typing import NDArray
 
-from qiskit_qnn.backends.native.tables import FINISHED
-
+#: The counters that the threads of one call share: of the tasks taken, and of those finished.
+TAKEN, FINISHED = range(2)
 Counters = NDArray[np.int64]
 #: It takes the call's counters, and whether it runs on a helper.
 Work = Callable[[Counters, bool], None]
+
+#: What estimates of time assume of one core.
+CYCLES_PER_SECOND = 3e9
+_SECONDS_PER_CALL = 1e-4
+# The work that keeps one more thread busy in a call.
+_CYCLES_TO_SHARE = 1_000_000
 
 
 @cache
@@ -32,6 +38,12 @@ def default_threads() -> int:
             return max(1, min(cores, int(limit)))
     # A worker that was told nothing has siblings on the other cores.
     return 1 if multiprocessing.parent_process() else cores
+
+
+def estimate_seconds(cycles: float, calls: int, threads: int | None) -> float:
+    """Estimate how long that work takes in so many calls, on the threads that it can keep busy."""
+    busy_threads = min(threads or default_threads(), cycles / max(1, calls) / _CYCLES_TO_SHARE)
+    return calls * _SECONDS_PER_CALL + cycles / max(1, busy_threads) / CYCLES_PER_SECOND
 
 
 class _Team:

@@ -3,6 +3,7 @@
 import numpy as np
 from qiskit.quantum_info import Pauli, Statevector
 
+from qiskit_qnn.backends.native.cpu.kernel import CpuKernel
 from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
 
 
@@ -54,6 +55,12 @@ def chain(n_qubits, n_layers, axes="xzyz"):
     links = [Entangler("cz", q, q + 1) for q in sorted(range(n_qubits - 1), key=lambda q: q % 2)]
     singles = ["I" * qubit + "Z" + "I" * (n_qubits - qubit - 1) for qubit in range(n_qubits)]
     return build(n_qubits, (rotations + links) * (n_layers - 1) + rotations, singles)
+
+
+def cpu_kernel(program, threads=1, block_bits=CpuKernel.most_block_bits, outcomes=False):
+    """The CPU's kernel, with blocks so small that a few qubits can take many passes."""
+    small = type("Small", (CpuKernel,), {"most_block_bits": block_bits})
+    return small.of(program, threads, outcomes=outcomes)
 
 
 def reference_values(program, angles):

@@ -8,15 +8,16 @@ from qiskit.quantum_info import Statevector
 from scipy.stats import chisquare
 
 from qiskit_qnn.backends.config import NativeEntry
-from qiskit_qnn.backends.native import NativeBackend, simulator
-from qiskit_qnn.backends.native.backend import NativeSampler
-from qiskit_qnn.backends.native.plan import make_plan
+from qiskit_qnn.backends.native import NativeBackend
+from qiskit_qnn.backends.native.cpu import kernel as cpu
+from qiskit_qnn.backends.native.shots import NativeSampler
 from qiskit_qnn.backends.protocol import Group, Request, Usage
 from qiskit_qnn.circuits.program import Entangler
 from qiskit_qnn.errors import TooWideError
 from qiskit_qnn.runs.run import Run
 from tests.backends.native.programs import (
     build,
+    cpu_kernel,
     layered,
     random_program,
     reference_gradient,
@@ -70,9 +71,9 @@ def test_wrong_shapes_never_reach_the_kernel(rng):
         evaluator.evaluate(np.zeros((2, 4)), Request(2, 2), rng).pullback(np.zeros((1, 2)))
 
 
-@pytest.mark.parametrize(("sampling", "size"), [(False, "1 PiB"), (True, "512 TiB")])
-def test_a_program_too_wide_is_refused_with_its_size(sampling, size):
-    with pytest.raises(TooWideError, match=f"45 qubits on 'ours' needs {size}"):
+@pytest.mark.parametrize("sampling", [False, True])
+def test_a_program_too_wide_is_refused_with_its_size(sampling):
+    with pytest.raises(TooWideError, match="45 qubits on 'ours' needs 1 PiB"):
         compiled(layered(45, 12), sampling=sampling)
 
 
@@ -89,7 +90,7 @@ def test_equal_programs_are_compiled_once():
 
 
 def test_kept_states_stop_growing_with_the_rows(monkeypatch, rng):
-    monkeypatch.setattr(simulator, "KEPT_BYTES", 1 << 20)
+    monkeypatch.setattr(cpu, "KEPT_BYTES", 1 << 20)
     program = layered(11, 1)
     evaluator = compiled(program, threads=1)
 
@@ -110,11 +111,11 @@ def test_kept_states_stop_growing_with_the_rows(monkeypatch, rng):
 def test_outcome_probabilities_give_every_term(seed, block_bits):
     rng = np.random.default_rng(seed)
     program = random_program(rng, 1 + seed, 12 * seed, letters="IZ")
-    plan = make_plan(program, outcomes=True, block_bits=block_bits)
+    kernel = cpu_kernel(program, block_bits=block_bits, outcomes=True)
     angles = rng.normal(size=(5, program.n_slots))
-    outcomes = np.arange(1 << len(plan.outcome_masks))
-    probabilities, _ = simulator.Simulator(plan, 1).forward(angles, len(outcomes))
-    signs = (-1.0) ** np.bitwise_count(outcomes[:, None] & plan.term_masks)
+    outcomes = np.arange(kernel.schedule.n_values)
+    probabilities, _ = kernel.forward(angles)
+    signs = (-1.0) ** np.bitwise_count(outcomes[:, None] & kernel.schedule.readout.term_masks)
     assert_allclose(probabilities @ signs, reference_values(program, angles), atol=1e-12)
 
 

@@ -13,8 +13,8 @@ SCRIPT = """
 import sys
 import numpy as np
 from qiskit_qnn.backends.config import NativeEntry
-from qiskit_qnn.backends.native import NativeBackend
-from qiskit_qnn.backends.native.compiled import kernels
+from qiskit_qnn.backends.native import NativeBackend, shots
+from qiskit_qnn.backends.native.cpu.passes import simulate
 from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.circuits.program import Program, Rotation
@@ -25,8 +25,9 @@ evaluator = NativeBackend("ours", NativeEntry(sampling=n in (2, 3))).compile(pro
 result = evaluator.evaluate(np.zeros((1, n)), Request(1, 1, 8, 8), np.random.default_rng(0))
 result.pullback(np.ones((1, 1)))
 assert abs(result.values[0, 0] - 1) < 1e-12
-assert kernels.__wrapped__.__code__.co_filename.startswith(sys.argv[2])
-print(sum(kernel.stats.cache_misses.total() for kernel in vars(kernels()).values()))
+assert shots.__file__.startswith(sys.argv[2])
+loaded = [point.compiled for point in (simulate, shots._tally) if "compiled" in vars(point)]
+print(sum(kernel.stats.cache_misses.total() for kernel in loaded))
 """
 
 pytestmark = [
@@ -40,7 +41,8 @@ def native(tmp_path):
     """The folder of a copy that can't hold a cache. A file in the way stops even root."""
     source, copy = Path(qiskit_qnn.__file__).parent, tmp_path / "qiskit_qnn"
     shutil.copytree(source, copy, ignore=shutil.ignore_patterns("__pycache__"))
-    (copy / "backends" / "native" / "__pycache__").touch()
+    for folder in ("native", "native/cpu"):
+        (copy / "backends" / folder / "__pycache__").touch()
     return copy / "backends" / "native"
 
 
@@ -58,7 +60,7 @@ def test_a_read_only_install_compiles_once_for_all_circuits_until_it_changes(nat
     assert compiles(tmp_path, n_qubits=1) == 1
     assert compiles(tmp_path, n_qubits=2) == 1  # It takes shots, and compiles just their part.
     assert compiles(tmp_path, n_qubits=3) == compiles(tmp_path, n_qubits=14) == 0
-    with (native / "sweeps.py").open("a") as file:
+    with (native / "cpu" / "sweeps.py").open("a") as file:
         file.write("# An upgrade.\n")
     assert compiles(tmp_path, n_qubits=1) == 1
 

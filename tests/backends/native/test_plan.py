@@ -1,36 +1,41 @@
 """The savings that speed rests on, as counts rather than times."""
 
-from qiskit_qnn.backends.native.plan import make_plan
-from qiskit_qnn.backends.native.tables import GATE, PHASE, TERM
+from qiskit_qnn.backends.native.frame import GATE, PHASE, TERM
 from qiskit_qnn.circuits.program import Entangler, Fixed
-from tests.backends.native.programs import build, layered
+from tests.backends.native.programs import build, cpu_kernel, layered
 
 
 def test_entanglers_take_no_sweep_and_a_run_takes_one():
     link = Entangler("cx", 0, 1)
     steps = [("x", 0), Fixed(0, 1, 2, 3), ("y", 0), link, ("z", 1), link, Entangler("cz", 0, 1)]
-    assert list(make_plan(build(2, steps, ["XY"])).operations["kind"]) == [GATE, PHASE, TERM]
+    assert list(cpu_kernel(build(2, steps, ["XY"])).tables.operations["kind"]) == [
+        GATE,
+        PHASE,
+        TERM,
+    ]
 
 
 def test_a_shallow_chain_costs_as_many_full_sweeps_at_any_width():
     def sweeps(n_qubits):
         layer = [("y", qubit) for qubit in range(n_qubits)]
         layer += [Entangler("cz", qubit, qubit + 1) for qubit in reversed(range(n_qubits - 1))]
-        return make_plan(build(n_qubits, layer * 3, ["Z" * n_qubits])).cycles / 2**n_qubits
+        return (
+            cpu_kernel(build(n_qubits, layer * 3, ["Z" * n_qubits])).schedule.cycles / 2**n_qubits
+        )
 
     assert sweeps(24) < 1.1 * sweeps(12)
 
 
 def test_a_product_state_is_never_stored_whole():
     steps = [("y", qubit) for qubit in range(20)]
-    assert make_plan(build(20, steps, ["Z" * 20])).stored == 2**9
+    assert cpu_kernel(build(20, steps, ["Z" * 20])).stored == 2**9
 
 
 def test_a_pass_over_a_wide_state_holds_many_gates():
-    plan = make_plan(layered(20, 20))
-    assert len(plan.operations) >= 10 * len(plan.passes)
+    tables = cpu_kernel(layered(20, 20)).tables
+    assert len(tables.operations) >= 10 * len(tables.passes)
 
 
 def test_undoing_stops_at_the_first_trainable_slot():
     steps = [("x", 0), ("x", 1), Entangler("cz", 0, 1)] * 3
-    assert make_plan(build(2, steps, ["ZZ"], trainable=[4, 5])).passes["first_undone"] == 4
+    assert cpu_kernel(build(2, steps, ["ZZ"], trainable=[4, 5])).tables.passes["first_undone"] == 4

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from qiskit_qnn.backends.native import schedule, simulator
-from qiskit_qnn.backends.native.plan import make_plan
-from qiskit_qnn.backends.native.simulator import Simulator
+from qiskit_qnn.backends.native import schedule
+from qiskit_qnn.backends.native.cpu import kernel as cpu
 from qiskit_qnn.circuits.program import Entangler, Fixed
 from tests.backends.native.programs import (
     build,
+    cpu_kernel,
     layered,
     random_program,
     random_steps,
@@ -20,9 +20,9 @@ from tests.backends.native.programs import (
 
 
 def run(program, angles, cotangents, threads=1, **planning):
-    engine = Simulator(make_plan(program, **planning), threads)
-    values, kept = engine.forward(angles, len(program.terms), len(angles))
-    return values, engine.backward(angles, cotangents, kept)
+    kernel = cpu_kernel(program, threads, **planning)
+    values, kept = kernel.forward(angles, len(angles))
+    return values, kernel.backward(angles, cotangents, kept)
 
 
 def inputs(rng, program, rows):
@@ -55,8 +55,8 @@ def test_small_blocks_give_what_one_block_gives(seed, sliced_blocks, kept_bytes,
     program = random_program(rng, 2 + seed % 7, 30 + 10 * seed, letters="IIIIIXYZZ")
     angles, cotangents = inputs(rng, program, 6)
     expected = run(program, angles, cotangents)
-    monkeypatch.setattr(simulator, "KEPT_BYTES", kept_bytes)
-    monkeypatch.setattr(simulator, "SLICED_BLOCKS", sliced_blocks)
+    monkeypatch.setattr(cpu, "KEPT_BYTES", kept_bytes)
+    monkeypatch.setattr(cpu, "_SLICED_BLOCKS", sliced_blocks)
     for block_bits in (1, 2, 4, 11):
         found = run(program, angles, cotangents, block_bits=block_bits)
         assert_allclose(found[0], expected[0], atol=1e-13, rtol=0)
@@ -82,7 +82,7 @@ def test_long_runs_of_phases_share_a_sweep(block_bits, first_trainable):
     phases += [Entangler("cx", qubit, (qubit + 1) % 6) for qubit in range(6)]
     terms = random_terms(rng, 6, 4)
     program = build(6, turns + phases + turns, terms, range(first_trainable, 200))
-    assert make_plan(program, block_bits=block_bits).operations["run"].max() > 1
+    assert cpu_kernel(program, block_bits=block_bits).tables.operations["run"].max() > 1
     assert_matches_qiskit(program, rng, rows=2, n_slots=4, block_bits=block_bits)
 
 

@@ -8,11 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from qiskit_qnn.backends.native import threads
-from qiskit_qnn.backends.native.plan import make_plan
-from qiskit_qnn.backends.native.simulator import Simulator
-from qiskit_qnn.backends.native.tables import FINISHED
-from qiskit_qnn.backends.native.threads import default_threads, share
-from tests.backends.native.programs import layered
+from qiskit_qnn.backends.native.threads import FINISHED, default_threads, share
+from tests.backends.native.programs import cpu_kernel, layered
 
 
 @pytest.fixture
@@ -25,7 +22,7 @@ def eight_cores(monkeypatch):
 def values(seed, n_threads=2):
     program = layered(12, 2)
     angles = np.random.default_rng(seed).normal(size=(16, program.n_slots))
-    return Simulator(make_plan(program), n_threads).forward(angles, 12)[0]
+    return cpu_kernel(program, n_threads).forward(angles)[0]
 
 
 def meet(n_threads):

@@ -1,4 +1,4 @@
-"""Wide programs: light cones, the sliding window and Aer's matrix product states."""
+"""Wide programs: light cones, streamed shots and Aer's matrix product states."""
 
 from dataclasses import replace
 
@@ -11,13 +11,9 @@ from scipy.stats import chisquare
 from sklearn.datasets import load_breast_cancer
 
 from qiskit_qnn import QNNClassifier
-from qiskit_qnn.backends.native.backend import (
-    AdjointEvaluator,
-    ConeEvaluator,
-    NativeSampler,
-)
-from qiskit_qnn.backends.native.window import WindowSimulator
-from qiskit_qnn.backends.native.window_plan import plan_window
+from qiskit_qnn.backends.native.exact import AdjointEvaluator, ConeEvaluator
+from qiskit_qnn.backends.native.noisy.tape import Method
+from qiskit_qnn.backends.native.shots import NativeSampler, streamed
 from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.circuits.cones import slots_in_cones
 from qiskit_qnn.circuits.outputs import z_on
@@ -28,6 +24,8 @@ from tests.backends.native.test_backend import compiled
 from tests.support.reach import reach
 from tests.support.reference import Case
 
+NOISY = "qiskit_qnn.backends.native.noisy.simulator"
+
 
 def on(n_qubits, letters):
     return "".join(letters.get(qubit, "I") for qubit in range(n_qubits))
@@ -35,7 +33,7 @@ def on(n_qubits, letters):
 
 def draw(program, angles, shots, seed=0, threads=1):
     means = np.empty((len(angles), len(program.terms)))
-    WindowSimulator(program, threads).draw_into(means, angles, shots, np.random.default_rng(seed))
+    streamed(program, threads).draw_into(means, angles, shots, np.random.default_rng(seed))
     return means
 
 
@@ -112,12 +110,13 @@ def test_a_cone_that_does_not_fit_is_named(sampling):
 
 
 @pytest.mark.parametrize("n_layers", [1, 2, 3, 5])
-def test_a_chains_window_has_a_qubit_for_each_layer(n_layers):
-    assert plan_window(chain(40, n_layers)).n_qubits == n_layers
+def test_a_streamed_chain_holds_a_qubit_for_each_layer(n_layers):
+    assert streamed(chain(40, n_layers), 1).simulator.width == n_layers
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_windows_shots_follow_the_joint_distribution(seed):
+def test_streamed_shots_follow_the_joint_distribution(seed, monkeypatch):
+    monkeypatch.setattr(f"{NOISY}._Subcircuit.cheapest", lambda s, *_: s.tape(Method.STREAMED))
     rng = np.random.default_rng(seed)
     read = sorted(rng.choice(7, 4, replace=False).tolist())
     steps = [("y", qubit) for qubit in range(7)] + random_steps(rng, 7, 4 * seed)
@@ -132,7 +131,7 @@ def test_a_windows_shots_follow_the_joint_distribution(seed):
     assert chisquare(counts, shots * state.probabilities(read)).pvalue > 1e-4
 
 
-def test_a_windows_rows_are_independent_whatever_the_threads():
+def test_streamed_rows_are_independent_whatever_the_threads():
     program = chain(30, 2)
     angles = np.tile(np.random.default_rng(0).normal(size=program.n_slots), (4000, 1))
     angles[-1, 0] = np.nan
@@ -156,7 +155,7 @@ def test_sampled_gradients_of_a_wide_chain_agree_with_exact_ones():
     assert_allclose(sampled.pullback(cotangent), exact.pullback(cotangent), atol=0.15)
 
 
-def test_a_ring_that_no_window_fits_goes_to_matrix_product_states():
+def test_a_ring_too_wide_to_stream_goes_to_matrix_product_states():
     n_qubits, rng = 40, np.random.default_rng(0)
     program = layered(n_qubits, 2)
     evaluator = compiled(program, sampling=True)

@@ -7,7 +7,7 @@ A row's results don't depend on the task that it is in, so tasks may have any si
 
 import math
 
-from qiskit_qnn.backends.native.compiled import SIMULATE_TYPES
+from qiskit_qnn.backends.native.cpu.passes import SIMULATE_TYPES
 from qiskit_qnn.backends.native.fits.records import (
     CROSS_ENTROPY,
     SQUARED_ERROR,
@@ -18,10 +18,18 @@ from qiskit_qnn.backends.native.fits.records import (
     SharedArrays,
     ThreadArrays,
 )
+from qiskit_qnn.backends.native.instructions import (
+    LANES,
+    Pointer,
+    advance,
+    as_vectors,
+    gather,
+    lane,
+    pack,
+    pointer_to,
+    splat,
+)
 from qiskit_qnn.backends.native.jit import borrowing, caller
-from qiskit_qnn.backends.native.pointers import Pointer, advance, pointer_to
-from qiskit_qnn.backends.native.tables import LANES
-from qiskit_qnn.backends.native.vectors import as_vectors, gather, lane, pack, splat
 
 
 @borrowing

@@ -8,8 +8,14 @@ import numba
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.native.backend import AdjointEvaluator
-from qiskit_qnn.backends.native.compiled import kernels
+from qiskit_qnn.backends.native.cpu.kernel import (
+    BACKWARD_COST,
+    CYCLES_PER_BATCH,
+    CYCLES_PER_THREAD,
+    CpuKernel,
+)
+from qiskit_qnn.backends.native.cpu.passes import simulate
+from qiskit_qnn.backends.native.exact import AdjointEvaluator
 from qiskit_qnn.backends.native.fits import steps
 from qiskit_qnn.backends.native.fits.records import (
     LOG_COLUMNS,
@@ -23,15 +29,9 @@ from qiskit_qnn.backends.native.fits.records import (
     SharedArrays,
     ThreadArrays,
 )
+from qiskit_qnn.backends.native.instructions import LANES
 from qiskit_qnn.backends.native.jit import address_of, entry_point
-from qiskit_qnn.backends.native.simulator import (
-    BACKWARD_COST,
-    CYCLES_PER_BATCH,
-    CYCLES_PER_THREAD,
-    Simulator,
-)
-from qiskit_qnn.backends.native.tables import FINISHED, LANES
-from qiskit_qnn.backends.native.threads import Counters, default_threads, share
+from qiskit_qnn.backends.native.threads import FINISHED, Counters, default_threads, share
 from qiskit_qnn.backends.protocol import Evaluator
 from qiskit_qnn.circuits.angles import Products
 from qiskit_qnn.circuits.lowering import Lowered
@@ -55,7 +55,7 @@ _ALIGNMENT = 8
 class StepRunner:
     """Takes the steps of one fit. ``make_runner`` builds it."""
 
-    simulator: Simulator
+    kernel: CpuKernel
     circuit: CircuitTables
     scoring: Scoring
     examples: Examples
@@ -107,7 +107,7 @@ class StepRunner:
         if self.n_threads == 1:
             n_tasks, wanted = n_models, n_steps * self.step_cycles // _CYCLES_PER_LEADER
         # The first call compiles, which no helper should be left doing after Ctrl-C.
-        share(work, n_tasks, wanted if _loop.is_compiled else 1, self.simulator.threads)
+        share(work, n_tasks, wanted if _loop.is_compiled else 1, self.kernel.threads)
 
     def _shared(self) -> SharedArrays:
         n_groups, n_weights = -(-self.width // LANES), len(self.schedule.penalty)
@@ -136,7 +136,7 @@ class StepRunner:
             d_angles,
             np.empty(n_outputs),
             np.empty(self.examples.codes.shape[2]),
-            *self.simulator.memory_for(n_rows),
+            *self.kernel.memory_for(n_rows),
             counters=np.zeros(3, np.int64),
         )
 
@@ -154,32 +154,30 @@ def make_runner(
 
     That never depends on the number of threads, so neither does a fit's result.
     """
-    if type(evaluator) is not AdjointEvaluator:
+    if type(evaluator) is not AdjointEvaluator or not isinstance(evaluator.kernel, CpuKernel):
         return None
-    simulator = evaluator.simulator
+    kernel = evaluator.kernel
     n_models, n_weights = len(examples.codes), len(schedule.penalty)
     n_features = examples.features.shape[1]
-    circuit = _circuit(simulator, lowered, products, n_weights)
+    circuit = _circuit(kernel, lowered, products, n_weights)
     n_validation = int(np.diff(examples.validation_starts).max())
     mixing = len(circuit.coefficients) // LANES
-    forward = simulator.plan.cycles + mixing + n_features + _CYCLES_PER_ROW
-    training_row = (1 + BACKWARD_COST) * simulator.plan.cycles + forward + mixing
+    forward = kernel.schedule.cycles + mixing + n_features + _CYCLES_PER_ROW
+    training_row = (1 + BACKWARD_COST) * kernel.schedule.cycles + forward + mixing
     training, validation = width * training_row, n_validation * forward
-    if simulator.plan.stored > _MOST_AMPLITUDES or training + validation > 4 * _CYCLES_PER_CALL:
+    if kernel.stored > _MOST_AMPLITUDES or training + validation > 4 * _CYCLES_PER_CALL:
         return None
     step = training + validation // schedule.validate_every + _CYCLES_PER_WEIGHT * n_weights
 
-    kept_per_group = simulator.memory_for(LANES)[0].size
+    kept_per_group = kernel.memory_for(LANES)[0].size
     n_groups, most_rows = -(-width // LANES), max(width, n_validation)
     groups_per_task = min(_KEPT_DOUBLES // kept_per_group, _MOST_ROWS_PER_TASK // LANES)
-    simulated = width * (1 + BACKWARD_COST) * simulator.plan.cycles
-    n_threads = min(
-        simulated // CYCLES_PER_THREAD, n_groups, simulator.threads or default_threads()
-    )
+    simulated = width * (1 + BACKWARD_COST) * kernel.schedule.cycles
+    n_threads = min(simulated // CYCLES_PER_THREAD, n_groups, kernel.threads or default_threads())
     if n_threads > 1:
         groups_per_task = min(groups_per_task, CYCLES_PER_BATCH * n_groups // simulated + 1)
     return StepRunner(
-        simulator,
+        kernel,
         circuit,
         scoring,
         examples,
@@ -192,14 +190,14 @@ def make_runner(
 
 
 def _circuit(
-    simulator: Simulator, lowered: Lowered, products: Products, n_weights: int
+    kernel: CpuKernel, lowered: Lowered, products: Products, n_weights: int
 ) -> CircuitTables:
     slots, features, weights = products.places.T
     assert isinstance(lowered.observables, PauliSums), "The compiled loop declines probabilities."
     return CircuitTables(
-        *simulator.tables,
-        end_leg=simulator.end_leg,
-        kernel_address=address_of(kernels().simulate),
+        *kernel.tables,
+        end_leg=kernel.end_leg,
+        kernel_address=address_of(simulate.compiled),
         starts=np.searchsorted(slots, np.arange(lowered.angles.n_slots + 1)),
         feature_of=np.where(features < 0, products.columns.shape[1], features),
         weight_of=np.where(weights < 0, n_weights, weights),

@@ -33,8 +33,7 @@ from qiskit_qnn.backends.native.fits.rows import (
     measure_rows,
     weigh_products,
 )
-from qiskit_qnn.backends.native.jit import borrowing
-from qiskit_qnn.backends.native.pointers import (
+from qiskit_qnn.backends.native.instructions import (
     Pointer,
     advance,
     claim_count,
@@ -42,7 +41,8 @@ from qiskit_qnn.backends.native.pointers import (
     pointer_to,
     read_count,
 )
-from qiskit_qnn.backends.native.tables import FINISHED, TAKEN
+from qiskit_qnn.backends.native.jit import borrowing
+from qiskit_qnn.backends.native.threads import FINISHED, TAKEN
 
 
 @borrowing

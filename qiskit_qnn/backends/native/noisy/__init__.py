@@ -1,1 +1,1 @@
-"""Shots under noise on our own simulator. docs/backends.md explains how it works."""
+"""Shots under noise, and those of wide circuits. docs/backends.md explains how it works."""

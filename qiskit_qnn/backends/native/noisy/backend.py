@@ -1,4 +1,4 @@
-"""The ``native`` kind with error rates or a noise model."""
+"""The ``native`` kind with error rates or a noise model, and the samplers that count its shots."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -7,16 +7,12 @@ import numpy as np
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.config import NativeEntry
+from qiskit_qnn.backends.native.kernel import checked
 from qiskit_qnn.backends.native.noisy.simulator import NoisySimulator
-from qiskit_qnn.backends.noise import (
-    Engine,
-    NoisyCircuit,
-    compile_with_noise,
-)
+from qiskit_qnn.backends.native.threads import CYCLES_PER_SECOND
+from qiskit_qnn.backends.noise import Engine, NoisyCircuit, QubitReadout, compile_with_noise
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Group, Sampler, Samples, Usage
-from qiskit_qnn.circuits.program import (
-    Program,
-)
+from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.runs.run import Run
 
 # The most outcome bits held at once.
@@ -72,22 +68,23 @@ class NoisySampler(Sampler):
         rng: np.random.Generator,
         key: str | None = None,
     ) -> Samples:
-        shape = sum(group.rows for group in groups), self._program.n_slots
-        if angles.shape != shape:  # The kernel reads raw memory.
-            raise ValueError(f"Expected angles of shape {shape}, not {angles.shape}.")
+        angles = checked(angles, sum(group.rows for group in groups), self._program.n_slots)
         means = np.empty((len(angles), self._program.n_values))
         end = 0
         for group in groups:
             start, end = end, end + group.rows
-            size = max(1, _BITS_AT_ONCE // (self._n_bits * group.shots))
-            for first in range(start, end, size):
-                rows = slice(first, min(first + size, end))
-                counts = self._count(angles[rows], group.shots, rng)
-                means[rows] = counts / group.shots
-        if not self._program.bins:
-            means = 1 - 2 * means
-        means[~np.isfinite(angles).all(axis=1)] = np.nan
+            self.draw_into(means[start:end], angles[start:end], group.shots, rng)
         return Samples(means, self.estimate([groups]))
+
+    def draw_into(
+        self, means: Floats, angles: Floats, shots: int, rng: np.random.Generator
+    ) -> None:
+        """Fill in each row's mean of each term, or the fraction of its shots in each bin."""
+        size = max(1, _BITS_AT_ONCE // (self._n_bits * shots))
+        for first in range(0, len(angles), size):
+            shares = self._count(angles[first : first + size], shots, rng) / shots
+            means[first : first + size] = shares if self._program.bins else 1 - 2 * shares
+        means[~np.isfinite(angles).all(axis=1)] = np.nan
 
     def _count(self, angles: Floats, shots: int, rng: np.random.Generator) -> Floats:
         """Count the shots that fall in each bin, or that give each term -1, as (rows, values)."""
@@ -104,3 +101,17 @@ class NoisySampler(Sampler):
                     is_odd ^= bits[:, :, bit]
                 counts[:, term] += np.count_nonzero(is_odd, axis=1)
         return counts
+
+
+class StreamedSampler(NoisySampler):
+    """Draws shots with no noise, for a program that may be too wide to hold whole."""
+
+    def __init__(self, program: Program, threads: int | None) -> None:
+        readouts = {q: QubitReadout(bit, (0.0, 0.0)) for bit, q in enumerate(program.measured)}
+        circuit = NoisyCircuit(program.gates, readouts)
+        self.simulator = NoisySimulator(circuit, len(readouts), threads, commute=True)
+        super().__init__(program, self.simulator)
+
+    def cycles(self, shots: int) -> float:
+        """Estimate the work of one row, in the units of ``Schedule.cycles``."""
+        return self.simulator.core_seconds(shots) * CYCLES_PER_SECOND

@@ -1,64 +1,45 @@
 """Drawing a noisy circuit's shots, each independent part by the method that is cheapest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
 from itertools import pairwise
 
-import numba
 import numpy as np
 
 from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.backends.memory import usable_bytes
-from qiskit_qnn.backends.native.angles import LARGE_ANGLE
-from qiskit_qnn.backends.native.jit import entry_point
-from qiskit_qnn.backends.native.noisy import kernel, tables
+from qiskit_qnn.backends.native.instructions import LANES, LARGE_ANGLE
+from qiskit_qnn.backends.native.kernel import AMPLITUDE_BYTES
+from qiskit_qnn.backends.native.noisy import kernel
 from qiskit_qnn.backends.native.noisy.tape import Method, NoisyTape, widths, write_tape
-from qiskit_qnn.backends.native.tables import LANES
 from qiskit_qnn.backends.native.threads import default_threads
-from qiskit_qnn.backends.noise import NoisyCircuit
+from qiskit_qnn.backends.noise import Action, NoisyCircuit
+from qiskit_qnn.circuits.program import Entangler, Fixed, Rotation, qubits_of
 from qiskit_qnn.errors import TooWideError
 
-_AMPLITUDE_BYTES = 16 * LANES
-_CYCLES_PER_SECOND = 2.5e9
+# An amplitude in every lane.
+_VECTOR_BYTES = AMPLITUDE_BYTES * LANES
+_TAPE_CYCLES_PER_SECOND = 2.5e9
 # Less work than this stays on the calling thread: about 4 ms.
 _CYCLES_PER_THREAD = 1e7
 # Up to this width, no other simulator is worth importing. Wider, they are compared at these shots.
 _NARROW, _SOME_SHOTS = 12, 32
 
 
-class _Subcircuit:
-    """Qubits that no step links to the rest, with a tape for each method that was considered."""
-
-    def __init__(self, circuit: NoisyCircuit) -> None:
-        self.circuit, self._order = circuit, list(circuit.cone_by_cone())
-        self.widths = widths(self._order)
-        self._tapes: dict[Method, NoisyTape] = {}
-
-    def tape(self, method: Method) -> NoisyTape:
-        if method not in self._tapes:
-            self._tapes[method] = write_tape(self.circuit, self._order, method)
-        return self._tapes[method]
-
-    def cheapest(self, shots: float, most_amplitudes: int) -> NoisyTape:
-        """The tape of the method that takes these shots soonest, among those that fit in memory."""
-        best = self.tape(Method.STREAMED)
-        for method in (Method.SHARED, Method.DENSITY):
-            size = 1 << self.widths[method]
-            # Every method takes several passes over its largest state.
-            if size <= most_amplitudes and 4 * size < best.cycles(shots):
-                best = min(best, self.tape(method), key=lambda tape: tape.cycles(shots))
-        return best
-
-
 class NoisySimulator:
-    """Draws a noisy circuit's shots. ``width`` is the most qubits that must be held at once."""
+    """Draws a noisy circuit's shots. ``width`` is the most qubits that must be held at once.
 
-    def __init__(self, circuit: NoisyCircuit, n_bits: int, threads: int | None = None) -> None:
-        self._parts = [_Subcircuit(part) for part in circuit.parts()]
+    With ``commute``, gates that commute may change places. That narrows a circuit with no noise.
+    """
+
+    def __init__(
+        self, circuit: NoisyCircuit, n_bits: int, threads: int | None = None, commute: bool = False
+    ) -> None:
+        self._parts = [_Subcircuit(part, commute) for part in circuit.parts()]
         self._n_bits, self._threads, self._memory = n_bits, threads, usable_bytes()
         self.width = max((part.widths[Method.STREAMED] for part in self._parts), default=0)
-        self.fits = _AMPLITUDE_BYTES << self.width <= self._memory
+        self.needed_bytes = _VECTOR_BYTES << self.width
+        self.fits = self.needed_bytes <= self._memory
 
     def loses_to(self, seconds_for_a_row: Callable[[int], float]) -> bool:
         """Whether another simulator should run this circuit, because it is faster or ours can't.
@@ -71,13 +52,13 @@ class NoisySimulator:
         if not self.fits:
             return True
         try:
-            return seconds_for_a_row(_SOME_SHOTS) < self._seconds_alone(_SOME_SHOTS)
+            return seconds_for_a_row(_SOME_SHOTS) < self.core_seconds(_SOME_SHOTS)
         except TooWideError:
             return False
 
     def seconds(self, rows: int, shots: float) -> float:
-        """Roughly how long that many rows take."""
-        return rows * self._seconds_alone(shots) / (self._threads or default_threads())
+        """Estimate how long that many rows take."""
+        return rows * self.core_seconds(shots) / (self._threads or default_threads())
 
     def methods(self, shots: float) -> list[Method]:
         """How each part would be simulated."""
@@ -93,12 +74,12 @@ class NoisySimulator:
         self._run(tapes, seeds, angles, bits)
         return bits
 
-    def _seconds_alone(self, shots: float) -> float:
-        """Roughly how long one row takes on one thread."""
-        return sum(tape.cycles(shots) for tape in self._tapes(shots)) / _CYCLES_PER_SECOND
+    def core_seconds(self, shots: float) -> float:
+        """Estimate how long one row takes on one thread."""
+        return sum(tape.cycles(shots) for tape in self._tapes(shots)) / _TAPE_CYCLES_PER_SECOND
 
     def _tapes(self, shots: float) -> list[NoisyTape]:
-        return [part.cheapest(shots, self._memory // _AMPLITUDE_BYTES) for part in self._parts]
+        return [part.cheapest(shots, self._memory // _VECTOR_BYTES) for part in self._parts]
 
     def _run(self, tapes: list[NoisyTape], seeds: list[int], angles: Floats, bits: Bools) -> None:
         if not (bits.size and tapes):
@@ -107,10 +88,12 @@ class NoisySimulator:
             angles = 2 * np.arctan(np.tan(angles / 2))
         angles = np.ascontiguousarray(angles, np.float64)
         rows, shots, _ = bits.shape
-        sample, stop, out = _kernel(), np.zeros(1, np.int64), bits.view(np.uint8)
+        sample, stop, out = kernel.sample.compiled, np.zeros(1, np.int64), bits.view(np.uint8)
+        size, n_turns = max(t.size for t in tapes), max(t.n_turns for t in tapes)
+        dimension = max(t.dimension for t in tapes)
 
         def work(start: int, end: int) -> None:
-            space = _working_space(tapes)
+            space = kernel.working_space(size, n_turns, dimension)
             for tape, seed in zip(tapes, seeds, strict=True):
                 kind = tape.method is Method.STREAMED, tape.method is Method.DENSITY
                 sample(*tape.arrays, *kind, angles, out, seed, start, end, stop, *space)
@@ -119,7 +102,7 @@ class NoisySimulator:
         if wanted < 2:
             work(0, rows)
             return
-        fitting = self._memory // (_AMPLITUDE_BYTES * max(tape.size for tape in tapes))
+        fitting = self._memory // (_VECTOR_BYTES * size)
         threads = max(1, min(wanted, rows, fitting, self._threads or default_threads()))
         cuts = [rows * k // threads for k in range(threads + 1)]
         # This thread only waits, so that Ctrl-C reaches it.
@@ -134,36 +117,104 @@ class NoisySimulator:
                 stop[0] = 1
 
 
-def _working_space(tapes: list[NoisyTape]) -> tuple[np.ndarray, ...]:
-    """Allocate one thread's scratch arrays, the last six arguments of the kernel."""
-    dimension = max(tape.dimension for tape in tapes)
-    return (
-        _aligned(2 * LANES * max(tape.size for tape in tapes)),
-        _aligned(4 * tables.BLOCK_ROWS * max(tape.n_turns for tape in tapes)),
-        _aligned(2 * LANES * dimension),
-        np.empty(dimension**2, complex),
-        np.zeros(3 * LANES, np.int64),
-        np.zeros(LANES, np.uint64),
-    )
+class _Subcircuit:
+    """Qubits that no step links to the rest, with a tape for each method that was considered."""
+
+    def __init__(self, circuit: NoisyCircuit, commute: bool) -> None:
+        self._circuit, self._order = circuit, _narrow_order(circuit, commute)
+        self.widths = widths(self._order)
+        self._tapes: dict[Method, NoisyTape] = {}
+
+    def tape(self, method: Method) -> NoisyTape:
+        if method not in self._tapes:
+            self._tapes[method] = write_tape(self._circuit, self._order, method)
+        return self._tapes[method]
+
+    def cheapest(self, shots: float, most_amplitudes: int) -> NoisyTape:
+        """The tape of the method that takes these shots soonest, among those that fit in memory."""
+        best = self.tape(Method.STREAMED)
+        for method in (Method.SHARED, Method.DENSITY):
+            size = 1 << self.widths[method]
+            # Every method takes several passes over its largest state.
+            if size <= most_amplitudes and 4 * size < best.cycles(shots):
+                best = min(best, self.tape(method), key=lambda tape: tape.cycles(shots))
+        return best
 
 
-def _aligned(count: int) -> Floats:
-    """Allocate doubles that begin on a cache line, so that they can be read as vectors too."""
-    doubles = np.empty(count + 8)
-    return doubles[-doubles.ctypes.data % 64 // 8 :]
+def _narrow_order(circuit: NoisyCircuit, commute: bool) -> list[Action | int]:
+    """Order the steps that can reach a readout, with each qubit's number after its last step.
+
+    The next qubit to be finished is always the one that brings in the fewest others, so a shallow
+    circuit has few qubits begun and unfinished. With ``commute``, a chain of CZ holds only one
+    qubit for each layer.
+    """
+    steps, groups = circuit.steps, _commuting_groups(circuit.steps, commute)
+    # The qubits, as bits, that a qubit's steps so far depend on: all, and before its latest group.
+    cones = {qubit: 1 << qubit for qubit in set(circuit.readouts).union(*groups)}
+    cones_before, group_of = dict(cones), dict[int, int]()
+    for own_groups in groups:
+        joined = 0
+        for qubit, group in own_groups.items():
+            if group != group_of.get(qubit):
+                group_of[qubit], cones_before[qubit] = group, cones[qubit]
+            joined |= cones_before[qubit]
+        for qubit in own_groups:
+            cones[qubit] |= joined
+
+    turn_of: dict[int, int] = {}
+    waiting, begun = sorted(circuit.readouts), 0
+    while waiting:
+        added = [(cones[qubit] & ~begun).bit_count() for qubit in waiting]
+        qubit = waiting.pop(added.index(min(added)))
+        turn_of[qubit] = len(turn_of)
+        begun |= cones[qubit]
+
+    # Walking backward, a step takes the turn of the first readout that needs it.
+    never = len(turn_of)
+    backward: list[tuple[int, Action | int]] = [(turn, qubit) for qubit, turn in turn_of.items()]
+    turn_of = dict.fromkeys(cones, never) | turn_of
+    turn_after, group_of = dict(turn_of), {}
+    for step, own_groups in zip(steps[::-1], groups[::-1], strict=True):
+        for qubit, group in own_groups.items():
+            if group != group_of.get(qubit):
+                group_of[qubit], turn_after[qubit] = group, turn_of[qubit]
+        # Only an entangler gains by waiting. Other gates stay with their runs, to be fused.
+        needed_at = turn_after if isinstance(step, Entangler) else turn_of
+        if (turn := min(needed_at[qubit] for qubit in own_groups)) < never:
+            backward.append((turn, step))
+            turn_of.update({qubit: min(turn_of[qubit], turn) for qubit in own_groups})
+
+    order: list[Action | int] = []
+    finished = set(circuit.readouts)
+    for _, item in sorted(backward, key=lambda pair: -pair[0]):
+        if not isinstance(item, int):  # A qubit that isn't read is finished by its last step.
+            order += [qubit for qubit in qubits_of(item) if qubit not in finished]
+            finished.update(qubits_of(item))
+        order.append(item)
+    return order[::-1]
 
 
-@cache
-def _kernel() -> Callable[..., None]:
-    records = tables.OPERATION, tables.FACTOR, tables.SPAN, tables.SPAN, tables.ENTRY
-    integers, doubles, complexes = numba.int64[::1], numba.float64[::1], numba.complex128[::1]
-    matrix = numba.float64[:, ::1]
-    return entry_point(
-        kernel.sample,
-        *(numba.from_dtype(record)[::1] for record in (*records, tables.SITE, tables.READ)),
-        *(integers, complexes, doubles, numba.boolean, numba.boolean),
-        *(matrix.copy(readonly=True), numba.uint8[:, :, ::1]),
-        *(numba.int64, numba.int64, numba.int64, integers),
-        *(doubles, doubles, doubles, complexes, integers, numba.uint64[::1]),
-        borrows=True,
-    )
+def _commuting_groups(steps: Sequence[Action], commute: bool) -> list[dict[int, int]]:
+    """Give each step a number on each of its qubits, which it shares with those it may pass there.
+
+    Those are neighbours on the qubit that all commute with its Z, or all with its X.
+    """
+    groups: list[dict[int, int]] = []
+    latest: dict[int, tuple[int, str | None]] = {}
+    for index, step in enumerate(steps):
+        groups.append({})
+        for qubit in qubits_of(step):
+            axis = _axis(step, qubit) if commute else None
+            if axis is None or qubit not in latest or latest[qubit][1] != axis:
+                latest[qubit] = index, axis
+            groups[-1][qubit] = latest[qubit][0]
+    return groups
+
+
+def _axis(step: Action, qubit: int) -> str | None:
+    """The Pauli operator on this qubit that commutes with the step, if one is known to."""
+    if isinstance(step, Entangler):
+        return "x" if step.name == "cx" and qubit == step.target else "z"
+    if isinstance(step, Fixed):
+        return None if step.theta else "z"
+    return step.axis if isinstance(step, Rotation) else None

@@ -1,31 +1,75 @@
-"""Turning a program into the tables that the kernel runs."""
+"""A schedule as the records that the compiled code walks, so one function runs any circuit."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
-from itertools import groupby
-from typing import Any
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, groupby
+from operator import xor
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qiskit_qnn.backends.native import tables
-from qiskit_qnn.backends.native.bits import Span, ones, parity, restrict, strides
-from qiskit_qnn.backends.native.frame import Operation, Pauli, fuse
-from qiskit_qnn.backends.native.schedule import cut, reorder
-from qiskit_qnn.backends.native.tables import BLOCK_BITS, GATE, OUTCOMES, PHASE, TERM
-from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.backends.native.frame import GATE, PHASE, TERM, Operation, parity
+from qiskit_qnn.backends.native.schedule import Readout, Schedule, Span, ones, restrict
 
-_LANE_BITS = tables.LANES.bit_length() - 1
+#: A block holds at most 2**BLOCK_BITS amplitudes per lane: 256 KiB with its adjoint.
+BLOCK_BITS = 11
+#: A readout is one more operation, of one of these kinds.
+OUTCOMES, BINS = TERM + 1, TERM + 2
 # From this many phases in a row, one table of their sums is cheaper than a sweep for each.
 _SHORTEST_RUN = 12
 
-Record = dict[str, Any]
+#: A turn is one rotation. The axes X, Y and Z are 0, 1 and 2, and the other two follow the turn's
+#: own in cyclic order.
+TURN = np.dtype(
+    [("axis", "i8"), ("second_axis", "i8"), ("third_axis", "i8"), ("slot", "i8"), ("angle", "f8")]
+)
+
+# What `instructions.stride` reads. It must be a record's first field.
+_STRIDES = "strides", "i8", (BLOCK_BITS + 1,)
+
+#: Positions in a block count vectors: amplitude j is at 2j (real) and 2j + 1 (imaginary).
+OPERATION = np.dtype(
+    [
+        _STRIDES,
+        ("kind", "i8"),
+        ("size", "i8"),  # the vectors in use from this operation on
+        # The walk: `count` positions from 0, then as many from `odd` with the opposite sign.
+        ("count", "i8"),
+        ("halves", "i8"),
+        ("odd", "i8"),
+        ("partner", "i8"),  # XORed with a position, it gives the other one of the pair
+        ("sign", "f8"),
+        # Parities of a lane's origin that flip that sign, and the sign of a gate's Z.
+        ("sign_mask", "i8"),
+        ("z_mask", "i8"),
+        ("first_turn", "i8"),
+        ("end_turn", "i8"),
+        ("column", "i8"),  # a term's in the output, or a phase's in the table of its run
+        ("run", "i8"),  # how many phases in a row, this one among them, share one sweep
+    ]
+)
+
+#: A pass applies some operations to the whole state, a block at a time.
+PASS = np.dtype(
+    [
+        _STRIDES,
+        ("first", "i8"),
+        ("end", "i8"),
+        ("first_undone", "i8"),  # nothing before this operation is trainable
+        ("old_size", "i8"),  # a block's vectors before and after the pass
+        ("size", "i8"),
+        ("blocks", "i8"),
+        ("block_mask", "i8"),  # the bits of a state index that number the blocks
+        ("low_lane", "i8"),  # the two that number the lanes, or 0 where lanes are spare
+        ("high_lane", "i8"),
+    ]
+)
+
+_Fields = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class KernelPlan:
-    """A program as the kernel's tables. ``tables.py`` describes their records.
+class Tables(NamedTuple):
+    """The first four arguments of ``simulate``.
 
     With one pass, the lanes hold different rows. With more, they hold different blocks of one row.
     """
@@ -33,75 +77,38 @@ class KernelPlan:
     passes: NDArray[np.void]
     operations: NDArray[np.void]
     turns: NDArray[np.void]
-    #: Bit k of an outcome is the parity of a state index under mask k. In a plan that ends in
-    #: ``BINS``, the masks are followed by each outcome's bin.
-    outcome_masks: NDArray[np.int64]
-    #: Term k is the parity of an outcome under mask k.
-    term_masks: NDArray[np.int64]
-    #: The amplitudes of one row that lie in memory between passes.
-    stored: int
-    #: Roughly the processor cycles of one row, forward.
-    cycles: int
-    #: Whether threads may share a row. Each needs its own copy of the row's results.
-    is_divisible: bool
+    #: The readout's masks, followed by each outcome's bin if it has bins.
+    readout: NDArray[np.int64]
 
 
-@lru_cache(maxsize=256)
-def make_plan(
-    program: Program, *, outcomes: bool = False, block_bits: int = BLOCK_BITS
-) -> KernelPlan:
-    """Plan the terms' values, or with ``outcomes`` the probabilities of their joint results."""
-    gates, terms = fuse(program)
-    operations = gates if outcomes else gates + terms
-    width = len(Span(operation.pauli.flips for operation in operations))
-    if width > block_bits:
-        block_bits = max(1, min(block_bits, width - _LANE_BITS))
-    operations = reorder(operations, block_bits)
-
-    # Number the directions as they appear, so that the state is always its first amplitudes.
-    state = Span(operation.pauli.flips for operation in operations)
-    operations = [_in_basis(operation, state) for operation in operations]
-    parities = [restrict(term.pauli.signs, state.basis) for term in terms] if outcomes else []
-    readout = Span(parities)
-
-    builder = _Builder(frozenset(program.trainable))
-    for members in cut(operations, block_bits):
-        builder.add_pass(members)
-    if outcomes:
-        builder.add_outcomes(readout.basis)
-    return KernelPlan(
-        _table(builder.passes, tables.PASS),
-        _table(builder.operations, tables.OPERATION),
-        np.array(builder.turns, dtype=tables.TURN),
-        np.array(readout.basis, dtype=np.int64),
-        np.array([readout.coordinates(mask) for mask in parities], dtype=np.int64),
-        stored=1 << builder.old_bits,
-        cycles=builder.cycles + 10 * len(builder.turns),
-        is_divisible=not outcomes,
-    )
+def write_tables(schedule: Schedule) -> tuple[Tables, int]:
+    """Write a schedule's tables, and count a row's amplitudes that are stored between passes."""
+    writer, numbers = _Writer(schedule.trainable), np.zeros(0, np.int64)
+    for members in schedule.passes:
+        writer.add_pass(members)
+    if readout := schedule.readout:
+        writer.add_readout(readout)
+        numbers = np.array(readout.masks, np.int64)
+        if readout.bins is not None:
+            numbers = np.concatenate([numbers, readout.bins])
+    passes, operations = _table(writer.passes, PASS), _table(writer.operations, OPERATION)
+    return Tables(passes, operations, np.array(writer.turns, TURN), numbers), 1 << writer.old_bits
 
 
-def _in_basis(operation: Operation, state: Span) -> Operation:
-    """Rewrite an operation's masks in the coordinates of the state's basis."""
-    flips, signs, power = operation.pauli
-    pauli = Pauli(state.coordinates(flips), restrict(signs, state.basis), power)
-    return replace(operation, pauli=pauli, z=restrict(operation.z, state.basis))
-
-
-class _Builder:
-    """Collects a plan's records pass by pass, and adds up its cost."""
+class _Writer:
+    """Collects the records pass by pass."""
 
     def __init__(self, trainable: frozenset[int]) -> None:
-        self.passes: list[Record] = []
-        self.operations: list[Record] = []
+        self.passes: list[_Fields] = []
+        self.operations: list[_Fields] = []
         self.turns: list[tuple[int, int, int, int, float]] = []
-        self.old_bits = self.bits = self.cycles = 0
+        self.old_bits = self._bits = 0
         self._block = Span()
         self._trainable = trainable
         self._first_trainable: int | None = None
 
     def add_pass(self, members: Sequence[Operation]) -> None:
-        self.old_bits = old_bits = self.bits
+        self.old_bits = old_bits = self._bits
         old_mask = (1 << old_bits) - 1
         # Low directions come first and go to the lanes, so that cache lines are used whole.
         old = Span(operation.pauli.flips & old_mask for operation in members).echelon()
@@ -127,25 +134,29 @@ class _Builder:
                 "block_mask": block_mask,
                 "low_lane": low_lane,
                 "high_lane": high_lane,
-                "strides": strides(self._block.basis),
+                "strides": _strides(self._block.basis),
             }
         )
 
-    def add_outcomes(self, masks: Sequence[int]) -> None:
-        steps = strides(restrict(vector, masks) for vector in self._block.basis)
-        size = 2 << len(self._block)
+    def add_readout(self, readout: Readout) -> None:
         self.operations.append(
-            {"kind": OUTCOMES, "size": size, "count": len(masks), "run": 1, "strides": steps}
+            {
+                "kind": OUTCOMES if readout.bins is None else BINS,
+                "size": 2 << len(self._block),
+                "count": len(readout.masks),
+                "run": 1,
+                "strides": _strides(
+                    restrict(vector, readout.masks) for vector in self._block.basis
+                ),
+            }
         )
         self.passes[-1]["end"] += 1
-        self.cycles += 1 << self.bits
 
     def _add(self, operation: Operation) -> None:
         flips, signs, power = operation.pauli
         block = self._block
         block.add(flips)
-        self.bits = max(self.bits, flips.bit_length())
-        self.cycles += 1 << self.bits >> (operation.kind != GATE)
+        self._bits = max(self._bits, flips.bit_length())
         if self._first_trainable is None and self._trainable & {t.slot for t in operation.turns}:
             self._first_trainable = len(self.operations)
 
@@ -171,7 +182,7 @@ class _Builder:
                 "end_turn": len(self.turns) + len(operation.turns),
                 "column": operation.column if operation.kind == TERM else local_signs,
                 "run": 1,
-                "strides": strides(walked),
+                "strides": _strides(walked),
             }
         )
         for axis, slot, angle in operation.turns:
@@ -184,7 +195,7 @@ def _split(basis: Sequence[int], mask: int) -> tuple[list[int], int]:
     return [vector ^ odd * parity(vector & mask) for vector in basis if vector != odd], odd
 
 
-def _join_phases(operations: Sequence[Record]) -> None:
+def _join_phases(operations: Sequence[_Fields]) -> None:
     """Mark each long run of phases, so that the kernel applies it in one sweep."""
     for kind, group in groupby(operations, key=lambda record: record["kind"]):
         run = list(group)
@@ -193,7 +204,7 @@ def _join_phases(operations: Sequence[Record]) -> None:
                 record["run"] = len(run)
 
 
-def _table(records: Sequence[Record], dtype: np.dtype[np.void]) -> NDArray[np.void]:
+def _table(records: Sequence[_Fields], dtype: np.dtype[np.void]) -> NDArray[np.void]:
     """Pack records into a structured array. A missing field is 0."""
     table = np.zeros(len(records), dtype)
     for name in dtype.names or ():
@@ -202,3 +213,8 @@ def _table(records: Sequence[Record], dtype: np.dtype[np.void]) -> NDArray[np.vo
     for row, record in zip(table["strides"], records, strict=True):
         row[: len(record["strides"])] = record["strides"]
     return table
+
+
+def _strides(basis: Iterable[int]) -> list[int]:
+    """The strides of a Gray-code walk over the span: step k XORs stride ``trailing_zeros(k)``."""
+    return list(accumulate(basis, xor))

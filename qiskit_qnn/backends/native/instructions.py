@@ -1,11 +1,15 @@
 # Numba leaves its code generator untyped.
 # mypy: allow-untyped-calls
-"""An explicit SIMD type for Numba: LLVM's vector of doubles, which it maps to any processor.
+"""What the kernels need of a processor and Numba doesn't offer: pointers, atomics and SIMD.
 
-Vectors take ``+``, ``-`` and ``*``, with each other or with floats. ``Places`` are one index per
-lane into an array of doubles, to which an offset is applied by XOR.
+A pointer is free of an array's reference count and of its check for negative indices.
+
+A ``Vector`` is LLVM's vector of doubles, which it maps to any processor. Vectors take ``+``, ``-``
+and ``*``, with each other or with floats. ``Places`` are one index per lane into an array of
+doubles, to which an offset is applied by XOR.
 """
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,12 +20,72 @@ from numba.core import cgutils
 from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from qiskit_qnn.backends.native.jit import Builder, Value, instruction
-from qiskit_qnn.backends.native.tables import LANES
+from qiskit_qnn.backends.native.jit import Builder, Value, inner, instruction
+
+#: Doubles in a vector. An amplitude's real and imaginary vectors fill one cache line.
+LANES = 4
+#: Up to this angle, ``wrap`` takes off multiples of π without losing precision.
+LARGE_ANGLE = 2.0**22
 
 # What annotations in compiled code stand for.
+Pointer = Any
+Record = Any
 Vector = Any
 Places = tuple[int, int, int, int]
+
+
+# Pointers and counters
+
+_counter = types.CPointer(int64)
+_ARRAY_DATA = 4  # After the owner, the parent, the item count and the item size.
+
+
+@instruction(lambda array: types.CPointer(array.dtype)(array))
+def pointer_to(builder: Builder, array: Value) -> Value:
+    return builder.extract_value(array, _ARRAY_DATA)
+
+
+@instruction(lambda pointer, _: pointer(pointer, int64))
+def advance(builder: Builder, pointer: Value, items: Value) -> Value:
+    return builder.gep(pointer, [items])
+
+
+@instruction(lambda records, _: records.dtype(records, int64))
+def record_at(builder: Builder, records: Value, index: Value) -> Value:
+    return builder.gep(records, [index])
+
+
+@instruction(lambda record, _: int64(record, int64))
+def stride(builder: Builder, record: Value, count: Value) -> Value:
+    """``record.strides[trailing_zeros(count)]``: what takes a walk to its next position."""
+    strides = builder.bitcast(record, count.type.as_pointer())
+    return builder.load(builder.gep(strides, [builder.cttz(count, cgutils.true_bit)]))
+
+
+@instruction(int64(int64))
+def bit_count(builder: Builder, bits: Value) -> Value:
+    return builder.ctpop(bits)
+
+
+@instruction(int64(_counter, int64))
+def count_up(builder: Builder, counter: Value, step: Value) -> Value:
+    """Add atomically and return the old value, so that each number goes to one thread."""
+    return builder.atomic_rmw("add", counter, step, "acq_rel")
+
+
+@instruction(int64(_counter))
+def read_count(builder: Builder, counter: Value) -> Value:
+    return builder.load_atomic(counter, "acquire", align=8)
+
+
+@instruction(boolean(_counter, int64))
+def claim_count(builder: Builder, counter: Value, seen: Value) -> Value:
+    """Add 1 if the counter still is as ``seen``, and say whether it was."""
+    exchange = builder.cmpxchg(counter, seen, builder.add(seen, seen.type(1)), "acq_rel", "acquire")
+    return builder.extract_value(exchange, 1)
+
+
+# Vectors
 
 _DOUBLE, _INT, _LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 _VECTOR, _PAIR = ir.VectorType(_DOUBLE, LANES), ir.VectorType(_DOUBLE, 2)
@@ -184,3 +248,32 @@ def prefetch_complex(builder: Builder, doubles: Value, places: Value, offset: Va
     to_read, to_keep, as_data = _LANE(0), _LANE(3), _LANE(1)
     for address in _pair_addresses(builder, doubles, places, offset):
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, to_read, to_keep, as_data)
+
+
+# Sines and cosines of vectors
+
+# π in three parts. The first two have at most 30 bits, so their multiples are exact.
+_PI_HIGH = math.floor(math.pi * 2**28) / 2**28
+_PI_MIDDLE = math.pi - _PI_HIGH
+_PI_LOW = math.sin(math.pi)
+
+# Taylor coefficients, highest first. On ±π/2 the next terms are below 2e-17.
+_COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(10, -1, -1))
+_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(10, -1, -1))
+
+
+@inner
+def wrap(angle: Vector) -> tuple[Vector, Vector]:
+    """The angle within ±π/2, and how many times π was taken off."""
+    multiple = rounded(angle * (1 / math.pi))
+    return angle - multiple * _PI_HIGH - multiple * _PI_MIDDLE - multiple * _PI_LOW, multiple
+
+
+@inner
+def cos_sin(wrapped: Vector) -> tuple[Vector, Vector]:
+    """The cosine and sine of an angle within ±π/2, by Taylor series."""
+    square = wrapped * wrapped
+    cosine, sine = splat(_COSINE[0]), splat(_SINE[0])
+    for k in range(1, len(_SINE)):
+        cosine, sine = cosine * square + _COSINE[k], sine * square + _SINE[k]
+    return cosine, sine * wrapped

@@ -1,15 +1,114 @@
-"""The loops over one block's amplitudes.
+"""Applying one operation to a block of amplitudes, and undoing it to find its derivatives.
 
 ``state`` is |ψ⟩ and ``adjoint`` is |λ⟩, the terms weighted by their cotangents and applied to it.
 A rotation about P has the derivative Im⟨λ|P|ψ⟩, here called an overlap. ``origins`` says where each
 lane's block starts in the whole state, which can only change signs.
+
+A run of rotations is fused into one gate w - i(xX + yY + zZ), held as the quaternion (w, x, y, z).
+Its overall sign is a global phase, so half angles are taken modulo π.
 """
 
-from qiskit_qnn.backends.native.angles import cos_sin, wrap
+import math
+
+from qiskit_qnn.backends.native.frame import CONSTANT
+from qiskit_qnn.backends.native.instructions import (
+    LARGE_ANGLE,
+    Places,
+    Pointer,
+    Record,
+    Vector,
+    advance,
+    any_above,
+    cos_sin,
+    differ,
+    gather,
+    lane,
+    pack,
+    record_at,
+    rounded,
+    scatter_add,
+    signs,
+    splat,
+    stride,
+    wrap,
+)
 from qiskit_qnn.backends.native.jit import inner
-from qiskit_qnn.backends.native.pointers import Pointer, Record, record_at, stride
-from qiskit_qnn.backends.native.tables import CELL, HALF_ANGLE, SUMS
-from qiskit_qnn.backends.native.vectors import Places, Vector, rounded, signs, splat
+
+#: An operation's cell is its scratch vectors: its quaternion, three running sums, its half angle.
+CELL, SUMS, _HALF_ANGLE = 8, 4, 7
+#: A turn's scratch vectors: the latest half angle, that angle wrapped, its cosine and its sine.
+TRIG = 4
+
+
+@inner
+def _shrink(angle: float) -> float:
+    """Reduce a very large angle modulo π, which the C library does exactly for any double."""
+    return math.atan(math.tan(angle)) if abs(angle) > LARGE_ANGLE else angle
+
+
+@inner
+def forget(trig: Pointer, n_turns: int) -> None:
+    """Mark the cached cosines and sines as unknown."""
+    for index in range(n_turns):
+        trig[TRIG * index] = splat(math.nan)
+
+
+@inner
+def prepare(
+    operation: Record, turns: Pointer, angles: Pointer, rows: Places, trig: Pointer, cell: Pointer
+) -> None:
+    """Multiply an operation's rotations into one gate in ``cell``, caching their trigonometry."""
+    zero = splat(0.0)
+    w, total = splat(1.0), zero
+    for k in range(1, _HALF_ANGLE):
+        cell[k] = zero
+    for index in range(operation.first_turn, operation.end_turn):
+        turn = record_at(turns, index)
+        if turn.slot == CONSTANT:
+            half = splat(0.5 * turn.angle)
+        else:
+            half = 0.5 * gather(advance(angles, turn.slot), rows)
+        known = advance(trig, TRIG * index)
+        # Rows mostly share their weights, so the last task's cosine and sine often still hold.
+        if differ(half, known[0]):
+            known[0] = half
+            if any_above(half * half, LARGE_ANGLE**2):
+                a, b, c, d = lane(half, 0), lane(half, 1), lane(half, 2), lane(half, 3)
+                half = pack(_shrink(a), _shrink(b), _shrink(c), _shrink(d))
+            known[1] = wrap(half)[0]
+            known[2], known[3] = cos_sin(known[1])
+        total, cos, sin = total + known[1], known[2], known[3]
+
+        i, j, k = 1 + turn.axis, 1 + turn.second_axis, 1 + turn.third_axis
+        w, cell[i] = cos * w - sin * cell[i], cos * cell[i] + sin * w
+        cell[j], cell[k] = cos * cell[j] - sin * cell[k], cos * cell[k] + sin * cell[j]
+    cell[0], cell[_HALF_ANGLE] = w, total
+
+
+@inner
+def add_gradients(
+    operation: Record,
+    turns: Pointer,
+    trig: Pointer,
+    cell: Pointer,
+    out: Pointer,
+    rows: Places,
+    live: Vector,
+) -> None:
+    """Add the derivatives by an operation's angles to ``out``.
+
+    The last rotation's is the overlap along its axis. Rotating the overlaps back gives the rest.
+    """
+    overlaps = advance(cell, SUMS)
+    for index in range(operation.end_turn - 1, operation.first_turn - 1, -1):
+        turn = record_at(turns, index)
+        if turn.slot != CONSTANT:
+            scatter_add(advance(out, turn.slot), rows, 0, live * overlaps[turn.axis])
+        half_cos, half_sin = trig[TRIG * index + 2], trig[TRIG * index + 3]
+        cos, sin = half_cos * half_cos - half_sin * half_sin, 2.0 * half_cos * half_sin
+        second, third = overlaps[turn.second_axis], overlaps[turn.third_axis]
+        overlaps[turn.second_axis] = cos * second + sin * third
+        overlaps[turn.third_axis] = cos * third - sin * second
 
 
 @inner
@@ -140,7 +239,7 @@ def sweep_phase_run(
         table[i] = splat(0.0)
     for k in range(run):
         phase = record_at(phases, k)
-        angle = signs(origins, phase.z_mask) * cells[CELL * k + HALF_ANGLE]
+        angle = signs(origins, phase.z_mask) * cells[CELL * k + _HALF_ANGLE]
         table[phase.column] = table[phase.column] + direction * angle
     _walsh_hadamard(table, size)
     for i in range(size):

@@ -1,0 +1,1 @@
+"""The kernel for the CPU. docs/performance.md explains how it works."""

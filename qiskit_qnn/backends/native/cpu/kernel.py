@@ -1,0 +1,195 @@
+"""The CPU's kernel: the memory that the compiled code needs, and its division among threads."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.native.affine import to_angles, to_gradient
+from qiskit_qnn.backends.native.cpu.passes import scratch_doubles, simulate
+from qiskit_qnn.backends.native.cpu.tables import BLOCK_BITS, write_tables
+from qiskit_qnn.backends.native.instructions import LANES
+from qiskit_qnn.backends.native.kernel import KEPT_BYTES, Kernel
+from qiskit_qnn.backends.native.schedule import Schedule
+from qiskit_qnn.backends.native.threads import Counters, share
+from qiskit_qnn.backends.protocol import Shortcut
+from qiskit_qnn.circuits.angles import AngleMap
+
+#: Less work than this for each thread is done sooner than handed over.
+CYCLES_PER_THREAD = 40_000
+#: Threads that took less at a time would fight over the counter and over cache lines of results.
+CYCLES_PER_BATCH = 20_000
+#: Undoing a gate on two vectors and taking its overlaps, against applying it.
+BACKWARD_COST = 3
+
+# A row with this many blocks in a pass is itself divided among threads, as is any row with a few
+# blocks in a call of a few rows. The shares don't depend on the threads, so the sums don't either.
+_SLICED_BLOCKS, _FEW, _SLICES = 32, 4, 64
+# Each share of a row has sums of its own, so a row with more bins stays on one thread.
+_MOST_SLICED_BINS = 1 << 12
+# The most that threads may hold together in states of their own.
+_THREAD_BYTES = 256 << 20
+# Past this many products of features and weights, BLAS makes up for its slow start.
+_MOST_PRODUCTS = 1 << 13
+_LANE_BITS = LANES.bit_length() - 1
+
+_NOTHING = np.empty((0, 0))
+_NO_STATE = np.empty(0)
+# Counts the kernel's calls, which tells a waiting helper that there may be work.
+_CALLS = np.zeros(1, np.int64)
+
+
+class _Scratch(threading.local):
+    """Each thread reuses its blocks, which are then in its cache and take no page faults."""
+
+    doubles = np.empty(0)
+
+    def take(self, size: int) -> Floats:
+        if len(self.doubles) < size:
+            self.doubles = np.empty(size)
+        return self.doubles
+
+
+_scratch = _Scratch()
+
+
+class CpuKernel(Kernel):
+    """Runs a schedule in code that Numba compiles once for all circuits."""
+
+    most_block_bits = BLOCK_BITS
+
+    def __init__(self, schedule: Schedule, threads: int | None = None) -> None:
+        super().__init__(schedule, threads)
+        #: ``stored`` counts the amplitudes of one row that lie in memory between passes.
+        self.tables, self.stored = write_tables(schedule)
+        passes, readout = self.tables.passes, schedule.readout
+        self._scratch_size = scratch_doubles(len(self.tables.operations), len(self.tables.turns))
+        self._n_passes = len(passes)
+        self.end_leg = len(passes) + int((passes["first_undone"] < passes["end"]).sum())
+        blocks: list[int] = passes["blocks"].tolist()
+        self._blocks_by_leg = blocks + blocks[::-1]
+        has_few_sums = readout is None or (
+            readout.bins is not None and schedule.n_values <= _MOST_SLICED_BINS
+        )
+        self._divisible_blocks = max(blocks) if has_few_sums else 0
+        self._rows_per_task = LANES if len(passes) == 1 else 1
+        self._batch = 1 + CYCLES_PER_BATCH // (self._rows_per_task * (schedule.cycles + 1))
+        self._state_size = 2 * self.stored if len(passes) > 1 else 0
+        # A block is kept as it is, with room to align it.
+        self._kept_size = self._state_size or LANES * (int(passes["size"][0]) + 2)
+
+    @classmethod
+    def block_bits(cls, n_bits: int) -> int:
+        if n_bits <= cls.most_block_bits:
+            return cls.most_block_bits
+        # The lanes then hold blocks of one row, so there must be enough blocks to fill them.
+        return max(1, min(cls.most_block_bits, n_bits - _LANE_BITS))
+
+    def forward(self, angles: Floats, kept_rows: int = 0) -> tuple[Floats, Floats]:
+        out, kept = np.zeros((len(angles), self.schedule.n_values)), _NOTHING
+        if kept_rows:
+            tasks = min(-(-kept_rows // self._rows_per_task), KEPT_BYTES // (8 * self._kept_size))
+            kept = np.empty((tasks, self._kept_size))
+        self._run(angles, _NOTHING, out, kept, self._n_passes, 1)
+        return out, kept
+
+    def backward(self, angles: Floats, cotangents: Floats, kept: Floats = _NOTHING) -> Floats:
+        out = np.zeros(angles.shape)
+        if self.end_leg > self._n_passes:
+            self._run(angles, cotangents, out, kept, self.end_leg, BACKWARD_COST)
+        return out
+
+    def shortcut(self, angle_map: AngleMap) -> Shortcut | None:
+        """Take a small step in four compiled calls on one thread, if all angles are affine.
+
+        On the usual path, Python and NumPy take three times as long as such a step's arithmetic.
+        """
+        if angle_map.affine_terms is None or self._n_passes > 1:
+            return None
+        places, coefficients = angle_map.affine_terms
+        most_rows = min(
+            2 * CYCLES_PER_THREAD // (self.schedule.cycles + 1),
+            KEPT_BYTES // (8 * self._kept_size),
+            _MOST_PRODUCTS // max(1, len(places)),
+        )
+        n_slots, n_weights, n_values = (
+            angle_map.n_slots,
+            angle_map.n_weights,
+            self.schedule.n_values,
+        )
+
+        def shortcut(
+            features: Floats, weights: Floats
+        ) -> tuple[Floats, Callable[[Floats], Floats]] | None:
+            if not 0 < (rows := len(features)) <= most_rows:
+                return None
+            features, angles = features.astype(np.float64, order="C"), np.zeros((rows, n_slots))
+            if not to_angles.compiled(places, coefficients, features, weights, angles):
+                return None  # The usual path says what is wrong.
+            values, kept = (
+                np.zeros((rows, n_values)),
+                np.empty((-(-rows // LANES), self._kept_size)),
+            )
+            job = angles, _NOTHING, values, kept, 0, 1, 0, len(kept)
+            self._call(job, np.zeros(2, np.int64), False, _NO_STATE)
+
+            def pullback(cotangents: Floats) -> Floats:
+                d_angles, gradient = np.zeros(angles.shape), np.zeros(n_weights)
+                job = angles, cotangents, d_angles, kept, 0, self.end_leg, 0, len(kept)
+                self._call(job, np.zeros(2, np.int64), False, _NO_STATE)
+                to_gradient.compiled(places, coefficients, features, gradient, d_angles)
+                return gradient
+
+            return values, pullback
+
+        return shortcut
+
+    def memory_for(self, rows: int) -> tuple[Floats, Floats, Floats]:
+        """Allocate this thread's ``kept``, ``stored`` and ``scratch`` for a gradient."""
+        kept = np.empty((-(-rows // self._rows_per_task), self._kept_size))
+        return kept, np.empty(2 * self._state_size), _scratch.take(self._scratch_size)
+
+    def _run(
+        self, angles: Floats, cotangents: Floats, out: Floats, kept: Floats, end_leg: int, cost: int
+    ) -> None:
+        stored_size = self._state_size * (2 if len(cotangents) else 1)
+        if self._divisible_blocks >= (_FEW if len(angles) < _FEW else _SLICED_BLOCKS):
+            self._run_sliced(angles, cotangents, out, kept, end_leg, np.empty(stored_size))
+            return
+
+        job = angles, cotangents, out, kept, 0, end_leg, 0, self._batch
+
+        def work(counters: Counters, is_helper: bool) -> None:
+            stored = np.empty(stored_size) if stored_size else _NO_STATE
+            self._call(job, counters, is_helper, stored)
+
+        wanted = len(angles) * cost * self.schedule.cycles // CYCLES_PER_THREAD
+        wanted = min(wanted, _THREAD_BYTES // (8 * stored_size + 1))
+        share(work, -(-len(angles) // self._rows_per_task), wanted, self.threads)
+
+    def _run_sliced(
+        self,
+        angles: Floats,
+        cotangents: Floats,
+        out: Floats,
+        kept: Floats,
+        end_leg: int,
+        stored: Floats,
+    ) -> None:
+        """Run the rows one at a time, with each row's blocks divided among threads."""
+        for row in range(len(angles)):
+            sums = np.zeros((_SLICES, out.shape[1]))
+            arrays = angles[row : row + 1], cotangents[row : row + 1], sums, kept[row : row + 1]
+            for leg in range(end_leg):
+                slices = min(self._blocks_by_leg[leg], _SLICES)
+                work = partial(self._call, (*arrays, leg, leg + 1, slices, 1), stored=stored)
+                share(work, slices, slices, self.threads)
+            out[row] = sums.sum(axis=0)
+
+    def _call(
+        self, job: tuple[object, ...], counters: Counters, is_helper: bool, stored: Floats
+    ) -> None:
+        scratch = _scratch.take(self._scratch_size)
+        simulate.compiled(*self.tables, *job, counters, _CALLS, is_helper, stored, scratch)
