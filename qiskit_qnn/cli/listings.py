@@ -102,8 +102,9 @@ def runs(
     if (export is None) != (out is None):
         raise click.UsageError("--export and --out go together.")
     from qiskit_qnn.files import runs_folder
+    from qiskit_qnn.migrations import read_saved
     from qiskit_qnn.runs.run import CHECKPOINT, list_runs
-    from qiskit_qnn.storage.model_file import read_saved, write_saved
+    from qiskit_qnn.storage.model_file import write_saved
 
     root, output = checkpoint or runs_folder(), Output(as_json)
     if checkpoint and not checkpoint.exists():
@@ -139,10 +140,10 @@ def runs(
 
 def _describe(listed: "ListedRun") -> dict[str, Any]:
     """A row of the listing."""
+    from qiskit_qnn.migrations import read_saved
     from qiskit_qnn.notices import notify
     from qiskit_qnn.runs.journal import Journal
     from qiskit_qnn.runs.run import CHECKPOINT
-    from qiskit_qnn.storage.model_file import read_saved
 
     folder = listed.folder
     run: dict[str, Any] = {

@@ -18,13 +18,12 @@ from qiskit_qnn.digests import digest
 from qiskit_qnn.estimators.base import BaseQNN
 from qiskit_qnn.estimators.fit import Fit, require_budget
 from qiskit_qnn.estimators.saving import save
-from qiskit_qnn.migrations.fits import adopt_released_command
+from qiskit_qnn.migrations import adopt_command_seed, read_checkpoint
 from qiskit_qnn.notices import notify
 from qiskit_qnn.planning.keywords import check_keywords
 from qiskit_qnn.runs.documents import Document
 from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.run import Run, open_parent_run, runs_root
-from qiskit_qnn.storage.model_file import read_checkpoint
 from qiskit_qnn.tables import dump_preprocessor
 from qiskit_qnn.tables.cells import counted
 from qiskit_qnn.text_tables import table_lines
@@ -47,7 +46,7 @@ def train_and_score(
         settings = {**whole.description.settings, "test_size": test_size}
         description = Description("train", whole.description.rows, settings)
         if root := runs_root(keywords.checkpoint, backend.is_paid):
-            adopt_released_command(whole, test_size, description, root)
+            adopt_command_seed(whole, test_size, description, root)
         return description
 
     # A drawn seed is kept to the very end, so that a crash in scoring or reporting repeats no fit.

@@ -15,14 +15,14 @@ from tqdm import tqdm
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Usage
 from qiskit_qnn.digests import digest, stored_fields
 from qiskit_qnn.estimators.callbacks import Callbacks
-from qiskit_qnn.migrations.fits import adopt_released_fit
+from qiskit_qnn.migrations import adopt_fit, read_checkpoint
 from qiskit_qnn.model.data import Data
 from qiskit_qnn.notices import notify
 from qiskit_qnn.planning.keywords import Keywords
 from qiskit_qnn.planning.plan import first_state, plan, stage_of
 from qiskit_qnn.runs.identity import Description, describe, settings_of
 from qiskit_qnn.runs.run import Run
-from qiskit_qnn.storage.model_file import CheckpointWriter, Saved, read_checkpoint
+from qiskit_qnn.storage.model_file import CheckpointWriter, Saved
 from qiskit_qnn.training.admission import Quote
 from qiskit_qnn.training.fitted import Fitted, Predictor
 from qiskit_qnn.training.loop import price, rough_price, train
@@ -114,7 +114,7 @@ class Fit:
         """Open this fit's run. With ``dry``, only look at it, and change nothing."""
         seed, checkpoint = self.keywords.seed(), self.keywords.checkpoint
         if root := self.backend.runs_root(checkpoint):
-            adopt_released_fit(self, root)
+            adopt_fit(self, root)
         return self.backend.open_run(
             lambda: self.description, seed=seed, checkpoint=checkpoint, parent=self.parent, dry=dry
         )

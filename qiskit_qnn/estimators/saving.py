@@ -10,8 +10,9 @@ from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
 from qiskit_qnn.errors import ConfigError, StorageError
 from qiskit_qnn.estimators import QNNClassifier, QNNRegressor
 from qiskit_qnn.estimators.base import BaseQNN
+from qiskit_qnn.migrations import read_saved
 from qiskit_qnn.notices import notify
-from qiskit_qnn.storage.model_file import Saved, read_saved, write_saved
+from qiskit_qnn.storage.model_file import Saved, write_saved
 from qiskit_qnn.tables import TablePreprocessor, dump_preprocessor, load_preprocessor
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
 
+from qiskit_qnn import migrations
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.digests import without_later_defaults
 from qiskit_qnn.errors import ConfigError
@@ -35,7 +36,6 @@ from qiskit_qnn.experiments.grid import (
 )
 from qiskit_qnn.experiments.running import run_fits
 from qiskit_qnn.experiments.table import make_table
-from qiskit_qnn.migrations import grids as migrations
 from qiskit_qnn.notices import notify
 from qiskit_qnn.planning.keywords import Keywords, Seed
 from qiskit_qnn.runs.identity import Description, settings_of
@@ -133,7 +133,7 @@ def crossval(
         # Under a checkpoint, grids on these rows share a seed, so one that grows keeps its fits.
         description = _describe(rows, [] if folder else settings)
         assert results.root is not None
-        migrations.adopt_seed(rows, settings, description, results.root, folder)
+        migrations.adopt_grid_seed(rows, settings, description, results.root, folder)
         return description
 
     seed = _given_seed(random_state, qnn)
@@ -143,13 +143,13 @@ def crossval(
         split = rows.split(before, run.seed, repeats)
         plan = plan_settings(type(qnn), settings, split, run, metrics, repeats, folder, verbose)
         if scoring is None:
-            migrations.adopt_fits(plan, results)
+            migrations.adopt_scores(plan.fits.values(), results.root)
         plan.drop_what_devices_refuse(results)
         usual = usual_baselines(rows, metrics.need_probabilities) if wants_usual else {}
         for name, model in (usual | seeded_copies(own, run.seed)).items():
             fits = plan.add_baseline(name, [model] * len(split), split, metrics)
             if wants_usual and scoring is None:
-                migrations.adopt_baselines(name, fits, results)
+                migrations.adopt_baseline_scores(name, fits, results.root)
 
         done = run_fits(*plan.paid_and_free(), results, n_jobs, scheduler, verbose)
         is_whole = not any(done[fit.key].error for fit in plan.distinct() if fit.backend)

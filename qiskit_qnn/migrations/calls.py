@@ -20,10 +20,10 @@ from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.digests import STORED_FORMS
 from qiskit_qnn.errors import RunBusyError
 from qiskit_qnn.files import runs_folder
+from qiskit_qnn.runs.adoption import adopt
 from qiskit_qnn.runs.documents import Document
 from qiskit_qnn.runs.folders import names_under
 from qiskit_qnn.runs.journal import DAMAGE_ADVICE, JobRecord, Journal
-from qiskit_qnn.runs.run import adopt
 
 # What that release's ``repr`` showed, in its order.
 _IBM_DEFAULTS = {

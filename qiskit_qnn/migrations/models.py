@@ -1,4 +1,4 @@
-"""Bringing a model file or a checkpoint of format version 1 up to the current format."""
+"""Bringing a model file or a checkpoint of format version 1 up to version 2."""
 
 from typing import Any
 
@@ -8,8 +8,7 @@ from qiskit.circuit import ParameterVector
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.migrations import names as digests
-from qiskit_qnn.migrations.names import backend_identity, uploads_again
+from qiskit_qnn.migrations import names
 
 #: Version 1 kept two arrays of moments for every optimizer. These are the ones that each used.
 MOMENTS = {
@@ -33,10 +32,8 @@ _RECIPES: dict[str, dict[str, Any]] = {
 }
 
 
-def migrated(document: dict[str, Any]) -> dict[str, Any]:
-    """The content of a model file of any version, in the current format."""
-    if document["format_version"] > 1:
-        return document
+def from_version_1(document: dict[str, Any]) -> dict[str, Any]:
+    """Convert the content of a version 1 file to version 2."""
     old = document["fitted"]
     old = {**old, "architecture": _with_own_weights(old["architecture"])}
     fitted = {
@@ -55,7 +52,7 @@ def _with_own_weights(parts: dict[str, Any]) -> dict[str, Any]:
     In version 1 all of an ansatz's parameters were weights. The new names keep their order.
     """
     encoding, ansatz = parts["encoding"], parts["ansatz"]
-    if not uploads_again(encoding, ansatz):
+    if not names.uploads_again(encoding, ansatz):
         return parts
     name = f"not_{encoding.parameters[0].vector.name}"
     weights = ParameterVector(name, ansatz.num_parameters)
@@ -96,13 +93,10 @@ def _setup(old: dict[str, Any], backend: Any) -> dict[str, Any]:
 def _feature_noise(old: dict[str, Any]) -> float:
     """Work out the noise on the features, which version 1 derived and didn't store."""
     architecture, settings = old["architecture"], old["settings"]
-    is_exact_classifier = not settings["shots"] and old["classes"] is not None
-    if not (
-        is_exact_classifier and settings["alpha"] and architecture["encoding"] == "reuploading"
-    ):
+    if settings["shots"] or not settings["alpha"] or old["classes"] is None:
         return 0.0
     noise = min(0.6, 1.2 * float((architecture["n_features"] / old["rows_seen"]) ** 0.75))
-    return noise if noise > 0.05 else 0.0
+    return noise if noise > 0.05 and architecture["encoding"] == "reuploading" else 0.0
 
 
 def _backend_digest(old_digest: str, stored_backend: Any) -> str:
@@ -112,7 +106,7 @@ def _backend_digest(old_digest: str, stored_backend: Any) -> str:
             backend = resolve_backend(candidate)
         except ConfigError:
             continue
-        if digests.digest(backend_identity(backend)) == old_digest:
+        if names.digest(names.backend_identity(backend)) == old_digest:
             return digest(backend.identity())
     return old_digest
 

@@ -25,8 +25,8 @@ from pydantic import ValidationError
 
 from qiskit_qnn.errors import StorageError
 from qiskit_qnn.files import locked
-from qiskit_qnn.migrations.records import records_of_version_1
 from qiskit_qnn.runs.documents import Document, Record, damaged, missing
+from qiskit_qnn.runs.migrations import records_of_version_1
 
 R = TypeVar("R", bound=Record)
 #: The position, the tag, the record as JSON, and the checksum of those three.

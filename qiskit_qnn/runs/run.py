@@ -14,13 +14,13 @@ from typing import Any
 from qiskit_qnn.files import runs_folder, state_folder
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs import folders, repeats
-from qiskit_qnn.runs.adoption import adopt, with_seed
+from qiskit_qnn.runs.adoption import with_seed
 from qiskit_qnn.runs.folders import CHECKPOINT, RunRecord, folder_name, list_runs, names_under
 from qiskit_qnn.runs.identity import Description, is_unidentified
 from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.repeats import Claims, own_lineage
 
-__all__ = ["CHECKPOINT", "Run", "adopt", "list_runs", "open_run", "runs_root"]
+__all__ = ["CHECKPOINT", "Run", "list_runs", "open_run", "runs_root"]
 
 _DEVICE = "backend.device"
 _open_parents: list["Run"] = []

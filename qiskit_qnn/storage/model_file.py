@@ -6,7 +6,7 @@ Writing a run's checkpoint often enough to lose little, and reading it back.
 import json
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,14 @@ from pydantic import BaseModel, ConfigDict
 
 from qiskit_qnn.circuits.outputs import as_operators
 from qiskit_qnn.errors import StorageError
-from qiskit_qnn.migrations.models import migrated
 from qiskit_qnn.planning.keywords import KEYWORDS, check_keywords
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.storage.archive import read_archive, write_archive
 from qiskit_qnn.training.fitted import Fitted
 from qiskit_qnn.training.state import State, StepRecord
+
+#: Converts a file's content from any format version to the current one. See ``migrations``.
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 
 _COUNTS = ("step", "shots")
 
@@ -51,10 +53,10 @@ def write_saved(path: Path, saved: Saved) -> None:
     write_archive(path, content)
 
 
-def read_saved(path: Path) -> Saved:
+def read_saved(path: Path, upgrade: Upgrade) -> Saved:
     """Read a model file or a checkpoint of any format version, and check what it holds."""
     with read_archive(path) as stored:
-        document = migrated(stored)
+        document = upgrade(stored)
         keywords, state = document["keywords"], document["fitted"]["state"]
         if keywords["feature_range"] is not None:
             keywords["feature_range"] = tuple(keywords["feature_range"])
@@ -129,12 +131,12 @@ _SECONDS_BETWEEN = 2.0
 _MOST_OF_THE_TIME = 0.02
 
 
-def read_checkpoint(run: Run) -> Saved | None:
+def read_checkpoint(run: Run, upgrade: Upgrade) -> Saved | None:
     """The run's checkpoint, or None if it has none yet."""
     if run.checkpoint is None or not run.checkpoint.exists():
         return None
     try:
-        return read_saved(run.checkpoint)
+        return read_saved(run.checkpoint, upgrade)
     except StorageError as error:
         raise StorageError(
             f"{error} The run was not restarted: restore the file, or delete {run.folder} to "
