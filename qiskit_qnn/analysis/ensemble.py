@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -80,7 +80,7 @@ def ensemble_of(subject: Subject) -> Ensemble:
         return Ensemble(unitary, users_qubits(subject), [], list(subject.parameters))
     if isinstance(subject, BaseNetwork):
         bare = ensemble_of(subject.circuit)
-        parameters = subject.input_params, subject.weight_params
+        parameters: tuple[Any, Any] = subject.input_params, subject.weight_params
         return Ensemble(bare.circuit, bare.qubits, *parameters, outputs=subject._reading)
     estimator = _estimator_of(subject)
     check_is_fitted(estimator)

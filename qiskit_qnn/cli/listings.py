@@ -158,7 +158,7 @@ def _describe(listed: "ListedRun") -> dict[str, Any]:
         run["in flight"] = [f"{job.name} on {job.device}" for job in Journal(folder).open_records()]
         if (folder / CHECKPOINT).exists():
             saved = read_saved(folder / CHECKPOINT)
-            state, backend = saved.fitted.state, saved.keywords["backend"]
+            state, backend = saved.fitted.state, saved.keywords.get("backend")
             run["state"] = "finished" if state.is_finished else "unfinished"
             run["steps"] = f"{state.steps_taken} of {state.steps_taken + state.steps_left}"
             run["backend"] = backend["kind"] if isinstance(backend, dict) else backend or "default"

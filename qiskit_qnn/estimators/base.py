@@ -23,7 +23,6 @@ from qiskit_qnn.model.roles import require_states
 from qiskit_qnn.planning.keywords import (
     Keywords,
     SharedKeywords,
-    check_keywords,
 )
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.fitted import Fitted, Setup
@@ -158,7 +157,7 @@ class BaseQNN(CallbackSupportMixin, TrainedModel, SharedKeywords, ABC):
         if sample_weight is not None:
             raise DataError("sample_weight is for pricing a fit, so it needs y too.")
         n_rows = len(self._read_rows(X))
-        return self._predictor().price(n_rows)
+        return self._predictor(self._checked_keywords()).price(n_rows)
 
     def _plan_fit(
         self,
@@ -170,7 +169,7 @@ class BaseQNN(CallbackSupportMixin, TrainedModel, SharedKeywords, ABC):
         classes: ArrayLike | None = None,
     ) -> Fit:
         """Check the arguments of ``fit`` or ``partial_fit``, and leave the estimator as it is."""
-        keywords = check_keywords(self.get_params(deep=False))
+        keywords = self._checked_keywords()
         goes_on = (partial or keywords.warm_start) and self.__sklearn_is_fitted__()
         previous = self._fitted.with_weights(self.weights_) if goes_on else None
         reader = copy.copy(self)  # validate_data writes on it, and a failed fit must lose nothing.

@@ -93,7 +93,7 @@ def load(path: str | PathLike[str], backend: BackendLike = None) -> Any:
 def from_saved(saved: Saved, backend: BackendLike = None) -> BaseQNN | Pipeline:
     """Build the estimator, or the pipeline, that a model file describes."""
     if backend is None:
-        backend = _free_backend(saved.keywords["backend"])
+        backend = _free_backend(saved.keywords.get("backend"))
     else:
         resolve_backend(backend)  # A misspelt name fails here, not at the first prediction.
     kind = QNNRegressor if saved.fitted.setup.classes is None else QNNClassifier

@@ -1,7 +1,4 @@
-"""The public attributes of a fitted estimator.
-
-What a fitted estimator does: predicting, showing its circuit, and saving itself.
-"""
+"""A fitted estimator: its attributes, and how it predicts, shows its circuit and is saved."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -27,7 +24,7 @@ from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.model.architecture import Architecture
 from qiskit_qnn.model.multiclass import margins
 from qiskit_qnn.model.roles import require_states
-from qiskit_qnn.planning.keywords import check_keywords
+from qiskit_qnn.planning.keywords import Keywords, check_keywords
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.storage.model_file import Saved, write_saved
 from qiskit_qnn.training.fitted import Fitted, Predictor
@@ -111,7 +108,7 @@ class FittedHead:
 
 
 def fitted_attributes(fitted: Fitted) -> dict[str, Any]:
-    """The public attributes of an estimator that holds this model."""
+    """Work out the attributes of an estimator that holds this model, by name."""
     setup, state = fitted.setup, fitted.state
     architecture, settings, steps = setup.architecture, setup.settings, int(state.planned.max())
     attributes = {
@@ -244,31 +241,14 @@ class TrainedModel(BaseEstimator):
         write_saved(Path(path), self._to_saved())
 
     def _to_saved(self, table: dict[str, Any] | None = None) -> Saved:
-        """Collect what a model file holds. This is for internal use.
-
-        Parameters
-        ----------
-        table : dict, optional
-            The stored form of the step that prepares a raw table, if there is one.
-
-        Returns
-        -------
-        Saved
-            The keywords, the fitted model and ``table``.
-        """
+        """Collect what a model file holds. ``table`` is the stored step that prepares raw rows."""
         check_is_fitted(self)
         given, fitted = self.get_params(deep=False), self._fitted.with_weights(self.weights_)
         check_keywords(given)  # One that was set wrongly since the fit would spoil the file.
         return Saved.model_construct(keywords=given, fitted=fitted, table=table)
 
     def _adopt(self, fitted: Fitted) -> None:
-        """Set the fitted attributes from a trained model. This is for internal use.
-
-        Parameters
-        ----------
-        fitted : Fitted
-            The model, from training or from a file.
-        """
+        """Set the fitted attributes from a model that was trained, or read from a file."""
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update(fitted_attributes(fitted))
 
@@ -306,8 +286,10 @@ class TrainedModel(BaseEstimator):
         require_states(architecture.encoding, architecture.ansatz, architecture.input_params, rows)
         return rows
 
-    def _predictor(self) -> Predictor:
-        keywords = check_keywords(self.get_params(deep=False))
+    def _checked_keywords(self) -> Keywords:
+        return check_keywords(self.get_params(deep=False))
+
+    def _predictor(self, keywords: Keywords) -> Predictor:
         setup, backend = self._fitted.setup, resolve_backend(keywords.backend)
         evaluator = backend.compile(setup.architecture.model.on(backend).lowered.program, Run())
         return Predictor(setup, backend, evaluator, keywords.predict_shots, keywords.shots)
@@ -328,17 +310,17 @@ class TrainedModel(BaseEstimator):
 
     def _scores(self, rows: Floats) -> Iterable[_Chunk]:
         """Run the rows through the model, unless their scores are known already."""
-        seed, known = self._prediction_seed(), self._known_scores
+        keywords, known = self._checked_keywords(), self._known_scores
+        seed = self._prediction_seed(keywords.seed())
         if known is None:
-            return self._predictor().scores(rows, self.weights_, seed)
-        key = digest(rows, self.weights_, seed, id(self.backend), self.predict_shots)
+            return self._predictor(keywords).scores(rows, self.weights_, seed)
+        key = digest(rows, self.weights_, seed, id(self.backend), keywords.predict_shots)
         if key not in known:
-            known[key] = list(self._predictor().scores(rows, self.weights_, seed))
+            known[key] = list(self._predictor(keywords).scores(rows, self.weights_, seed))
         return known[key]
 
-    def _prediction_seed(self) -> int:
+    def _prediction_seed(self, seed: int | None) -> int:
         """Return the seed for a prediction's shots: the fit's, unless ``random_state`` is new."""
-        seed = check_keywords(self.get_params(deep=False)).seed()
         return self._fitted.state.seed if seed is None or seed == self._seed_after_fit else seed
 
     def __sklearn_is_fitted__(self) -> bool:

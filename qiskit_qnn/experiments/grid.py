@@ -198,7 +198,7 @@ def plan_settings(
     plan = GridPlan(labels, frozenset(paid_settings(settings)))
     fold_seeds = np.random.SeedSequence(run.seed).generate_state(len(folds)).tolist()
     for row, setting in enumerate(settings):
-        keywords = setting.keywords | {"backend": setting.backend}
+        keywords: dict[str, Any] = setting.keywords | {"backend": setting.backend}
         if row in plan.paid_rows:
             keywords |= {"checkpoint": checkpoint, "verbose": verbose or keywords["verbose"]}
         else:  # Only its scores are stored, because a worker may have no disk in common with us.
@@ -208,7 +208,7 @@ def plan_settings(
             if (own_seed := seed_of(keywords["random_state"])) is not None:
                 each_repeat = range(len(folds) // repeats)
                 seeds = [each for each in repeat_seeds(own_seed, repeats) for _ in each_repeat]
-            models = [kind(**keywords | {"random_state": each}) for each in seeds]
+            models = [kind(**dict(keywords, random_state=each)) for each in seeds]
             for model in models if row in plan.paid_rows else ():
                 model._parent_run = run
             shared = _describe(models[0], folds[0]) | metrics.settings
