@@ -284,7 +284,7 @@ class TargetScale:
         if compression:
             columns = compression.without_outliers(columns)
             bounds = np.array([columns.min(axis=0), columns.max(axis=0)])
-        mean, deviation = mean_and_deviation(columns, weights)
+        mean, deviation = _mean_and_deviation(columns, weights)
         deviation = np.where(deviation > 0, deviation, np.where(mean, np.abs(mean), 1.0))
         return cls(mean.reshape(y.shape[1:]), deviation.reshape(y.shape[1:]), compression, bounds)
 
@@ -321,22 +321,6 @@ class TargetScale:
         return replace(self, bounds=np.array([known.min(axis=0), known.max(axis=0)]))
 
 
-def mean_and_deviation(columns: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Each column's weighted mean and standard deviation, computed without overflow.
-
-    A column that is constant but for rounding gets a deviation of 0.
-    """
-    means, deviations = np.zeros((2, columns.shape[1]))
-    fractions = weights / weights.sum()
-    for index, column in enumerate(columns.T):
-        size = np.abs(column).max() or 1.0
-        relative = column / size
-        mean = relative @ fractions
-        deviation = np.sqrt((relative - mean) ** 2 @ fractions) if np.ptp(relative) > 1e-15 else 0.0
-        means[index], deviations[index] = mean * size, deviation * size
-    return means, deviations
-
-
 def standardiser(
     data: Data,
     targets: Floats,
@@ -349,7 +333,7 @@ def standardiser(
     ``targets`` are scaled values or one-hot classes, (rows, targets).
     """
     columns = compression.without_outliers(data.X) if compression else data.X
-    means, deviations = mean_and_deviation(columns, data.weights)
+    means, deviations = _mean_and_deviation(columns, data.weights)
     farthest = np.maximum(columns.max(axis=0) - means, means - columns.min(axis=0))
     unit = np.where(deviations > 0, np.maximum(deviations, farthest / _FARTHEST), constant_unit)
     scaled = (columns - means) / unit
@@ -382,6 +366,22 @@ def range_scaler(
             )
     unit = np.where(most > least, (most - least) / (high - low), constant_unit)
     return Scaler(least, unit, low, np.full(len(unit), low), np.full(len(unit), high), compression)
+
+
+def _mean_and_deviation(columns: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Each column's weighted mean and standard deviation, computed without overflow.
+
+    A column that is constant but for rounding gets a deviation of 0.
+    """
+    means, deviations = np.zeros((2, columns.shape[1]))
+    fractions = weights / weights.sum()
+    for index, column in enumerate(columns.T):
+        size = np.abs(column).max() or 1.0
+        relative = column / size
+        mean = relative @ fractions
+        deviation = np.sqrt((relative - mean) ** 2 @ fractions) if np.ptp(relative) > 1e-15 else 0.0
+        means[index], deviations[index] = mean * size, deviation * size
+    return means, deviations
 
 
 def _kurtosis(column: Floats) -> float:

@@ -44,8 +44,9 @@ def generators(
 ) -> Iterator[np.random.Generator]:
     """``generator(seed, stream, number, position)`` for each position, several times as fast.
 
-    Seeding a generator takes as long as a small step. The position is the last word that
-    ``SeedSequence`` mixes into its pool, so that much of its work is done here for all at once.
+    Seeding a generator takes half as long as a small compiled step, and a step may need two. So
+    this repeats the last part of ``SeedSequence``'s hash, which mixes in the position, for all
+    positions at once. A test checks the result against NumPy's.
     """
     if len(positions) < _FEWEST_AT_ONCE or positions.stop > 2**32:
         return (generator(seed, stream, number, position) for position in positions)

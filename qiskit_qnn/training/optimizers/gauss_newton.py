@@ -89,7 +89,7 @@ class GaussNewton(Optimizer):
         )
 
     def batching(self, outline: Outline) -> tuple[int, float]:
-        """Give Adam's batching, so that a warm start may change between the two and go on."""
+        """Give Adam's batching, so that a warm start with Adam counts the rows as unchanged."""
         usual = super().schedule(outline)
         return usual.batch_size, usual.validation_fraction
 
