@@ -10,7 +10,8 @@ from qiskit.circuit.library import real_amplitudes, zz_feature_map
 from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, textbook_classifier
-from qiskit_qnn.backends.native.backend import AdjointEvaluator, NativeBackend
+from qiskit_qnn.backends.native.backend import NativeBackend
+from qiskit_qnn.backends.native.exact import AdjointEvaluator
 from qiskit_qnn.errors import DivergedError
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.loop import Trainer, train

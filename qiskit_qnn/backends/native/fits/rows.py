@@ -1,8 +1,7 @@
-"""From features and weights to angles, and the chain rule back, on vectors of four rows.
+"""Measuring rows in compiled code: features → angles → circuit → head → loss, and the way back.
 
-One task: some rows of one model, from their features to their loss and back to their angles.
-
-A row's results don't depend on the task that it is in, so tasks may have any size.
+A task is some rows of one model. A row's results don't depend on the task that it is in, so tasks
+may have any size. Features and angles go four rows at a time, one in each lane of a vector.
 """
 
 import math
@@ -31,6 +30,11 @@ from qiskit_qnn.backends.native.instructions import (
 )
 from qiskit_qnn.backends.native.jit import borrowing, caller
 
+#: Stands for the number of a batch, where the rows are the validation rows.
+VALIDATION = -1
+
+_simulate = caller(SIMULATE_TYPES)
+
 
 @borrowing
 def weigh_products(circuit: CircuitTables, shared: SharedArrays) -> None:
@@ -38,66 +42,6 @@ def weigh_products(circuit: CircuitTables, shared: SharedArrays) -> None:
     point = pointer_to(shared.point)
     for k in range(len(shared.factors)):
         shared.factors[k] = circuit.coefficients[k] * point[circuit.weight_of[k]]
-
-
-@borrowing
-def mix(
-    starts: Pointer,
-    feature_of: Pointer,
-    factors: Pointer,
-    features: Pointer,
-    n_slots: int,
-    angles: Pointer,
-) -> None:
-    """Write the (4, slots) ``angles`` of one group of rows."""
-    for slot in range(n_slots):
-        k, end = starts[slot], starts[slot + 1]
-        total = splat(0.0)
-        if k + 4 <= end:
-            # Four sums take turns, so that none waits for its last addition.
-            second = third = fourth = total
-            while k + 4 <= end:
-                total = total + factors[k] * features[feature_of[k]]
-                second = second + factors[k + 1] * features[feature_of[k + 1]]
-                third = third + factors[k + 2] * features[feature_of[k + 2]]
-                fourth = fourth + factors[k + 3] * features[feature_of[k + 3]]
-                k += 4
-            total = (total + second) + (third + fourth)
-        while k < end:
-            total = total + factors[k] * features[feature_of[k]]
-            k += 1
-        for row in range(LANES):
-            angles[row * n_slots + slot] = lane(total, row)
-
-
-@borrowing
-def add_circuit_gradient(
-    circuit: CircuitTables, shared: SharedArrays, n_rows: int, n_columns: int
-) -> None:
-    """Add the derivatives by the circuit's weights to ``shared.gradient``.
-
-    Rows are summed in their order, so that it doesn't matter which thread measured which.
-    """
-    features, d_angles = pointer_to(shared.features), pointer_to(shared.d_angles)
-    gradient, no_weight = pointer_to(shared.gradient), len(shared.gradient) - 1
-    n_slots, n_groups = len(circuit.starts) - 1, (n_rows + LANES - 1) // LANES
-    weight_of, feature_of = pointer_to(circuit.weight_of), pointer_to(circuit.feature_of)
-    coefficients = pointer_to(circuit.coefficients)
-    for slot in range(n_slots):
-        by_angle = advance(as_vectors(d_angles), slot)
-        for k in range(circuit.starts[slot], circuit.starts[slot + 1]):
-            if weight_of[k] != no_weight:
-                feature, total = advance(as_vectors(features), feature_of[k]), splat(0.0)
-                for group in range(n_groups):
-                    total = total + by_angle[group * n_slots] * feature[group * n_columns]
-                summed = (lane(total, 0) + lane(total, 1)) + (lane(total, 2) + lane(total, 3))
-                gradient[weight_of[k]] += coefficients[k] * summed
-
-
-#: Stands for the number of a batch, where the rows are the validation rows.
-VALIDATION = -1
-
-_simulate = caller(SIMULATE_TYPES)
 
 
 @borrowing
@@ -138,7 +82,7 @@ def measure_rows(
         table = pointer_to(examples.features)
         _load(table, advance(rows, row), last, n_features, noise, is_noised, features)
         angles = advance(pointer_to(own.angles), row * n_slots)
-        mix(starts, feature_of, pointer_to(shared.factors), features, n_slots, angles)
+        _mix(starts, feature_of, pointer_to(shared.factors), features, n_slots, angles)
     _run_circuit(circuit, own, n_rows, 0, n_rows * is_training)
 
     n_terms, n_outputs = circuit.observables.shape
@@ -189,6 +133,47 @@ def measure_rows(
 
 
 @borrowing
+def start_gradient(scoring: Scoring, shared: SharedArrays, n_rows: int) -> None:
+    """Set the gradient to the derivatives by the head's weights, and the others to 0."""
+    gradient, n_outputs = shared.gradient, shared.outputs.shape[1]
+    for i in range(len(gradient)):
+        gradient[i] = 0.0
+    n_scores = shared.d_scores.shape[1]
+    d_bias = advance(pointer_to(gradient), len(gradient) - 1 - n_scores)
+    d_matrix = advance(d_bias, -n_outputs * n_scores)
+    for row in range(n_rows):
+        for k in range(n_scores):
+            d_score = shared.d_scores[row, k]
+            d_bias[k] += d_score
+            for j in range(0 if scoring.bias_only else n_outputs):
+                d_matrix[j * n_scores + k] += scoring.gain * shared.outputs[row, j] * d_score
+
+
+@borrowing
+def add_circuit_gradient(
+    circuit: CircuitTables, shared: SharedArrays, n_rows: int, n_columns: int
+) -> None:
+    """Add the derivatives by the circuit's weights to ``shared.gradient``.
+
+    Rows are summed in their order, so that it doesn't matter which thread measured which.
+    """
+    features, d_angles = pointer_to(shared.features), pointer_to(shared.d_angles)
+    gradient, no_weight = pointer_to(shared.gradient), len(shared.gradient) - 1
+    n_slots, n_groups = len(circuit.starts) - 1, (n_rows + LANES - 1) // LANES
+    weight_of, feature_of = pointer_to(circuit.weight_of), pointer_to(circuit.feature_of)
+    coefficients = pointer_to(circuit.coefficients)
+    for slot in range(n_slots):
+        by_angle = advance(as_vectors(d_angles), slot)
+        for k in range(circuit.starts[slot], circuit.starts[slot + 1]):
+            if weight_of[k] != no_weight:
+                feature, total = advance(as_vectors(features), feature_of[k]), splat(0.0)
+                for group in range(n_groups):
+                    total = total + by_angle[group * n_slots] * feature[group * n_columns]
+                summed = (lane(total, 0) + lane(total, 1)) + (lane(total, 2) + lane(total, 3))
+                gradient[weight_of[k]] += coefficients[k] * summed
+
+
+@borrowing
 def _load(
     table: Pointer,
     rows: Pointer,
@@ -208,6 +193,36 @@ def _load(
             second, third = noise[b * n_features + j], noise[c * n_features + j]
             features[j] = features[j] + pack(noise[j], second, third, noise[last * n_features + j])
     features[n_features] = splat(1.0)
+
+
+@borrowing
+def _mix(
+    starts: Pointer,
+    feature_of: Pointer,
+    factors: Pointer,
+    features: Pointer,
+    n_slots: int,
+    angles: Pointer,
+) -> None:
+    """Write the (4, slots) ``angles`` of one group of rows."""
+    for slot in range(n_slots):
+        k, end = starts[slot], starts[slot + 1]
+        total = splat(0.0)
+        if k + 4 <= end:
+            # Four sums take turns, so that none waits for its last addition.
+            second = third = fourth = total
+            while k + 4 <= end:
+                total = total + factors[k] * features[feature_of[k]]
+                second = second + factors[k + 1] * features[feature_of[k + 1]]
+                third = third + factors[k + 2] * features[feature_of[k + 2]]
+                fourth = fourth + factors[k + 3] * features[feature_of[k + 3]]
+                k += 4
+            total = (total + second) + (third + fourth)
+        while k < end:
+            total = total + factors[k] * features[feature_of[k]]
+            k += 1
+        for row in range(LANES):
+            angles[row * n_slots + slot] = lane(total, row)
 
 
 @borrowing
