@@ -1,14 +1,16 @@
 import numpy as np
 import pytest
 from qiskit.circuit import Parameter, QuantumCircuit
-from qiskit.quantum_info import Pauli, Statevector
+from qiskit.quantum_info import Pauli, Statevector, SuperOp
 from qiskit_aer import AerSimulator
-from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
+from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error, reset_error
 
 from qiskit_qnn.backends.aer import runner
 from qiskit_qnn.backends.aer.templates import AerTemplate, fuse
+from qiskit_qnn.backends.noise import NoisyCircuit, QubitReadout
 from qiskit_qnn.backends.noise_models import ModelNoise
 from qiskit_qnn.circuits.lowering import lower
+from qiskit_qnn.circuits.program import Channel, Rotation
 from qiskit_qnn.errors import ConfigError
 from tests.backends.test_contract import assert_drawn_from
 from tests.support.reference import Case, random_case, textbook_case
@@ -58,6 +60,29 @@ def test_statistics_stay_right_under_noise(method, source):
     calls = np.hstack([qnn.forward(np.zeros((200, 0)), [0.5]) for _ in range(2)])
     mean = np.cos(0.5) * 0.7 * 0.8 * (0.97 if source == "rates" else 1)
     assert_drawn_from(calls, mean, (1 - mean**2) / 30)
+
+
+@pytest.mark.parametrize("method", ["density_matrix", "statevector", "matrix_product_state"])
+def test_the_engine_keeps_rows_bits_and_a_channels_qubits_in_order(method):
+    flip_first, reset = SuperOp(Pauli("IX")).data, SuperOp(reset_error(1)).data
+    steps = [Rotation("x", qubit, slot) for qubit, slot in [(9, 0), (4, 1), (2, 0), (6, 1)]]
+    steps += [Channel((9, 4), flip_first), Channel((6,), reset)]
+    misreads = {4: (0, 0), 6: (0, 0), 2: (1, 0), 9: (0, 0)}
+    readouts = {qubit: QubitReadout(bit, misreads[qubit]) for bit, qubit in enumerate([9, 2, 4, 6])}
+    engine = runner.AerEngine(NoisyCircuit(tuple(steps), readouts), "test", {"method": method})
+    turns = np.array([[1, 0], [0, 1], [1, 0], [0, 0], [1, 1]])
+    bits = engine.sample(np.pi * turns, 3, np.random.default_rng(0))
+    expected = [[[not first, True, second, False]] * 3 for first, second in turns]
+    np.testing.assert_array_equal(bits, expected)
+
+
+@pytest.mark.parametrize("kind", ["aer", "native"])
+def test_a_circuit_that_reads_no_qubit_runs(kind):
+    entry = {"kind": kind, "depolarizing_error": 0.1} | (
+        {} if kind == "aer" else {"sampling": True}
+    )
+    qnn = entangled_pair()._replace(observables=["III"]).qnn(entry, shots=5)
+    assert qnn.forward(np.zeros((2, 0)), [0.5]).tolist() == [[1], [1]]
 
 
 def with_noise(case, noise):

@@ -1,28 +1,33 @@
-"""A device's calibration as a plain value: which qubits and couplers work, and how well.
+"""A device's calibration as a plain value, and what it says of a circuit that runs there.
 
-Telling when the qubits and couplers that a circuit uses have gone bad.
+That is which qubits and couplers work, how long the circuit takes, and whether a later calibration
+shows that a part of it has gone bad.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import median
 from typing import NamedTuple, Self, TypeVar
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import Delay, Gate, Instruction, Parameter
+from qiskit.circuit import CircuitInstruction, Delay, Gate, Instruction, Parameter
 from qiskit.transpiler import InstructionProperties, Target
 from qiskit.utils import apply_prefix
 
 from qiskit_qnn.errors import CircuitError
 
-#: An operation that errs this often tells nothing. IBM marks dead couplers with an error of 1.
-DEAD = 0.5
+#: An operation that errs this often counts as dead. IBM marks dead couplers with an error of 1.
+_DEAD = 0.5
 #: Gates that a device does by bookkeeping or by waiting, whose figures say nothing of a qubit.
 _FREE = frozenset({"rz", "u1", "p", "id"})
+# An error is much worse once it has grown by this factor, and is past the floor for its kind.
+# Readout has the higher floor, because its drift is corrected.
+_GROWTH = 3.0
+_GATE_FLOOR, _READOUT_FLOOR = 0.03, 0.1
 
-Key = TypeVar("Key")
+_Place = TypeVar("_Place")
 
 
 class OperationCalibration(NamedTuple):
@@ -60,7 +65,7 @@ class Chip:
 
     def working_target(self) -> Target:
         """Build the target for the transpiler, without dead operations or fractional gates."""
-        return self._target(figure for figure in self.figures if (figure.error or 0) < DEAD)
+        return self._target(figure for figure in self.figures if (figure.error or 0) < _DEAD)
 
     def whole_target(self) -> Target:
         """Build a target from which ``read`` gives this chip again, dead operations included."""
@@ -124,11 +129,16 @@ class Chip:
         return _working((q, f.error) for f in figures for q in f.qubits or everywhere)
 
 
+def with_qubits(circuit: QuantumCircuit) -> Iterator[tuple[CircuitInstruction, tuple[int, ...]]]:
+    """Yield each instruction of a circuit, with the numbers of its qubits."""
+    number = {qubit: index for index, qubit in enumerate(circuit.qubits)}
+    return ((step, tuple(number[qubit] for qubit in step.qubits)) for step in circuit.data)
+
+
 def scheduled_seconds(circuit: QuantumCircuit, target: Target) -> float:
     """Compute a circuit's duration. An operation with no stated duration takes no time."""
     busy_until: dict[int, float] = defaultdict(float)
-    for instruction in circuit.data:
-        qubits = tuple(circuit.find_bit(qubit).index for qubit in instruction.qubits)
+    for instruction, qubits in with_qubits(circuit):
         end = max(busy_until[qubit] for qubit in qubits)
         if instruction.name == "delay":
             end += delay_seconds(instruction.operation, target.dt)
@@ -148,6 +158,25 @@ def delay_seconds(delay: Instruction, dt: float | None) -> float:
     return float(delay.duration * dt)
 
 
+def degraded_parts(circuit: QuantumCircuit, then: Chip, now: Chip) -> list[str]:
+    """Name each qubit and coupler of the circuit that has died or become much worse."""
+    steps = list(with_qubits(circuit))
+    qubits = {qubit for _, place in steps for qubit in place}
+    couplers = {place for step, place in steps if len(place) == 2 and step.name != "barrier"}
+    bad_qubits = [
+        f"qubit {qubit}"
+        for qubit in sorted(qubits)
+        if _is_worse(qubit, then.gate_errors, now.gate_errors, _GATE_FLOOR)
+        or _is_worse(qubit, then.readout_errors, now.readout_errors, _READOUT_FLOOR)
+    ]
+    bad_couplers = [
+        f"coupler {min(pair)}-{max(pair)}"
+        for pair in sorted(couplers)
+        if not now.all_to_all and _is_worse(pair, then.directions, now.directions, _GATE_FLOOR)
+    ]
+    return list(dict.fromkeys(bad_qubits + bad_couplers))
+
+
 def _usable_operations(target: Target) -> dict[str, Instruction]:
     operations = {name: target.operation_from_name(name) for name in sorted(target.operation_names)}
     usable = {
@@ -163,49 +192,20 @@ def _usable_operations(target: Target) -> dict[str, Instruction]:
     return usable
 
 
-def _working(figures: Iterable[tuple[Key, float | None]]) -> dict[Key, float]:
+def _working(figures: Iterable[tuple[_Place, float | None]]) -> dict[_Place, float]:
     """Give each place's worst error, without dead places. An unknown error counts as the median."""
     figures = list(figures)
-    typical = median([error for _, error in figures if error is not None and error < DEAD] or [0.0])
-    worst: dict[Key, float] = {}
+    typical = median(
+        [error for _, error in figures if error is not None and error < _DEAD] or [0.0]
+    )
+    worst: dict[_Place, float] = {}
     for place, error in figures:
         worst[place] = max(worst.get(place, 0.0), typical if error is None else error)
-    return {place: error for place, error in worst.items() if error < DEAD}
-
-
-Place = TypeVar("Place")
-
-# An error is much worse once it has grown by this factor, and is past the floor for its kind.
-# Readout has the higher floor, because its drift is corrected.
-_GROWTH = 3.0
-_GATE_FLOOR, _READOUT_FLOOR = 0.03, 0.1
-
-
-def degraded_parts(circuit: QuantumCircuit, then: Chip, now: Chip) -> list[str]:
-    """Name each qubit and coupler of the circuit that has died or become much worse."""
-    if now.all_to_all:
-        couplers = set()
-    else:
-        steps = (step for step in circuit.data if step.name != "barrier")
-        places = {tuple(circuit.find_bit(q).index for q in step.qubits) for step in steps}
-        couplers = {place for place in places if len(place) == 2}
-    qubits = {circuit.find_bit(qubit).index for step in circuit.data for qubit in step.qubits}
-    bad_qubits = [
-        f"qubit {qubit}"
-        for qubit in sorted(qubits)
-        if _is_worse(qubit, then.gate_errors, now.gate_errors, _GATE_FLOOR)
-        or _is_worse(qubit, then.readout_errors, now.readout_errors, _READOUT_FLOOR)
-    ]
-    bad_couplers = [
-        f"coupler {min(pair)}-{max(pair)}"
-        for pair in sorted(couplers)
-        if _is_worse(pair, then.directions, now.directions, _GATE_FLOOR)
-    ]
-    return list(dict.fromkeys(bad_qubits + bad_couplers))
+    return {place: error for place, error in worst.items() if error < _DEAD}
 
 
 def _is_worse(
-    place: Place, then: dict[Place, float], now: dict[Place, float], floor: float
+    place: _Place, then: dict[_Place, float], now: dict[_Place, float], floor: float
 ) -> bool:
     """Whether a part has died or its error has grown much. The tables list only what works."""
     return place in then and (place not in now or now[place] > max(_GROWTH * then[place], floor))

@@ -17,7 +17,7 @@ from qiskit.quantum_info import SuperOp
 from qiskit.transpiler import InstructionProperties, Target
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.hardware.chip import delay_seconds
+from qiskit_qnn.backends.hardware.chip import delay_seconds, with_qubits
 from qiskit_qnn.backends.noise import Action, NoisyCircuit, QubitReadout, depolarizing
 from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.decomposition import Decomposition
@@ -101,13 +101,11 @@ def read_operations(circuit: QuantumCircuit) -> tuple[list[Operation], Callable[
     The function takes (rows, parameters) to (rows, slots). A measurement must be the last thing
     that happens to its qubit.
     """
-    number = {qubit: index for index, qubit in enumerate(circuit.qubits)}
     parameters = list(circuit.parameters)
     # A bare parameter is read where it is. Any other angle gets a slot after the parameters'.
     slot_of = {parameter: slot for slot, parameter in enumerate(parameters)}
     operations = []
-    for step in circuit.data:
-        qubits = tuple(number[qubit] for qubit in step.qubits)
+    for step, qubits in with_qubits(circuit):
         if step.name == "measure":
             bit = circuit.find_bit(step.clbits[0]).index
             operations.append(Operation(step.operation, qubits, bit=bit))

@@ -1,16 +1,11 @@
-"""Fitting a call's rows into jobs that have one shot count.
+"""Packing a call's rows into a device's jobs, and working out what they cost.
 
-A job is a grid of cells: its rows by the tiles. A row of the call that wants more shots than the
-job has takes several cells. The grid holds the pairs of shifts, then the rest, then calibration.
+A call is a grid of cells: the jobs' rows by the tiles. All its jobs have one shot count, so a row
+of the call that wants more shots takes several cells. The grid holds the pairs of shifts, then the
+other rows, then the readout calibration.
 
-A program's circuits on one calibration of a device, and what a job of them holds and costs.
-
-How long a circuit takes on a device, and how much of its control electronics' memory.
-
-Zero-noise extrapolation: amplifying a circuit's two-qubit noise, and fitting it away.
-
-The folding pass that IBM's client uses puts no barrier between the repeats, which a compiler
-would cancel, and its fits take one value at a time. Hence these two short functions.
+For zero-noise extrapolation, a job runs the same grid on several circuits, whose two-qubit noise is
+amplified by different factors.
 """
 
 from collections import Counter
@@ -31,12 +26,23 @@ from qiskit_qnn.backends.protocol import Group, Usage
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError
 
-# A row has to be sent and loaded, which we weigh as this many executions.
+#: Loading a job into the control electronics takes about this long, whatever its size.
+JOB_SECONDS = 2.0
+
+# Sending and loading a row is counted as this many executions.
 _ROW_COST = 8
 # A prediction is spread over this many tiles, so long as each gets a few shots.
 _SPREAD, _FEW_SHOTS = 8, 8
 # The most parameter values in one job of a prediction: 16 MB.
 _MAX_VALUES = 2_000_000
+# IBM takes 300 MB of input and 26.8M control instructions per qubit in one job. A value is about
+# 11 bytes on the wire, so these leave room: for one circuit, and for all the noise factors'.
+_VALUES_PER_CIRCUIT, _VALUES_PER_JOB = 8_000_000, 16_000_000
+_INSTRUCTIONS_PER_JOB = 20_000_000
+# IBM's count of control instructions: for starting a circuit, and for each operation.
+_STARTING = 50
+_INSTRUCTIONS = {"barrier": 0, "rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10}
+_OTHER_GATE = 5
 
 
 @dataclass(frozen=True)
@@ -97,8 +103,8 @@ class CallPlan:
     def cells(self, rng: np.random.Generator) -> list[Ints]:
         """Assign cells to each group's rows, as (rows, repeats) indices into the flattened grid.
 
-        A row's repeats are on different tiles as far as there are any. Rows are shuffled, or a
-        slot or a class that recurs with the tiles' period would always meet the same tile.
+        A row's repeats are on different tiles as far as there are any. Rows are shuffled, so that
+        a slot or a class that recurs every few rows doesn't always meet the same tile.
         """
         n_tiles = self.capacity.n_tiles
         next_pair, next_single = 0, self._rows(paired=True) * n_tiles
@@ -140,16 +146,6 @@ def plan_call(capacity: JobCapacity, groups: tuple[Group, ...], calibration_shot
     return min(plans, key=lambda plan: plan.rows * (plan.shots + _ROW_COST))
 
 
-def _ceil(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
-# IBM takes 300 MB of input and 26.8M control instructions per qubit in one job. A value is about
-# 11 bytes on the wire, so these leave room: for one circuit, and for all the noise factors'.
-_VALUES_PER_CIRCUIT, _VALUES_PER_JOB = 8_000_000, 16_000_000
-_INSTRUCTIONS_PER_JOB = 20_000_000
-
-
 class Arrangement:
     """A program laid out on the tiles of one calibration, which builds and prices its jobs.
 
@@ -184,9 +180,10 @@ class Arrangement:
             device.max_executions // count,
             device.min_shots,
         )
-        # Jobs are found again by their content, so older runs keep the limits that split them.
+        # Leave the limits of jobs with single shifts as they are: stored runs find a job again by
+        # its content, so it must always be split in the same way.
         if program.groups_shifts:
-            rows = _INSTRUCTIONS_PER_JOB // sum(map(control_instructions, sent))
+            rows = _INSTRUCTIONS_PER_JOB // sum(map(_control_instructions, sent))
             self.capacity = replace(
                 self.capacity,
                 max_rows=min(rows, (device.max_circuits or rows * count) // count),
@@ -214,40 +211,11 @@ class Arrangement:
         return jobs
 
 
-def _folded_copies(copy: QuantumCircuit, factors: tuple[float, ...]) -> dict[float, QuantumCircuit]:
-    """Fold the copy to each distinct factor that it can reach: only 1, if it has no CZ or CX."""
-    copies = {reached: folded for folded, reached in (fold(copy, factor) for factor in factors)}
-    has_gates_to_fold = bool({"cz", "cx"} & copy.count_ops().keys())
-    if len(copies) == 1 < len(factors) and has_gates_to_fold:
-        raise ConfigError(
-            f"The circuit has too few two-qubit gates to tell the noise factors {list(factors)} "
-            "apart. Use zne = [1, 3, 5]."
-        )
-    return copies
-
-
-#: Loading a job into the control electronics takes about this long, whatever its size.
-JOB_SECONDS = 2.0
-
-# IBM's count of control instructions: for starting a circuit, and for each operation.
-_STARTING = 50
-_INSTRUCTIONS = {"barrier": 0, "rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10}
-_OTHER_GATE = 5
-
-
-def control_instructions(circuit: QuantumCircuit) -> int:
-    """Count the instructions that one row of a job takes on its busiest qubit, as IBM does."""
-    counts: Counter[object] = Counter()
-    for instruction in circuit.data:
-        for qubit in instruction.qubits:
-            counts[qubit] += _INSTRUCTIONS.get(instruction.name, _OTHER_GATE)
-    return _STARTING + max(counts.values(), default=0)
-
-
 def fold(circuit: QuantumCircuit, factor: float) -> tuple[QuantumCircuit, float]:
     """Repeat CZ and CX gates, in pairs that cancel, until there are ``factor`` times as many.
 
     Returns the circuit and the factor that it has, which is the nearest that whole gates allow.
+    Barriers keep a compiler from cancelling the repeats. The pass in IBM's client puts in none.
     """
     places = [at for at, step in enumerate(circuit.data) if step.name in ("cz", "cx")]
     n_pairs = int((factor - 1) / 2 * len(places) + 0.5)
@@ -275,3 +243,28 @@ def weights_at_zero(factors: Sequence[float]) -> Floats:
     if len(factors) == 1:
         return np.ones(1)
     return np.asarray(np.linalg.pinv(np.vander(factors, 2))[-1], dtype=float)
+
+
+def _folded_copies(copy: QuantumCircuit, factors: tuple[float, ...]) -> dict[float, QuantumCircuit]:
+    """Fold the copy to each distinct factor that it can reach: only 1, if it has no CZ or CX."""
+    copies = {reached: folded for folded, reached in (fold(copy, factor) for factor in factors)}
+    has_gates_to_fold = bool({"cz", "cx"} & copy.count_ops().keys())
+    if len(copies) == 1 < len(factors) and has_gates_to_fold:
+        raise ConfigError(
+            f"The circuit has too few two-qubit gates to tell the noise factors {list(factors)} "
+            "apart. Use zne = [1, 3, 5]."
+        )
+    return copies
+
+
+def _control_instructions(circuit: QuantumCircuit) -> int:
+    """Count the instructions that one row of a job takes on its busiest qubit, as IBM does."""
+    counts: Counter[object] = Counter()
+    for instruction in circuit.data:
+        for qubit in instruction.qubits:
+            counts[qubit] += _INSTRUCTIONS.get(instruction.name, _OTHER_GATE)
+    return _STARTING + max(counts.values(), default=0)
+
+
+def _ceil(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)

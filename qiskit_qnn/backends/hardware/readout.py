@@ -1,8 +1,7 @@
-"""Undoing readout error on each tile, from calibration shots pooled over recent jobs.
+"""Turning a device's shots into values, with each tile's readout error undone.
 
-Reading the probabilities of bins from a device's shots, with readout error undone.
-
-Both ways of reading are linear in the shots, so the difference of two shifts has no bias.
+The correction comes from calibration shots, pooled over recent jobs. Every reader is linear in the
+shots, so the difference of two shifts has no bias.
 """
 
 from dataclasses import dataclass
@@ -20,12 +19,17 @@ POOLED_SHOTS = 1000
 #: A later job adds this many, and the oldest drop out, so the pool follows slow drift.
 TOP_UP_SHOTS = 100
 
-# A qubit with less contrast than this is not amplified: there is only noise to amplify.
+# A qubit with less contrast than this is left uncorrected, since that would amplify only noise.
 _UNREADABLE_CONTRAST = 0.25
-# A long parity has little contrast even on good qubits, and a pool can't measure less than this.
+# Never divide by less than this, which a pool can't measure. A long parity may have less.
 _LEAST_CONTRAST = 0.1
 # The contrast of a qubit that is misread once in 20 times, which is poor for one that is chosen.
 _POOR_READING = 0.9
+# The most parities to calibrate and read one by one, which is enough for any bins of six bits.
+_MOST_PARITIES = 63
+_MOST_ANALYSED_BITS = 20
+# How often each shot's flips are drawn. So many draws add little to the shot noise.
+_DRAWS = 4
 
 
 @dataclass(frozen=True)
@@ -68,53 +72,6 @@ class ReadoutCorrection:
     def inverse_variance(self) -> Floats:
         """The (tiles, terms) weights for averaging over tiles, by which a bad tile fades out."""
         return np.maximum(self.contrast, 0.01) ** 2
-
-
-class CellShots(NamedTuple):
-    """The shots in some cells of a call's grid. A cell is one row of a job on one tile.
-
-    ``cells`` and ``tiles`` are (cells,), and ``bits`` is (cells, shots, bits). ``counted`` (cells,
-    shots) leaves out the shots that a job took beyond those that were asked for.
-    """
-
-    cells: Ints
-    tiles: Ints
-    bits: Bools
-    counted: Bools
-
-
-class Reader(Protocol):
-    """Turns shots into a program's corrected values, by way of sums that can be taken in parts."""
-
-    #: The (terms, bits) parities that must be calibrated.
-    reads: Bools
-    n_totals: int
-
-    def totals(self, readout: ReadoutCorrection, shots: CellShots) -> tuple[Floats, Floats]:
-        """Give each cell's weighted sums over its shots, and the sums of the weights.
-
-        Both broadcast to (cells, n_totals).
-        """
-
-    def values(self, means: Floats) -> Floats:
-        """Convert (..., n_totals) weighted means to the program's (..., values)."""
-
-
-class TermReader:
-    """Reads the mean of each term. ``reads`` (terms, bits) marks each term's bits."""
-
-    def __init__(self, reads: Bools) -> None:
-        self.reads, self.n_totals = reads, len(reads)
-
-    def totals(self, readout: ReadoutCorrection, shots: CellShots) -> tuple[Floats, Floats]:
-        centred = 1.0 - 2.0 * shots.bits - readout.offset[shots.tiles, None]
-        sums = [centred[..., r].prod(axis=-1).sum(axis=-1, where=shots.counted) for r in self.reads]
-        weights = readout.inverse_variance[shots.tiles]
-        totals = weights * readout.gain[shots.tiles] * np.stack(sums, axis=1)
-        return totals, weights * shots.counted.sum(axis=1, keepdims=True)
-
-    def values(self, means: Floats) -> Floats:
-        return means
 
 
 @dataclass(frozen=True)
@@ -165,14 +122,83 @@ class CalibrationPool:
         )
 
 
-# Any bins of six bits are sums of this many parities. Each has a calibration and a pass of its own.
-_MOST_PARITIES = 63
-_MOST_ANALYSED_BITS = 20
-# With this many draws for each shot, they add little to the shot noise.
-_DRAWS = 4
+class CellShots(NamedTuple):
+    """The shots in some cells of a call's grid. A cell is one row of a job on one tile.
+
+    ``cells`` and ``tiles`` are (cells,), and ``bits`` is (cells, shots, bits). ``counted`` (cells,
+    shots) leaves out the shots that a job took beyond those that were asked for.
+    """
+
+    cells: Ints
+    tiles: Ints
+    bits: Bools
+    counted: Bools
 
 
-class ParityReader(TermReader):
+class Reader(Protocol):
+    """Turns shots into a program's corrected values, by way of sums that can be taken in parts."""
+
+    #: The (terms, bits) parities that must be calibrated.
+    reads: Bools
+    n_totals: int
+
+    def totals(self, readout: ReadoutCorrection, shots: CellShots) -> tuple[Floats, Floats]:
+        """Give each cell's weighted sums over its shots, and the sums of the weights.
+
+        Both broadcast to (cells, n_totals).
+        """
+
+    def values(self, means: Floats) -> Floats:
+        """Convert (..., n_totals) weighted means to the program's (..., values)."""
+
+
+def reader_for(program: Program, measured: tuple[int, ...]) -> Reader:
+    """Choose how to read a program's terms or bins from the bits of the ``measured`` qubits."""
+    if not (bins := program.bins):
+        return _TermReader(np.array([[term[q] != "I" for q in measured] for term in program.terms]))
+    n_bits = len(program.terms)
+    if n_bits <= _MOST_ANALYSED_BITS:
+        bin_of = bins.of_numbers(np.arange(1 << n_bits))
+        # Find the parities that the bins are sums of, by a Walsh transform of a random sum of bins.
+        spectrum = np.random.default_rng(0).integers(1 << 40, size=bins.count)[bin_of]
+        for bit in range(n_bits):
+            low, high = spectrum.reshape(-1, 2, 1 << bit).swapaxes(0, 1)
+            low[:], high[:] = low + high, low - high
+        masks = 1 + np.flatnonzero(spectrum[1:])
+        if 0 < len(masks) <= _MOST_PARITIES:
+            return _ParityReader(program, bins, bin_of, masks)
+    return _FlipReader(program, bins)
+
+
+def nearest_probabilities(probabilities: Floats) -> Floats:
+    """Project each row onto the nearest one that has no negative entry and adds up to 1.
+
+    >>> nearest_probabilities(np.array([[0.8, 0.3, -0.1]])).round(6).tolist()
+    [[0.75, 0.25, 0.0]]
+    """
+    sums_of_largest = np.sort(probabilities, axis=1)[:, ::-1].cumsum(axis=1)
+    excess = (sums_of_largest - 1) / np.arange(1, probabilities.shape[1] + 1)
+    return np.asarray((probabilities - excess.max(axis=1, keepdims=True)).clip(min=0))
+
+
+class _TermReader:
+    """Reads the mean of each term. ``reads`` (terms, bits) marks each term's bits."""
+
+    def __init__(self, reads: Bools) -> None:
+        self.reads, self.n_totals = reads, len(reads)
+
+    def totals(self, readout: ReadoutCorrection, shots: CellShots) -> tuple[Floats, Floats]:
+        centred = 1.0 - 2.0 * shots.bits - readout.offset[shots.tiles, None]
+        sums = [centred[..., r].prod(axis=-1).sum(axis=-1, where=shots.counted) for r in self.reads]
+        weights = readout.inverse_variance[shots.tiles]
+        totals = weights * readout.gain[shots.tiles] * np.stack(sums, axis=1)
+        return totals, weights * shots.counted.sum(axis=1, keepdims=True)
+
+    def values(self, means: Floats) -> Floats:
+        return means
+
+
+class _ParityReader(_TermReader):
     """Reads bins that are sums of a few parities, correcting each as an observable's term.
 
     That also allows for a faulty gate that flips several bits together.
@@ -190,7 +216,7 @@ class ParityReader(TermReader):
         return np.asarray(self._offsets + means @ self._coefficients)
 
 
-class FlipReader:
+class _FlipReader:
     """Reads any other bins, assuming that each bit is misread independently of the others.
 
     The inverse of a bit's confusion matrix keeps the bit or flips it, with weights that may be
@@ -224,30 +250,3 @@ class FlipReader:
     def values(self, means: Floats) -> Floats:
         # The means add up to 1 only on average.
         return np.asarray(means + (1 - means.sum(axis=-1, keepdims=True)) / self._bins.count)
-
-
-def bin_reader(program: Program, bins: Bins) -> Reader:
-    """Choose the reader for these bins."""
-    n_bits = len(program.terms)
-    if n_bits <= _MOST_ANALYSED_BITS:
-        bin_of = bins.of_numbers(np.arange(1 << n_bits))
-        # A parity is in some bin if it is in a random sum of them, whose spectrum is found here.
-        spectrum = np.random.default_rng(0).integers(1 << 40, size=bins.count)[bin_of]
-        for bit in range(n_bits):
-            low, high = spectrum.reshape(-1, 2, 1 << bit).swapaxes(0, 1)
-            low[:], high[:] = low + high, low - high
-        masks = 1 + np.flatnonzero(spectrum[1:])
-        if 0 < len(masks) <= _MOST_PARITIES:
-            return ParityReader(program, bins, bin_of, masks)
-    return FlipReader(program, bins)
-
-
-def nearest_probabilities(probabilities: Floats) -> Floats:
-    """Project each row onto the nearest one that has no negative entry and adds up to 1.
-
-    >>> nearest_probabilities(np.array([[0.8, 0.3, -0.1]])).round(6).tolist()
-    [[0.75, 0.25, 0.0]]
-    """
-    sums_of_largest = np.sort(probabilities, axis=1)[:, ::-1].cumsum(axis=1)
-    excess = (sums_of_largest - 1) / np.arange(1, probabilities.shape[1] + 1)
-    return np.asarray((probabilities - excess.max(axis=1, keepdims=True)).clip(min=0))

@@ -1,9 +1,4 @@
-"""The base of every backend that runs on a device: the shift rule over packed jobs.
-
-Sampling on a device: many copies of the circuit side by side, one job a call.
-
-Averaging a call's shots a block at a time, so that a rehearsal never holds all of them.
-"""
+"""Sampling on a device: each call is packed onto the tiles, run as one job, and corrected."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -27,9 +22,8 @@ from qiskit_qnn.backends.hardware.readout import (
     CellShots,
     Reader,
     ReadoutCorrection,
-    TermReader,
-    bin_reader,
     nearest_probabilities,
+    reader_for,
 )
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Group, Sampler, Samples, Usage
 from qiskit_qnn.backends.shift import ShiftEvaluator
@@ -38,6 +32,11 @@ from qiskit_qnn.circuits.written import with_pauses
 from qiskit_qnn.errors import CircuitError, JobError, TooWideError
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.run import Run
+
+# Angles become values a block at a time, which keeps the arrays in between small.
+_ROWS_AT_A_TIME = 4096
+# How many outcomes are fetched or simulated at a time, and how many are turned into floats.
+_BLOCK_BITS, _BATCH_NUMBERS = 1 << 24, 1 << 19
 
 
 class DeviceBackend(Backend):
@@ -53,14 +52,9 @@ class DeviceBackend(Backend):
         """Connect to a device for this program. A run that has begun keeps its device."""
 
     def compile(self, program: Program, run: Run) -> Evaluator:
-
         program = with_pauses(program)
         device = self.connect(program, run)
         return ShiftEvaluator(program, lambda in_z: PackedSampler(in_z, device, self.entry))
-
-
-# Angles become values a block at a time, which keeps the arrays in between small.
-_ROWS_AT_A_TIME = 4096
 
 
 class PackedSampler(Sampler):
@@ -74,10 +68,8 @@ class PackedSampler(Sampler):
     def __init__(self, program: Program, device: Device, entry: DeviceEntry) -> None:
         self.device, self._program, self._entry = device, program, entry
         self._current = current = Arrangement(program, device, entry, device.target)
-        self._template = template = current.template
-        self._corrects = entry.readout_correction
-        reads = np.array([[t[q] != "I" for q in template.measured] for t in program.terms])
-        self._reader = bin_reader(program, program.bins) if program.bins else TermReader(reads)
+        self._template, self._corrects = current.template, entry.readout_correction
+        self._reader = reader_for(program, current.template.measured)
         self._reads = self._reader.reads
         self.chunk_rows = min(max(current.capacity.prediction_rows, 2048), 16_384)
         self._told_of_unreadable = False
@@ -121,10 +113,10 @@ class PackedSampler(Sampler):
         jobs = arrangement.jobs(plan, self._grid(plan, cells, angles), calls)
         results = self.device.run(jobs, rng, key)
         self._check_shapes(jobs, results)
-        shots = CallShots(plan, cells, jobs, results)
+        shots = _CallShots(plan, cells, jobs, results)
 
-        # Calibration rows pass through the circuit's gates, so each factor has its own figures.
-        # One factor's would divide gate noise out of the others, which are then fitted for it too.
+        # Each noise factor has its own correction. Calibration rows pass through the gates, so
+        # with a shared one, extrapolation would remove some of the gates' noise a second time.
         readout = ReadoutCorrection.perfect(self._reads, shots.calibration.shape[2])
         if self._corrects:
             pool = pool.topped_up(shots.calibration)
@@ -135,7 +127,7 @@ class PackedSampler(Sampler):
         means = np.tensordot(arrangement.weights, shots.means(self._reader, readout), axes=1)
         self._memory = self._memory_of(arrangement, calls + 1, pool)
 
-        # Correction can overshoot. Shifts keep that, or their difference would be biased.
+        # Bring corrected values back in range, but not the shifts', whose difference it would bias.
         single = np.repeat([not g.paired for g in groups], [g.rows for g in groups])
         means[single] = (
             nearest_probabilities(means[single])
@@ -183,8 +175,10 @@ class PackedSampler(Sampler):
         empty = CalibrationPool.empty(
             self._reads, len(arrangement.tiles) * len(arrangement.factors)
         )
-        own, memory = self._memory_of(arrangement, 0, empty), {"factors": np.ones(1)} | self._memory
-        # A pool from other qubits or terms says nothing of these, so we would calibrate afresh.
+        own = self._memory_of(arrangement, 0, empty)
+        # A memory that names no noise factors is of the plain circuit.
+        memory = {"factors": np.ones(1)} | self._memory
+        # Calibrate afresh unless the pool was measured on the same qubits, factors and terms.
         if all(np.array_equal(memory.get(n, ()), own[n]) for n in ("tiles", "factors", "reads")):
             pool = CalibrationPool(
                 self._reads, memory["calibration_shots"], memory["calibration_ones"]
@@ -261,15 +255,11 @@ class PackedSampler(Sampler):
             )
 
 
-# How many outcomes are fetched or simulated at a time, and how many are turned into floats.
-_BLOCK_BITS, _BATCH_NUMBERS = 1 << 24, 1 << 19
-
-
-class CallShots:
+class _CallShots:
     """The outcomes of one call's jobs, which can be averaged once.
 
-    The grid is read in blocks of rows, from its end. The calibration is there, and the other rows
-    can't be corrected without it. ``cells`` is what ``plan.cells`` gave.
+    The grid is read in blocks of rows, so that a rehearsal never holds all its shots. Reading
+    starts with the calibration, at the grid's end. ``cells`` is what ``plan.cells`` gave.
     """
 
     def __init__(

@@ -17,6 +17,10 @@ BINS = [Bins(8), Bins(3), Bins(2, (0, 1, 1, 0, 1, 0, 0, 1))]
 ORDER = [2, 0, 1]
 
 
+def reader_of(program, bins):
+    return readers.reader_for(replace(program, bins=bins), program.measured)
+
+
 def program_with(bins):
     terms = tuple("".join("IZ"[q == qubit] for q in range(3)) for qubit in ORDER)
     return replace(layered(3), terms=terms, bins=bins)
@@ -46,7 +50,7 @@ def test_a_known_readout_error_is_undone_without_bias(reader, bins, rng):
     up, down = np.array([0.02, 0.1, 0.05]), np.array([0.2, 0.04, 0.1])
     true = np.broadcast_to([True, False, False], (1, shots, 3))
     seen = true ^ (rng.random(true.shape) < np.where(true, down, up))
-    read = readers.bin_reader(program, bins)
+    read = reader_of(program, bins)
     contrast = np.where(read.reads, 1 - up - down, 1).prod(axis=1)[None]
     readout = ReadoutCorrection(read.reads, (down - up)[None], contrast, contrast == 0)
     first = np.zeros(1, int)
@@ -90,5 +94,5 @@ def test_extrapolation_keeps_the_probabilities(reader, rng):
 
 def test_a_parity_of_many_bits_is_calibrated_as_one_term():
     parity = Bins(2, tuple(number.bit_count() % 2 for number in range(1 << 10)))
-    assert readers.bin_reader(layered(10), parity).reads.tolist() == [[True] * 10]
-    assert isinstance(readers.bin_reader(layered(10), Bins(3)), readers.FlipReader)
+    assert reader_of(layered(10), parity).reads.tolist() == [[True] * 10]
+    assert isinstance(reader_of(layered(10), Bins(3)), readers._FlipReader)

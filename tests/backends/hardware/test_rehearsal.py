@@ -1,23 +1,28 @@
 import pickle
 import tracemalloc
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
-from qiskit.quantum_info import SuperOp
+from qiskit.quantum_info import Pauli, SuperOp
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel
 from qiskit_aer.noise.device import basic_device_gate_errors
 from qiskit_ibm_runtime import fake_provider as fakes
 from scipy import stats
 
-from qiskit_qnn.backends.config import NativeEntry
-from qiskit_qnn.backends.hardware import sampler as averaging
+from qiskit_qnn.backends.aer.runner import AerEngine
+from qiskit_qnn.backends.config import DeviceEntry, NativeEntry
+from qiskit_qnn.backends.hardware import sampler as sampling
 from qiskit_qnn.backends.hardware.device import Job
-from qiskit_qnn.backends.hardware.noise import CalibrationNoise, gate_noise
-from qiskit_qnn.backends.hardware.rehearsal import JobSimulator, RehearsalBackend
+from qiskit_qnn.backends.hardware.noise import CalibrationNoise, gate_noise, without_noise
+from qiskit_qnn.backends.hardware.rehearsal import JobSimulator, RehearsalBackend, RehearsedDevice
+from qiskit_qnn.backends.hardware.sampler import PackedSampler
 from qiskit_qnn.backends.native.noisy.backend import fastest_engine
-from qiskit_qnn.backends.protocol import Request, Usage
+from qiskit_qnn.backends.protocol import Group, Request, Usage
 from qiskit_qnn.backends.resolve import resolve_backend
+from qiskit_qnn.circuits.program import Channel
 from qiskit_qnn.errors import ConfigError, TooWideError
 from qiskit_qnn.runs.run import Run
 from tests.backends.hardware.support import (
@@ -51,9 +56,13 @@ def job_for(program, target, shots, rows=1, **entry):
     return Job(sampler.circuit, values.repeat(rows, axis=0), shots, Usage())
 
 
+def ours(circuit):
+    return fastest_engine(circuit, "test", None)
+
+
 def simulator(target, method):
     if method == "native":
-        return JobSimulator(CalibrationNoise(target), lambda noisy: fastest_engine(noisy, "", None))
+        return JobSimulator(CalibrationNoise(target), ours)
     return on_aer(target, method=method)
 
 
@@ -120,6 +129,31 @@ def test_equal_rows_get_independent_shots_in_random_order(manila, method):
     streams = np.hstack([*bits[:, 1:], bits[0, :-1]]).T
     correlations = np.triu(np.corrcoef(streams), 1)
     assert np.abs(correlations).max() < stats.norm.isf(FALSE_ALARM) / np.sqrt(job.shots)
+
+
+class FlipsInOddJobs:
+    """Noise that flips, in every other job, each qubit that has a measured neighbour."""
+
+    drifts = True
+
+    def add_to(self, operations, job_number):
+        ideal = without_noise(operations)
+        beside = [q for q in ideal.readouts if {q - 1, q + 1} & ideal.readouts.keys()]
+        flips = [Channel((q,), SuperOp(Pauli("X")).data) for q in beside if job_number % 2]
+        return replace(ideal, steps=(*ideal.steps, *flips))
+
+
+@pytest.mark.parametrize("engine_for", [ours, partial(AerEngine, name="test", options={})])
+def test_noise_can_follow_the_neighbours_and_the_jobs_number_across_a_resume(engine_for):
+    program, memory, signs = layered(2), {}, []
+    device = RehearsedDevice(fakes.FakeManilaV2(), JobSimulator(FlipsInOddJobs(), engine_for))
+    for _ in range(3):
+        sampler = PackedSampler(program, device, DeviceEntry(readout_correction=False))
+        sampler.recall(memory)
+        angles, rng = np.zeros((1, program.n_slots)), np.random.default_rng(0)
+        signs += sampler.sample(angles, [Group(1, 16)], rng).means.tolist()
+        memory = sampler.remember()
+    assert signs == [[1, 1], [-1, -1], [1, 1]]
 
 
 def shrinkage(program, corrects):
@@ -203,8 +237,8 @@ def test_only_linked_qubits_count_against_memory():
     ("rows", "shots", "keys"), [(300, 4096, {}), (1, 2**24, {}), (150, 4096, {"zne": [1, 3]})]
 )
 def test_a_large_call_is_right_and_never_holds_all_its_shots(monkeypatch, rows, shots, keys):
-    monkeypatch.setattr(averaging, "_BLOCK_BITS", 1 << 17)
-    monkeypatch.setattr(averaging, "_BATCH_NUMBERS", 1 << 13)
+    monkeypatch.setattr(sampling, "_BLOCK_BITS", 1 << 17)
+    monkeypatch.setattr(sampling, "_BATCH_NUMBERS", 1 << 13)
     program, rng = layered(4), np.random.default_rng(0)
     evaluator = rehearsal(max_copies=4, **keys).compile(program, Run())
     angles, request = random_angles(program, rows), Request(rows, output_shots=shots)

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from qiskit_qnn.backends.hardware import sampler as averaging
+from qiskit_qnn.backends.hardware import sampler as sampling
 from qiskit_qnn.backends.hardware.device import JobResult
 from qiskit_qnn.backends.protocol import Group, Usage
 from qiskit_qnn.errors import BudgetError, CircuitError, JobError
@@ -194,6 +194,6 @@ def test_reading_in_small_blocks_changes_no_value(monkeypatch, limits, entry):
         return call(sampler, [Group(7, 901), Group(30, 70, True), Group(3, 50)]).means
 
     at_once = means()
-    monkeypatch.setattr(averaging, "_BLOCK_BITS", 5000)
-    monkeypatch.setattr(averaging, "_BATCH_NUMBERS", 700)
+    monkeypatch.setattr(sampling, "_BLOCK_BITS", 5000)
+    monkeypatch.setattr(sampling, "_BATCH_NUMBERS", 700)
     np.testing.assert_allclose(means(), at_once, atol=1e-13)
