@@ -91,10 +91,12 @@ def _rescheduled(
 ) -> Problem:
     """The problem with its optimizer's schedule for that many steps of that size."""
     asked = outline.asked._replace(max_steps=steps, batch_size=size.rows, shots=size.shots)
-    if asked.validation_fraction is None and not asked.patience:
-        asked = asked._replace(validation_fraction=0.0)  # Validation would take a job more.
+    settings = problem.setup.optimizer.schedule(replace(outline, asked=asked))
+    # Validation takes a job more, so it is kept only if the user asked for it.
+    validates = asked.validation_fraction is not None or asked.patience
     settings = replace(
-        problem.setup.optimizer.schedule(replace(outline, asked=asked)),
+        settings,
+        validation_fraction=settings.validation_fraction if validates else 0.0,
         budget_seconds=seconds,
         budget_shots=shots,
         batch_fraction=min(size.rows, outline.shape.rows) / outline.rows_seen,

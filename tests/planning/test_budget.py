@@ -1,6 +1,7 @@
 """Planning a fit to ``budget_seconds`` and ``budget_shots``."""
 
 import pytest
+from qiskit.circuit import ParameterVector, QuantumCircuit
 from sklearn.datasets import load_iris
 
 from qiskit_qnn import QNNClassifier
@@ -30,6 +31,23 @@ def test_a_fit_spends_what_was_planned_for_its_shots(backend, shots):
     assert 0.7 * shots < model.estimate(X, y).shots <= shots
     if backend == "sampled":
         assert model.fit(X, y).usage_ == model.estimate(X, y)
+
+
+def test_a_budget_is_priced_on_the_circuit_that_runs():
+    """The last rotations change no ideal output, but a device runs them if the circuit waits."""
+    w, ansatz = ParameterVector("w", 6), QuantumCircuit(2)
+    ansatz.ry(w[0], 0)
+    ansatz.ry(w[1], 1)
+    ansatz.rzz(w[2], 0, 1)
+    ansatz.delay(160, 0)
+    ansatz.rz(w[3], 0)
+    ansatz.rz(w[4], 1)
+    ansatz.rzz(w[5], 0, 1)
+    small = {"n_qubits": 2, "n_layers": 1, "initial_slopes": 0.3}
+    model = classifier(ansatz=ansatz, budget_shots=30_000, **small)
+    assert 21_000 < model.estimate(X, y).shots == model.fit(X, y).usage_.shots <= 30_000
+    model.set_params(budget_shots=None, budget_seconds=20)
+    assert 16 < model.estimate(X, y).qpu_seconds <= 20
 
 
 def test_given_settings_are_obeyed():
