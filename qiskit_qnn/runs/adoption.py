@@ -1,4 +1,4 @@
-"""Converting work that was stored in an older layout into a run that ``open_run`` can resume."""
+"""Turning a folder or a seed that a migration has found into a run that can be resumed."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from qiskit_qnn.files import state_folder
 from qiskit_qnn.runs.folders import (
     RunRecord,
     folder_name,
+    is_finished,
     locked_run,
     names_under,
     next_numbered,
@@ -26,7 +27,7 @@ def adopt(
     seed_was_given: bool,
     checkpoint: Path | None,
 ) -> None:
-    """Make ``folder``, or only ``seed``, the unfinished run of this description under ``root``.
+    """Make ``folder``, or only ``seed``, the run of this description under ``root``.
 
     The folder is renamed. It is safe to repeat this, and to be killed in the middle of it. A run
     that already has its permanent folder keeps that, and ``folder`` then stays as it is.
@@ -36,7 +37,7 @@ def adopt(
     RunBusyError
         If a process has locked ``folder``.
     """
-    description = with_seed(description, seed if seed_was_given else None)
+    description = description.with_seed(seed if seed_was_given else None)
     record = RunRecord.of(description, seed)
     with Claims.editing(state_folder()):
         if seed_was_given or checkpoint is not None:
@@ -51,18 +52,10 @@ def adopt(
             record.save(target)
 
 
-def with_seed(description: Description, seed: int | None) -> Description:
-    """Add the user's seed to a description, so that two seeds never share a run."""
-    if seed is None:
-        return description
-    settings = {**description.settings, "random_state": seed}
-    return Description(description.kind, description.rows, settings)
-
-
 def _move(folder: Path, target: Path, record: RunRecord) -> None:
     with locked_run(folder):
         devices = tuple(sorted({job.device for job in Journal(folder).records()}))
-        record.replace(devices=devices).save(folder)
+        record.replace(devices=devices, finished=is_finished(folder)).save(folder)
     try:
         folder.rename(target)
     except OSError as error:

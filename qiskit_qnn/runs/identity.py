@@ -356,9 +356,11 @@ def _instructions(circuit: "QuantumCircuit", wires: Sequence[int]) -> Iterator[l
 
 
 def _noise_model(model: Any) -> str:
+    from qiskit_qnn.circuits.aer_noise import NoiseTables
+
     # Aer gives each error a random id, and lists them in the order in which they were added.
     errors = [describe({**error, "id": None}) for error in model.to_dict()["errors"]]
-    passes = [_noise_pass(noise_pass) for noise_pass in model._custom_noise_passes]
+    passes = [_noise_pass(noise_pass) for noise_pass in NoiseTables(model).passes]
     return hashed(
         "noise model", [sorted(errors, key=_short_hash), sorted(model.basis_gates), passes]
     )
@@ -366,12 +368,12 @@ def _noise_model(model: Any) -> str:
 
 def _noise_pass(noise_pass: Any) -> Any:
     """Describe the pass in which a device's model keeps its delay noise. ``to_dict`` omits it."""
-    from qiskit_aer.noise import RelaxationNoisePass
+    from qiskit_qnn.circuits.aer_noise import relaxation_settings
 
-    if type(noise_pass) is not RelaxationNoisePass:
+    if (found := relaxation_settings(noise_pass)) is None:
         return unidentified(noise_pass)
-    gates = [full_name(gate) for gate in noise_pass._ops]
-    return describe([noise_pass._t1s, noise_pass._t2s, noise_pass._p1s, noise_pass._dt, gates])
+    times, gates = found
+    return describe([*times, [full_name(gate) for gate in gates]])
 
 
 def _shown(settings: Mapping[str, Any], name: str) -> str:

@@ -14,7 +14,6 @@ from typing import Any
 from qiskit_qnn.files import runs_folder, state_folder
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs import folders, repeats
-from qiskit_qnn.runs.adoption import with_seed
 from qiskit_qnn.runs.folders import CHECKPOINT, RunRecord, folder_name, list_runs, names_under
 from qiskit_qnn.runs.identity import Description, is_unidentified
 from qiskit_qnn.runs.journal import Journal
@@ -142,7 +141,7 @@ def open_run(
     if run.root is None:
         yield run
         return
-    wanted = with_seed(description() if callable(description) else description, seed)
+    wanted = (description() if callable(description) else description).with_seed(seed)
     opener = _Opener(run, run.root, wanted, seed is not None, checkpoint is not None, is_paid)
     if dry:
         opener.look()

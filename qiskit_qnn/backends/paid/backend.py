@@ -10,7 +10,7 @@ import numpy as np
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.hardware.sampler import DeviceBackend, PackedSampler
-from qiskit_qnn.backends.paid import calls
+from qiskit_qnn.backends.paid import calls, migrations
 from qiskit_qnn.backends.paid.calls import CallResult
 from qiskit_qnn.backends.paid.device import ONLY_CALL, PaidDevice
 from qiskit_qnn.backends.paid.service import Service
@@ -20,7 +20,6 @@ from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.circuits.shifts import Shifts
 from qiskit_qnn.circuits.written import with_pauses
 from qiskit_qnn.errors import BudgetError
-from qiskit_qnn.migrations import calls as migrations
 from qiskit_qnn.runs.folders import work_in
 from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.ledger import refuse_remote_worker
@@ -103,7 +102,7 @@ class PaidEvaluator(ShiftEvaluator):
         ):
             assert run.folder is not None
             run.show_status = self._run.show_status
-            program = calls.program_as_sent(run.folder, self._program)
+            program = migrations.program_as_sent(run.folder, self._program)
             shifts = self.shifts if program is self._program else Shifts(program, self._bases)
             return self._evaluate(angles, request, shifts, partial(self._sample_call, run, rng))
 

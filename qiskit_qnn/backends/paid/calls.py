@@ -7,7 +7,7 @@ After that it is only the result.
 import base64
 import hashlib
 import shutil
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,35 +25,27 @@ from qiskit_qnn.runs.journal import DAMAGE_ADVICE, Journal
 
 _MEMORY = "call.json"
 _RESULT = "result.json"
-_SINGLE_SHIFTS = "single-shifts"
+#: An empty file that marks a call whose jobs shift one gate in each circuit.
+SINGLE_SHIFTS = "single-shifts"
 # A program's fields are left out of its hash while they have these values.
 _UNUSED = {"trainable": (), "wires": (), "groups_shifts": True, "written": None, "bins": None}
 
 
 def call_settings(backend: dict[str, Any], program: Program) -> dict[str, Any]:
     """Describe the settings that all the calls of one program on one backend share."""
-    used = [field for field in stored_fields(program).items() if field not in _UNUSED.items()]
-    return settings_of(backend=backend, circuit=_hash(stored_repr(used).encode()))
+    circuit = stored_repr(list(used_fields(program).items()))
+    return settings_of(backend=backend, circuit=_hash(circuit.encode()))
+
+
+def used_fields(program: Program) -> dict[str, Any]:
+    """Give the fields that identify a program, without those that it leaves unused."""
+    return dict(field for field in stored_fields(program).items() if field not in _UNUSED.items())
 
 
 def describe_call(settings: dict[str, Any], angles: Floats, request: Request) -> Description:
     """Describe a call by its content: the shared settings, its angles and its shots."""
     sizes = {name: int(size) for name, size in stored_fields(request).items()}
     return Description("call", _hash(angles.tobytes()), settings | sizes)
-
-
-def mark_single_shifts(folder: Path) -> None:
-    """Note that this call was begun with one shift in each circuit, so it must go on that way."""
-    try:
-        (folder / _SINGLE_SHIFTS).touch()
-    except OSError as error:
-        raise StorageError(f"Can't write in {folder}: {error.strerror or error}.") from error
-
-
-def program_as_sent(folder: Path, program: Program) -> Program:
-    """Give the program with its shifts grouped as they were when this call began."""
-    is_marked = (folder / _SINGLE_SHIFTS).exists()
-    return replace(program, groups_shifts=False) if is_marked else program
 
 
 class _Array(Record):
@@ -128,7 +120,7 @@ class CallResult(Document):
         for path in work_in(folder):
             if path.is_dir():
                 shutil.rmtree(path, ignore_errors=True)
-            elif path.name not in (_RESULT, _SINGLE_SHIFTS):
+            elif path.name not in (_RESULT, SINGLE_SHIFTS):
                 path.unlink(missing_ok=True)
 
 
@@ -136,7 +128,7 @@ def holds_nothing(folder: Path) -> bool:
     """Whether a call that failed leaves neither a job nor a result to come back for."""
     journal = Journal(folder)
     if not journal.path.exists():
-        return {path.name for path in work_in(folder)} <= {_MEMORY, _SINGLE_SHIFTS}
+        return {path.name for path in work_in(folder)} <= {_MEMORY, SINGLE_SHIFTS}
     try:
         return all(record.state == "void" for record in journal.records())
     except StorageError:

@@ -8,16 +8,13 @@ import numpy as np
 import pytest
 
 from qiskit_qnn import load
+from qiskit_qnn.backends.paid.migrations import released_calls
 from qiskit_qnn.backends.paid.service import Outcomes
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.circuits.program import Entangler, Fixed, Program, Rotation
+from qiskit_qnn.digests import STORED_FORMS
 from qiskit_qnn.files import runs_folder
-from qiskit_qnn.migrations.calls import (
-    _LatestCall,
-    journal_released_results,
-    released_calls,
-    released_shots,
-)
+from qiskit_qnn.migrations.runs import _ProviderResults, journal_provider_results
 from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.ledger import Ledger
 from qiskit_qnn.runs.repeats import ended_cleanly, release_current_work
@@ -74,10 +71,11 @@ def test_calls_are_looked_for_under_the_names_that_the_release_gave():
         assert list(released_calls(backend.identity(), program)) == [folder]
 
 
-def test_a_later_field_or_key_counts_once_it_is_set():
+def test_a_later_field_or_key_counts_once_it_is_set(monkeypatch):
     later = dataclass(frozen=True)(
         type("Program", (Program,), {"__annotations__": {"new": int}, "new": 0})
     )
+    monkeypatch.setitem(STORED_FORMS, later, STORED_FORMS[Program])
     released_folder("a028f5569f")
     parts, backend = (1, (Fixed(0, 0.5, 0.0, -1.25),), ("Z",)), {"kind": "ibm"}
     assert released_calls(backend, later(*parts))
@@ -97,8 +95,11 @@ def test_a_providers_latest_step_moves_into_the_journal(was_answered, caplog):
     (record,) = Journal(Path("model")).records()
     (outcomes,) = Path("model/outcomes").iterdir()
     bits = Outcomes.read(outcomes, "").bits if was_answered else None
-    old = _LatestCall(key="step-0", shots=shots * was_answered, bits={f"0-{record.digest}": bits})
+    old = _ProviderResults(
+        key="step-0", shots=shots * was_answered, bits={f"0-{record.digest}": bits}
+    )
     old.write(RUN / "results.json")
+    journal_provider_results(RUN / "results.json", "vendor")
 
     (again,) = train(backend(shots * (2 - was_answered)), [0])
     assert Ledger("vendor").spent() == shots * (2 - was_answered)
@@ -111,6 +112,5 @@ def test_the_releases_own_results_file_is_read():
     with zipfile.ZipFile(FORMAT_1 / "provider-fit.zip") as archive:
         (name,) = (name for name in archive.namelist() if name.endswith("results.json"))
         folder = Path(archive.extract(name)).parent
-    assert released_shots(folder) == 1264
-    journal_released_results(Journal(folder), "vendor", "vendor")
+    journal_provider_results(folder / "results.json", "vendor")
     assert [(r.state, r.estimate) for r in Journal(folder).records()] == [("done", 1264)]
