@@ -13,7 +13,7 @@ from qiskit_qnn.cli.commands import crossval, estimate, predict, train
 from qiskit_qnn.cli.listings import backends, runs
 from qiskit_qnn.cli.output import OutputClosedError, lasting_streams, require_output_written
 from qiskit_qnn.errors import QNNError
-from qiskit_qnn.runs import repeats as lifecycle
+from qiskit_qnn.runs import repeats
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         status: int = command.main(arguments, "qiskit-qnn", standalone_mode=False) or 0
         require_output_written()
-        lifecycle.ended_cleanly()
+        repeats.ended_cleanly()
         return status
     except OutputClosedError:
         return 0
@@ -52,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (QNNError, ValueError, OSError, MemoryError) as error:
         return _fail(str(error) or type(error).__name__, 1)
     finally:
-        lifecycle.was_cut_short()  # After a clean end, nothing is left for this to keep.
+        repeats.was_cut_short()  # After a clean end, nothing is left for this to keep.
 
 
 def _spare_the_garbage_collector() -> None:

@@ -103,7 +103,7 @@ def runs(
         raise click.UsageError("--export and --out go together.")
     from qiskit_qnn.files import runs_folder
     from qiskit_qnn.migrations import read_saved
-    from qiskit_qnn.runs.run import CHECKPOINT, list_runs
+    from qiskit_qnn.runs.folders import CHECKPOINT, list_runs
     from qiskit_qnn.storage.model_file import write_saved
 
     root, output = checkpoint or runs_folder(), Output(as_json)
@@ -142,8 +142,8 @@ def _describe(listed: "ListedRun") -> dict[str, Any]:
     """A row of the listing."""
     from qiskit_qnn.migrations import read_saved
     from qiskit_qnn.notices import notify
+    from qiskit_qnn.runs.folders import CHECKPOINT
     from qiskit_qnn.runs.journal import Journal
-    from qiskit_qnn.runs.run import CHECKPOINT
 
     folder = listed.folder
     run: dict[str, Any] = {

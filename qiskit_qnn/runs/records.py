@@ -1,14 +1,12 @@
-"""A table of records in an SQLite database, with checksums, which SQLite doesn't keep itself.
-
-Each row has a checksum. One more row, the summary, holds the exclusive-or of them all and the
-total of the records' amounts. So a change updates both without reading the other rows, and a row
-that is edited, removed or added by anything else shows.
-
-The files of a ledger or a journal, which any thread or process may read and change.
+"""The files of a ledger or a journal: checksummed records that any thread or process may change.
 
 ``NAME.sqlite`` holds the records. ``NAME.json``, the header, holds only the format and its version,
 where every release looks for them. The database is made first, and gets its first new record only
 once the header is there, so a crash leaves nothing that could be taken for a lost file.
+
+SQLite keeps no checksums, so each row has one of ours. One more row, the summary, holds the
+exclusive-or of them all and the total of the records' amounts. So a change updates both without
+reading the other rows, and a row that is edited, removed or added by anything else shows.
 """
 
 import hashlib
@@ -32,8 +30,21 @@ R = TypeVar("R", bound=Record)
 #: The position, the tag, the record as JSON, and the checksum of those three.
 _Row = tuple[int, str, str, str]
 
+_PATIENCE_SECONDS = 600
+# These tell of the disk or of another process, and not of what the file holds.
+_NOT_DAMAGE = {
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_READONLY,
+}
+# Each database's summary, size and time of change, when this process last knew it to be whole.
+_last_seen: dict[Path, tuple[str, int, int]] = {}
 
-class DamageError(sqlite3.DatabaseError):
+
+class _DamageError(sqlite3.DatabaseError):
     """The database is corrupt, or was changed by something other than this module."""
 
 
@@ -61,7 +72,7 @@ class RecordTable(MutableMapping[str, R]):
         self._connection, self._schema = connection, schema
         rows = connection.execute("SELECT body, checksum FROM summary").fetchall()
         if len(rows) != 1 or _checksum(rows[0][0]) != rows[0][1]:
-            raise DamageError("The summary's checksum differs.")
+            raise _DamageError("The summary's checksum differs.")
         #: The summary as it is stored. It changes whenever a record does.
         self.summary: str = rows[0][0]
         summary = json.loads(self.summary)
@@ -105,9 +116,9 @@ class RecordTable(MutableMapping[str, R]):
         return {tag: self._parse(body) for _, tag, body, _ in self._all_rows()}
 
     def check(self) -> None:
-        """Raise ``DamageError`` unless every row and every index is intact."""
+        """Raise ``_DamageError`` unless every row and every index is intact."""
         if self._connection.execute("PRAGMA integrity_check").fetchall() != [("ok",)]:
-            raise DamageError("SQLite's integrity check fails.")
+            raise _DamageError("SQLite's integrity check fails.")
         self._all_rows()
 
     def commit(self) -> None:
@@ -158,44 +169,22 @@ class RecordTable(MutableMapping[str, R]):
         query = f"SELECT position, tag, body, checksum FROM records {clauses}"
         rows = self._connection.execute(query, values).fetchall()
         if any(_checksum(*content) != checksum for *content, checksum in rows):
-            raise DamageError("A row's checksum differs.")
+            raise _DamageError("A row's checksum differs.")
         return rows
 
     def _parse(self, body: str) -> R:
         try:
             return self._schema.record_type.model_validate_json(body)
         except ValidationError as error:
-            raise DamageError("A row holds no valid record.") from error
+            raise _DamageError("A row holds no valid record.") from error
 
     def _all_rows(self) -> list[_Row]:
         rows, digest = self._rows("ORDER BY position"), 0
         for *_, checksum in rows:
             digest ^= int(checksum, 16)
         if digest != self._digest:
-            raise DamageError("The rows aren't those that the summary counts.")
+            raise _DamageError("The rows aren't those that the summary counts.")
         return rows
-
-
-def _summary(unit: str | None, total: Fraction, digest: int) -> str:
-    return json.dumps({"unit": unit, "total": str(total), "digest": f"{digest:064x}"})
-
-
-def _checksum(*content: object) -> str:
-    return hashlib.sha256("\n".join(map(str, content)).encode()).hexdigest()
-
-
-_PATIENCE_SECONDS = 600
-# These tell of the disk or of another process, and not of what the file holds.
-_NOT_DAMAGE = {
-    sqlite3.SQLITE_BUSY,
-    sqlite3.SQLITE_CANTOPEN,
-    sqlite3.SQLITE_FULL,
-    sqlite3.SQLITE_IOERR,
-    sqlite3.SQLITE_PERM,
-    sqlite3.SQLITE_READONLY,
-}
-# Each database's summary, size and time of change, when this process last knew it to be whole.
-_last_seen: dict[Path, tuple[str, int, int]] = {}
 
 
 class RecordStore(Generic[R]):
@@ -306,7 +295,7 @@ class RecordStore(Generic[R]):
         if before is None or (state != before and table.summary == before[0]):
             query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
             if connection.execute(query).fetchone()[0] != state[1]:
-                raise DamageError("The file isn't of the size that it states.")
+                raise _DamageError("The file isn't of the size that it states.")
             table.check()
         _last_seen[self.database] = state
 
@@ -327,3 +316,11 @@ class RecordStore(Generic[R]):
                 raise StorageError(f"Can't {verb} {self.database}: {error}.") from error
             _last_seen.pop(self.database, None)
             raise damaged(self.database, self._advice) from error
+
+
+def _summary(unit: str | None, total: Fraction, digest: int) -> str:
+    return json.dumps({"unit": unit, "total": str(total), "digest": f"{digest:064x}"})
+
+
+def _checksum(*content: object) -> str:
+    return hashlib.sha256("\n".join(map(str, content)).encode()).hexdigest()

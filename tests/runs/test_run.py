@@ -8,10 +8,10 @@ import pytest
 from qiskit_qnn.errors import BudgetError, RunBusyError, StorageError
 from qiskit_qnn.files import locked, runs_folder, state_folder
 from qiskit_qnn.runs.adoption import adopt
-from qiskit_qnn.runs.folders import RunRecord
+from qiskit_qnn.runs.folders import RunRecord, list_runs
 from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.repeats import ended_cleanly, was_cut_short
-from qiskit_qnn.runs.run import list_runs, open_parent_run, open_run
+from qiskit_qnn.runs.run import open_parent_run, open_run
 
 KEPT = Path("kept")
 

@@ -11,8 +11,9 @@ import pytest
 
 from qiskit_qnn.errors import RunBusyError
 from qiskit_qnn.files import runs_folder
+from qiskit_qnn.runs.folders import list_runs
 from qiskit_qnn.runs.identity import Description
-from qiskit_qnn.runs.run import list_runs, open_run
+from qiskit_qnn.runs.run import open_run
 
 pytestmark = pytest.mark.slow
 

@@ -10,10 +10,11 @@ from qiskit_qnn import QNN
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.files import runs_folder
+from qiskit_qnn.runs.folders import list_runs
 from qiskit_qnn.runs.identity import Description, settings_of
 from qiskit_qnn.runs.ledger import Ledger
 from qiskit_qnn.runs.repeats import ended_cleanly, was_cut_short
-from qiskit_qnn.runs.run import Run, list_runs, open_run
+from qiskit_qnn.runs.run import Run, open_run
 from tests.support.paid import PROGRAM, assert_paid_once, call, ibm, interrupt, predict, train
 
 
