@@ -14,15 +14,12 @@ from typing import Any
 from qiskit_qnn.files import runs_folder, state_folder
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs import folders, repeats
-from qiskit_qnn.runs.folders import CHECKPOINT, RunRecord, folder_name, list_runs, names_under
+from qiskit_qnn.runs.folders import CHECKPOINT, RunRecord, folder_name, names_under
 from qiskit_qnn.runs.identity import Description, is_unidentified
 from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.repeats import Claims, own_lineage
 
-__all__ = ["CHECKPOINT", "Run", "list_runs", "open_run", "runs_root"]
-
 _DEVICE = "backend.device"
-_open_parents: list["Run"] = []
 
 
 @dataclass(eq=False)
@@ -136,8 +133,7 @@ def open_run(
     ...     run.seed, run.folder
     (7, None)
     """
-    parent = parent or next(reversed(_open_parents), None)
-    run = Run(given_or_drawn(seed), runs_root(checkpoint, is_paid), parent=parent)
+    run = Run(_given_or_drawn(seed), runs_root(checkpoint, is_paid), parent=parent)
     if run.root is None:
         yield run
         return
@@ -147,7 +143,7 @@ def open_run(
         opener.look()
         yield run
     else:
-        with opener.holding(is_parent=wanted.kind in ("grid", "train")):
+        with opener.holding():
             yield run
 
 
@@ -167,7 +163,7 @@ def open_parent_run(
     With ``is_shared`` the run is unlocked at once, so that other programs can use its seed too.
     The other parameters are those of :func:`open_run`.
     """
-    run = Run(given_or_drawn(seed), runs_root(checkpoint, is_paid) if seed is None else None)
+    run = Run(_given_or_drawn(seed), runs_root(checkpoint, is_paid) if seed is None else None)
     with ExitStack() as held:
         if run.root is not None:
             wanted = description() if callable(description) else description
@@ -263,7 +259,6 @@ class _Opener:
         if not self.is_seeded:
             folders.require_record(folder)
         stored = RunRecord.in_folder(folder)
-        _open_parents.extend([run] * is_parent)
         run._is_seed_in_use = is_parent and (self.has_checkpoint or stored is not None)
         if stored and stored.finished and self.is_repeatable:
             notify(
@@ -276,8 +271,6 @@ class _Opener:
         """Remove the folder if it holds nothing, and update the claim on a paid run."""
         run, has_begun = self.run, self.run._has_begun()
         run._record = None
-        if run in _open_parents:
-            _open_parents.remove(run)
         if run.parent:
             run.parent._is_seed_in_use |= has_begun
         if not self.is_paid:
@@ -359,7 +352,7 @@ class _Opener:
             )
 
 
-def given_or_drawn(seed: int | None) -> int:
+def _given_or_drawn(seed: int | None) -> int:
     return secrets.randbits(32) if seed is None else seed
 
 

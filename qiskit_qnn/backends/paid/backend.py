@@ -43,10 +43,10 @@ class PaidBackend(DeviceBackend):
         return PaidDevice(self.service(program, run), run)
 
     def compile(self, program: Program, run: Run) -> Evaluator:
-        return PaidEvaluator(self, with_pauses(program), run)
+        return _PaidEvaluator(self, with_pauses(program), run)
 
 
-class PaidEvaluator(ShiftEvaluator):
+class _PaidEvaluator(ShiftEvaluator):
     """An evaluator that pays for no call twice.
 
     A fit's calls are journalled in the fit's run. Any other call gets a run of its own, which is
@@ -139,7 +139,7 @@ class PaidEvaluator(ShiftEvaluator):
         evaluator = self
         if work_in(run.folder):
             # The device, its calibration and the readout pool may all have moved on since.
-            evaluator = PaidEvaluator(self._backend, self._program, run)
+            evaluator = _PaidEvaluator(self._backend, self._program, run)
             evaluator.recall(calls.load_memory(run.folder))
         else:
             calls.save_memory(run.folder, self.remember())
