@@ -61,8 +61,8 @@ class Data:
         relative = self.weights / self.weights.max()
         return float(relative.sum() ** 2 / np.square(relative).sum())
 
-    def take(self, rows: Bools) -> Self:
-        """The rows that the mask selects."""
+    def take(self, rows: Bools | Ints) -> Self:
+        """The rows that a mask, or an array of row numbers, selects."""
         return replace(self, X=self.X[rows], y=self.y[rows], weights=self.weights[rows])
 
     @cached_property
