@@ -12,12 +12,14 @@ from sklearn.datasets import load_breast_cancer
 
 from qiskit_qnn import QNNClassifier
 from qiskit_qnn.backends.native.exact import AdjointEvaluator, ConeEvaluator
+from qiskit_qnn.backends.native.noisy.simulator import _narrow_order
 from qiskit_qnn.backends.native.noisy.tape import Method
 from qiskit_qnn.backends.native.shots import NativeSampler, streamed
+from qiskit_qnn.backends.noise import NoisyCircuit, QubitReadout
 from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.circuits.cones import slots_in_cones
 from qiskit_qnn.circuits.outputs import z_on
-from qiskit_qnn.circuits.program import Entangler
+from qiskit_qnn.circuits.program import Entangler, Rotation, qubits_of
 from qiskit_qnn.errors import CircuitError, TooWideError
 from tests.backends.native.programs import build, chain, layered, random_steps, random_terms
 from tests.backends.native.test_backend import compiled
@@ -112,6 +114,30 @@ def test_a_cone_that_does_not_fit_is_named(sampling):
 @pytest.mark.parametrize("n_layers", [1, 2, 3, 5])
 def test_a_streamed_chain_holds_a_qubit_for_each_layer(n_layers):
     assert streamed(chain(40, n_layers), 1).simulator.width == n_layers
+
+
+def test_qubits_that_are_not_read_leave_the_state_early_too():
+    assert streamed(replace(chain(16, 8), terms=(on(16, {8: "Z"}),)), 1).simulator.width == 8
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_narrow_order_moves_only_gates_that_commute(seed):
+    rng = np.random.default_rng(seed)
+    steps = [("y", qubit) for qubit in range(6)]
+    steps += random_steps(rng, 6, 40, ("x", "y", "z", "p", "cx", "cx", "cz", "cz"))
+    program = build(6, steps, ["Z" * 6])
+    row, readouts = rng.uniform(-3, 3, program.n_slots), {0: QubitReadout(0, (0.0, 0.0))}
+    order = _narrow_order(NoisyCircuit(program.gates, readouts), is_ideal=True)
+    for index, qubit in enumerate(order):
+        if isinstance(qubit, int):
+            assert all(isinstance(s, int) or qubit not in qubits_of(s) for s in order[index:])
+
+    def state(gates):
+        slots = [gate.slot for gate in gates if isinstance(gate, Rotation)]
+        plain = [(g.axis, g.qubit) if isinstance(g, Rotation) else g for g in gates]
+        return Statevector(build(6, plain, ["Z" * 6]).to_circuit()[0].assign_parameters(row[slots]))
+
+    assert state([s for s in order if not isinstance(s, int)]).equiv(state(program.gates))
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from functools import cache
 
+import numba
 import numpy as np
 
-from qiskit_qnn.arrays import Floats
+from qiskit_qnn.arrays import Bools, Floats, Ints
 from qiskit_qnn.backends.config import NativeEntry
+from qiskit_qnn.backends.native.jit import INTEGERS, MATRIX, compiled_on_use
 from qiskit_qnn.backends.native.kernel import checked
 from qiskit_qnn.backends.native.noisy.simulator import NoisySimulator
 from qiskit_qnn.backends.native.threads import CYCLES_PER_SECOND
@@ -53,10 +55,12 @@ class NoisySampler(Sampler):
     def __init__(self, program: Program, engine: Engine) -> None:
         self._engine, self._program = engine, program
         self._n_bits = max(1, len(program.measured))
-        self._bits_of_terms = [
+        read = [
             [bit for bit, qubit in enumerate(program.measured) if term[qubit] != "I"]
             for term in program.terms
         ]
+        self._term_starts = np.cumsum([0, *map(len, read)], dtype=np.int64)
+        self._term_bits = np.array([bit for own in read for bit in own], np.int64)
 
     def simulation_seconds(self, usage: Usage) -> float:
         return self._engine.seconds(usage.circuits, usage.shots / max(1, usage.circuits))
@@ -94,12 +98,9 @@ class NoisySampler(Sampler):
             bits = self._engine.sample(angles, min(most, shots - done), rng)
             if bins := self._program.bins:
                 counts += bins.totals(bins.of_bits(bits[..., self._program.bit_order]))
-                continue
-            for term, own_bits in enumerate(self._bits_of_terms):
-                is_odd = np.zeros(bits.shape[:2], dtype=bool)
-                for bit in own_bits:
-                    is_odd ^= bits[:, :, bit]
-                counts[:, term] += np.count_nonzero(is_odd, axis=1)
+            else:
+                bits = np.ascontiguousarray(bits)
+                _count_odd.compiled(bits, self._term_starts, self._term_bits, counts)
         return counts
 
 
@@ -109,9 +110,26 @@ class StreamedSampler(NoisySampler):
     def __init__(self, program: Program, threads: int | None) -> None:
         readouts = {q: QubitReadout(bit, (0.0, 0.0)) for bit, q in enumerate(program.measured)}
         circuit = NoisyCircuit(program.gates, readouts)
-        self.simulator = NoisySimulator(circuit, len(readouts), threads, commute=True)
+        self.simulator = NoisySimulator(circuit, len(readouts), threads, is_ideal=True)
         super().__init__(program, self.simulator)
 
     def cycles(self, shots: int) -> float:
         """Estimate the work of one row, in the units of ``Schedule.cycles``."""
         return self.simulator.core_seconds(shots) * CYCLES_PER_SECOND
+
+
+@compiled_on_use(numba.boolean[:, :, ::1], INTEGERS, INTEGERS, MATRIX)
+def _count_odd(bits: Bools, term_starts: Ints, term_bits: Ints, counts: Floats) -> None:
+    """Add to (rows, terms) ``counts`` the shots in which a term's bits have odd parity.
+
+    Term k reads ``term_bits[term_starts[k] : term_starts[k + 1]]`` of (rows, shots, bits).
+    """
+    for row in range(len(bits)):
+        for term in range(len(term_starts) - 1):
+            total = 0
+            for shot in range(bits.shape[1]):
+                is_odd = False
+                for place in range(term_starts[term], term_starts[term + 1]):
+                    is_odd ^= bits[row, shot, np.uint64(term_bits[np.uint64(place)])]
+                total += is_odd
+            counts[row, term] += total

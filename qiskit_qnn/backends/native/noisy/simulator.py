@@ -29,13 +29,13 @@ _NARROW, _SOME_SHOTS = 12, 32
 class NoisySimulator:
     """Draws a noisy circuit's shots. ``width`` is the most qubits that must be held at once.
 
-    With ``commute``, gates that commute may change places. That narrows a circuit with no noise.
+    A circuit that ``is_ideal`` has no noise, and is reordered more freely to hold fewer qubits.
     """
 
     def __init__(
-        self, circuit: NoisyCircuit, n_bits: int, threads: int | None = None, commute: bool = False
+        self, circuit: NoisyCircuit, n_bits: int, threads: int | None = None, is_ideal: bool = False
     ) -> None:
-        self._parts = [_Subcircuit(part, commute) for part in circuit.parts()]
+        self._parts = [_Subcircuit(part, is_ideal) for part in circuit.parts()]
         self._n_bits, self._threads, self._memory = n_bits, threads, usable_bytes()
         self.width = max((part.widths[Method.STREAMED] for part in self._parts), default=0)
         self.needed_bytes = _VECTOR_BYTES << self.width
@@ -120,8 +120,8 @@ class NoisySimulator:
 class _Subcircuit:
     """Qubits that no step links to the rest, with a tape for each method that was considered."""
 
-    def __init__(self, circuit: NoisyCircuit, commute: bool) -> None:
-        self._circuit, self._order = circuit, _narrow_order(circuit, commute)
+    def __init__(self, circuit: NoisyCircuit, is_ideal: bool) -> None:
+        self._circuit, self._order = circuit, _narrow_order(circuit, is_ideal)
         self.widths = widths(self._order)
         self._tapes: dict[Method, NoisyTape] = {}
 
@@ -141,14 +141,14 @@ class _Subcircuit:
         return best
 
 
-def _narrow_order(circuit: NoisyCircuit, commute: bool) -> list[Action | int]:
+def _narrow_order(circuit: NoisyCircuit, is_ideal: bool) -> list[Action | int]:
     """Order the steps that can reach a readout, with each qubit's number after its last step.
 
     The next qubit to be finished is always the one that brings in the fewest others, so a shallow
-    circuit has few qubits begun and unfinished. With ``commute``, a chain of CZ holds only one
-    qubit for each layer.
+    circuit has few qubits begun and unfinished. In an ideal circuit, gates that commute may change
+    places, so that a chain of CZ holds only one qubit for each layer.
     """
-    steps, groups = circuit.steps, _commuting_groups(circuit.steps, commute)
+    steps, groups = circuit.steps, _commuting_groups(circuit.steps, is_ideal)
     # The qubits, as bits, that a qubit's steps so far depend on: all, and before its latest group.
     cones = {qubit: 1 << qubit for qubit in set(circuit.readouts).union(*groups)}
     cones_before, group_of = dict(cones), dict[int, int]()
@@ -161,15 +161,17 @@ def _narrow_order(circuit: NoisyCircuit, commute: bool) -> list[Action | int]:
         for qubit in own_groups:
             cones[qubit] |= joined
 
+    # An ideal circuit was pruned, so all its qubits matter, and even an unread one gets a turn.
+    finished = set(cones if is_ideal else circuit.readouts)
     turn_of: dict[int, int] = {}
-    waiting, begun = sorted(circuit.readouts), 0
+    waiting, begun = sorted(finished), 0
     while waiting:
         added = [(cones[qubit] & ~begun).bit_count() for qubit in waiting]
         qubit = waiting.pop(added.index(min(added)))
         turn_of[qubit] = len(turn_of)
         begun |= cones[qubit]
 
-    # Walking backward, a step takes the turn of the first readout that needs it.
+    # Walking backward, a step takes the turn of the first qubit that needs it.
     never = len(turn_of)
     backward: list[tuple[int, Action | int]] = [(turn, qubit) for qubit, turn in turn_of.items()]
     turn_of = dict.fromkeys(cones, never) | turn_of
@@ -185,16 +187,15 @@ def _narrow_order(circuit: NoisyCircuit, commute: bool) -> list[Action | int]:
             turn_of.update({qubit: min(turn_of[qubit], turn) for qubit in own_groups})
 
     order: list[Action | int] = []
-    finished = set(circuit.readouts)
     for _, item in sorted(backward, key=lambda pair: -pair[0]):
-        if not isinstance(item, int):  # A qubit that isn't read is finished by its last step.
+        if not isinstance(item, int):  # A qubit with no turn is finished by its last step.
             order += [qubit for qubit in qubits_of(item) if qubit not in finished]
             finished.update(qubits_of(item))
         order.append(item)
     return order[::-1]
 
 
-def _commuting_groups(steps: Sequence[Action], commute: bool) -> list[dict[int, int]]:
+def _commuting_groups(steps: Sequence[Action], is_ideal: bool) -> list[dict[int, int]]:
     """Give each step a number on each of its qubits, which it shares with those it may pass there.
 
     Those are neighbours on the qubit that all commute with its Z, or all with its X.
@@ -204,7 +205,7 @@ def _commuting_groups(steps: Sequence[Action], commute: bool) -> list[dict[int, 
     for index, step in enumerate(steps):
         groups.append({})
         for qubit in qubits_of(step):
-            axis = _axis(step, qubit) if commute else None
+            axis = _axis(step, qubit) if is_ideal else None
             if axis is None or qubit not in latest or latest[qubit][1] != axis:
                 latest[qubit] = index, axis
             groups[-1][qubit] = latest[qubit][0]
