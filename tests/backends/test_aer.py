@@ -6,7 +6,7 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error, reset_error
 
 from qiskit_qnn.backends.aer import runner
-from qiskit_qnn.backends.aer.templates import AerTemplate, fuse
+from qiskit_qnn.backends.aer.templates import AerTemplate
 from qiskit_qnn.backends.noise import NoisyCircuit, QubitReadout
 from qiskit_qnn.backends.noise_models import ModelNoise
 from qiskit_qnn.circuits.lowering import lower
@@ -23,7 +23,7 @@ def test_templates_are_the_program(as_written, seed):
     case = random_case(rng, 3, ["rx", "cu", "h", "rzz", "ry", "cz", "t", "r"])
     program = lower(*case).unpruned.program
     steps = (ModelNoise(NoiseModel()).written_into(program) if as_written else program).steps
-    built = AerTemplate.of(fuse(steps), program.n_qubits, "statevector")
+    built = AerTemplate.of(steps, program.n_qubits, "statevector")
     circuit, slots = program.to_circuit()
     angles = rng.uniform(-7, 7, (1, program.n_slots))
     values = dict(zip(built.parameters, built.values(angles)[:, 0], strict=True))

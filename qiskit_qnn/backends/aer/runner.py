@@ -17,7 +17,7 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError
 
 from qiskit_qnn.arrays import Bools, Floats, Ints
-from qiskit_qnn.backends.aer.templates import DENSITY, AerTemplate, CircuitSize, fuse
+from qiskit_qnn.backends.aer.templates import DENSITY, AerTemplate, CircuitSize
 from qiskit_qnn.backends.noise import NoisyCircuit
 from qiskit_qnn.circuits.bonds import best_order
 from qiskit_qnn.circuits.program import Entangler, moved, qubits_of
@@ -65,8 +65,8 @@ class AerRunner:
         most_density_qubits: int = _MOST_DENSITY_QUBITS,
     ) -> None:
         wire_of = _wires(circuit)
-        self._operations = fuse([moved(step, wire_of) for step in circuit.steps])
-        self._size = size = CircuitSize.of(self._operations, max(1, len(wire_of)))
+        self._steps = [moved(step, wire_of) for step in circuit.steps]
+        self._size = size = CircuitSize.of(self._steps, max(1, len(wire_of)))
         self.method = size.method(options.get("method", "automatic"), most_density_qubits, name)
         self._options = options
 
@@ -137,7 +137,7 @@ class AerRunner:
         is_small = self._size.amplitudes(self.method) <= _MOST_STACKED_AMPLITUDES
         if not (self._saves and is_small and rows >= _FEWEST_STACKED_ROWS):
             return 1
-        fitting = _MOST_STACKED_OPERATIONS // max(1, len(self._operations))
+        fitting = _MOST_STACKED_OPERATIONS // max(1, self._size.n_operations)
         return max(1, min(_MOST_STACK_HEIGHT, fitting))
 
     def _execute(self, angles: Floats, height: int, shots: int, seed: int) -> list[Any]:
@@ -157,7 +157,7 @@ class AerRunner:
 
     def _template(self, height: int) -> AerTemplate:
         if height not in self._templates:
-            bare = AerTemplate.of(self._operations, self._size.n_qubits, self.method)
+            bare = AerTemplate.of(self._steps, self._size.n_qubits, self.method)
             read = list(self._misreads)
             self._templates[height] = (
                 bare.stacked(read, height, self.method) if self._saves else bare.measuring(read)

@@ -6,12 +6,13 @@ gates is sent as one ``u`` gate with three plain parameters, whose values are wo
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Self
 
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Instruction, Parameter
+from qiskit.circuit.library import UGate
 from qiskit.quantum_info import Chi, Kraus, SuperOp, pauli_basis
 from qiskit_aer.noise import pauli_error
 
@@ -20,32 +21,17 @@ from qiskit_qnn.backends.memory import require_memory, usable_bytes
 from qiskit_qnn.backends.noise import Action
 from qiskit_qnn.circuits.bonds import bond_bits
 from qiskit_qnn.circuits.program import Channel, Entangler, Fixed, Rotation, fold_run, qubits_of
+from qiskit_qnn.circuits.written import STANDARD_GATES
 
-DENSITY, MATRIX_PRODUCT = "density_matrix", "matrix_product_state"
-_TENSOR_METHODS = (MATRIX_PRODUCT, "tensor_network")
+DENSITY, _MATRIX_PRODUCT = "density_matrix", "matrix_product_state"
+_TENSOR_METHODS = (_MATRIX_PRODUCT, "tensor_network")
 _AMPLITUDE_BYTES = 16
 # A gate on a matrix product state costs about as much as this many amplitudes, times bond³.
 _FIXED_PRODUCT_WORK, _PRODUCT_WORK = 8000, 16
 _ROUNDING = 1e-13
 
 #: One of Aer's operations. A list is a run of one-qubit gates on one qubit.
-Operation = list[Rotation | Fixed] | Entangler | Channel
-
-
-def fuse(steps: Sequence[Action]) -> list[Operation]:
-    """Gather each run of one-qubit gates into a list, which takes its first gate's place."""
-    operations: list[Operation] = []
-    open_runs: dict[int, list[Rotation | Fixed]] = {}
-    for step in steps:
-        if isinstance(step, Entangler | Channel):
-            operations.append(step)
-            for qubit in qubits_of(step):
-                open_runs.pop(qubit, None)
-        elif step.qubit in open_runs:
-            open_runs[step.qubit].append(step)
-        else:
-            operations.append(open_runs.setdefault(step.qubit, [step]))
-    return operations
+_Operation = list[Rotation | Fixed] | Entangler | Channel
 
 
 @dataclass(frozen=True)
@@ -57,22 +43,29 @@ class AerTemplate:
     values: Callable[[Floats], Floats]
 
     @classmethod
-    def of(cls, operations: Sequence[Operation], n_qubits: int, method: str) -> Self:
-        """Write the operations as a circuit, with its noise in the form that suits the method."""
+    def of(cls, steps: Sequence[Action], n_qubits: int, method: str) -> Self:
+        """Write the steps as a circuit, with its noise in the form that suits the method."""
         circuit, parameters = QuantumCircuit(n_qubits), list[Parameter]()
-        for operation in operations:
-            if isinstance(operation, Entangler):
-                getattr(circuit, operation.name)(operation.control, operation.target)
-            elif isinstance(operation, Channel):
-                circuit.append(_noise_instruction(operation, method), operation.qubits)
-            else:
-                parameters += [Parameter(f"p{len(parameters) + k}") for k in range(3)]
-                circuit.u(*parameters[-3:], operation[0].qubit)
+        columns: list[Callable[[Floats], Sequence[Floats]]] = []
+        for operation in _fuse(_into_channels(steps) if method == DENSITY else steps):
+            match operation:
+                case Entangler(name, control, target):
+                    getattr(circuit, name)(control, target)
+                case Channel(qubits):
+                    circuit.append(_noise_instruction(operation, method), qubits)
+                # On a density matrix, this diagonal gate takes a fraction of the time of a u.
+                case [Rotation("z", qubit, slot)] if method == DENSITY:
+                    parameters.append(Parameter(f"p{len(parameters)}"))
+                    circuit.rz(parameters[-1], qubit)
+                    columns.append(partial(_own_angle, slot))
+                case _:
+                    parameters += [Parameter(f"p{len(parameters) + k}") for k in range(3)]
+                    circuit.u(*parameters[-3:], operation[0].qubit)
+                    columns.append(partial(_euler_angles, operation))
 
         def values(angles: Floats) -> Floats:
-            folded = (fold_run(run, angles) for run in operations if isinstance(run, list))
-            euler = [(theta, b - a, -a - b) for theta, a, b in folded]
-            return np.reshape(euler, (len(parameters), len(angles)))
+            found = [column for of_gate in columns for column in of_gate(angles)]
+            return np.reshape(found, (len(parameters), len(angles)))
 
         return cls(circuit, parameters, values)
 
@@ -121,18 +114,18 @@ class CircuitSize:
     has_gate_noise: bool
 
     @classmethod
-    def of(cls, operations: Sequence[Operation], n_qubits: int) -> Self:
+    def of(cls, steps: Sequence[Action], n_qubits: int) -> Self:
         """Measure a circuit. Noise is taken to add no entanglement beyond that of the gates."""
-        links = [(gate.control, gate.target) for gate in operations if isinstance(gate, Entangler)]
-        has_gate_noise = any(isinstance(operation, Channel) for operation in operations)
+        links = [(gate.control, gate.target) for gate in steps if isinstance(gate, Entangler)]
+        has_gate_noise = any(isinstance(step, Channel) for step in steps)
         bond = 2 ** bond_bits(range(n_qubits), links)
-        return cls(n_qubits, bond, len(operations), has_gate_noise)
+        return cls(n_qubits, bond, len(_fuse(steps)), has_gate_noise)
 
     def method(self, asked: str, most_density_qubits: int, backend: str) -> str:
         """Choose Aer's method, unless one was asked for. Raise ``TooWideError`` if it can't fit."""
         method = asked
         if asked == "automatic":
-            pure = ("statevector", MATRIX_PRODUCT)
+            pure = ("statevector", _MATRIX_PRODUCT)
             method = min(filter(self._fits, pure), key=self._work, default="statevector")
             if self.has_gate_noise and self.n_qubits <= most_density_qubits and self._fits(DENSITY):
                 method = DENSITY
@@ -154,7 +147,7 @@ class CircuitSize:
         """
         evolutions = shots if self.has_gate_noise and method != DENSITY else 1
         each = self.n_operations * (2e-6 + 1e-9 * self._work(method))
-        drawing = 2e-6 * self.n_qubits * self.bond if method == MATRIX_PRODUCT else 5e-7
+        drawing = 2e-6 * self.n_qubits * self.bond if method == _MATRIX_PRODUCT else 5e-7
         return float(6e-5 / stack_height + evolutions * each + shots * drawing)
 
     def _bytes(self, method: str) -> int:
@@ -168,6 +161,48 @@ class CircuitSize:
         if method in _TENSOR_METHODS:
             return float(_FIXED_PRODUCT_WORK + _PRODUCT_WORK * min(self.bond, 2**100) ** 3)
         return float(min(self.amplitudes(method), 2**1000))
+
+
+def _fuse(steps: Sequence[Action]) -> list[_Operation]:
+    """Gather each run of one-qubit gates into a list, which takes its first gate's place."""
+    operations: list[_Operation] = []
+    open_runs: dict[int, list[Rotation | Fixed]] = {}
+    for step in steps:
+        if isinstance(step, Entangler | Channel):
+            operations.append(step)
+            for qubit in qubits_of(step):
+                open_runs.pop(qubit, None)
+        elif step.qubit in open_runs:
+            open_runs[step.qubit].append(step)
+        else:
+            operations.append(open_runs.setdefault(step.qubit, [step]))
+    return operations
+
+
+def _into_channels(steps: Sequence[Action]) -> list[Action]:
+    """Make one channel of each constant gate and the noise that follows it."""
+    merged: list[Action] = []
+    for step in steps:
+        while isinstance(step, Channel) and merged and qubits_of(gate := merged[-1]) == step.qubits:
+            if isinstance(gate, Fixed):
+                matrix = UGate(gate.theta, gate.phi, gate.lam).to_matrix()
+            elif isinstance(gate, Entangler):
+                matrix = STANDARD_GATES[gate.name].to_matrix()
+            else:
+                break
+            merged.pop()
+            step = Channel(step.qubits, step.superop @ np.kron(matrix.conj(), matrix))
+        merged.append(step)
+    return merged
+
+
+def _own_angle(slot: int, angles: Floats) -> Sequence[Floats]:
+    return [angles[:, slot]]
+
+
+def _euler_angles(run: list[Rotation | Fixed], angles: Floats) -> Sequence[Floats]:
+    theta, a, b = fold_run(run, angles)
+    return theta, b - a, -a - b
 
 
 def _noise_instruction(channel: Channel, method: str) -> Instruction:
