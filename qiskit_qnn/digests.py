@@ -15,6 +15,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 _Definition = TypeVar("_Definition")
+_SCALARS = (int, float, str)
+# A later field's default is None or of one of these types, so that it is safe to compare.
+_PLAIN = (*_SCALARS, tuple)
 
 
 class StoredForm(NamedTuple):
@@ -79,8 +82,11 @@ def without_later_defaults(kind: type, keywords: Mapping[str, Any]) -> dict[str,
 def stored_repr(value: object) -> str:
     """Write a value as ``repr`` does, but with declared classes in their stored form."""
     if form := STORED_FORMS.get(type(value)):
-        fields = ", ".join([f"{k}={stored_repr(v)}" for k, v in stored_fields(value).items()])
-        return f"{form.name}({fields})"
+        fields = [
+            f"{name}={field!r}" if type(field) in _SCALARS else f"{name}={stored_repr(field)}"
+            for name, field in stored_fields(value).items()
+        ]
+        return f"{form.name}({', '.join(fields)})"
     if type(value) is list:
         return f"[{', '.join(map(stored_repr, value))}]"
     if type(value) is tuple:
@@ -95,10 +101,12 @@ def digest(*parts: object) -> str:
 
 
 def _plain(value: object) -> object:
+    if type(value) in STORED_FORMS:
+        return stored_repr(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         numbers = np.ascontiguousarray(value, dtype=float)
         return [value.shape, hashlib.sha256(numbers.data).hexdigest()]
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else stored_repr(value)
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)
 
 
 @cache
@@ -113,9 +121,6 @@ def _later_defaults(kind: Any) -> dict[str, Any]:
         if not (default is None or isinstance(default, _PLAIN)):
             raise TypeError(f"{kind.__name__}.{name} needs a plain default, or stored ids change.")
     return later
-
-
-_PLAIN = (str, int, float, tuple)
 
 
 def _is_default(value: object, default: object) -> bool:

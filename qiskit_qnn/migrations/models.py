@@ -106,7 +106,7 @@ def _backend_digest(old_digest: str, stored_backend: Any) -> str:
             backend = resolve_backend(candidate)
         except ConfigError:
             continue
-        if names.digest(names.backend_identity(backend)) == old_digest:
+        if digest(names.backend_identity(backend)) == old_digest:
             return digest(backend.identity())
     return old_digest
 

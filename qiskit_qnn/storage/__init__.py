@@ -1,1 +1,1 @@
-"""The file format of saved models and checkpoints, and its migrations from earlier releases."""
+"""The file format of saved models and checkpoints."""

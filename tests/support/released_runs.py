@@ -10,6 +10,9 @@ run in ``RUNS`` just after it was stopped, with the state folder inside it as ``
 
 - ``submissions.json``: the jobs that the stand-in service had accepted by then;
 - ``released.json``: what the release that wrote it ended with when the call was repeated.
+
+``format-1-then-2`` holds the grids of ``format-1`` after the next release had gone on with them and
+was killed in its turn.
 """
 
 import io
