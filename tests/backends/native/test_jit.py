@@ -41,6 +41,7 @@ def native(tmp_path):
     """The folder of a copy that can't hold a cache. A file in the way stops even root."""
     source, copy = Path(qiskit_qnn.__file__).parent, tmp_path / "qiskit_qnn"
     shutil.copytree(source, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(source.parent / "backends.toml", copy)  # An installed package holds it.
     for folder in ("native", "native/cpu"):
         (copy / "backends" / folder / "__pycache__").touch()
     return copy / "backends" / "native"
@@ -50,7 +51,8 @@ def compiles(folder, n_qubits):
     environment = {**os.environ, "XDG_CACHE_HOME": str(folder / "cache"), "PYTHONPATH": str(folder)}
     environment.pop("NUMBA_CACHE_DIR", None)
     command = [sys.executable, "-c", SCRIPT, str(n_qubits), str(folder)]
-    ended = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
     count = int(ended.stdout)
     assert ended.stderr.splitlines() == ([COMPILING] if count else [])
     return count
