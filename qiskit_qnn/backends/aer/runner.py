@@ -130,7 +130,8 @@ class AerRunner:
         """Convert the numbers by which Aer names outcomes to (outcomes, bits)."""
         size = len(self.bits) // 8 + 1
         packed = np.frombuffer(b"".join(n.to_bytes(size, "little") for n in numbers), np.uint8)
-        return np.unpackbits(packed.reshape(-1, size), 1, bitorder="little")[:, self._by_bit] != 0
+        bits = np.unpackbits(packed.reshape(-1, size), axis=1, bitorder="little")
+        return bits[:, self._by_bit].astype(bool)
 
     def _stack_height(self, rows: int) -> int:
         """Choose how many rows to run in each experiment, in a call of this size."""
