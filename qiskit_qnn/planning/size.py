@@ -71,14 +71,15 @@ def choose_design(keywords: Keywords, data: Data, more_to_come: bool) -> Design:
 
     ``more_to_come`` is true in ``partial_fit``, where later rows may differ from these.
     """
-    keywords = _with_implied(keywords, data, is_new=True)
+    given, keywords = keywords, _with_implied(keywords, data, is_new=True)
     mild = _mild_candidate(keywords, data)
     inputs = data.digest, _architecture(keywords, data, mild), keywords.feature_noise, more_to_come
     candidate, scaling, trial = remembered(
         (*inputs, *_candidates(keywords, data)), lambda: _choose(keywords, data, more_to_come)
     )
     candidate = _sized_for_weights(_widened(candidate, keywords, data), keywords, data)
-    return replace(_design(keywords, data, candidate, scaling), trial=trial)
+    # The architecture records the keywords as they were given, and a warm start compares them.
+    return replace(_design(given, data, candidate, scaling), trial=trial)
 
 
 def continued_design(keywords: Keywords, data: Data, before: Setup) -> Design:
@@ -86,10 +87,10 @@ def continued_design(keywords: Keywords, data: Data, before: Setup) -> Design:
 
     The penalty and the noise may be changed. Any change to what the weights mean is refused.
     """
-    keywords, fitted = _with_implied(keywords, data, is_new=False), before.architecture
+    implied, fitted = _with_implied(keywords, data, is_new=False), before.architecture
     candidate = _Candidate(
         keywords.n_layers or fitted.n_layers,
-        _given_width(keywords, data) or fitted.n_qubits,
+        _given_width(implied, data) or fitted.n_qubits,
         before.settings.alpha if keywords.alpha is None else keywords.alpha,
         before.initial_slopes,
     )
