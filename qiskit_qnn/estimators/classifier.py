@@ -58,6 +58,8 @@ class QNNClassifier(ClassifierMixin, BaseQNN, ClassifierKeywords):
     array([0, 1, 2])
     """
 
+    _public_name = "qiskit_qnn:QNNClassifier"
+
     def partial_fit(
         self,
         X: ArrayLike,

@@ -47,6 +47,8 @@ class QNNRegressor(RegressorMixin, BaseQNN):
     True
     """
 
+    _public_name = "qiskit_qnn:QNNRegressor"
+
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:

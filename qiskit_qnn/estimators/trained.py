@@ -21,12 +21,14 @@ from qiskit_qnn.circuits.amplitudes import preparations_in, with_preparations_as
 from qiskit_qnn.circuits.decomposition import flatten
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError, DataError
+from qiskit_qnn.migrations import take_pickled_model
 from qiskit_qnn.model.architecture import Architecture
 from qiskit_qnn.model.multiclass import margins
 from qiskit_qnn.model.roles import require_states
-from qiskit_qnn.planning.keywords import Keywords, check_keywords
+from qiskit_qnn.pickling import PickledByName
+from qiskit_qnn.planning.keywords import Keywords, SharedKeywords, check_keywords
 from qiskit_qnn.runs.run import Run
-from qiskit_qnn.storage.model_file import Saved, write_saved
+from qiskit_qnn.storage.model_file import Saved, pack_saved, write_saved
 from qiskit_qnn.training.fitted import Fitted, Predictor
 
 
@@ -149,7 +151,7 @@ def fitted_attributes(fitted: Fitted) -> dict[str, Any]:
 _Chunk = tuple[slice, Floats]
 
 
-class TrainedModel(BaseEstimator):
+class TrainedModel(PickledByName, BaseEstimator):
     """The methods of an estimator that need a finished fit."""
 
     _fitted: Fitted
@@ -251,6 +253,31 @@ class TrainedModel(BaseEstimator):
         """Set the fitted attributes from a model that was trained, or read from a file."""
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update(fitted_attributes(fitted))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Give the model as the bytes of its file, and the attributes that a file doesn't keep.
+
+        Those are the keywords as they were given, the callbacks, a subclass's own attributes, and
+        the arrays, which the user may have edited.
+        """
+        state = dict(super().__getstate__())
+        state.pop("_known_scores", None)
+        if "_fitted" not in state:
+            return state
+        try:
+            packed = pack_saved(self._to_saved())
+        except (KeyError, ValueError):  # A file can't hold these keywords or edited weights.
+            packed = pack_saved(Saved(keywords=vars(SharedKeywords()), fitted=self._fitted))
+        for name, value in fitted_attributes(self._fitted).items():
+            if not isinstance(value, np.ndarray):
+                state.pop(name, None)
+        return state | {"_model_file": packed}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if fitted := take_pickled_model(state):
+            self._adopt(fitted)
+        super().__setstate__(state)
 
     @contextmanager
     def reusing_predictions(self) -> Iterator[None]:

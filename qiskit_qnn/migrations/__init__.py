@@ -13,11 +13,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from qiskit_qnn.migrations import dumps  # At once, for its import hook.
 from qiskit_qnn.runs.folders import family_name, names_under
 from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.storage import model_file
 from qiskit_qnn.storage.model_file import Saved
+from qiskit_qnn.training.fitted import Fitted
 
 # Release 0.1 named a fit's folder by a hash alone.
 _OLD_FIT_FOLDER = re.compile("[0-9a-f]{16}")
@@ -31,6 +33,14 @@ def read_saved(path: Path) -> Saved:
 def read_checkpoint(run: Run) -> Saved | None:
     """Read a run's checkpoint of any format version, or give None if it has none yet."""
     return model_file.read_checkpoint(run, upgrade_model)
+
+
+def take_pickled_model(attributes: dict[str, Any]) -> Fitted | None:
+    """Take the model out of the attributes of an estimator that any release has pickled."""
+    if "_fitted" in attributes:
+        return model_file.as_saved(upgrade_model(dumps.model_document(attributes))).fitted
+    packed = attributes.pop("_model_file", None)
+    return None if packed is None else model_file.unpack_fitted(packed, upgrade_model)
 
 
 def upgrade_model(document: dict[str, Any]) -> dict[str, Any]:

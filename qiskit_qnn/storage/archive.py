@@ -47,6 +47,11 @@ _OLDEST_QPY = 13
 def write_archive(path: Path, content: dict[str, Any]) -> None:
     """Save plain data, arrays, dataclasses, observables and circuits, as one atomic write."""
     path = with_home(path)
+    write_atomically(path, pack_archive(path, content))
+
+
+def pack_archive(path: Path, content: dict[str, Any]) -> bytes:
+    """Give the bytes that ``write_archive`` would write. ``path`` only names them in errors."""
     document = {"kind": _KIND, "format_version": FORMAT_VERSION, **content}
     arrays: list[NDArray[Any]] = []
     try:
@@ -61,15 +66,18 @@ def write_archive(path: Path, content: dict[str, Any]) -> None:
         with archive.open(entry, "w") as member:
             for array in arrays:
                 member.write(array.tobytes())
-    write_atomically(path, packed.getvalue())
+    return packed.getvalue()
 
 
 @contextmanager
-def read_archive(path: Path) -> Iterator[dict[str, Any]]:
-    """Read a file's document. Any error inside the ``with`` block is reported as a damaged file."""
+def read_archive(path: Path, packed: bytes | None = None) -> Iterator[dict[str, Any]]:
+    """Read the document in a file or, if they are given, in its bytes.
+
+    Any error inside the ``with`` block is reported as a damaged file.
+    """
     path = with_home(path)
     try:
-        file = path.open("rb")
+        file = path.open("rb") if packed is None else io.BytesIO(packed)
     except OSError as error:
         raise StorageError(f"Can't read {path}: {error.strerror}.") from error
     try:

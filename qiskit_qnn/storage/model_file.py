@@ -18,7 +18,7 @@ from qiskit_qnn.circuits.outputs import as_operators
 from qiskit_qnn.errors import StorageError
 from qiskit_qnn.planning.keywords import KEYWORDS, check_keywords
 from qiskit_qnn.runs.run import Run
-from qiskit_qnn.storage.archive import read_archive, write_archive
+from qiskit_qnn.storage.archive import pack_archive, read_archive, write_archive
 from qiskit_qnn.training.fitted import Fitted
 from qiskit_qnn.training.state import State, StepRecord
 
@@ -26,6 +26,8 @@ from qiskit_qnn.training.state import State, StepRecord
 Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 
 _COUNTS = ("step", "shots")
+#: What errors call the model file inside a pickle.
+_IN_PICKLE = Path("<pickled model>")
 
 
 class Saved(BaseModel):
@@ -42,22 +44,30 @@ class Saved(BaseModel):
 
 def write_saved(path: Path, saved: Saved) -> None:
     """Write a model file or a checkpoint."""
+    write_archive(path, _content(saved))
+
+
+def pack_saved(saved: Saved) -> bytes:
+    """Give the bytes of a model file, for a pickle."""
+    return pack_archive(_IN_PICKLE, _content(saved))
+
+
+def _content(saved: Saved) -> dict[str, Any]:
     state = saved.fitted.state
     by_name = state._asdict() | {"best": state.best._asdict(), "history": _columns(state.records)}
-    content = {
+    return {
         "keywords": _storable(saved.keywords, state.seed),
         "fitted": {**vars(saved.fitted), "state": by_name},
         "table": saved.table,
         "was_stopped": saved.was_stopped,
     }
-    write_archive(path, content)
 
 
 def read_saved(path: Path, upgrade: Upgrade) -> Saved:
     """Read a model file or a checkpoint of any format version, and check what it holds."""
     with read_archive(path) as stored:
         document = upgrade(stored)
-        keywords, state = document["keywords"], document["fitted"]["state"]
+        keywords = document["keywords"]
         if keywords["feature_range"] is not None:
             keywords["feature_range"] = tuple(keywords["feature_range"])
         if isinstance(keywords.get("class_weight"), list):
@@ -67,10 +77,22 @@ def read_saved(path: Path, upgrade: Upgrade) -> Saved:
         check_keywords(keywords)
         if unknown := keywords.keys() - KEYWORDS.keys():
             raise ValueError(f"unknown keyword {unknown.pop()!r}")
-        state["history"] = _records(state["history"])
-        saved = Saved.model_validate(document)
-        saved.fitted.check()
-        return saved
+        return as_saved(document)
+
+
+def unpack_fitted(packed: bytes, upgrade: Upgrade) -> Fitted:
+    """Read the model in the bytes that ``pack_saved`` gave, in this release or an earlier one."""
+    with read_archive(_IN_PICKLE, packed) as stored:
+        return as_saved(upgrade(stored)).fitted
+
+
+def as_saved(document: dict[str, Any]) -> Saved:
+    """Build the model from a file's content in the current format, and check it."""
+    state = document["fitted"]["state"]
+    state["history"] = _records(state["history"])
+    saved = Saved.model_validate(document)
+    saved.fitted.check()
+    return saved
 
 
 def _columns(records: list[StepRecord]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.digests import stored_as
 from qiskit_qnn.errors import DataError, StorageError
+from qiskit_qnn.pickling import PickledByName
 from qiskit_qnn.tables.cells import (
     MAX_CATEGORIES,
     MAX_COLUMNS,
@@ -29,14 +30,18 @@ from qiskit_qnn.tables.columns import Column, read_categories, text_cells
 _SOURCE = "The table"
 
 
-class _Numeric(BaseModel, extra="forbid", frozen=True):
+class _Stored(BaseModel, extra="forbid", frozen=True, revalidate_instances="always"):
+    """A stored part. Objects are checked like plain data, because a pickle may hold either."""
+
+
+class _Numeric(_Stored):
     """A column of numbers, and the value that fills its gaps."""
 
     name: str
     fill: Annotated[FiniteFloat, Field(strict=True)]
 
 
-class _Categorical(BaseModel, extra="forbid", frozen=True):
+class _Categorical(_Stored):
     """A column of categories, and the one that fills its gaps."""
 
     name: str
@@ -44,7 +49,7 @@ class _Categorical(BaseModel, extra="forbid", frozen=True):
     categories: Annotated[list[str], Field(max_length=MAX_CATEGORIES)]
 
 
-class _Learnt(BaseModel, extra="forbid", frozen=True):
+class _Learnt(_Stored):
     """What fitting learns, as a model file stores it."""
 
     format_version: Literal[1]
@@ -68,7 +73,7 @@ class _Learnt(BaseModel, extra="forbid", frozen=True):
 
 
 @stored_as("tables.preprocessing.TablePreprocessor", "numeric categorical layout label")
-class TablePreprocessor(TransformerMixin, BaseEstimator):
+class TablePreprocessor(PickledByName, TransformerMixin, BaseEstimator):
     """Turn a raw table into the array of floats that a model takes.
 
     It picks columns by name, fills in missing values and one-hot encodes categories. A missing
@@ -103,6 +108,8 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):
            [4., 0., 1.],
            [5., 1., 0.]])
     """
+
+    _public_name = "qiskit_qnn.tables:TablePreprocessor"
 
     def __init__(
         self,
@@ -156,6 +163,15 @@ class TablePreprocessor(TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        learnt = {"learnt_": dump_preprocessor(self)} if hasattr(self, "learnt_") else {}
+        return {**super().__getstate__(), **learnt}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "learnt_" in state:
+            self.learnt_ = load_preprocessor(state["learnt_"]).learnt_
 
     @property
     def _layout(self) -> list[str]:
