@@ -344,7 +344,3 @@ def _bits_of(result: Any, job: Job) -> Bools:
     if bits.shape != job.shape:
         raise JobError(f"The device returned {bits.shape} (rows, shots, bits), not {job.shape}.")
     return bits
-
-
-# The client's own bounds: at most so many randomizations of a row, each of at least so many shots.
-_MOST_RANDOMIZATIONS, _FEWEST_SHOTS = 32, 64

@@ -115,6 +115,7 @@ class _PaidEvaluator(ShiftEvaluator):
             # Later calls must find the generator where this one left it the first time.
             for _ in range(result.usage.jobs):
                 self._device.draw_seed(rng)
+            self._device.plan.strike(result.usage)
         else:
             try:
                 result = self._finish_call(run, circuits, groups, rng)
@@ -122,7 +123,6 @@ class _PaidEvaluator(ShiftEvaluator):
                 if calls.holds_nothing(run.folder):
                     run.discard()
                 raise
-        self._device.plan.strike(result.usage)
         if result.device == self._device.name:
             self.recall(result.memory.unpacked())
         return result.samples
@@ -156,6 +156,8 @@ class _PaidEvaluator(ShiftEvaluator):
             evaluator.close()
         result = CallResult.of(samples, device.name, evaluator.remember())
         result.save(run.folder)
+        if evaluator is not self:  # A device strikes the jobs that it runs from its own plan only.
+            self._device.plan.strike(result.usage)
         return result
 
     def _paid_calls(self) -> tuple[int, float]:

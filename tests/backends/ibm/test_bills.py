@@ -176,6 +176,14 @@ def test_a_quota_in_units_with_no_bill_to_go_by_stops_the_work_at_the_first_bill
     assert len(ibm_server.jobs) == 1
 
 
+def test_a_prediction_that_has_run_leaves_the_rest_of_the_plan_to_be_checked(ibm_server):
+    # After one call of 2 s, the quota covers two more but not the three that are left.
+    ibm_server.billing = Billing(form="units", quota=7)
+    with pytest.raises(BudgetError, match=r"about 6\.\d QPU seconds.*quota"):
+        train(ibm(), range(4), folder=None)
+    assert len(ibm_server.jobs) == 1
+
+
 def test_ctrl_c_in_the_wait_for_the_first_bill_loses_no_result(ibm_server):
     ibm_server.billing = Billing(form="units", quota=100, pending_polls=4)
     with pytest.raises(KeyboardInterrupt):
