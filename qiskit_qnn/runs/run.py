@@ -6,7 +6,7 @@ A run with a seed or a ``checkpoint`` has one permanent folder. Paid work with n
 
 import secrets
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -158,8 +158,8 @@ def open_parent_run(
 ) -> Iterator[Run]:
     """Open the run of a grid or a command, which stores the seed of the fits inside it.
 
-    Open each paid fit with this run as its ``parent``, because a drawn seed is dropped unless a fit
-    has begun with it. A seed that was given needs no storing, so ``description`` isn't called.
+    A drawn seed is dropped unless another run has begun meanwhile. A seed that was given needs no
+    storing, so ``description`` isn't called. Fits that name this ``parent`` tell it their devices.
     With ``is_shared`` the run is unlocked at once, so that other programs can use its seed too.
     The other parameters are those of :func:`open_run`.
     """
@@ -220,7 +220,8 @@ class _Opener:
                 run.folder = folder = self._lock(lock, home)
                 try:
                     self._begin(folder, is_parent)
-                    yield
+                    with self._watching_for_runs() if is_parent else nullcontext():
+                        yield
                     if run._record and run._has_begun() and not run._is_left_unfinished:
                         run._save(run._record.replace(finished=True))
                     ended_well = not run._is_left_unfinished
@@ -267,12 +268,19 @@ class _Opener:
             )
         run._save((stored or RunRecord.of(self.description, run.seed)).replace(finished=False))
 
+    @contextmanager
+    def _watching_for_runs(self) -> Iterator[None]:
+        """Keep a parent's seed if any run is stored beside it meanwhile, as it may depend on it."""
+        before = set(names_under(self.root))
+        try:
+            yield
+        finally:
+            self.run._is_seed_in_use |= not before.issuperset(names_under(self.root))
+
     def _end(self, folder: Path, lock: ExitStack, home: Path, ended_well: bool) -> None:
         """Remove the folder if it holds nothing, and update the claim on a paid run."""
         run, has_begun = self.run, self.run._has_begun()
         run._record = None
-        if run.parent:
-            run.parent._is_seed_in_use |= has_begun
         if not self.is_paid:
             if not has_begun:
                 folders.remove(folder)

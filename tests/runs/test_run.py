@@ -280,3 +280,13 @@ def test_adopted_work_is_taken_up(has_folder, seed, checkpoint):
     with opened(seed=seed, checkpoint=checkpoint) as run:
         assert run.seed == 7
         assert run.checkpoint.exists() == has_folder
+
+
+def test_a_grid_keeps_its_seed_for_a_fit_that_does_not_name_it_as_its_parent():
+    grid = Description("grid", "rows", {})
+    with suppress(RuntimeError), opened_parent(grid) as first:
+        fit(seed=first.seed)  # As a subclass's fit or a pipeline's step would start it.
+        raise RuntimeError
+    was_cut_short()
+    with opened_parent(grid) as second:
+        assert second.seed == first.seed
