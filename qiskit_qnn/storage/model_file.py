@@ -1,6 +1,8 @@
 """What a model file holds. A checkpoint is the same file, written while training goes on.
 
-Writing a run's checkpoint often enough to lose little, and reading it back.
+The file's keys are the estimator's keywords and the fields of ``Fitted`` and its parts. To add one,
+give it a default that means "as before", and raise ``FORMAT_VERSION`` if that version is released.
+Older files then open as they are. Any other change also needs a step in ``migrations``.
 """
 
 import json
@@ -26,6 +28,8 @@ from qiskit_qnn.training.state import State, StepRecord
 Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 
 _COUNTS = ("step", "shots")
+# Checkpoints come at least this far apart, and take at most this share of a fit's time.
+_SECONDS_BETWEEN, _MOST_OF_THE_TIME = 2.0, 0.02
 #: What errors call the model file inside a pickle.
 _IN_PICKLE = Path("<pickled model>")
 
@@ -50,17 +54,6 @@ def write_saved(path: Path, saved: Saved) -> None:
 def pack_saved(saved: Saved) -> bytes:
     """Give the bytes of a model file, for a pickle."""
     return pack_archive(_IN_PICKLE, _content(saved))
-
-
-def _content(saved: Saved) -> dict[str, Any]:
-    state = saved.fitted.state
-    by_name = state._asdict() | {"best": state.best._asdict(), "history": _columns(state.records)}
-    return {
-        "keywords": _storable(saved.keywords, state.seed),
-        "fitted": {**vars(saved.fitted), "state": by_name},
-        "table": saved.table,
-        "was_stopped": saved.was_stopped,
-    }
 
 
 def read_saved(path: Path, upgrade: Upgrade) -> Saved:
@@ -95,66 +88,8 @@ def as_saved(document: dict[str, Any]) -> Saved:
     return saved
 
 
-def _columns(records: list[StepRecord]) -> dict[str, Any]:
-    """Turn a history into an array for each field. NaN stands for what wasn't measured."""
-    rows: list[Any] = records
-    columns: dict[str, Any] = {
-        name: np.array([row[name] for row in rows], dtype=int if name in _COUNTS else float)
-        for name in StepRecord.__annotations__
-        if name != "job_id"
-    }
-    jobs = {str(place): row["job_id"] for place, row in enumerate(rows) if row["job_id"]}
-    return {**columns, "job_id": jobs}
-
-
-def _records(columns: dict[str, Any]) -> list[dict[str, Any]]:
-    """Undo ``_columns``."""
-    jobs = columns.pop("job_id")
-    values = [
-        [None if math.isnan(n) else n for n in column.tolist()] for column in columns.values()
-    ]
-    return [
-        dict(zip(columns, row, strict=True), job_id=jobs.get(str(place)))
-        for place, row in enumerate(zip(*values, strict=True))
-    ]
-
-
-def _storable(keywords: Mapping[str, Any], seed: int) -> dict[str, Any]:
-    """The keywords in forms that a file can hold, with a generator replaced by the fit's seed."""
-    stored = {**keywords, "checkpoint": None, "backend": _storable_backend(keywords["backend"])}
-    if isinstance(keywords["random_state"], np.random.RandomState | np.random.Generator):
-        stored["random_state"] = seed
-    if isinstance(keywords.get("class_weight"), Mapping):
-        stored["class_weight"] = list(keywords["class_weight"].items())  # Keys needn't be text.
-    if keywords["observables"] is not None:
-        stored["observables"] = as_operators(keywords["observables"])
-    if keywords.get("input_params") is not None:
-        stored["input_params"] = check_keywords(keywords).input_params
-    if keywords["initial_weights"] is not None:
-        stored["initial_weights"] = np.asarray(keywords["initial_weights"], dtype=float)
-    return stored
-
-
-def _storable_backend(backend: object) -> object:
-    """The backend as a name, or as a simulator's plain dict. No account details are written."""
-    if backend is None or isinstance(backend, str):
-        return backend
-    if not isinstance(backend, Mapping):
-        return getattr(backend, "name", "unnamed")
-    if backend.get("kind") not in ("aer", "native"):
-        return backend.get("kind")
-    try:
-        return json.loads(json.dumps(dict(backend), default=np.generic.item))
-    except TypeError:
-        return "aer with a noise model"
-
-
-_SECONDS_BETWEEN = 2.0
-_MOST_OF_THE_TIME = 0.02
-
-
 def read_checkpoint(run: Run, upgrade: Upgrade) -> Saved | None:
-    """The run's checkpoint, or None if it has none yet."""
+    """Read the run's checkpoint, or give None if it has none yet."""
     if run.checkpoint is None or not run.checkpoint.exists():
         return None
     try:
@@ -186,3 +121,68 @@ class CheckpointWriter:
         """Write the checkpoint if every step is kept, or if enough time has passed."""
         if self._every_step or time.monotonic() >= self._due:
             self.write(state)
+
+
+def _content(saved: Saved) -> dict[str, Any]:
+    state = saved.fitted.state
+    by_name = state._asdict() | {"best": state.best._asdict(), "history": _columns(state.records)}
+    return {
+        "keywords": _storable(saved.keywords, state.seed),
+        "fitted": {**vars(saved.fitted), "state": by_name},
+        "table": saved.table,
+        "was_stopped": saved.was_stopped,
+    }
+
+
+def _columns(records: list[StepRecord]) -> dict[str, Any]:
+    """Turn a history into an array for each field. NaN stands for what wasn't measured."""
+    rows: list[Any] = records
+    columns: dict[str, Any] = {
+        name: np.array([row[name] for row in rows], dtype=int if name in _COUNTS else float)
+        for name in StepRecord.__annotations__
+        if name != "job_id"
+    }
+    jobs = {str(place): row["job_id"] for place, row in enumerate(rows) if row["job_id"]}
+    return {**columns, "job_id": jobs}
+
+
+def _records(columns: dict[str, Any]) -> list[dict[str, Any]]:
+    """Undo ``_columns``."""
+    jobs = columns.pop("job_id")
+    values = [
+        [None if math.isnan(n) else n for n in column.tolist()] for column in columns.values()
+    ]
+    return [
+        dict(zip(columns, row, strict=True), job_id=jobs.get(str(place)))
+        for place, row in enumerate(zip(*values, strict=True))
+    ]
+
+
+def _storable(keywords: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    """Convert the keywords to forms that a file can hold. A generator becomes the fit's seed."""
+    stored = {**keywords, "checkpoint": None, "backend": _storable_backend(keywords["backend"])}
+    if isinstance(keywords["random_state"], np.random.RandomState | np.random.Generator):
+        stored["random_state"] = seed
+    if isinstance(keywords.get("class_weight"), Mapping):
+        stored["class_weight"] = list(keywords["class_weight"].items())  # Keys needn't be text.
+    if keywords["observables"] is not None:
+        stored["observables"] = as_operators(keywords["observables"])
+    if keywords.get("input_params") is not None:
+        stored["input_params"] = check_keywords(keywords).input_params
+    if keywords["initial_weights"] is not None:
+        stored["initial_weights"] = np.asarray(keywords["initial_weights"], dtype=float)
+    return stored
+
+
+def _storable_backend(backend: object) -> object:
+    """Reduce the backend to a name or a simulator's plain dict, so that no account is written."""
+    if backend is None or isinstance(backend, str):
+        return backend
+    if not isinstance(backend, Mapping):
+        return getattr(backend, "name", "unnamed")
+    if backend.get("kind") not in ("aer", "native"):
+        return backend.get("kind")
+    try:
+        return json.loads(json.dumps(dict(backend), default=np.generic.item))
+    except TypeError:
+        return "aer with a noise model"
