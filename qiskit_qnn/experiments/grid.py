@@ -127,7 +127,7 @@ class GridPlan:
         try:
             yield
         except Exception as error:
-            if ends_any_grid(error) or is_service_fault(error):
+            if ends_any_grid(error) or (row in self.paid_rows and is_service_fault(error)):
                 raise
             self.failures[row] = error
             self.fits.pop(row, None)
