@@ -26,7 +26,7 @@ from qiskit_qnn.model.architecture import Architecture
 from qiskit_qnn.model.multiclass import margins
 from qiskit_qnn.model.roles import require_states
 from qiskit_qnn.pickling import PickledByName
-from qiskit_qnn.planning.keywords import Keywords, SharedKeywords, check_keywords
+from qiskit_qnn.planning.keywords import KEYWORDS, Keywords, SharedKeywords, check_keywords
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.storage.model_file import Saved, pack_saved, write_saved
 from qiskit_qnn.training.fitted import Fitted, Predictor
@@ -44,7 +44,7 @@ class WeightCounts(NamedTuple):
 
     Examples
     --------
-    >>> from qiskit_qnn.estimators.attributes import WeightCounts
+    >>> from qiskit_qnn.estimators.trained import WeightCounts
     >>> str(WeightCounts(circuit=24, classical=72))
     '96, of which 72 (75%) are classical'
     """
@@ -245,7 +245,7 @@ class TrainedModel(PickledByName, BaseEstimator):
     def _to_saved(self, table: dict[str, Any] | None = None) -> Saved:
         """Collect what a model file holds. ``table`` is the stored step that prepares raw rows."""
         check_is_fitted(self)
-        given, fitted = self.get_params(deep=False), self._fitted.with_weights(self.weights_)
+        given, fitted = self._given_keywords(), self._fitted.with_weights(self.weights_)
         check_keywords(given)  # One that was set wrongly since the fit would spoil the file.
         return Saved.model_construct(keywords=given, fitted=fitted, table=table)
 
@@ -313,8 +313,12 @@ class TrainedModel(PickledByName, BaseEstimator):
         require_states(architecture.encoding, architecture.ansatz, architecture.input_params, rows)
         return rows
 
+    def _given_keywords(self) -> dict[str, Any]:
+        """Read the keywords. ``get_params`` misses those that a subclass's ``__init__`` fixes."""
+        return {name: getattr(self, name) for name in sorted(KEYWORDS) if hasattr(self, name)}
+
     def _checked_keywords(self) -> Keywords:
-        return check_keywords(self.get_params(deep=False))
+        return check_keywords(self._given_keywords())
 
     def _predictor(self, keywords: Keywords) -> Predictor:
         setup, backend = self._fitted.setup, resolve_backend(keywords.backend)

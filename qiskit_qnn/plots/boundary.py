@@ -20,7 +20,6 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.estimators.base import split_pipeline
 from qiskit_qnn.estimators.classifier import plain_labels
-from qiskit_qnn.planning.keywords import check_keywords
 from qiskit_qnn.plots.canvas import Model, axes, colours, fitted_qnn, name_ticks, short_label
 
 # The mesh is as fine as this many amplitudes, and this many cells of a table, allow.
@@ -201,7 +200,7 @@ class _Slicer:
     def __init__(self, model: Model, X: Any) -> None:
         self.qnn = copy.copy(fitted_qnn(model)).set_params(backend={"kind": "native"})
         self._before = split_pipeline(model)[0]
-        self._loads_amplitudes = check_keywords(self.qnn.get_params(deep=False)).loads_amplitudes
+        self._loads_amplitudes = self.qnn._checked_keywords().loads_amplitudes
         self._is_frame = isinstance(X, pd.DataFrame)
         self.frame = pd.DataFrame(X).infer_objects().reset_index(drop=True)
         self._typical = pd.concat([_typical(column) for _, column in self.frame.items()], axis=1)
