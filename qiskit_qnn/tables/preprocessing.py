@@ -34,14 +34,14 @@ class _Stored(BaseModel, extra="forbid", frozen=True, revalidate_instances="alwa
     """A stored part. Objects are checked like plain data, because a pickle may hold either."""
 
 
-class _Numeric(_Stored):
+class _Numeric(_Stored, frozen=True):
     """A column of numbers, and the value that fills its gaps."""
 
     name: str
     fill: Annotated[FiniteFloat, Field(strict=True)]
 
 
-class _Categorical(_Stored):
+class _Categorical(_Stored, frozen=True):
     """A column of categories, and the one that fills its gaps."""
 
     name: str
@@ -49,7 +49,7 @@ class _Categorical(_Stored):
     categories: Annotated[list[str], Field(max_length=MAX_CATEGORIES)]
 
 
-class _Learnt(_Stored):
+class _Learnt(_Stored, frozen=True):
     """What fitting learns, as a model file stores it."""
 
     format_version: Literal[1]
@@ -110,6 +110,7 @@ class TablePreprocessor(PickledByName, TransformerMixin, BaseEstimator):
     """
 
     _public_name = "qiskit_qnn.tables:TablePreprocessor"
+    learnt_: _Learnt
 
     def __init__(
         self,
