@@ -75,9 +75,11 @@ def _plain(value: Any) -> Any:
 
 def _columns(history: list[dict[str, Any]]) -> dict[str, Any]:
     """Lay a history out as version 2 of the model file does."""
-    kinds: dict[str, type] = {"step": int, "shots": int}
-    kinds |= dict.fromkeys(("loss", "validation_score", "validation_loss", "gradient_norm"), float)
-    columns = {name: np.array([row[name] for row in history], kind) for name, kind in kinds.items()}
+    counts = ("step", "shots")
+    columns: dict[str, Any] = {
+        name: np.array([row[name] for row in history], int if name in counts else float)
+        for name in (*counts, "loss", "validation_score", "validation_loss", "gradient_norm")
+    }
     jobs = {str(place): row["job_id"] for place, row in enumerate(history) if row["job_id"]}
     return {**columns, "job_id": jobs}
 
