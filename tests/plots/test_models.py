@@ -113,7 +113,7 @@ def test_importing_leaves_matplotlibs_backend_alone():
     script = """
 import sys, matplotlib
 matplotlib.use("svg")
-import qiskit_qnn.plots, qiskit_qnn.report
+import qiskit_qnn.plots, qiskit_qnn.cli.report
 assert matplotlib.get_backend() == "svg" and "matplotlib.pyplot" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
