@@ -59,7 +59,7 @@ def _choice(*names: str) -> click.ParamType[str]:
 KEYWORDS: dict[str, tuple[click.ParamType[Any], str]] = {
     "backend": (click.STRING, "An entry of backends.toml: aer, exact, sampled, fake_fez, ibm…"),
     "encoding": (_choice("reuploading", "angle", "amplitude"), "How features enter the circuit."),
-    "ansatz": (_choice("linear", "strongly_entangling", "separable"), "The layers' entanglers."),
+    "ansatz": (_choice("linear", "strongly_entangling", "separable", "qcnn"), "A layer's gates."),
     "n_qubits": (click.INT, "The circuit's width."),
     "n_layers": (click.INT, "The circuit's depth."),
     "head": (_choice("linear", "bitstrings"), "A trained linear map, or outcomes as classes."),

@@ -12,12 +12,13 @@ from qiskit_qnn.arrays import Bools
 from qiskit_qnn.circuits.amplitudes import amplitude_encoding, is_amplitude_encoding, qubits_for
 from qiskit_qnn.circuits.decomposition import flatten
 from qiskit_qnn.circuits.expressions import ONE, Terms
-from qiskit_qnn.circuits.layers import append_layer
+from qiskit_qnn.circuits.layers import append_layer, layer_size
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.model.roles import Roles, columns_in_ansatz, feature_columns
 
 Encoding: TypeAlias = Literal["reuploading", "angle", "amplitude"] | QuantumCircuit
-Ansatz: TypeAlias = Literal["linear", "strongly_entangling", "separable"] | QuantumCircuit | None
+_NamedAnsatz = Literal["linear", "strongly_entangling", "separable", "qcnn"]
+Ansatz: TypeAlias = _NamedAnsatz | QuantumCircuit | None
 
 
 class Assembly:
@@ -51,7 +52,7 @@ class Assembly:
         self._n_leading = 0 if ansatz is None else len(self._in_encoding.weights)
         self._upload_size = n_qubits * (n_features + 1) if encoding == "reuploading" else 0
         repeated = self._in_encoding if ansatz is None else self._in_ansatz
-        n_angles = 3 * n_qubits if isinstance(ansatz, str) else len(repeated.weights)
+        n_angles = layer_size(ansatz, n_qubits) if isinstance(ansatz, str) else len(repeated.weights)
         self._layer_size = self._upload_size + n_angles
         self.n_weights = self._n_leading + n_layers * self._layer_size
         #: How many of those mix the features, classically, before a gate gets the result.

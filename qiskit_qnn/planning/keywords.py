@@ -116,11 +116,14 @@ class SharedKeywords:
         default="reuploading",
     )
     ansatz: Ansatz = _keyword(
-        _Accepts(Ansatz, "'linear', 'strongly_entangling', 'separable', a QuantumCircuit or None"),
-        """{"linear", "strongly_entangling", "separable"}, QuantumCircuit or None
-        One trainable layer, which is repeated ``n_layers`` times. The named ones are ``rz ry rz``
-        on every qubit, followed by a chain of CZ (the default), a ring of CX, or nothing. Your
-        own may upload the features again. With None, the encoding is the whole model.""",
+        _Accepts(
+            Ansatz, "'linear', 'strongly_entangling', 'separable', 'qcnn', a QuantumCircuit or None"
+        ),
+        """{"linear", "strongly_entangling", "separable", "qcnn"}, QuantumCircuit or None
+        One trainable layer, which is repeated ``n_layers`` times. The first three are ``rz ry rz``
+        on every qubit, followed by a chain of CZ (the default), a ring of CX, or nothing. "qcnn"
+        is convolution and pooling with shared weights, down to qubit 0. Your own circuit may
+        upload the features again. With None, the encoding is the whole model.""",
         default="linear",
     )
     input_params: InputParams = _keyword(
@@ -146,7 +149,7 @@ class SharedKeywords:
     n_layers: int | None = _keyword(
         _COUNT,
         """int, optional
-        The number of layers. For your own ansatz, the default is 1.""",
+        The number of layers. For a QCNN or your own ansatz after a single encoding, it is 1.""",
     )
     observables: Observable | Sequence[Observable] | None = _keyword(
         _CHECKED_LATER,

@@ -224,7 +224,8 @@ def _mild_candidate(keywords: Keywords, data: Data) -> _Candidate:
 def _with_given_settings(keywords: Keywords, data: Data, listed: _Candidate) -> _Candidate:
     """Put the user's settings into a candidate, and raise its penalty for unequal row weights."""
     is_reuploading = keywords.encoding == "reuploading"
-    is_taken_as_written = not is_reuploading and isinstance(keywords.ansatz, QuantumCircuit)
+    is_whole = isinstance(keywords.ansatz, QuantumCircuit) or keywords.ansatz == "qcnn"
+    is_taken_as_written = is_whole and not is_reuploading
     slopes = listed.initial_slopes if keywords.initial_slopes is None else keywords.initial_slopes
     # Where a few rows carry most of the weight, they can be learnt by heart as a small table can.
     alpha = listed.alpha * round(data.shape.rows / data.effective_rows, 6)
