@@ -127,6 +127,8 @@ class CompiledProgram:
 
     #: How many rows a caller with more should send at a time.
     chunk_rows: int = 1024
+    #: The QPU seconds of a cap or a budget that work must leave over, for its last time limit.
+    spare_seconds: float = 0.0
 
     def admit(self, usage: Usage) -> None:
         """Raise ``BudgetError`` if work with this estimate would pass a cap.
@@ -137,8 +139,8 @@ class CompiledProgram:
     def check_cap(self, usage: Usage) -> None:
         """Like ``admit``, but it only reads the ledger: nothing is awaited or recorded."""
 
-    def wait_for_first_bill(self) -> None:
-        """Have the first job's bill awaited, so that the jobs after it are priced by a real one."""
+    def keep_within(self, seconds: float | None, shots: int | None) -> None:
+        """Set the run's budget. A paid job that it can't cover raises ``OutOfBudgetError``."""
 
     def simulation_seconds(self, usage: Usage) -> float:
         """Estimate how long this machine takes to simulate that work. On a real device, 0."""

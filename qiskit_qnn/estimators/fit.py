@@ -165,7 +165,8 @@ class Fit:
                     callbacks.end_step(start, state)
                 if state.steps_left:  # Stopped by a callback. A fit without it goes on from here.
                     checkpoints.write(state, callbacks.have_stopped)
-                state = next(states)
+                ended = next(states)
+                evaluator.close()  # Closing a session takes long enough for Ctrl-C to come.
             except KeyboardInterrupt:
                 if run.folder is None:
                     keep(problem.fitted(state))
@@ -176,9 +177,9 @@ class Fit:
                     "Run the same fit again to resume."
                 )
                 raise
-        if state.is_finished:
-            checkpoints.write(state)
-        return state
+        if ended.is_finished:
+            checkpoints.write(ended)
+        return ended
 
 
 def require_budget(work: Sequence[tuple[Fit, int]]) -> None:

@@ -84,7 +84,9 @@ def _admit(paid: Sequence[FoldFit]) -> None:
 def _run_paid(fits: Sequence[FoldFit]) -> Iterator[_Done]:
     """Run paid fits one at a time in this process, where Ctrl-C can name the job in flight."""
     errors: dict[int, str | None] = {}
-    for fit in fits:
+    for place, fit in enumerate(fits):
+        if place == 1:  # The first fit's bills may show that the others can't fit the cap.
+            _admit([other for other in fits[1:] if not errors.get(other.row)])
         # A setting that has failed on one fold gets no mean, so its other folds would be wasted.
         if error := errors.get(fit.row):
             outcome = Outcome(error=error)

@@ -53,7 +53,8 @@ def within_budget(
         return _rescheduled(problem, outline, steps, size, seconds, shots)
 
     def cost(candidate: Problem) -> Usage:
-        return price(candidate, start(candidate), evaluator)
+        spare = Usage(qpu_seconds=evaluator.spare_seconds)
+        return price(candidate, start(candidate), evaluator) + spare
 
     def is_over_budget(steps: int, size: _StepSize) -> bool:
         candidate = scheduled(steps, size)

@@ -175,6 +175,10 @@ class Ledger:
                 charges.pop(tag, None)
 
 
+class OutOfBudgetError(BudgetError):
+    """A fit's own budget has no room for its next job, so the fit ends with the steps it has."""
+
+
 class Headroom(NamedTuple):
     """What is left of a cap."""
 

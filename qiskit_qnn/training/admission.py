@@ -77,10 +77,11 @@ class Quote:
             return float(getattr(price(self.problem, shortened, self.evaluator), unit))
 
         room = cost(state.steps_left) - (1 - affordable) * getattr(usage, unit) - 1e-6
-        budget = math.floor(room) if room > 100 else math.floor(10 * room) / 10
+        most = room + self.evaluator.spare_seconds
+        budget = math.floor(most) if most > 100 else math.floor(10 * most) / 10
         if steps := bisect_right(range(1, state.steps_left), room, key=cost):
             return f"{keyword}={budget} would plan a fit within it, or max_steps={steps} would fit."
-        if budget >= getattr(_LEAST_STEP, unit) + usage.overhead_seconds / usage.jobs:
+        if room >= getattr(_LEAST_STEP, unit) + usage.overhead_seconds / usage.jobs:
             return f"{keyword}={budget} would plan a fit within it."
         return "Not one step would fit; backend='fake_fez' rehearses for free."
 

@@ -12,6 +12,7 @@ from qiskit_qnn.arrays import Bools
 from qiskit_qnn.backends.protocol import Evaluator, Request, Usage
 from qiskit_qnn.errors import DivergedError
 from qiskit_qnn.notices import notify
+from qiskit_qnn.runs.ledger import OutOfBudgetError
 from qiskit_qnn.training.measuring import Answer, Meter, Validation
 from qiskit_qnn.training.optimizers.protocol import Context, Query, Update
 from qiskit_qnn.training.problem import Problem
@@ -42,9 +43,19 @@ def train(
     evaluator.recall(state.memory)
     yield state
     while state.steps_left and not stop():
-        state = trainer.advance(state, 1 if every_step else state.steps_left)
+        try:
+            state = trainer.advance(state, 1 if every_step else state.steps_left)
+        except OutOfBudgetError:
+            if not state.steps_taken:
+                raise
+            state = _ended_early(state, 0)
         yield state
-    yield trainer.finish(state)
+    try:
+        state = trainer.finish(state)
+    except OutOfBudgetError:
+        notify("To stay within its budget, the fit doesn't validate its last step.")
+        state = state._replace(result=state.best_weights(), memory={})
+    yield state
 
 
 def price(problem: Problem, state: State, evaluator: Evaluator) -> Usage:
@@ -155,21 +166,13 @@ class Trainer:
     def _within_budget(self, state: State) -> State:
         """Cut the remaining steps if jobs cost more than planned and the budget is short."""
 
-        def shortened(steps: int) -> State:
-            cut = state.remaining - state.remaining.clip(max=steps)
-            return state._replace(planned=state.planned - cut, remaining=state.remaining - cut)
-
         def is_over_budget(steps: int) -> bool:
-            return self._settings.is_past_budget(state.usage + self.price(shortened(steps)))
+            return self._settings.is_past_budget(state.usage + self.price(_cut_to(state, steps)))
 
         if not state.steps_left or not is_over_budget(state.steps_left):
             return state
         steps = bisect_left(range(1, state.steps_left), True, key=is_over_budget)
-        notify(
-            f"Jobs have cost more than was planned, so to stay within its budget the fit ends "
-            f"after {state.steps_taken + steps} steps, not {state.steps_taken + state.steps_left}."
-        )
-        return shortened(steps)
+        return _ended_early(state, steps)
 
     def finish(self, state: State) -> State:
         """Validate the last step, and settle the weights to predict with.
@@ -218,6 +221,21 @@ class Trainer:
     def _generator(self, state: State, stream: Stream) -> np.random.Generator:
         has_shots = self._settings.output_shots > 0
         return generator(state.seed, stream, state.step) if has_shots else _UNUSED_RNG
+
+
+def _cut_to(state: State, steps: int) -> State:
+    """The state with at most so many steps left."""
+    cut = state.remaining - state.remaining.clip(max=steps)
+    return state._replace(planned=state.planned - cut, remaining=state.remaining - cut)
+
+
+def _ended_early(state: State, steps: int) -> State:
+    """Leave the fit only the steps that its budget still covers, and say so."""
+    notify(
+        f"Jobs have cost more than was planned, or may have, so to stay within its budget the fit "
+        f"ends after {state.steps_taken + steps} steps, not {state.steps_taken + state.steps_left}."
+    )
+    return _cut_to(state, steps)
 
 
 def _counted(state: State, active: Bools) -> State:

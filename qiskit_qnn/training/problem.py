@@ -77,8 +77,7 @@ class Problem:
         settings = self.setup.settings
         program = replace(self.model.lowered.program, groups_shifts=settings.groups_shifts)
         evaluator = self.backend.compile(program, run)
-        if settings.budget_seconds:
-            evaluator.wait_for_first_bill()
+        evaluator.keep_within(settings.budget_seconds, settings.budget_shots)
         return evaluator
 
     def fitted(self, state: State) -> Fitted:

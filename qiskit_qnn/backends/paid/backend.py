@@ -67,8 +67,8 @@ class _PaidEvaluator(ShiftEvaluator):
     def check_cap(self, usage: Usage) -> None:
         self._device.check_cap(usage)
 
-    def wait_for_first_bill(self) -> None:
-        self._device.plan.needs_first_bill = True
+    def keep_within(self, seconds: float | None, shots: int | None) -> None:
+        self._device.plan.needs_first_bill = bool(seconds)
 
     def admit(self, usage: Usage) -> None:
         try:
