@@ -13,9 +13,10 @@ test: $(VENV)/.dev
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
 
-# With it, the tests of TorchConnector run too. On Linux, have pip prefer PyTorch's CPU builds.
+# With it, the tests of the PyTorch layer run too, on the version that they were written for.
+# On Linux, have pip prefer PyTorch's CPU builds.
 torch: $(VENV)/.dev
-	$(BIN)/pip install -q -e ".[torch]"
+	$(BIN)/pip install -q -e ".[torch]" torch==2.13.0
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -23,11 +24,12 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-notebooks: $(VENV)/.dev
+notebooks: torch
 	$(BIN)/jupyter-execute --inplace notebooks/*.ipynb
 
-bench: $(VENV)/.bench $(VENV)/mindquantum
+bench: $(VENV)/.bench $(VENV)/mindquantum torch
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.layer
 	$(BIN)/python -m benchmarks.tables
 
 # It pins an old rich, so the two get a folder of their own. Some platforms have no build of it.

@@ -2,8 +2,9 @@
 
 Start with ``QNNClassifier`` or ``QNNRegressor``. ``crossval`` compares their settings with
 classical models, and ``save`` and ``load`` keep a fitted model in a file. ``QNN`` and
-``ProbabilityQNN`` make a circuit a differentiable function, for your own training loop. The
-subpackages ``plots`` and ``analysis`` draw and analyse models.
+``ProbabilityQNN`` make a circuit a differentiable function, for your own training loop, and
+``qiskit_qnn.torch.QuantumLayer`` puts one in a PyTorch model. The subpackages ``plots`` and
+``analysis`` draw and analyse models.
 """
 
 from importlib import import_module

@@ -50,7 +50,7 @@ def package_of(name):
 def test_every_imported_package_is_declared(folder, extra):
     packages = set(map(package_of, imported(folder)))
     assert "numpy" in packages
-    assert packages - declared(extra).keys() == set()
+    assert packages - declared(extra, "torch").keys() == set()
 
 
 @pytest.mark.parametrize("extra", ["dask", "dev"])

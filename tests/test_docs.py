@@ -28,6 +28,8 @@ def blocks(page, language):
 def test_examples_run(page, birds, capsys):  # noqa: F811
     namespace = {}
     for code in blocks(page, "python"):
+        if "import torch" in code:
+            pytest.importorskip("torch")
         exec(compile(code, str(page), "exec"), namespace)
     birds.drop(columns="species").to_csv("new.csv", index=False)
     for line in "".join(blocks(page, "sh")).splitlines():

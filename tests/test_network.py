@@ -161,6 +161,20 @@ def test_in_torch_connector():
     np.testing.assert_allclose(module.weight.grad, by_weights.sum(axis=(0, 1)), atol=1e-5)
 
 
+def test_torch_connector_gives_no_wrong_input_gradients_on_patches():
+    torch = pytest.importorskip("torch")
+    from qiskit_machine_learning.connectors import TorchConnector
+
+    # With as many patches as outputs, it would swap the two axes and not fail.
+    case = textbook_case(2, 1)._replace(observables=["IZ", "ZI"])
+    module, patches = TorchConnector(case.qnn(input_gradients=True)), torch.ones(3, 2, 2)
+    module(patches).sum().backward()
+    assert module.weight.grad.any()
+    outputs = module(patches.requires_grad_())
+    with pytest.raises(ValueError, match="QuantumLayer"):
+        outputs.sum().backward()
+
+
 @pytest.mark.parametrize("container", [tuple, np.array, PauliList])
 def test_each_item_of_any_list_of_observables_is_an_output(container):
     circuit = QuantumCircuit(2)
@@ -169,12 +183,66 @@ def test_each_item_of_any_list_of_observables_is_an_output(container):
     np.testing.assert_allclose(qnn.forward(None, None), [[-1, 1]])
 
 
-def test_a_batch_of_weight_vectors_is_named():
-    circuit = real_amplitudes(2, reps=1)
+@pytest.mark.parametrize("seed", range(3))
+def test_each_row_may_have_its_own_weights(seed):
+    rng = np.random.default_rng(seed)
+    case = random_case(rng, 2, ["u", "cu", "rzz", "u"])
+    qnn, (X, _) = case.qnn(input_gradients=True), case.draw(rng, rows=3)
+    W, cotangent = rng.uniform(0.2, 2, (3, 3)), rng.normal(size=(3, 2))
+    outputs, pullback = qnn.vjp(X, W, inputs=True)
+    assert qnn.usage.jobs == 1
+    alone = [[qnn.forward(x, w), *qnn.backward(x, w)] for x, w in zip(X, W, strict=True)]
+    values, *jacobians = map(np.concatenate, zip(*alone, strict=True))
+    np.testing.assert_allclose([outputs, qnn.forward(X, W)], [values, values], atol=1e-12)
+    for ours, pulled, wanted in zip(
+        qnn.backward(X, W), pullback(cotangent), jacobians, strict=True
+    ):
+        np.testing.assert_allclose(ours, wanted, atol=1e-12)
+        np.testing.assert_allclose(pulled, np.einsum("ro,rop->rp", cotangent, wanted), atol=1e-12)
+
+
+def test_a_sweep_of_weights_is_one_job():
+    case = textbook_case(2, 1)
+    qnn, W = case.qnn("sampled", shots=4000, seed=0), np.random.default_rng(0).normal(size=(5, 6))
+    expected = np.vstack([case.outputs([[1, 2]], w) for w in W])
+    for one_row in ([1, 2], [[1, 2]], np.array([[1, 2]])):
+        np.testing.assert_allclose(qnn.forward(one_row, W), expected, atol=0.08)
+    assert qnn.usage.jobs == 3
+    circuit = real_amplitudes(2, reps=2)
     qnn = QNN(circuit=circuit, weight_params=circuit.parameters, backend="exact")
-    for call in (qnn.forward, qnn.backward, qnn.vjp):
-        with pytest.raises(ValueError, match=r"batch of the shape \(3, 4\)"):
-            call(None, np.ones((3, 4)))
+    np.testing.assert_allclose(qnn.forward(None, W), [qnn.forward(None, w)[0] for w in W])
+    with pytest.raises(ValueError, match="5 rows of weights for 2 rows of inputs"):
+        case.qnn().forward(np.ones((2, 2)), W)
+
+
+@pytest.mark.parametrize("shape", [(3,), (9000, 3)], ids=["shared", "by row"])
+def test_chunks_give_the_input_gradients_of_backward(shape):
+    rng = np.random.default_rng(2)
+    case = random_case(rng, 2, ["u", "cu"])
+    qnn, (X, _), w = case.qnn(input_gradients=True), case.draw(rng, 9000), rng.normal(size=shape)
+    outputs, pullback = qnn.vjp(X, w, inputs=True)
+    d_inputs, d_weights = pullback(outputs)
+    assert qnn.usage == qnn.estimate(9000, gradient=True)
+    assert qnn.usage.jobs > 2
+    by_inputs, by_weights = (np.einsum("ro,rop->rp", outputs, j) for j in qnn.backward(X, w))
+    np.testing.assert_allclose(d_inputs, by_inputs, atol=1e-10)
+    np.testing.assert_allclose(d_weights, by_weights if w.ndim > 1 else by_weights.sum(axis=0))
+
+
+@pytest.mark.parametrize("backend", ["exact", "sampled"])
+@pytest.mark.parametrize("rows", [0, 3, 5000])
+@pytest.mark.parametrize("inputs", [None, False, True], ids=["forward", "weights", "both"])
+def test_a_call_spends_its_estimate(backend, rows, inputs):
+    case = textbook_case(2, 1)
+    qnn, (X, w) = case.qnn(backend, shots=2), case.draw(np.random.default_rng(0), rows)
+    estimate = qnn.estimate(rows, gradient=inputs is not None, inputs=inputs)
+    assert qnn.usage.jobs == 0
+    if inputs is None:
+        qnn.forward(X, w)
+    else:
+        outputs, pullback = qnn.vjp(X, w, inputs=inputs)
+        pullback(outputs)
+    assert qnn.usage == estimate
 
 
 def test_the_effective_dimension_is_estimator_qnns():

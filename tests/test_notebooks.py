@@ -17,6 +17,8 @@ def pictures(notebook):
 @every_notebook
 def test_it_runs_and_draws_what_is_stored(path):
     notebook = nbformat.read(path, as_version=4)
+    if any("import torch" in cell.source for cell in notebook.cells):
+        pytest.importorskip("torch")
     stored = pictures(notebook)
     NotebookClient(notebook, timeout=900).execute()
     assert pictures(notebook) == stored > 0

@@ -18,13 +18,16 @@ class Trace(NamedTuple):
     columns: Floats
     matrix: Floats
     tape_values: dict[int, Floats]
+    #: Where each row has weights of its own: its (rows, products) factors, which ``matrix`` lacks.
+    row_factors: Floats | None = None
 
 
 class AngleMap:
     """Computes gate angles from features and weights, and carries derivatives back to those.
 
     angles = columns @ matrix(weights), with columns = [1, features, anything nonlinear].
-    Features are (rows, d) and weights (n,). Several models at once take a leading axis on both.
+    Features are (rows, d) and weights (n,), or (rows, n) if each row has its own. Several models
+    at once take a leading axis on both.
     """
 
     def __init__(
@@ -75,24 +78,33 @@ class AngleMap:
         columns[..., 0] = 1.0
         columns[..., 1 : 1 + self.n_features] = features
         values: dict[int, Floats] = {}
+        is_by_row = weights.ndim == features.ndim
         if self._nonlinear:
+            own = weights if is_by_row else weights[..., None, :]
             # From copies: the trace must outlive changes to the caller's arrays.
-            values = self._tape.forward(self._tape_order, columns[..., 1:], weights.copy())
+            values = self._tape.forward(self._tape_order, columns[..., 1:], own.copy())
             for column, node in enumerate(self._nonlinear, 1 + self.n_features):
                 columns[..., column] = values[node]
-        products = weights.take(self._weight, axis=-1) * self._coefficient
-        cells = _scatter(products, self._cell, self._constants.size)
-        matrix = cells.reshape(weights.shape[:-1] + self._constants.shape) + self._constants
-        angles = product(columns, matrix)
+        factors = weights.take(self._weight, axis=-1) * self._coefficient
+        if is_by_row:  # A matrix for each row would take far too much memory.
+            matrix = self._constants
+            angles = _scatter(columns[..., self._column] * factors, self._slot, self.n_slots)
+            angles += product(columns, matrix)
+        else:
+            cells = _scatter(factors, self._cell, self._constants.size)
+            matrix = cells.reshape(weights.shape[:-1] + self._constants.shape) + self._constants
+            angles = product(columns, matrix)
         if not np.isfinite(angles).all():
             raise CircuitError(
                 "A gate's angle is not finite: the features or weights hold NaN or infinity, or "
                 "lie outside the domain of a function in the circuit."
             )
-        return Trace(angles, columns, matrix, values)
+        return Trace(angles, columns, matrix, values, factors if is_by_row else None)
 
     def weight_gradient(self, trace: Trace, d_angles: Floats) -> Floats:
-        """The derivatives by the weights, summed over the rows."""
+        """The derivatives by the weights, summed over the rows that share them."""
+        if trace.row_factors is not None:
+            return self.weight_gradient_by_row(trace, d_angles)
         if self._weights_on_tape:
             summed: Floats = self.weight_gradient_by_row(trace, d_angles).sum(axis=-2)
             return summed
@@ -105,15 +117,22 @@ class AngleMap:
         products = trace.columns[..., self._column] * d_angles[..., self._slot] * self._coefficient
         gradient = _scatter(products, self._weight, self.n_weights)
         if self._weights_on_tape:
-            self._tape_gradient_into(gradient, "weight", trace, product(d_angles, trace.matrix.mT))
+            self._tape_gradient_into(gradient, "weight", trace, self._d_columns(trace, d_angles))
         return gradient
 
     def feature_gradient_by_row(self, trace: Trace, d_angles: Floats) -> Floats:
         """Return each row's derivatives by its features, from those by its angles."""
-        d_columns = product(d_angles, trace.matrix.mT)
+        d_columns = self._d_columns(trace, d_angles)
         gradient = d_columns[..., 1 : 1 + self.n_features].copy()
         self._tape_gradient_into(gradient, "feature", trace, d_columns)
         return gradient
+
+    def _d_columns(self, trace: Trace, d_angles: Floats) -> Floats:
+        d_columns = product(d_angles, trace.matrix.mT)
+        if trace.row_factors is not None:
+            products = d_angles[..., self._slot] * trace.row_factors
+            d_columns += _scatter(products, self._column, len(self._constants))
+        return d_columns
 
     def _tape_gradient_into(
         self, gradient: Floats, source: str, trace: Trace, d_columns: Floats

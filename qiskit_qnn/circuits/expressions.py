@@ -75,7 +75,7 @@ class _ExpressionTape:
         return sorted(needed)
 
     def forward(self, order: list[int], features: Floats, weights: Floats) -> dict[int, Floats]:
-        """Values that broadcast to (..., rows), from (..., rows, d) and (..., weights)."""
+        """Values that broadcast to (..., rows), from (..., rows, d) and (..., rows or 1, n)."""
         values: dict[int, Any] = {}
         with np.errstate(all="ignore"):  # The caller refuses angles that aren't finite.
             for index in order:
@@ -85,7 +85,7 @@ class _ExpressionTape:
                 elif kind == "feature":
                     values[index] = features[..., int(value)]
                 elif kind == "weight":
-                    values[index] = weights[..., int(value), None]
+                    values[index] = weights[..., int(value)]
                 else:
                     values[index] = OPERATIONS[kind][0](*(values[i] for i in operands))
         return values

@@ -1,8 +1,10 @@
 """What ``QNN`` and ``ProbabilityQNN`` share: running a circuit on rows, and the chain rule."""
 
 import math
+import traceback
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,16 +24,28 @@ from qiskit_qnn.backends.protocol import (
     Usage,
 )
 from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
-from qiskit_qnn.circuits.angles import AngleMap, Trace
-from qiskit_qnn.circuits.lowering import lower
+from qiskit_qnn.circuits.angles import Trace
+from qiskit_qnn.circuits.lowering import Lowered, lower
 from qiskit_qnn.circuits.outputs import Probabilities
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.runs.run import Run
 
 #: An array of (rows, outputs, parameters) to fill, and the chain rule from angles to parameters.
 GradientTarget = tuple[Floats, Callable[[Trace, Floats], Floats]]
+#: A loss's derivatives by the inputs and by the weights. Those that weren't asked for are None.
+Gradients = tuple[Floats | None, Floats | None]
 
 _NOTHING = np.zeros(0)
+
+
+class By(NamedTuple):
+    """What a call differentiates by. Where shots are taken, each of the two costs shifts."""
+
+    inputs: bool
+    weights: bool
+
+
+_BY_WEIGHTS = By(inputs=False, weights=True)
 
 
 class NetworkOutputs(NamedTuple):
@@ -85,7 +99,7 @@ class BaseNetwork(NeuralNetwork):
         self._lowered = lowered_for(self.backend, lowered)
         self._reading, self._output_shape = outputs.reading, outputs.shape
         self._n_outputs = math.prod(outputs.shape)
-        self._evaluators: dict[bool, Evaluator] = {}
+        self._evaluators: dict[By, Evaluator] = {}
         self._shortcut: Shortcut | None = None
         if not self.backend.is_device:  # A device is reached only when there is work for it.
             self._evaluator()
@@ -98,9 +112,53 @@ class BaseNetwork(NeuralNetwork):
         """The jobs, circuits, shots and QPU seconds of all calls so far, as a ``Usage``."""
         return self._usage + Usage(self._shortcut_calls, self._shortcut_rows)
 
+    def estimate(self, rows: int, gradient: bool = False, *, inputs: bool | None = None) -> Usage:
+        """Work out what the next call on so many rows would spend. Nothing runs.
+
+        Parameters
+        ----------
+        rows : int
+            How many rows of inputs, or of weights, the call has.
+        gradient : bool, default=False
+            Whether the call is a ``vjp`` with one use of its pullback, and not a ``forward``.
+        inputs : bool, optional
+            Whether that ``vjp`` also differentiates by the inputs. By default, as the network's
+            ``input_gradients`` says.
+
+        Returns
+        -------
+        Usage
+            The jobs, circuits, shots and QPU seconds.
+
+        Examples
+        --------
+        >>> from qiskit.circuit import Parameter, QuantumCircuit
+        >>> from qiskit_qnn import QNN
+        >>> x, w, circuit = Parameter("x"), Parameter("w"), QuantumCircuit(1)
+        >>> _ = circuit.rx(w * x, 0)
+        >>> qnn = QNN(circuit=circuit, input_params=[x], weight_params=[w], backend="sampled")
+        >>> step = qnn.estimate(10, gradient=True)  # each row's output, and its two shifts
+        >>> step.jobs, step.circuits
+        (1, 30)
+        """
+        if not (isinstance(rows, int | np.integer) and rows >= 0):
+            raise ValueError(f"rows must be a number of rows, such as len(X), not {rows!r}.")
+        by_inputs = self.input_gradients if inputs is None else inputs
+        return self._estimate(int(rows), By(by_inputs, True) if gradient else None)
+
+    @overload
     def vjp(
-        self, input_data: ArrayLike | None, weights: ArrayLike | None
-    ) -> tuple[Floats, Callable[[ArrayLike], Floats]]:
+        self, input_data: ArrayLike | None, weights: ArrayLike | None, inputs: Literal[False] = ...
+    ) -> tuple[Floats, Callable[[ArrayLike], Floats]]: ...
+
+    @overload
+    def vjp(
+        self, input_data: ArrayLike | None, weights: ArrayLike | None, inputs: Literal[True]
+    ) -> tuple[Floats, Callable[[ArrayLike], tuple[Floats, Floats]]]: ...
+
+    def vjp(
+        self, input_data: ArrayLike | None, weights: ArrayLike | None, inputs: bool = False
+    ) -> tuple[Floats, Callable[[ArrayLike], Any]]:
         """Compute the outputs, and a function that turns a loss's derivatives into its gradient.
 
         That function is the vector-Jacobian product. The outputs and all shifted circuits take one
@@ -114,8 +172,11 @@ class BaseNetwork(NeuralNetwork):
         ----------
         input_data : array-like of shape (rows, num_inputs), or None
             The features. None is for a circuit without any.
-        weights : array-like of shape (num_weights,), or None
-            The weights, which all rows share.
+        weights : array-like of shape (num_weights,) or (rows, num_weights), or None
+            One vector that all rows share, or a row of weights for each. A single row of features
+            goes with every row of weights.
+        inputs : bool, default=False
+            Whether to differentiate by the features too.
 
         Returns
         -------
@@ -123,7 +184,8 @@ class BaseNetwork(NeuralNetwork):
             The expectation values, or the probabilities.
         pullback : callable
             Takes a loss's derivatives by the outputs, in their shape, and returns its derivatives
-            by the weights, summed over the rows.
+            by the weights, summed over the rows that share them. With ``inputs``, it returns a
+            pair: the derivatives by each row's features, and those by the weights.
 
         Examples
         --------
@@ -136,42 +198,66 @@ class BaseNetwork(NeuralNetwork):
         >>> pullback(2 * outputs).round(4)  # the derivative of cos²(wx) by w
         array([-1.8186])
         """
+        outputs, pullback = self._vjp(input_data, weights, By(inputs, True))
+        return outputs, pullback if inputs else lambda d_outputs: pullback(d_outputs)[1]
+
+    def _vjp(
+        self, input_data: ArrayLike | None, weights: ArrayLike | None, by: By
+    ) -> tuple[Floats, Callable[[ArrayLike], Gradients]]:
+        """Do the work of ``vjp``, for any choice of derivatives."""
         features, weights = self._checked(input_data, weights)
         rows, observables = len(features), self._lowered.observables
-        if self._shortcut and (taken := self._shortcut(features, weights)):
+        shortcut = self._shortcut if by == _BY_WEIGHTS and weights.ndim == 1 else None
+        if shortcut and (taken := shortcut(features, weights)):
             values, to_weights = taken
             self._shortcut_calls += 1
             self._shortcut_rows += rows
-            return self._unflattened(observables.outputs(values)), lambda d_outputs: to_weights(
-                observables.pullback(self._as_cotangent(d_outputs, rows))
+            return self._unflattened(observables.outputs(values)), lambda d_outputs: (
+                None,
+                to_weights(observables.pullback(self._as_cotangent(d_outputs, rows))),
             )
-        evaluator = self._evaluator()
-        if not 0 < rows <= evaluator.gradient_chunk_rows:
+        evaluator = self._evaluator(by)
+        requests = self._step_requests(evaluator, rows)
+        evaluator.admit(evaluator.estimate(requests))
+        if len(requests) != 1:
             # Copies, because the caller may change its arrays before it calls the pullback.
-            return self._vjp_in_chunks(features.copy(), weights.copy())
-        request = Request(rows, rows, self.shots, self.shots)
-        evaluator.admit(evaluator.estimate([request]))
-        trace, evaluation = self._run(evaluator, features, weights, request)
-
-        def pullback(d_outputs: ArrayLike) -> Floats:
-            cotangent = self._as_cotangent(d_outputs, rows)
-            return self._lowered.weight_gradient(trace, evaluation.pullback, cotangent)
-
-        return self._unflattened(observables.outputs(evaluation.values)), pullback
+            return self._vjp_in_chunks(features.copy(), weights.copy(), by)
+        trace, evaluation = self._run(features, weights, by, *requests)
+        return self._unflattened(
+            observables.outputs(evaluation.values)
+        ), lambda d_outputs: self._chain_rule(
+            trace, evaluation, self._as_cotangent(d_outputs, rows), by
+        )
 
     def _vjp_in_chunks(
-        self, features: Floats, weights: Floats
-    ) -> tuple[Floats, Callable[[ArrayLike], Floats]]:
-        def pullback(d_outputs: ArrayLike) -> Floats:
+        self, features: Floats, weights: Floats, by: By
+    ) -> tuple[Floats, Callable[[ArrayLike], Gradients]]:
+        def pullback(d_outputs: ArrayLike) -> Gradients:
             cotangent = self._as_cotangent(d_outputs, len(features))
-            gradient = np.zeros(self.num_weights)
-            for rows, trace, evaluation in self._chunks(self._evaluator(), features, weights, True):
-                gradient += self._lowered.weight_gradient(
-                    trace, evaluation.pullback, cotangent[rows]
-                )
-            return gradient
+            d_features = (
+                np.empty(features.shape, np.result_type(features, float)) if by.inputs else None
+            )
+            d_weights = np.zeros(weights.shape) if by.weights else None
+            for rows, trace, evaluation in self._chunks(features, weights, by, gradients=True):
+                by_features, by_weights = self._chain_rule(trace, evaluation, cotangent[rows], by)
+                if d_features is not None:
+                    d_features[rows] = by_features
+                if d_weights is not None:
+                    _weights_of(rows, d_weights)[:] += by_weights
+            return d_features, d_weights
 
-        return self._unflattened(self._flat_outputs(features, weights)), pullback
+        return self._unflattened(self._flat_outputs(features, weights, by)), pullback
+
+    def _chain_rule(
+        self, trace: Trace, evaluation: Evaluation, cotangent: Floats, by: By
+    ) -> Gradients:
+        """Carry the derivatives by one call's outputs back to its features and weights."""
+        lowered = self._lowering(by)
+        d_angles = evaluation.pullback(lowered.observables.pullback(cotangent))
+        return (
+            lowered.angles.feature_gradient_by_row(trace, d_angles) if by.inputs else None,
+            lowered.angles.weight_gradient(trace, d_angles) if by.weights else None,
+        )
 
     def _unflattened(self, flat: Floats) -> Floats:
         """Reshape (rows, outputs, ...) to (rows, *output_shape, ...)."""
@@ -181,9 +267,15 @@ class BaseNetwork(NeuralNetwork):
     def _validate_input(self, input_data: Any) -> tuple[Floats | None, tuple[int, ...] | None]:
         # The base class copies its input, which would double the memory of a large table.
         if getattr(input_data, "shape", ())[1:] == (self.num_inputs,):
-            return np.asarray(input_data), input_data.shape
-        checked: tuple[Floats | None, tuple[int, ...] | None] = super()._validate_input(input_data)
-        return checked
+            features, shape = np.asarray(input_data), None
+        else:
+            features, shape = super()._validate_input(input_data)
+        # Only more axes than a table's are restored: one row may meet many rows of weights.
+        shape = shape if shape and len(shape) > 2 else None
+        has_inner_axes = len(self._output_shape) > 1 or (shape and math.prod(shape[1:-1]) > 1)
+        if has_inner_axes and self.input_gradients:
+            _refuse_torch_connector()
+        return features, shape
 
     def _validate_weights(self, weights: Any) -> Any:
         # The base class would fail in NumPy's reshape, before ``_checked`` can name the cause.
@@ -192,9 +284,9 @@ class BaseNetwork(NeuralNetwork):
     def _forward(self, input_data: Floats | None, weights: Floats | None) -> Floats:
         return self._flat_outputs(*self._checked(input_data, weights))
 
-    def _flat_outputs(self, features: Floats, weights: Floats) -> Floats:
+    def _flat_outputs(self, features: Floats, weights: Floats, by: By = _BY_WEIGHTS) -> Floats:
         outputs = np.empty((len(features), self._n_outputs))
-        for rows, _, evaluation in self._chunks(self._evaluator(), features, weights, False):
+        for rows, _, evaluation in self._chunks(features, weights, by, gradients=False):
             outputs[rows] = self._lowered.observables.outputs(evaluation.values)
         return outputs
 
@@ -202,12 +294,11 @@ class BaseNetwork(NeuralNetwork):
         self, input_data: Floats | None, weights: Floats | None
     ) -> tuple[Floats | None, Floats]:
         features, weights = self._checked(input_data, weights)
-        lowered = self._lowered.for_feature_gradients if self.input_gradients else self._lowered
-        angles, shape = lowered.angles, (len(features), self._n_outputs)
+        by = By(self.input_gradients, True)
+        angles, shape = self._lowering(by).angles, (len(features), self._n_outputs)
         by_inputs = np.empty((*shape, self.num_inputs)) if self.input_gradients else None
         by_weights = np.empty((*shape, self.num_weights))
-        evaluator = self._evaluator(self.input_gradients)
-        for rows, trace, evaluation in self._chunks(evaluator, features, weights, True, angles):
+        for rows, trace, evaluation in self._chunks(features, weights, by, gradients=True):
             targets: list[GradientTarget] = [(by_weights[rows], angles.weight_gradient_by_row)]
             if by_inputs is not None:
                 targets.append((by_inputs[rows], angles.feature_gradient_by_row))
@@ -224,45 +315,59 @@ class BaseNetwork(NeuralNetwork):
             for gradients, chain_rule in targets:
                 gradients[:, output] = chain_rule(trace, d_angles)
 
-    def _evaluator(self, input_gradients: bool = False) -> Evaluator:
+    def _lowering(self, by: By) -> Lowered:
+        """Return the form of the circuit that has these derivatives."""
+        return self._lowered.for_feature_gradients if by.inputs else self._lowered
+
+    def _evaluator(self, by: By = _BY_WEIGHTS) -> Evaluator:
         """Return the backend's compiled form of the circuit, and compile it on first use."""
-        if input_gradients not in self._evaluators:
-            lowered = self._lowered.for_feature_gradients if input_gradients else self._lowered
-            program = lowered.with_feature_gradients() if input_gradients else lowered.program
-            self._evaluators[input_gradients] = self.backend.compile(program, Run())
-            if not input_gradients:
-                self._shortcut = self._evaluators[False].shortcut(lowered.angles)
-        return self._evaluators[input_gradients]
+        if by not in self._evaluators:
+            lowered = self._lowering(by)
+            slots = lowered.angles.weight_slots if by.weights else set()
+            slots = slots | lowered.angles.feature_slots if by.inputs else slots
+            program = replace(lowered.program, trainable=tuple(sorted(slots)))
+            self._evaluators[by] = self.backend.compile(program, Run())
+            if by == _BY_WEIGHTS:
+                self._shortcut = self._evaluators[by].shortcut(lowered.angles)
+        return self._evaluators[by]
+
+    def _estimate(self, rows: int, by: By | None) -> Usage:
+        """Price a ``vjp`` with these derivatives, or without any a ``forward``."""
+        evaluator = self._evaluator(by or _BY_WEIGHTS)
+        if by is None:
+            return evaluator.estimate(self._requests(evaluator, rows, gradients=False))
+        return evaluator.estimate(self._step_requests(evaluator, rows))
+
+    def _step_requests(self, evaluator: Evaluator, rows: int) -> list[Request]:
+        """List the calls of a ``vjp``: one for everything, or else the outputs' and the shifts'."""
+        if 0 < rows <= evaluator.gradient_chunk_rows:
+            return [Request(rows, rows, self.shots, self.shots)]
+        return [*self._requests(evaluator, rows, False), *self._requests(evaluator, rows, True)]
+
+    def _requests(self, evaluator: Evaluator, rows: int, gradients: bool) -> list[Request]:
+        """List the calls that give the outputs, or the gradients, of so many rows."""
+        size = evaluator.gradient_chunk_rows if gradients else evaluator.chunk_rows
+        return [
+            Request(n, n, self.shots, 0) if gradients else Request(n, 0, 0, self.shots)
+            for n in (min(size, rows - start) for start in range(0, rows, size))
+        ]
 
     def _chunks(
-        self,
-        evaluator: Evaluator,
-        features: Floats,
-        weights: Floats,
-        gradients: bool,
-        angles: AngleMap | None = None,
+        self, features: Floats, weights: Floats, by: By, *, gradients: bool
     ) -> Iterator[tuple[slice, Trace, Evaluation]]:
         """Evaluate the outputs or the gradients of all rows, one backend call at a time."""
-        size = evaluator.gradient_chunk_rows if gradients else evaluator.chunk_rows
-        chunks = [slice(start, start + size) for start in range(0, len(features), size)]
-        requests = [
-            Request(n, n, self.shots, 0) if gradients else Request(n, 0, 0, self.shots)
-            for n in (len(features[rows]) for rows in chunks)
-        ]
+        evaluator, rows = self._evaluator(by), slice(0, 0)
+        requests = self._requests(evaluator, len(features), gradients)
         evaluator.admit(evaluator.estimate(requests))
-        for rows, request in zip(chunks, requests, strict=True):
-            yield rows, *self._run(evaluator, features[rows], weights, request, angles)
+        for request in requests:
+            rows = slice(rows.stop, rows.stop + request.rows)
+            yield rows, *self._run(features[rows], _weights_of(rows, weights), by, request)
 
     def _run(
-        self,
-        evaluator: Evaluator,
-        features: Floats,
-        weights: Floats,
-        request: Request,
-        angles: AngleMap | None = None,
+        self, features: Floats, weights: Floats, by: By, request: Request
     ) -> tuple[Trace, Evaluation]:
         """Make one backend call, and add what it spent to ``usage``."""
-        trace = (angles or self._lowered.angles)(features, weights)
+        evaluator, trace = self._evaluator(by), self._lowering(by).angles(features, weights)
         try:
             evaluation = evaluator.evaluate(trace.angles, request, self._rng)
         finally:
@@ -271,7 +376,7 @@ class BaseNetwork(NeuralNetwork):
         return trace, evaluation
 
     def _checked(self, input_data: Any, weights: Any) -> tuple[Floats, Floats]:
-        """Check the inputs' shapes, and return them as (rows, features) and a flat vector."""
+        """Check the shapes, and return (rows, features), with weights as (n,) or (rows, n)."""
         features = _NOTHING[None] if input_data is None else np.asarray(input_data)
         if features.ndim < 2:
             features = features.reshape(1, -1)
@@ -280,13 +385,22 @@ class BaseNetwork(NeuralNetwork):
                 f"The inputs must have the shape (rows, {self.num_inputs}), not {features.shape}."
             )
         weights = _NOTHING if weights is None else np.asarray(weights, dtype=float)
+        if weights.ndim == 2 and weights.shape[1] == self._num_weights:
+            if len(features) in (1, len(weights)):
+                return np.broadcast_to(features, (len(weights), self._num_inputs)), weights
+            if len(weights) != 1:
+                raise ValueError(
+                    f"There are {len(weights)} rows of weights for {len(features)} rows of inputs. "
+                    "Give one vector of weights, or a row of them for each input."
+                )
         if weights.size != self._num_weights:
-            is_batch = weights.ndim > 1 and weights.shape[-1] == self._num_weights
             raise ValueError(
-                f"The weights are a batch of the shape {weights.shape}, but a call takes one "
-                f"vector of {self.num_weights} for all its rows. Make a call for each vector."
-                if is_batch
-                else f"The circuit takes {self.num_weights} weights, not {weights.size}."
+                f"The circuit takes {self.num_weights} weights, not {weights.size}."
+                + (
+                    f" Rows of weights are a table, not {weights.shape}."
+                    if weights.ndim > 2
+                    else ""
+                )
             )
         return features, weights.ravel()
 
@@ -301,3 +415,24 @@ class BaseNetwork(NeuralNetwork):
         if cotangent.shape == wanted or is_one_line:
             return cotangent.reshape(shape)
         raise ValueError(f"pullback takes the outputs' shape {wanted}, not {cotangent.shape}.")
+
+
+def _weights_of(rows: slice, weights: Floats) -> Floats:
+    """Return a view of the weights that these rows use."""
+    return weights[rows] if weights.ndim == 2 else weights
+
+
+def _refuse_torch_connector() -> None:
+    """Raise if ``TorchConnector`` is asking for input gradients that it would get wrong.
+
+    It sums a Jacobian over its second axis, taking that for the outputs' only one. Where the sizes
+    happen to agree, nothing fails. No result of ours can make up for that, and only the call stack
+    shows who is asking.
+    """
+    for frame, _ in traceback.walk_stack(None):
+        is_connector = frame.f_code.co_qualname == "_TorchNNFunction.backward"
+        if is_connector and frame.f_locals["ctx"].needs_input_grad[0]:
+            raise ValueError(
+                "TorchConnector gives wrong input gradients unless the inputs are (rows, features) "
+                "and the outputs (rows, outputs). Use qiskit_qnn.torch.QuantumLayer in its place."
+            )

@@ -16,8 +16,10 @@ class QNN(BaseNetwork):
     """Expectation values of a parameterized circuit, and their gradients, on any backend.
 
     It stands in for Qiskit Machine Learning's ``EstimatorQNN``, with the same ``forward`` and
-    ``backward``, so it works in ``NeuralNetworkClassifier`` and ``TorchConnector``. In a training
-    loop of your own, ``vjp`` gives the outputs and a loss's gradient from one backend call.
+    ``backward``, so it works in ``NeuralNetworkClassifier``. In a training loop of your own,
+    ``vjp`` gives the outputs and a loss's gradient from one backend call, and in PyTorch
+    ``qiskit_qnn.torch.QuantumLayer`` does. The methods take one vector of weights, or a row of
+    weights for each input.
 
     Parameters
     ----------
