@@ -16,8 +16,14 @@ from qiskit_qnn.errors import RunBusyError, StorageError
 
 def state_folder() -> Path:
     """Return the folder that holds the ledgers, and the runs that name no ``checkpoint``."""
-    home = os.environ.get("QISKIT_QNN_HOME")
-    return Path(home).expanduser() if home else user_state_path("qiskit-qnn")
+    named = os.environ.get("QISKIT_QNN_HOME")
+    with suppress(RuntimeError):
+        # Older releases of platformdirs leave the ~ of an unknown home folder in the path.
+        return (Path(named) if named else user_state_path("qiskit-qnn")).expanduser()
+    raise StorageError(
+        "There is no home folder in which to keep paid runs and spending. "
+        "Set QISKIT_QNN_HOME to the full path of a folder that lasts."
+    )
 
 
 def runs_folder() -> Path:

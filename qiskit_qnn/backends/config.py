@@ -26,6 +26,7 @@ from qiskit import QuantumCircuit
 from qiskit.providers import BackendV2
 
 from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.files import with_home
 
 _PACKAGE = Path(__file__).parents[1]
 # The wheel carries the repository's file inside the package; a checkout has it one level up.
@@ -201,7 +202,7 @@ class Config:
 def load_config() -> Config:
     """Read the file that ``QISKIT_QNN_BACKENDS`` names, else the working folder's, if any."""
     named = os.environ.get("QISKIT_QNN_BACKENDS")
-    path = Path(named or "backends.toml").expanduser().absolute()
+    path = with_home(Path(named or "backends.toml")).absolute()
     if not named and not path.exists():
         return _built_in()
     try:

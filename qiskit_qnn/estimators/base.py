@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_array, validate_data
 
@@ -15,7 +14,7 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import ConfigError, DataError
-from qiskit_qnn.estimators.callbacks import Callbacks
+from qiskit_qnn.estimators.callbacks import Callbacks, CallbackSupportMixin, with_callbacks
 from qiskit_qnn.estimators.fit import Fit
 from qiskit_qnn.estimators.trained import TrainedModel
 from qiskit_qnn.model.data import Data, LabelForm

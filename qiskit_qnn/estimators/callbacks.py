@@ -1,13 +1,32 @@
 """Reporting a fit to ``sklearn.callback``: the fit is the root task, and each step a subtask."""
 
 from dataclasses import replace
+from typing import Any, Self
 
 from numpy.typing import ArrayLike
-from sklearn.callback import CallbackSupportMixin
 
+from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.estimators.trained import fitted_attributes
 from qiskit_qnn.training.fitted import Fitted
 from qiskit_qnn.training.state import State
+
+__all__ = ["CallbackSupportMixin", "Callbacks", "with_callbacks"]
+
+try:
+    from sklearn.callback import CallbackSupportMixin, with_callbacks
+except ImportError:
+
+    class CallbackSupportMixin:  # type: ignore[no-redef]
+        """Stands in for scikit-learn's own, which came in its release 1.9."""
+
+        def set_callbacks(self, *callbacks: object) -> Self:
+            """Refuse any callback, since this release of scikit-learn has none."""
+            if callbacks:
+                raise ConfigError("set_callbacks needs scikit-learn 1.9 or later. Upgrade it.")
+            return self
+
+    def with_callbacks(method: Any) -> Any:
+        return method
 
 
 class Callbacks:
@@ -28,10 +47,11 @@ class Callbacks:
 
     def begin(self, state: State) -> None:
         """Begin the fit. Steps are numbered from its very start, also when it is resumed."""
-        self._root = self._estimator._init_callback_context(
-            max_subtasks=state.steps_taken + state.steps_left, sequential_subtasks=False
-        )
-        self._root.call_on_fit_task_begin(**self._shared)
+        if self.are_set:
+            self._root = self._estimator._init_callback_context(
+                max_subtasks=state.steps_taken + state.steps_left, sequential_subtasks=False
+            )
+            self._root.call_on_fit_task_begin(**self._shared)
 
     def begin_step(self, number: int) -> None:
         """Begin the fit's step with this number, from 0."""
@@ -49,4 +69,5 @@ class Callbacks:
 
     def end(self) -> None:
         """End the fit."""
-        self._root.call_on_fit_task_end(**self._shared, reconstruction_attributes={})
+        if self.are_set:
+            self._root.call_on_fit_task_end(**self._shared, reconstruction_attributes={})

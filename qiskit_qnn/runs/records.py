@@ -16,8 +16,9 @@ from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Generic, TypeVar
+from urllib.parse import quote
 
 from pydantic import ValidationError
 
@@ -278,8 +279,7 @@ class RecordStore(Generic[R]):
         """Begin a transaction on the database. Leaving it undoes whatever wasn't committed."""
         if not self.database.exists():
             raise missing(self.database, self._advice)
-        address = f"{self.database.absolute().as_uri()}?mode=rw"
-        with closing(sqlite3.connect(address, _PATIENCE_SECONDS, uri=True)) as connection:
+        with closing(_connect_to_existing(self.database)) as connection:
             connection.execute("BEGIN")
             table = RecordTable(connection, self._schema)
             self._check_if_in_doubt(connection, table)
@@ -316,6 +316,12 @@ class RecordStore(Generic[R]):
                 raise StorageError(f"Can't {verb} {self.database}: {error}.") from error
             _last_seen.pop(self.database, None)
             raise damaged(self.database, self._advice) from error
+
+
+def _connect_to_existing(database: PurePath) -> sqlite3.Connection:
+    # `as_uri` would write a Windows share's server as a host, which SQLite refuses.
+    address = f"file:{quote(bytes(database), safe='')}?mode=rw"
+    return sqlite3.connect(address, timeout=_PATIENCE_SECONDS, uri=True)
 
 
 def _summary(unit: str | None, total: Fraction, digest: int) -> str:

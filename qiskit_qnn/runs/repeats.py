@@ -16,7 +16,7 @@ import shutil
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from multiprocessing.util import Finalize
@@ -218,7 +218,10 @@ def _change_ours(changes: dict[State, State]) -> None:
 
 def _homes_with_claims() -> list[Path]:
     """List the state folders in which this process or its workers hold claims."""
-    homes = {*_process.homes, state_folder()}
+    homes = set(_process.homes)
+    with suppress(StorageError):  # Free work needs no state folder.
+        if os.access(state_folder(), os.W_OK | os.X_OK):
+            homes.add(state_folder())
     return [home for home in homes if any(c.is_ours for c in Claims(home).by_run.values())]
 
 

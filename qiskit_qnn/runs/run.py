@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from qiskit_qnn.files import runs_folder, state_folder
+from qiskit_qnn.files import runs_folder, state_folder, with_home
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs import folders, repeats
 from qiskit_qnn.runs.folders import CHECKPOINT, RunRecord, folder_name, names_under
@@ -91,7 +91,7 @@ class Run:
 def runs_root(checkpoint: Path | None, is_paid: bool) -> Path | None:
     """Give the folder in which runs are kept, or None. Paid runs are kept without a checkpoint."""
     if checkpoint is not None:
-        return checkpoint.expanduser().absolute()
+        return with_home(checkpoint).absolute()
     return runs_folder() if is_paid else None
 
 

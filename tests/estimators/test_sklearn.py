@@ -1,3 +1,4 @@
+import inspect
 import math
 import pickle
 from itertools import product
@@ -5,7 +6,6 @@ from itertools import product
 import numpy as np
 import pytest
 from sklearn.base import clone
-from sklearn.callback import ProgressBar, ScoringMonitor
 from sklearn.datasets import load_wine
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV
@@ -178,7 +178,10 @@ class StopAt:
 
 @every_optimizer
 def test_callbacks_score_and_stop(iris, optimizer):
-    monitor = ScoringMonitor(scoring="accuracy")
+    make = pytest.importorskip("sklearn.callback").ScoringMonitor
+    # scikit-learn 1.10 renamed the keyword.
+    keyword = "scoring" if "scoring" in inspect.signature(make).parameters else "scoring_train"
+    monitor = make(**{keyword: "accuracy"})
     model = quick(optimizer=optimizer).set_callbacks(monitor, StopAt(6)).fit(*iris)
     assert model.n_iter_ == 6
     scores = [row["accuracy"] for row in monitor.get_logs().data]
@@ -188,5 +191,6 @@ def test_callbacks_score_and_stop(iris, optimizer):
 
 
 def test_scikit_learns_progress_bar(iris, capsys):
-    quick(max_steps=3).set_callbacks(ProgressBar()).fit(*iris)
+    bar = pytest.importorskip("sklearn.callback").ProgressBar()
+    quick(max_steps=3).set_callbacks(bar).fit(*iris)
     assert "100%" in capsys.readouterr().out

@@ -4,8 +4,10 @@ import hashlib
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, cached_property, partial, wraps
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
@@ -71,10 +73,13 @@ def entry_point(function: Function, *argument_types: Any, borrows: bool = False)
     function.__qualname__ = f"{function.__name__}_{hashlib.sha256(sources).hexdigest()[:12]}"
     compile_it = partial(_njit, [argument_types], nogil=True, _nrt=not borrows)
     with event.install_listener("numba:compile", _CompileListener(function)):
-        try:
+        # These errors mean that neither the package's folder nor the user's is writable.
+        with suppress(RuntimeError, OSError):
+            with suppress(EOFError, UnpicklingError):  # A full disk or a crash cut the cache short.
+                return cast(Function, compile_it(cache=True)(function))
+            _njit(cache=True)(function).recompile()  # With no types, this just empties the cache.
             return cast(Function, compile_it(cache=True)(function))
-        except (RuntimeError, OSError):  # Neither the package's folder nor the user's is writable.
-            return cast(Function, compile_it()(function))
+        return cast(Function, compile_it()(function))
 
 
 class LazyEntryPoint:
