@@ -1,5 +1,6 @@
 """``QuantumLayer``: a network as a PyTorch module. It needs the extra ``torch``."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -226,6 +227,11 @@ class _Backward(torch.autograd.Function):
         each = [apply(own, inputs, weights, use) for own in d_outputs.unbind(axes[0])]
         by_kind = zip(*each, strict=True)
         return tuple(None if own[0] is None else torch.stack(own) for own in by_kind), 0
+
+
+# ``apply`` reads these at every call, which would otherwise be a quarter of a small step's time.
+for _forward in (_Forward.forward, _Backward.forward):
+    vars(_forward)["__signature__"] = inspect.signature(_forward)
 
 
 def _mapped_first(size: int, axes: _Axes, *tensors: Tensor) -> list[Tensor]:

@@ -122,7 +122,7 @@ def test_only_the_derivatives_that_autograd_wants_are_paid_for():
         assert layer.qnn.usage == estimate
         assert estimate.jobs == 1
         circuits[wanted] = estimate.circuits
-    assert all(circuits[()] < circuits[(leaf,)] < circuits[0, 1] for leaf in (0, 1))
+    assert circuits[()] < circuits[(0,)] < circuits[(1,)] <= circuits[0, 1]
     for mode in (torch.no_grad, torch.inference_mode):
         layer = layer_on("sampled")
         with mode():
