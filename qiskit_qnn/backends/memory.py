@@ -4,6 +4,7 @@ import math
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -22,15 +23,29 @@ def usable_bytes() -> int:
     return total // 2
 
 
-def require_memory(needed: int, n_qubits: int, backend: str, cause: str = "") -> None:
-    """Raise ``TooWideError`` if simulating one row takes more than ``usable_bytes``.
+class Room(NamedTuple):
+    """The memory that a simulation may use, and the words that say whose it is."""
+
+    n_bytes: int
+    whose: str
+
+
+def host_room() -> Room:
+    return Room(usable_bytes(), "half of this machine's")
+
+
+def require_memory(
+    needed: int, n_qubits: int, backend: str, cause: str = "", room: Room | None = None
+) -> None:
+    """Raise ``TooWideError`` if simulating one row takes more than the room, by default the host's.
 
     ``cause`` is a sentence or two for the message, on why so many qubits are simulated together.
     """
-    if needed > usable_bytes():
+    room = room or host_room()
+    if needed > room.n_bytes:
         raise TooWideError(
             f"Simulating {n_qubits} qubits on {backend!r} needs {_size(needed)} of memory, and "
-            f"{_size(usable_bytes())} (half of this machine's) can be used. "
+            f"{_size(room.n_bytes)} ({room.whose}) can be used. "
             f"{cause + ' Or use' if cause else 'Use'} fewer qubits: "
             "encoding='reuploading' takes any number of features on a few, while "
             "encoding='angle' needs fewer features, for instance from PCA."

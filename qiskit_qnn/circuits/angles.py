@@ -60,11 +60,13 @@ class AngleMap:
         self._cell = self._column * self.n_slots + self._slot
         self._coefficient = np.array([term[3] for term in weighted], dtype=float)
 
-        #: Where nothing is nonlinear: each term's (slot, feature, weight), and its coefficient.
-        self.affine_terms: tuple[Ints, Floats] | None = None
-        if not self._nonlinear:
-            places = np.array([term[:3] for term in terms], dtype=np.int64).reshape(-1, 3)
-            self.affine_terms = places, np.array([term[3] for term in terms], dtype=float)
+        #: The factors are the columns after the first: the features, and anything nonlinear.
+        self.n_factors = len(nodes) - 1
+        places = np.array([(s, column_of[node] - 1, w) for s, node, w, _ in terms], np.int64)
+        #: Each term's (slot, factor, weight), with -1 for what it lacks, and its coefficient.
+        self.terms = places.reshape(-1, 3), np.array([term[3] for term in terms], dtype=float)
+        #: The same, if nothing is nonlinear.
+        self.affine_terms: tuple[Ints, Floats] | None = None if self._nonlinear else self.terms
 
         def slots_fed_by(source: str) -> set[int]:
             return {s for s, node, _, _ in terms if node != ONE and source in tape.sources[node]}
@@ -82,9 +84,7 @@ class AngleMap:
         if self._nonlinear:
             own = weights if is_by_row else weights[..., None, :]
             # From copies: the trace must outlive changes to the caller's arrays.
-            values = self._tape.forward(self._tape_order, columns[..., 1:], own.copy())
-            for column, node in enumerate(self._nonlinear, 1 + self.n_features):
-                columns[..., column] = values[node]
+            values = self.fill_nonlinear(columns[..., 1:], own.copy())
         factors = weights.take(self._weight, axis=-1) * self._coefficient
         if is_by_row:  # A matrix for each row would take far too much memory.
             matrix = self._constants
@@ -94,11 +94,7 @@ class AngleMap:
             cells = _scatter(factors, self._cell, self._constants.size)
             matrix = cells.reshape(weights.shape[:-1] + self._constants.shape) + self._constants
             angles = product(columns, matrix)
-        if not np.isfinite(angles).all():
-            raise CircuitError(
-                "A gate's angle is not finite: the features or weights hold NaN or infinity, or "
-                "lie outside the domain of a function in the circuit."
-            )
+        require_finite(angles)
         return Trace(angles, columns, matrix, values, factors if is_by_row else None)
 
     def weight_gradient(self, trace: Trace, d_angles: Floats) -> Floats:
@@ -117,14 +113,15 @@ class AngleMap:
         products = trace.columns[..., self._column] * d_angles[..., self._slot] * self._coefficient
         gradient = _scatter(products, self._weight, self.n_weights)
         if self._weights_on_tape:
-            self._tape_gradient_into(gradient, "weight", trace, self._d_columns(trace, d_angles))
+            d_factors = self._d_columns(trace, d_angles)[..., 1:]
+            self.add_nonlinear_gradient(gradient, "weight", trace.tape_values, d_factors)
         return gradient
 
     def feature_gradient_by_row(self, trace: Trace, d_angles: Floats) -> Floats:
         """Return each row's derivatives by its features, from those by its angles."""
         d_columns = self._d_columns(trace, d_angles)
         gradient = d_columns[..., 1 : 1 + self.n_features].copy()
-        self._tape_gradient_into(gradient, "feature", trace, d_columns)
+        self.add_nonlinear_gradient(gradient, "feature", trace.tape_values, d_columns[..., 1:])
         return gradient
 
     def _d_columns(self, trace: Trace, d_angles: Floats) -> Floats:
@@ -134,12 +131,31 @@ class AngleMap:
             d_columns += _scatter(products, self._column, len(self._constants))
         return d_columns
 
-    def _tape_gradient_into(
-        self, gradient: Floats, source: str, trace: Trace, d_columns: Floats
+    def fill_nonlinear(self, factors: Floats, weights: Floats) -> dict[int, Floats]:
+        """Compute the factors that follow the features, and return the tape's values.
+
+        This and the next method use only ufuncs and slices, so they take CuPy's arrays too.
+        """
+        values = self._tape.forward(self._tape_order, factors, weights)
+        for column, node in enumerate(self._nonlinear, self.n_features):
+            factors[..., column] = values[node]
+        return values
+
+    def add_nonlinear_gradient(
+        self, gradient: Floats, source: str, tape_values: dict[int, Floats], d_factors: Floats
     ) -> None:
-        first = 1 + self.n_features
-        seeds = {node: d_columns[..., i] for i, node in enumerate(self._nonlinear, first)}
-        self._tape.backward_into(gradient, source, trace.tape_values, seeds)
+        """Add what those factors give each row's derivatives by every "feature" or "weight"."""
+        seeds = {node: d_factors[..., i] for i, node in enumerate(self._nonlinear, self.n_features)}
+        self._tape.backward_into(gradient, source, tape_values, seeds)
+
+
+def require_finite(angles: Floats) -> None:
+    """Raise a ``CircuitError`` if any angle is NaN or infinite."""
+    if not np.isfinite(angles).all():
+        raise CircuitError(
+            "A gate's angle is not finite: the features or weights hold NaN or infinity, or "
+            "lie outside the domain of a function in the circuit."
+        )
 
 
 def _scatter(values: Floats, index: Ints, size: int) -> Floats:
