@@ -31,10 +31,21 @@ class Job:
     is_first: bool = False
     #: How many of the program's calls came before this job's. A rehearsal's noise may follow it.
     number: int = 0
+    #: A circuit that only prepares and reads the qubits, and how many of the last rows run it in
+    #: place of the others. Its one parameter takes the first value of a row.
+    bare: QuantumCircuit | None = None
+    bare_rows: int = 0
 
     @property
     def circuits(self) -> tuple[QuantumCircuit, ...]:
         return (self.circuit, *self.folded)
+
+    @property
+    def pubs(self) -> list[tuple[QuantumCircuit, Floats]]:
+        """Each circuit that is run with its rows of values, in the order of the outcomes."""
+        own, last = np.split(self.values, [len(self.values) - self.bare_rows])
+        pubs = [pub for each in self.circuits for pub in ((each, own), (self.bare, last[:, :1]))]
+        return [(circuit, values) for circuit, values in pubs if len(values)]
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -45,7 +56,7 @@ class Job:
 class JobBits(Protocol):
     """A job's outcomes: an array, or an object that simulates the rows that are asked for.
 
-    So each row is to be read only once, and a slice must lie within one circuit's rows.
+    So each row is to be read only once.
     """
 
     @property
@@ -116,6 +127,13 @@ class Device(DeviceSpec, ABC):
     def simulation_seconds(self, circuit: QuantumCircuit, usage: Usage) -> float:
         """Estimate how long this machine takes to simulate that work. On a real device, 0."""
         return 0.0
+
+    def remember(self) -> dict[str, Floats]:
+        """Give what a checkpoint must hold for the work to go on as it began."""
+        return {}
+
+    def recall(self, memory: dict[str, Floats]) -> None:
+        """Go on from a checkpoint, whose memory holds what ``remember`` gave."""
 
     def admit(self, usage: Usage) -> None:
         """Raise ``BudgetError`` if work with this estimate would pass a cap."""
