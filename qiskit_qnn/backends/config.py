@@ -121,12 +121,22 @@ class NativeEntry(SimulatorEntry):
     kind: Literal["native"] = "native"
     sampling: bool = False
     threads: Count | None = None
+    processor: Literal["cpu", "cuda"] = "cpu"
+    precision: Literal["double", "single"] = "double"
 
     @model_validator(mode="after")
     def _shots_and_noise_need_sampling(self) -> Self:
         for key in ("shots", "device", "depolarizing_error", "readout_error", "noise_model"):
             if getattr(self, key) and not self.sampling:
                 raise ValueError(f"{key!r} needs sampling = true")
+        return self
+
+    @model_validator(mode="after")
+    def _cuda_is_exact(self) -> Self:
+        if self.processor == "cuda" and self.sampling:
+            raise ValueError("processor = 'cuda' is exact, so it can't go with sampling = true")
+        if self.precision == "single" and self.processor != "cuda":
+            raise ValueError("precision = 'single' needs processor = 'cuda'")
         return self
 
 
