@@ -4,7 +4,7 @@ Start with ``QNNClassifier`` or ``QNNRegressor``. ``crossval`` compares their se
 classical models, and ``save`` and ``load`` keep a fitted model in a file. ``QNN`` and
 ``ProbabilityQNN`` make a circuit a differentiable function, for your own training loop, and
 ``qiskit_qnn.torch.QuantumLayer`` puts one in a PyTorch model. The subpackages ``plots`` and
-``analysis`` draw and analyse models.
+``analysis`` draw and analyse models, and ``losses`` and ``optimizers`` let you write your own.
 """
 
 from importlib import import_module

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from qiskit.circuit import Parameter, ParameterExpression
 
-from qiskit_qnn.arrays import Floats, Ints, product
+from qiskit_qnn.arrays import Bools, Floats, Ints, product
 from qiskit_qnn.circuits.expressions import ONE, ExpressionReader, Terms
 from qiskit_qnn.errors import CircuitError
 
@@ -74,6 +74,16 @@ class AngleMap:
         self.feature_slots = slots_fed_by("feature")
         self._weights_on_tape = bool(slots_fed_by("weight"))
         self.weight_slots = slots_fed_by("weight") | set(self._slot.tolist())
+
+    def slots_moved_by(self, marked: Bools) -> set[int]:
+        """The slots whose angles depend on any of the marked weights."""
+        moved: dict[int, bool] = {}
+        for node in self._tape_order:
+            kind, operands, value = self._tape.nodes[node]
+            moved[node] = marked[int(value)] if kind == "weight" else any(map(moved.get, operands))
+        columns = np.array([False] * (1 + self.n_features) + [moved[n] for n in self._nonlinear])
+        weighted = self._slot[marked[self._weight] | columns[self._column]]
+        return {*weighted.tolist(), *self._constants[columns].nonzero()[1].tolist()}
 
     def __call__(self, features: Floats, weights: Floats) -> Trace:
         columns = np.empty((*features.shape[:-1], len(self._constants)))

@@ -64,6 +64,8 @@ KEYWORDS: dict[str, tuple[click.ParamType[Any], str]] = {
     "n_layers": (click.INT, "The circuit's depth."),
     "head": (_choice("linear", "bitstrings"), "A trained linear map, or outcomes as classes."),
     "multiclass": (_choice("softmax", "ovr", "ovo"), "One circuit, or several binary models."),
+    "frozen": (_choice("circuit", "head"), "Leave this part's weights as they start."),
+    "loss": (_choice("log_loss", "hinge", "squared_error", "huber"), "What training minimises."),
     "optimizer": (_choice(*OPTIMIZERS), "The update rule."),
     "learning_rate": (click.FLOAT, "A constant rate, in place of one that decays."),
     "momentum": (click.FLOAT, "Nesterov's m, or Adam's first beta."),

@@ -18,6 +18,7 @@ from qiskit_qnn.estimators.callbacks import Callbacks
 from qiskit_qnn.migrations import adopt_fit, read_checkpoint
 from qiskit_qnn.model.data import Data
 from qiskit_qnn.notices import notify
+from qiskit_qnn.planning.controls import controls_of
 from qiskit_qnn.planning.keywords import Keywords
 from qiskit_qnn.planning.plan import first_state, plan, stage_of
 from qiskit_qnn.runs.identity import Description, describe, settings_of
@@ -80,7 +81,8 @@ class Fit:
         keywords, data, backend, previous = self.keywords, self.data, self.backend, self.previous
         if stored:
             setup, state = stored.fitted.setup, stored.fitted.state
-            return Problem(setup, data, backend, state.seed), state
+            controls = controls_of(keywords, setup.architecture)
+            return Problem(setup, data, backend, state.seed, controls), state
         problem = plan(keywords, data, backend, previous, seed=seed, is_partial=self.is_partial)
         return problem, first_state(problem, keywords, previous)
 

@@ -37,7 +37,7 @@ from qiskit_qnn.experiments.grid import (
 from qiskit_qnn.experiments.running import run_fits
 from qiskit_qnn.experiments.table import make_table
 from qiskit_qnn.notices import notify
-from qiskit_qnn.planning.keywords import Keywords, Seed
+from qiskit_qnn.planning.keywords import Keywords, Seed, as_rate
 from qiskit_qnn.runs.identity import Description, settings_of
 from qiskit_qnn.runs.run import Run, open_parent_run, runs_root
 
@@ -262,6 +262,7 @@ def _describe(rows: GridData, settings: Sequence[Setting]) -> Description:
     """Describe a grid, to identify its run. A varied keyword counts by its list of values."""
     aside = dict.fromkeys(["verbose", "random_state"])
     given = [s.keywords | aside | {"backend": s.backend.identity()} for s in settings]
+    given = [each | {"learning_rate": as_rate(each.get("learning_rate"))} for each in given]
     each = [settings_of(**without_later_defaults(Keywords, keywords)) for keywords in given]
     values = {name: [own.get(name) for own in each] for name in set[str]().union(*each)}
     merged = {name: v[0] if v.count(v[0]) == len(v) else v for name, v in values.items()}

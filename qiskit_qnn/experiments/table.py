@@ -98,7 +98,7 @@ def _label(value: object) -> str:
         return f"({', '.join(map(_label, value))})"
     if isinstance(value, float):
         return f"{value:g}"
-    return str(getattr(value, "name", value))
+    return str(getattr(value, "name", getattr(value, "__name__", value)))
 
 
 def best_rows(table: pd.DataFrame) -> list[bool]:

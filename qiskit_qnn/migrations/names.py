@@ -242,6 +242,8 @@ def _released_keywords(keywords: Mapping[str, Any]) -> dict[str, Any] | None:
     for name in given.keys() & _CHOICES.keys():
         if not isinstance(given[name], QuantumCircuit) and given[name] not in _CHOICES[name]:
             return None
+    if callable(given["learning_rate"]):
+        return None
     circuits = [value for value in given.values() if isinstance(value, QuantumCircuit)]
     has_preparation = any(list(preparations_in(circuit)) for circuit in circuits)
     # That release trained such an ansatz's features as weights, so its run was another model's.

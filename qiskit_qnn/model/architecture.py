@@ -11,7 +11,8 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector
 from qiskit.quantum_info import SparsePauliOp
 
-from qiskit_qnn.arrays import Floats
+from qiskit_qnn import losses
+from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.backends.noise import lowered_for
 from qiskit_qnn.backends.protocol import Backend
 from qiskit_qnn.circuits.decomposition import circuit_digest
@@ -20,7 +21,6 @@ from qiskit_qnn.circuits.lowering import Lowered, lower
 from qiskit_qnn.circuits.outputs import probabilities_of, z_on
 from qiskit_qnn.digests import digest, stored_as
 from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.model import losses
 from qiskit_qnn.model.assembly import Ansatz, Assembly, Encoding
 from qiskit_qnn.model.heads import Head, NoHead
 from qiskit_qnn.runs.identity import describe
@@ -100,6 +100,12 @@ class Model:
     loss: losses.Loss
     #: What validation goes by, whatever the loss.
     score: losses.Score
+    #: Marks the weights that training leaves as they are, if there are any.
+    frozen: Bools | None = None
+
+    def unless_frozen(self, new: Floats, old: Floats | float = 0.0) -> Floats:
+        """Take weights or their derivatives from ``new``, but the frozen ones from ``old``."""
+        return new if self.frozen is None else np.where(self.frozen, old, new)
 
     def on(self, backend: Backend) -> "Model":
         """The model as that backend runs it. Under a noise model, it keeps every gate."""
@@ -225,6 +231,7 @@ class Architecture:
 
     @property
     def loss(self) -> losses.Loss:
+        """The loss of a fit that is given none."""
         if self.head_kind == "bitstrings" and self.multiclass:
             return losses.ProbabilityCrossEntropy()
         is_squared = self.multiclass is None or self.reads_one_output

@@ -52,7 +52,9 @@ class Assembly:
         self._n_leading = 0 if ansatz is None else len(self._in_encoding.weights)
         self._upload_size = n_qubits * (n_features + 1) if encoding == "reuploading" else 0
         repeated = self._in_encoding if ansatz is None else self._in_ansatz
-        n_angles = layer_size(ansatz, n_qubits) if isinstance(ansatz, str) else len(repeated.weights)
+        n_angles = (
+            layer_size(ansatz, n_qubits) if isinstance(ansatz, str) else len(repeated.weights)
+        )
         self._layer_size = self._upload_size + n_angles
         self.n_weights = self._n_leading + n_layers * self._layer_size
         #: How many of those mix the features, classically, before a gate gets the result.
@@ -108,6 +110,17 @@ class Assembly:
         elif self._encoding == "angle":
             for qubit, feature in enumerate(x):
                 circuit.rx(feature, qubit)
+
+    def places_of_parameters(self) -> dict[str, list[int]]:
+        """Where each weight of the user's circuits is, by its name: once, or in every layer."""
+        leading, repeated = self._in_encoding.weights, self._in_ansatz.weights
+        if self._ansatz is None:
+            leading, repeated = {}, leading
+        places = {name: [place] for name, place in leading.items()}
+        for name, place in repeated.items():
+            first = self._n_leading + self._upload_size + place
+            places.setdefault(name, []).extend(range(first, self.n_weights, self._layer_size))
+        return places
 
     def upload_weights(self) -> tuple[Bools, Bools]:
         """Masks of the circuit's weights: the features' slopes, and the first layer's offsets."""

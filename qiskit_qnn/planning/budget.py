@@ -11,6 +11,7 @@ from qiskit_qnn.errors import BudgetError, ConfigError
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.loop import price
 from qiskit_qnn.training.optimizers.gauss_newton import FEWEST_SHOTS
+from qiskit_qnn.training.optimizers.protocol import settings_from
 from qiskit_qnn.training.optimizers.schedules import Outline
 from qiskit_qnn.training.problem import Problem
 from qiskit_qnn.training.state import State
@@ -92,7 +93,7 @@ def _rescheduled(
 ) -> Problem:
     """The problem with its optimizer's schedule for that many steps of that size."""
     asked = outline.asked._replace(max_steps=steps, batch_size=size.rows, shots=size.shots)
-    settings = problem.setup.optimizer.schedule(replace(outline, asked=asked))
+    settings = settings_from(problem.optimizer, replace(outline, asked=asked))
     # Validation takes a job more, so it is kept only if the user asked for it.
     validates = asked.validation_fraction is not None or asked.patience
     settings = replace(

@@ -8,7 +8,7 @@ must mean "as before", because a keyword at its default doesn't count in a run's
 # ruff: noqa: RUF009 (``_keyword`` returns a dataclass field.)
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, fields
 from os import PathLike
@@ -22,24 +22,31 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    InstanceOf,
     ValidationError,
     create_model,
 )
 from qiskit.circuit import Parameter
 
-from qiskit_qnn.arrays import Floats
+from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.backends.resolve import BackendLike
 from qiskit_qnn.circuits.outputs import Observable
 from qiskit_qnn.digests import stored_as
 from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.losses import Loss
 from qiskit_qnn.model.architecture import HeadKind, Multiclass
 from qiskit_qnn.model.assembly import Ansatz, Encoding
 from qiskit_qnn.model.roles import amplitude_loadings, tied_weights
-from qiskit_qnn.training.optimizers import OPTIMIZERS
+from qiskit_qnn.training.optimizers import OPTIMIZERS, optimizer_named
+from qiskit_qnn.training.optimizers.protocol import Optimizer, RateFunction
 
 InputParams: TypeAlias = Iterable[Parameter | str] | Parameter | None
 Protocol = Literal["default", "textbook"]
+LossName = Literal["log_loss", "hinge", "squared_error", "huber"]
 Seed = Annotated[int, Field(ge=0)] | np.random.RandomState | np.random.Generator | None
+
+#: The keywords that may be given code. A model file holds only a note of it, which begins so.
+CODE_KEYWORDS, _LEFT_OUT = ("loss", "optimizer", "learning_rate"), "<your "
 
 
 class _Accepts(NamedTuple):
@@ -82,24 +89,62 @@ def _parameter_names(value: Any) -> Any:
     return names
 
 
-def _known_optimizer(name: str) -> str:
-    if name not in OPTIMIZERS:
-        raise ValueError("not an optimizer")
-    return name
+def _frozen(value: Any) -> Any:
+    """Turn ``frozen`` into a mask over one model's weights, a list of names, or None."""
+    is_several = isinstance(value, Iterable) and not isinstance(value, str)
+    items = list(value) if is_several else [] if value is None else [value]
+    if all(isinstance(item, Parameter | str) for item in items):
+        return tuple(sorted({getattr(item, "name", item) for item in items})) or None
+    rows = np.atleast_2d(_array(items))
+    if not is_several or rows.ndim > 2 or not np.isin(rows, (0, 1)).all() or np.ptp(rows, 0).any():
+        raise ValueError("not one mask")
+    return rows[0] == 1
+
+
+def _optimizer(value: object) -> object:
+    """Check an optimizer. A built-in one with its default settings becomes its name."""
+    if not isinstance(value, Optimizer):
+        if not (isinstance(value, str) and value in OPTIMIZERS):
+            raise ValueError("not an optimizer")
+    elif value.name in OPTIMIZERS:
+        built_in = optimizer_named(value.name)
+        if type(value) is not type(built_in):
+            raise ValueError("has a built-in optimizer's name")
+        return value.name if vars(value) == vars(built_in) else value
+    return value
+
+
+def as_rate(value: object) -> object:
+    """Wrap a ``learning_rate`` that is a function, so that a run can be identified by its code."""
+    return RateFunction(value) if callable(value) and type(value) is not RateFunction else value
+
+
+def without_code(value: object) -> object:
+    """Replace a checked loss, optimizer or rate that is code by a note, which a file can hold."""
+    if isinstance(value, RateFunction):
+        return f"{_LEFT_OUT}function>"
+    return f"{_LEFT_OUT}{type(value).__name__}>" if isinstance(value, Loss | Optimizer) else value
+
+
+def is_left_out(value: object) -> bool:
+    """Whether a keyword's value is such a note."""
+    return isinstance(value, str) and value.startswith(_LEFT_OUT)
 
 
 _Integer = Annotated[int, Field(strict=True), BeforeValidator(_plain_number)]
 _Number = Annotated[float, Field(ge=0, strict=True), BeforeValidator(_plain_number)]
 _Range = Annotated[tuple[float, float], AfterValidator(_ascending)]
 _ParameterNames = Annotated[tuple[str, ...], BeforeValidator(_parameter_names)]
-_OptimizerName = Annotated[str, AfterValidator(_known_optimizer)]
+_Positive = Annotated[_Number, Field(gt=0)]
+_LeftOut = Annotated[str, Field(pattern=f"^{_LEFT_OUT}")]
 
 _COUNT = _Accepts(
     Annotated[_Integer, Field(gt=0, le=10**12)] | None, "a positive integer up to 10¹², or None"
 )
 _AMOUNT = _Accepts(_Number | None, "a number of 0 or more, or None")
-_POSITIVE = _Accepts(Annotated[_Number, Field(gt=0)] | None, "a positive number, or None")
+_POSITIVE = _Accepts(_Positive | None, "a positive number, or None")
 _SHARE = _Accepts(Annotated[_Number, Field(lt=1)] | None, "a number in [0, 1), or None")
+_OPTIMIZER_NAMES = ", ".join(map(repr, OPTIMIZERS))
 _CHECKED_LATER = _Accepts(Any, "checked by the code that reads it")
 
 
@@ -162,17 +207,43 @@ class SharedKeywords:
         Where training starts: the circuit's weights, or a whole row of ``weights_``, or all its
         rows. By default they are random.""",
     )
-    optimizer: str | None = _keyword(
-        _Accepts(_OptimizerName | None, f"{', '.join(map(repr, OPTIMIZERS))} or None"),
-        """{"gauss_newton", "adam", "sgd", "nesterov", "adagrad", "spsa", "lbfgs"}, optional
-        The update rule. By default it is "gauss_newton", which needs few jobs, on a backend with
-        shots. It is "adam" on "exact", or if you give ``learning_rate``, ``momentum`` or a
-        ``batch_size`` under 4.""",
+    frozen: ArrayLike | InputParams | str = _keyword(
+        _Accepts(
+            Annotated[Any, AfterValidator(_frozen)],
+            "a mask of True and False over the weights, Parameters, 'circuit', 'head' or None",
+        ),
+        """array-like of bool, list of Parameter, "circuit" or "head", optional
+        Weights that keep their starting values, and take no shots: a mask over a row of
+        ``weights_`` or over the circuit's part of it, or parameters of your own circuits.""",
     )
-    learning_rate: float | None = _keyword(
-        _POSITIVE,
-        """float, optional
-        The step size. One that you give stays constant, and a chosen one decays.""",
+    loss: LossName | Loss | None = _keyword(
+        _Accepts(
+            LossName | InstanceOf[Loss] | _LeftOut | None,
+            "'log_loss', 'hinge', 'squared_error', 'huber', an instance of a Loss, or None",
+        ),
+        """{"log_loss", "hinge", "squared_error", "huber"} or Loss, optional
+        What training minimises. By default it is "log_loss" for classes, and "squared_error" for
+        values and the textbook's binary models. See ``qiskit_qnn.losses`` for your own.""",
+    )
+    optimizer: str | Optimizer | None = _keyword(
+        _Accepts(
+            _LeftOut | Annotated[Any, AfterValidator(_optimizer)] | None,
+            f"{_OPTIMIZER_NAMES}, an instance of an Optimizer with a name of its own, or None",
+        ),
+        f"""str or Optimizer, optional
+        The update rule: {_OPTIMIZER_NAMES},
+        or your own from ``qiskit_qnn.optimizers``. By default it is "gauss_newton", which needs few
+        jobs, on a backend with shots. It is "adam" on "exact", or if you give ``learning_rate``,
+        ``momentum`` or a ``batch_size`` under 4.""",
+    )
+    learning_rate: float | Callable[[int], float] | None = _keyword(
+        _Accepts(
+            _Positive | Annotated[Callable[..., Any], AfterValidator(as_rate)] | _LeftOut | None,
+            "a positive number, a function of the step's number, or None",
+        ),
+        """float or callable, optional
+        The step size, or a function that gives it from the number of steps taken so far. A number
+        that you give stays constant, and a chosen one decays.""",
     )
     momentum: float | None = _keyword(
         _SHARE,
@@ -344,6 +415,7 @@ class Keywords(ClassifierKeywords):
     # The checks give these one form.
     input_params: tuple[str, ...] | None = None
     initial_weights: Floats | None = None
+    frozen: Bools | tuple[str, ...] | None = None
     checkpoint: Path | None = None
 
     #: The names of the keywords that the estimator has.

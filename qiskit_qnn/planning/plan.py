@@ -13,11 +13,14 @@ from qiskit_qnn.backends.protocol import Backend
 from qiskit_qnn.digests import digest
 from qiskit_qnn.model.data import Data, RowTally
 from qiskit_qnn.planning.budget import within_budget
+from qiskit_qnn.planning.controls import check_loss, controls_of, require_code
 from qiskit_qnn.planning.keywords import Keywords
 from qiskit_qnn.planning.size import choose_design, continued_design
 from qiskit_qnn.planning.trials import difficulty
+from qiskit_qnn.runs.identity import describe
 from qiskit_qnn.training.fitted import Fitted, Setup
 from qiskit_qnn.training.optimizers import optimizer_named
+from qiskit_qnn.training.optimizers.protocol import RateFunction, settings_from
 from qiskit_qnn.training.optimizers.schedules import Asked, Outline, Stage
 from qiskit_qnn.training.problem import Problem, start_anew, start_from
 from qiskit_qnn.training.state import State
@@ -40,6 +43,7 @@ def plan(
     ``previous`` is the model to train on from, whose design and seed are kept. ``is_partial`` is
     true in ``partial_fit``. The seed has no say in any setting.
     """
+    require_code(keywords)
     before = previous.setup if previous else None
     if before:
         design = continued_design(keywords, data, before)
@@ -58,10 +62,13 @@ def plan(
         feature_noise=design.feature_noise,
         difficulty=cache(lambda: difficulty(design, data, outline, keywords.initial_weights)),
     )
-    optimizer = optimizer_named(keywords.optimizer or _default_optimizer(outline))
+    controls = controls_of(keywords, design.architecture)
+    name = keywords.optimizer if isinstance(keywords.optimizer, str) else None
+    optimizer = controls.optimizer or optimizer_named(name or _default_optimizer(outline))
+    steering = [describe(each) for each in (keywords.loss, controls.frozen) if each is not None]
     setup = Setup(
         architecture=design.architecture,
-        settings=optimizer.schedule(outline),
+        settings=settings_from(optimizer, outline),
         initial_slopes=design.initial_slopes,
         feature_names=before.feature_names if before else data.feature_names,
         scaler=design.scaler,
@@ -69,11 +76,13 @@ def plan(
         target_scale=design.target_scale,
         rows_seen=rows_seen,
         backend_digest=digest(backend.identity()),
-        task_digest=digest(data.digest, *optimizer.batching(outline)),
+        task_digest=digest(data.digest, *optimizer.batching(outline), *steering),
         trial=design.trial,
         label_form=data.label_form,
     )
-    problem = Problem(setup, data, backend, previous.state.seed if previous else seed)
+    problem = Problem(setup, data, backend, previous.state.seed if previous else seed, controls)
+    if not isinstance(keywords.loss, str | None):
+        check_loss(problem.model.loss, problem.batcher.task.codes)
     start = partial(first_state, keywords=keywords, previous=previous)
     return within_budget(problem, outline, keywords.budget_seconds, keywords.budget_shots, start)
 
@@ -93,6 +102,8 @@ def stage_of(previous: Fitted | None, is_partial: bool) -> Stage:
 def _asked(keywords: Keywords, backend: Backend) -> Asked:
     """The parts of the schedule that the user has fixed, by a keyword or in the backend's entry."""
     given = Asked(*(getattr(keywords, name) for name in Asked._fields))
+    if isinstance(keywords.learning_rate, RateFunction):
+        given = given._replace(learning_rate=keywords.learning_rate(0))
     return given._replace(shots=keywords.shots or backend.shots)
 
 

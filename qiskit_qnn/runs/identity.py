@@ -237,6 +237,8 @@ def _array(value: Any) -> Any:
 
 
 def _other(value: Any) -> Any:
+    if hasattr(type(value), "_described"):  # A user's loss or optimizer: see code.py.
+        return value._described()
     if isinstance(value, Enum):
         return f"<{full_name(type(value))}.{value.name}>"
     if isinstance(value, PurePath):

@@ -18,7 +18,7 @@ from pydantic import BaseModel, ConfigDict
 
 from qiskit_qnn.circuits.outputs import as_operators
 from qiskit_qnn.errors import StorageError
-from qiskit_qnn.planning.keywords import KEYWORDS, check_keywords
+from qiskit_qnn.planning.keywords import CODE_KEYWORDS, KEYWORDS, check_keywords, without_code
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.storage.archive import pack_archive, read_archive, write_archive
 from qiskit_qnn.training.fitted import Fitted
@@ -167,8 +167,9 @@ def _storable(keywords: Mapping[str, Any], seed: int) -> dict[str, Any]:
         stored["class_weight"] = list(keywords["class_weight"].items())  # Keys needn't be text.
     if keywords["observables"] is not None:
         stored["observables"] = as_operators(keywords["observables"])
-    if keywords.get("input_params") is not None:
-        stored["input_params"] = check_keywords(keywords).input_params
+    checked = check_keywords(keywords)
+    for name in keywords.keys() & {"input_params", "frozen", *CODE_KEYWORDS}:
+        stored[name] = without_code(getattr(checked, name))
     if keywords["initial_weights"] is not None:
         stored["initial_weights"] = np.asarray(keywords["initial_weights"], dtype=float)
     return stored

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from qiskit_qnn import losses
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.native.fits import records
 from qiskit_qnn.backends.native.fits.runner import StepRunner, make_runner
 from qiskit_qnn.backends.protocol import Evaluator, Usage
 from qiskit_qnn.circuits.angles import as_products
 from qiskit_qnn.circuits.outputs import PauliSums
-from qiskit_qnn.model import losses
 from qiskit_qnn.model.heads import Head
 from qiskit_qnn.training.batches import Batcher
 from qiskit_qnn.training.optimizers import descent
@@ -92,7 +92,8 @@ def compile_steps(
     model, settings, task, head = context.model, context.settings, batcher.task, context.model.head
     rule, loss = _RULES.get(type(optimizer)), _LOSSES.get((type(model.loss), model.score))
     has_known_outputs = type(head) is Head and type(model.lowered.observables) is PauliSums
-    if rule is None or loss is None or not has_known_outputs:
+    is_steered = context.rate_at is not None or model.frozen is not None
+    if rule is None or loss is None or not has_known_outputs or is_steered:
         return None
     products = as_products(model.lowered.angles, task.features)
     # Noise goes on the features, before any function of them.

@@ -15,10 +15,10 @@ from qiskit_qnn.digests import stored_as
 from qiskit_qnn.model.architecture import Architecture
 from qiskit_qnn.model.data import LabelForm, RowTally
 from qiskit_qnn.model.scaling import Scaler, TargetScale
-from qiskit_qnn.training.optimizers import optimizer_named
+from qiskit_qnn.training.optimizers import OPTIMIZERS, optimizer_named
 from qiskit_qnn.training.optimizers.protocol import Optimizer
 from qiskit_qnn.training.randomness import Stream, generator
-from qiskit_qnn.training.state import Best, Settings, State
+from qiskit_qnn.training.state import Best, Settings, State, shapes
 
 
 @stored_as("training.fitted.TrialResult", "loss score")
@@ -59,8 +59,10 @@ class Setup:
     label_form: LabelForm = "plain"
 
     @property
-    def optimizer(self) -> Optimizer:
-        return optimizer_named(self.settings.optimizer)
+    def built_in_optimizer(self) -> Optimizer | None:
+        """The optimizer that the settings name, or None if it is a user's."""
+        name = self.settings.optimizer
+        return optimizer_named(name) if name in OPTIMIZERS else None
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,8 @@ class Fitted:
         ]
         if not all(fits):
             raise ValueError("The weights don't fit the architecture.")
-        expected = setup.optimizer.init(weights, state.seed)
-        if _shapes(state.optimizer) != _shapes(expected):
+        optimizer = setup.built_in_optimizer
+        if optimizer and shapes(state.optimizer) != shapes(optimizer.init(weights, state.seed)):
             raise ValueError("The optimizer's state doesn't fit the weights.")
 
     def with_weights(self, weights: Floats) -> "Fitted":
@@ -106,7 +108,9 @@ class Fitted:
         state = state._replace(
             weights=weights, result=weights, best=Best.unset(weights, state.updates)
         )
-        arrays = self.setup.optimizer.after_change(state).optimizer
+        # A user's optimizer isn't at hand, so its state is dropped, and it will begin anew.
+        optimizer = self.setup.built_in_optimizer
+        arrays = optimizer.after_change(state).optimizer if optimizer else {}
         return replace(self, state=state._replace(optimizer=arrays))
 
 
@@ -157,7 +161,3 @@ class Predictor:
         for start in range(0, n_rows, size):
             rows = min(size, n_rows - start) * self._n_models
             yield slice(start, start + size), Request(rows, output_shots=self._shots)
-
-
-def _shapes(arrays: dict[str, NDArray[Any]]) -> dict[str, tuple[int, ...]]:
-    return {name: array.shape for name, array in arrays.items()}

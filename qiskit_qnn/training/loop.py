@@ -10,14 +10,14 @@ import numpy as np
 
 from qiskit_qnn.arrays import Bools
 from qiskit_qnn.backends.protocol import Evaluator, Request, Usage
-from qiskit_qnn.errors import DivergedError
+from qiskit_qnn.errors import ConfigError, DivergedError
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.ledger import OutOfBudgetError
 from qiskit_qnn.training.measuring import Answer, Meter, Validation
-from qiskit_qnn.training.optimizers.protocol import Context, Query, Update
+from qiskit_qnn.training.optimizers.protocol import Context, Measurement, Query, Update
 from qiskit_qnn.training.problem import Problem
 from qiskit_qnn.training.randomness import Stream, generator
-from qiskit_qnn.training.state import State, StepRecord
+from qiskit_qnn.training.state import State, StepRecord, shapes
 
 if TYPE_CHECKING:
     from qiskit_qnn.training.compiled import CompiledSteps
@@ -74,8 +74,8 @@ class Trainer:
     def __init__(self, problem: Problem, evaluator: Evaluator) -> None:
         self._settings = settings = problem.setup.settings
         self._evaluator, self._batcher = evaluator, problem.batcher
-        self._optimizer = problem.setup.optimizer
-        self._context = Context(settings, problem.model, problem.penalty)
+        self._optimizer, self._model = problem.optimizer, problem.model
+        self._context = Context(settings, self._model, problem.penalty, problem.controls.rate_at)
         self._rows_per_call = max(1, evaluator.chunk_rows // problem.setup.architecture.n_models)
         self._meter = Meter(problem.model, self._batcher, evaluator, self._rows_per_call)
         self._validates = self._batcher.n_validation > 0
@@ -106,7 +106,7 @@ class Trainer:
             return Usage()
         # An optimizer's first and last steps may measure less than those between.
         typical = _counted(state, active) if state.steps_left > 2 else state
-        query, nobody = self._optimizer.query(typical, self._context), np.zeros_like(active)
+        query, nobody = self._query(typical), np.zeros_like(active)
         training, validation = (
             self._evaluator.estimate(list(self._meter.requests(query, *who)))
             for who in ((active, nobody), (nobody, active))
@@ -123,8 +123,7 @@ class Trainer:
         """The backend requests that the remaining steps and the last validation will make."""
         while state.steps_left:
             active, due = state.remaining > 0, self._due(state)
-            query = self._optimizer.query(state, self._context)
-            yield from self._meter.requests(query, active, due)
+            yield from self._meter.requests(self._query(state), active, due)
             state = _counted(state._replace(unscored=state.unscored & ~due), active)
         idle, due = state.remaining > 0, state.unscored & self._validates
         yield from self._meter.requests(self._closing_query(state), idle, due)
@@ -140,14 +139,14 @@ class Trainer:
     def step(self, state: State) -> State:
         """Update every model that has steps left, and validate the weights that it had before."""
         active, due = state.remaining > 0, self._due(state)
-        query = self._optimizer.query(state, self._context)
+        query = self._query(state)
         rng, key = self._generator(state, Stream.STEP), f"step-{state.step + 1}"
         answer = self._meter.answer(query, active, Validation(state.weights, due), rng, key)
         if due.any():
             state = state.validated(answer.score, answer.loss, due)
             last = state.step - 1
             state.history[last] = _with_validation(state.history[last], answer, due)
-        update = self._optimizer.update(state, answer.measurements, self._context)
+        update = self._update(state, answer.measurements)
         record = _record(state.step + 1, answer, update, active)
         total = record["loss"] + (record["gradient_norm"] or 0.0) + update.weights.sum()
         self._require_finite(total, record["step"])
@@ -162,6 +161,39 @@ class Trainer:
             memory=self._evaluator.remember(),
         )
         return self._within_budget(moved) if self._watches_budget else moved
+
+    def _query(self, state: State) -> Query:
+        """Ask the optimizer what to measure. No point moves a frozen weight."""
+        query = self._optimizer.query(state, self._context)
+        points = [self._model.unless_frozen(point, state.weights) for point in query.points]
+        return query._replace(points=points)
+
+    def _update(self, state: State, measurements: list[Measurement]) -> Update:
+        """Have the optimizer take its step, and check and complete what it returns."""
+        measurements = [
+            each._replace(gradient=self._model.unless_frozen(each.gradient))
+            if each.gradient is not None
+            else each
+            for each in measurements
+        ]
+        # It gets copies, because earlier states are still in use and it may work in place.
+        arrays = {name: array.copy() for name, array in state.optimizer.items()}
+        own = state._replace(weights=state.weights.copy(), optimizer=arrays)
+        update = self._optimizer.update(own, measurements, self._context)
+        if not isinstance(update, Update) or np.shape(update.weights) != state.weights.shape:
+            raise ConfigError(
+                f"{self._optimizer.name}.update must return an Update, with weights of the shape "
+                f"{state.weights.shape}."
+            )
+        arrays |= {name: np.asarray(array) for name, array in (update.arrays or {}).items()}
+        if shapes(arrays) != shapes(state.optimizer):
+            raise ConfigError(
+                f"{self._optimizer.name}.update returned arrays of the shapes {shapes(arrays)}. "
+                f"They must be those from its init: {shapes(state.optimizer)}."
+            )
+        weights = self._model.unless_frozen(np.asarray(update.weights, float), state.weights)
+        gradient = measurements[0].gradient if update.gradient is None else update.gradient
+        return Update(weights, arrays, gradient, update.converged)
 
     def _within_budget(self, state: State) -> State:
         """Cut the remaining steps if jobs cost more than planned and the budget is short."""
@@ -251,6 +283,7 @@ def _counted(state: State, active: Bools) -> State:
 
 def _updated(state: State, update: Update, active: Bools) -> State:
     """The state with the active models' new weights and optimizer state."""
+    assert update.arrays is not None
     if active.all():
         return state._replace(weights=update.weights, optimizer=update.arrays)
     arrays = {

@@ -2,20 +2,34 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from qiskit_qnn.arrays import Floats, Ints
+from qiskit_qnn.arrays import Bools, Floats, Ints
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Usage
 from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.losses import Loss
 from qiskit_qnn.model.architecture import Model
 from qiskit_qnn.model.data import Data
 from qiskit_qnn.model.multiclass import class_codes
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.batches import Batcher, Task, hold_out
 from qiskit_qnn.training.fitted import Fitted, Setup
+from qiskit_qnn.training.optimizers import optimizer_named
+from qiskit_qnn.training.optimizers.protocol import Optimizer, RateFunction
 from qiskit_qnn.training.randomness import Stream, generator
-from qiskit_qnn.training.state import Best, State
+from qiskit_qnn.training.state import Best, NamedArrays, State, shapes
+
+
+class Controls(NamedTuple):
+    """What the user put into a fit, and its setup doesn't hold. None stands for the usual."""
+
+    optimizer: Optimizer | None = None
+    loss: Loss | None = None
+    rate_at: RateFunction | None = None
+    #: A mask over one model's weights.
+    frozen: Bools | None = None
 
 
 @dataclass(frozen=True)
@@ -27,11 +41,17 @@ class Problem:
     backend: Backend
     #: Decides which rows validate, and the order of the others.
     seed: int
+    controls: Controls = Controls()  # noqa: RUF009 (It is a tuple.)
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return self.controls.optimizer or optimizer_named(self.setup.settings.optimizer)
 
     @cached_property
     def model(self) -> Model:
         """The circuit, head and loss, as the backend runs them."""
-        return self.setup.architecture.model.on(self.backend)
+        model = self.setup.architecture.model.on(self.backend)
+        return replace(model, loss=self.controls.loss or model.loss, frozen=self.controls.frozen)
 
     @cached_property
     def batcher(self) -> Batcher:
@@ -70,12 +90,15 @@ class Problem:
     def penalty(self) -> Floats:
         """The L2 penalty on each of a model's weights. The loss gains ½·Σ penalty·weight²."""
         strength = self.setup.settings.alpha / self.setup.rows_seen.count
-        return strength * self.setup.architecture.penalty_factors()
+        return self.model.unless_frozen(strength * self.setup.architecture.penalty_factors())
 
     def compile(self, run: Run) -> Evaluator:
         """Compile the model's circuit for the backend. Nothing is submitted."""
-        settings = self.setup.settings
-        program = replace(self.model.lowered.program, groups_shifts=settings.groups_shifts)
+        settings, lowered, frozen = self.setup.settings, self.model.lowered, self.model.frozen
+        program = replace(lowered.program, groups_shifts=settings.groups_shifts)
+        if frozen is not None:  # An angle that only frozen weights reach is never shifted.
+            moving = lowered.angles.slots_moved_by(~frozen[: lowered.angles.n_weights])
+            program = replace(program, trainable=tuple(sorted(moving)))
         evaluator = self.backend.compile(program, run)
         evaluator.keep_within(settings.budget_seconds, settings.budget_shots)
         return evaluator
@@ -113,10 +136,12 @@ def start_from(problem: Problem, previous: Fitted) -> State:
             unscored=np.zeros_like(state.unscored),
             best=Best.unset(weights, state.updates),
         )
-    if now.settings.optimizer != before.settings.optimizer:
-        state = state.restarted(now.optimizer.init(state.weights, problem.seed))
+    anew = _first_arrays(problem, state.weights)
+    is_same_rule = now.settings.optimizer == before.settings.optimizer
+    if not is_same_rule or shapes(anew) != shapes(state.optimizer):
+        state = state.restarted(anew)
     elif rows_changed or now.settings.alpha != before.settings.alpha:
-        state = now.optimizer.after_change(state)
+        state = problem.optimizer.after_change(state)
     if now.settings.patience:  # A model that ran out of it would stop again at once.
         since = state.best.progress_at
         spent = state.updates - since > now.settings.patience * per_epoch
@@ -133,7 +158,21 @@ def start_from(problem: Problem, previous: Fitted) -> State:
 
 
 def _fresh(problem: Problem, weights: Floats) -> State:
-    return State.fresh(problem.seed, weights, problem.setup.optimizer.init(weights, problem.seed))
+    return State.fresh(problem.seed, weights, _first_arrays(problem, weights))
+
+
+def _first_arrays(problem: Problem, weights: Floats) -> NamedArrays:
+    """The optimizer's state before its first step, checked to be what a checkpoint can hold."""
+    given = problem.optimizer.init(weights.copy(), problem.seed)
+    arrays = {name: np.asarray(array) for name, array in given.items()}
+    for name, array in arrays.items():
+        if array.shape[:1] != (len(weights),) or array.dtype.kind not in "biufc":
+            raise ConfigError(
+                f"{problem.optimizer.name}.init must give arrays of numbers whose first axis is "
+                f"for the models, of which there are {len(weights)}. Its {name!r} has the shape "
+                f"{array.shape}. For a count of steps, use state.updates."
+            )
+    return arrays
 
 
 def _log_class_priors(problem: Problem) -> Floats:

@@ -61,6 +61,11 @@ class Settings:
 
 NamedArrays = dict[str, NDArray[Any]]
 
+
+def shapes(arrays: NamedArrays) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in arrays.items()}
+
+
 # A change in validation score or loss that is smaller than this doesn't renew the patience.
 LEAST_PROGRESS = 1e-4
 

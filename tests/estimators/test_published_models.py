@@ -26,7 +26,7 @@ from qiskit_qnn import (
     textbook_classifier,
 )
 from qiskit_qnn.errors import ConfigError, DataError
-from qiskit_qnn.model.losses import ProbabilityCrossEntropy
+from qiskit_qnn.losses import ProbabilityCrossEntropy
 from qiskit_qnn.training.optimizers import OPTIMIZERS
 
 X, Y = load_iris(return_X_y=True)

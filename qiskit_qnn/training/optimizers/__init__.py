@@ -1,4 +1,4 @@
-"""The optimizers, by the name that ``optimizer=`` takes. To add one, write a class and a line."""
+"""The optimizers, by the name that ``optimizer=`` takes. ``qiskit_qnn.optimizers`` exports them."""
 
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING

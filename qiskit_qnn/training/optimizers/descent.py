@@ -35,7 +35,7 @@ class Sgd(Optimizer):
     def update(self, state: State, measurements: Sequence[Measurement], context: Context) -> Update:
         (measured,) = measurements
         change = context.learning_rates(state) * context.penalised_gradient(measured)
-        return Update(state.weights - change, {}, measured.gradient)
+        return Update(state.weights - change)
 
 
 class Nesterov(Optimizer):
@@ -57,7 +57,7 @@ class Nesterov(Optimizer):
         (measured,) = measurements
         velocity = context.settings.momentum * state.optimizer["velocity"]
         velocity += context.learning_rates(state) * context.penalised_gradient(measured)
-        return Update(state.weights - velocity, {"velocity": velocity}, measured.gradient)
+        return Update(state.weights - velocity, {"velocity": velocity})
 
 
 class Adagrad(Optimizer):
@@ -76,7 +76,7 @@ class Adagrad(Optimizer):
         gradient = context.penalised_gradient(measured)
         square = state.optimizer["square"] + gradient**2
         change = context.learning_rates(state) * gradient / np.sqrt(square + EPSILON)
-        return Update(state.weights - change, {"square": square}, measured.gradient)
+        return Update(state.weights - change, {"square": square})
 
 
 class Adam(Optimizer):
@@ -104,7 +104,7 @@ class Adam(Optimizer):
         square = ADAM_BETA2 * state.optimizer["square"] + (1 - ADAM_BETA2) * gradient**2
         rate = context.learning_rates(state) * np.sqrt(1 - ADAM_BETA2**t) / (1 - beta1**t)
         change = rate * mean / (np.sqrt(square) + EPSILON)
-        return Update(state.weights - change, {"mean": mean, "square": square}, measured.gradient)
+        return Update(state.weights - change, {"mean": mean, "square": square})
 
 
 class Spsa(Adam):
@@ -135,8 +135,7 @@ class Spsa(Adam):
         slope = (above.loss - below.loss) / (2 * _perturbation(context.settings))
         gradient = slope[:, None] * np.sign(above.weights - below.weights)
         estimated = above._replace(weights=state.weights, gradient=gradient)
-        update = super().update(state, [estimated], context)
-        return update._replace(arrays=state.optimizer | update.arrays)
+        return super().update(state, [estimated], context)._replace(gradient=gradient)
 
 
 def _unscaled_rate(outline: Outline, factor: float, highest: float) -> float:

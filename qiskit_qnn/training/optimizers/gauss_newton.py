@@ -116,7 +116,7 @@ class GaussNewton(Optimizer):
             is_last = now.jacobian is None or (state.steps_taken and state.remaining[index] == 1)
             step = _last_step if is_last else _later_step if local[1:] else _first_step
             weights[index], memories[index] = step(weights[index], memories[index], *local)
-        return Update(weights, _stacked(memories), now.gradient)
+        return Update(weights, _stacked(memories))
 
 
 def _steps(difficulty: int) -> int:

@@ -72,7 +72,7 @@ class Lbfgs(Optimizer):
                 converged[model] = True
                 for name, array in _start(weights[model]).items():  # Ready for a warm start.
                     arrays[name][model] = array
-        return Update(weights, arrays, measured.gradient, converged)
+        return Update(weights, arrays, converged=converged)
 
     def after_change(self, state: State) -> State:
         """Begin again, because the line search and the curvature were those of another loss."""

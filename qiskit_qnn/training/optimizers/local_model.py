@@ -60,8 +60,9 @@ class LocalModel:
 
         def objective(head: Floats) -> tuple[float, Floats]:
             row_losses, d_head, _ = self._head_loss(head, outputs)
-            extra, d_extra = self._penalties(np.concatenate([circuit, head]))
-            return row_losses.sum() + extra, d_head + d_extra[self._boundary :]
+            extra, gradient = self._penalties(np.concatenate([circuit, head]))
+            gradient[self._boundary :] += d_head
+            return row_losses.sum() + extra, self._model.unless_frozen(gradient)[self._boundary :]
 
         head = self._weights[self._boundary :]
         head = _minimum(objective, head, _HEAD_ITERATIONS) if len(head) else head
@@ -83,7 +84,7 @@ class LocalModel:
             gradient = np.concatenate([angle_map.weight_gradient(trace, d_angles), d_head])
             extra, d_extra = self._penalties(weights)
             loss = row_losses.sum() + extra + np.vdot(stiffness * delta, delta) / 2
-            return loss, gradient + d_extra
+            return loss, self._model.unless_frozen(gradient + d_extra)
 
         weights = _minimum(objective, start, _ITERATIONS)
         delta = angle_map(self._features, weights[: self._boundary]).angles - measured

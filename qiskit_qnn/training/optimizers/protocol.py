@@ -6,14 +6,18 @@ Several binary models may train side by side, so weights are (models, n), and ev
 optimizer's state has the models on its first axis.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar, Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from qiskit_qnn.arrays import Bools, Floats, Ints
+from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.model.architecture import Model
+from qiskit_qnn.runs.code import IdentifiedByCode, identify_code
 from qiskit_qnn.training.batches import PaddedRows
 from qiskit_qnn.training.optimizers.schedules import Outline, usual_rate, usual_schedule
 from qiskit_qnn.training.state import NamedArrays, Settings, State
@@ -58,13 +62,28 @@ class Update(NamedTuple):
     """The result of a step. Whatever it holds for an idle model is ignored."""
 
     weights: Floats
-    #: The optimizer's new state.
-    arrays: NamedArrays
-    #: The loss's gradient, measured or estimated, whose norm goes in the history. A step that
-    #: measures only values has none.
-    gradient: Floats | None
+    #: Those of the optimizer's arrays that have changed.
+    arrays: NamedArrays | None = None
+    #: The gradient whose norm goes in the history, if it isn't the first measurement's.
+    gradient: Floats | None = None
     #: The models that have nothing left to gain, and so end early.
     converged: Bools | None = None
+
+
+@dataclass(frozen=True)
+class RateFunction:
+    """A user's function from the number of steps taken to the learning rate."""
+
+    function: Callable[[int], Any]
+
+    def __call__(self, step: int) -> float:
+        rate = self.function(step)
+        if np.ndim(rate) or rate is None or not 0 <= rate < math.inf:
+            raise ConfigError(f"learning_rate({step}) must be a number of 0 or more, not {rate!r}.")
+        return float(rate)
+
+    def _described(self) -> str:
+        return identify_code(self.function, "function")
 
 
 class Context(NamedTuple):
@@ -74,9 +93,12 @@ class Context(NamedTuple):
     model: Model
     #: One for each of a model's weights.
     penalty: Floats
+    rate_at: RateFunction | None = None
 
     def learning_rates(self, state: State) -> Floats:
-        """Each model's rate now, (models, 1). It falls along a cosine over the planned steps."""
+        """Each model's rate now, (models, 1). A chosen one falls along a cosine over the steps."""
+        if self.rate_at:
+            return np.array([[self.rate_at(state.step)]])
         rate, final = self.settings.learning_rate, self.settings.final_rate_fraction
         if final == 1:
             return np.array([[rate]])
@@ -90,16 +112,34 @@ class Context(NamedTuple):
         return measured.gradient + self.penalty * measured.weights
 
 
-class Optimizer(ABC):
-    """Minimises each model's loss + ½·Σ penalty·weight².
+class Optimizer(IdentifiedByCode, ABC):
+    """The base class of optimizers, which minimise each model's loss + ½·Σ penalty·weight².
 
-    An optimizer is immutable, and knows no fit: state goes in and comes out as named arrays, which
-    the loop stores in checkpoints. One that steps along the gradient of the next batch needs only
-    a ``name`` and ``update``, and ``init`` if it has state.
+    One that steps along the gradient of the next batch needs only ``update``, and ``init`` if it
+    has state. The object holds only settings. State goes in and comes out as named arrays, with
+    the models on their first axis, so that checkpoints can store it.
+
+    A step is one call to the backend: ``query`` says what to measure, and ``update`` gets that.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from qiskit_qnn import QNNClassifier
+    >>> class SignDescent(Optimizer):
+    ...     def update(self, state, measurements, context):
+    ...         gradient = context.penalised_gradient(measurements[0])
+    ...         return Update(state.weights - context.learning_rates(state) * np.sign(gradient))
+    >>> model = QNNClassifier(optimizer=SignDescent(), backend="exact", max_steps=20)
+    >>> model.fit([[0.0], [1.0]], [0, 1]).optimizer_
+    'SignDescent'
     """
 
-    #: What a model's settings call it.
+    #: What a model's settings call it. By default, the name of its class.
     name: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = vars(cls).get("name", cls.__name__)
 
     def schedule(self, outline: Outline) -> Settings:
         """Choose the rate, steps, rows and shots that weren't asked for, or refuse the fit."""
@@ -129,3 +169,8 @@ class Optimizer(ABC):
         """
         settings = self.schedule(outline)
         return settings.batch_size, settings.validation_fraction
+
+
+def settings_from(optimizer: Optimizer, outline: Outline) -> Settings:
+    """The optimizer's schedule, under its own name even if it borrowed another's schedule."""
+    return replace(optimizer.schedule(outline), optimizer=optimizer.name)

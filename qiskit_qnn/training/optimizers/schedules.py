@@ -88,7 +88,7 @@ def usual_schedule(name: str, outline: Outline, rate: float, steps_factor: float
     n_batches = max(1, shape.rows // usual_batch(shape, is_costly))
     return Settings(
         optimizer=name,
-        learning_rate=asked.learning_rate or rate,
+        learning_rate=rate if asked.learning_rate is None else asked.learning_rate,
         final_rate_fraction=1.0 if is_constant else 0.1 if is_short else 0.01,
         momentum=(0.7 if is_short else 0.9) if asked.momentum is None else asked.momentum,
         batch_size=asked.batch_size or math.ceil(shape.rows / n_batches),

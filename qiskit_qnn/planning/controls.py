@@ -1,0 +1,124 @@
+"""What a user may put into a fit: a loss, an optimizer, a learning rate's function, frozen weights.
+
+A model file holds no code, so these come from the keywords in every call, even one that resumes.
+"""
+
+from collections.abc import Iterable
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from qiskit_qnn.arrays import Bools
+from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.losses import Hinge, Huber, Logistic, Loss, OnProbabilities, SquaredError
+from qiskit_qnn.model.architecture import Architecture
+from qiskit_qnn.notices import notify
+from qiskit_qnn.planning.keywords import CODE_KEYWORDS, Keywords, is_left_out
+from qiskit_qnn.training.optimizers.protocol import Optimizer, RateFunction
+from qiskit_qnn.training.problem import Controls
+
+# A loss's derivatives are checked on this many made-up rows, by central differences.
+_CHECKED_ROWS, _DIFFERENCE = 16, 1e-6
+
+
+def require_code(keywords: Keywords) -> None:
+    """Refuse to train a loaded model whose own loss, optimizer or rate hasn't been given again."""
+    for name in CODE_KEYWORDS:
+        if is_left_out(value := getattr(keywords, name)):
+            raise ConfigError(
+                f"This model's {name} is {value}: a model file holds no code. To train it, give "
+                f"that again with set_params({name}=…), or {name}=None for the default."
+            )
+
+
+def controls_of(keywords: Keywords, architecture: Architecture) -> Controls:
+    """Work out the keywords' controls for this architecture.
+
+    The user's objects are copied, so that one which changes itself still identifies its run.
+    """
+    optimizer, rate = keywords.optimizer, keywords.learning_rate
+    return Controls(
+        optimizer=copy(optimizer) if isinstance(optimizer, Optimizer) else None,
+        loss=_loss(keywords.loss, architecture),
+        rate_at=rate if isinstance(rate, RateFunction) else None,
+        frozen=None if keywords.frozen is None else _mask(keywords.frozen, architecture),
+    )
+
+
+def _loss(given: str | Loss | None, architecture: Architecture) -> Loss | None:
+    if not isinstance(given, str):
+        return copy(given)
+    is_regression = architecture.multiclass is None
+    if given in ("squared_error", "huber"):
+        loss = Huber() if given == "huber" else SquaredError()
+        has_logits = architecture.head_kind == "linear" and not architecture.reads_one_output
+        return OnProbabilities(loss) if has_logits and not is_regression else loss
+    if is_regression:
+        raise ConfigError(
+            f"loss={given!r} is for classes. A regressor takes 'squared_error', 'huber' or a Loss."
+        )
+    if given == "hinge":
+        return Hinge()
+    return Logistic() if architecture.reads_one_output else architecture.loss
+
+
+def check_loss(loss: Loss, targets: Any) -> None:
+    """Try a loss on made-up scores for some of these (models, rows, scores) targets.
+
+    Results of the wrong shape are refused, before they could broadcast or a job is paid for. Wrong
+    derivatives get a notice only, because some methods use them on purpose.
+    """
+    name, targets = type(loss).__name__, targets[:, :_CHECKED_ROWS]
+    scores = np.random.default_rng(0).uniform(0.05, 0.95, targets.shape)
+    result = loss.with_gradient(scores.copy(), targets.copy())
+    shapes = [np.shape(each) for each in result] if isinstance(result, tuple) else "one array"
+    if shapes != [scores.shape[:-1], scores.shape]:
+        raise ConfigError(
+            f"{name}.with_gradient must return each row's loss and its derivatives. For scores of "
+            f"the shape {scores.shape}, they have the shapes {scores.shape[:-1]} and "
+            f"{scores.shape}, but it returned {shapes}."
+        )
+    direction = np.random.default_rng(1).normal(size=scores.shape)
+    above, below = (
+        loss.with_gradient(scores + shift * direction, targets.copy())[0]
+        for shift in (_DIFFERENCE, -_DIFFERENCE)
+    )
+    slopes = (above - below) / (2 * _DIFFERENCE)
+    if not np.allclose(np.vecdot(result[1], direction), slopes, rtol=1e-3, atol=1e-3):
+        notify(f"The derivatives from {name}.with_gradient aren't those of the losses from it.")
+
+
+def _mask(frozen: Bools | Iterable[str], architecture: Architecture) -> Bools:
+    """Turn ``frozen`` into a mask over one model's weights."""
+    n_all, n_circuit = architecture.n_weights, architecture.n_circuit_weights
+    mask = np.zeros(n_all, bool)
+    if not isinstance(frozen, np.ndarray):
+        places = _places_by_name(architecture)
+        for name in frozen:
+            if name not in places:
+                raise ConfigError(
+                    f"frozen names {name!r}, which isn't a weight of this model. It takes the "
+                    "parameters of your circuits or of circuit_, 'circuit', 'head', or a mask."
+                )
+            mask[places[name]] = True
+    elif len(frozen) in (n_all, n_circuit):
+        mask[: len(frozen)] = frozen
+    else:
+        raise ConfigError(
+            f"frozen must have {n_all} entries, one for each in a row of weights_, or {n_circuit} "
+            f"for the circuit's weights alone. It has {len(frozen)}."
+        )
+    if mask.all():
+        raise ConfigError("All the weights are frozen, so there is nothing to train.")
+    return mask
+
+
+def _places_by_name(architecture: Architecture) -> dict[str, Any]:
+    """Give the places in a row of ``weights_`` that each name in ``frozen`` stands for."""
+    n_circuit = architecture.n_circuit_weights
+    parts = {"circuit": slice(n_circuit), "head": slice(n_circuit, None)}
+    own = architecture.assembly.places_of_parameters()
+    # A user's vector that is called w hides that of ``circuit_``.
+    has_w = any(name.startswith("w[") for name in own)
+    return parts | ({} if has_w else {f"w[{k}]": k for k in range(n_circuit)}) | own

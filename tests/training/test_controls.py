@@ -1,0 +1,88 @@
+"""Steering a fit: frozen weights, a rate's function, validation rows, callbacks and more layers."""
+
+import numpy as np
+import pytest
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter, ParameterVector
+from qiskit.circuit.library import real_amplitudes
+from sklearn.datasets import make_blobs
+
+from qiskit_qnn import QNNClassifier, load
+from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.training.optimizers import OPTIMIZERS
+
+X, y = make_blobs(40, centers=[[0, 0], [3, 0], [0, 3]], cluster_std=1.2, random_state=0)
+SMALL = {"n_qubits": 2, "n_layers": 1, "alpha": 0.1, "initial_slopes": 1, "random_state": 0}
+
+
+def classifier(**keywords):
+    return QNNClassifier(**{"backend": "exact", "max_steps": 4} | SMALL | keywords)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_frozen_weights_stay_as_they_were_and_the_others_train(optimizer):
+    model = classifier(optimizer=optimizer, multiclass="ovr", warm_start=True).fit(X, y)
+    before = model.weights_.copy()
+    frozen = np.arange(before.shape[1]) % 3 == 0
+    model.set_params(frozen=frozen).fit(X, y)
+    np.testing.assert_array_equal(model.weights_[:, frozen], before[:, frozen])
+    assert (model.weights_[:, [1, -1]] != before[:, [1, -1]]).all()
+
+
+def circuits_with_tangled_weights():
+    (a, b, c), x = map(Parameter, "abc"), ParameterVector("x", 2)
+    circuit = QuantumCircuit(3)
+    circuit.ry(a * x[0] + b, 0), circuit.ry((a * x[1]).sin(), 1), circuit.rx(c * b.cos(), 2)
+    parts = {"encoding": circuit, "ansatz": None, "input_params": x}
+    return parts | {"n_qubits": 3, "observables": ["ZZZ"]}
+
+
+@pytest.mark.parametrize(
+    ("frozen", "shifted"), [("", 3), ("a", 2), ("ab", 1), ("bc", 2), ("abc", 0)]
+)
+@pytest.mark.parametrize("optimizer", ["adam", "gauss_newton"])
+def test_only_angles_that_a_free_weight_reaches_take_shots(frozen, shifted, optimizer):
+    model = classifier(backend="sampled", optimizer=optimizer, max_steps=1, shots=8, batch_size=40)
+    model.set_params(**circuits_with_tangled_weights(), frozen=list(frozen)).fit(X, y)
+    assert model.usage_.circuits == len(X) * (1 + 2 * shifted)
+    assert model.usage_ == model.estimate(X, y)
+
+
+def test_a_frozen_parameter_is_frozen_in_every_layer_and_after_loading():
+    ansatz, start = real_amplitudes(2, reps=1), np.linspace(0.1, 0.8, 8)
+    model = classifier(encoding="angle", ansatz=ansatz, n_layers=2, initial_weights=start)
+    model.set_params(frozen=ansatz.parameters[1:3]).fit(X, y).save("model.qnn")
+    for each in model, load("model.qnn").fit(X, y):
+        assert np.flatnonzero(each.weights_[0, :8] == start).tolist() == [1, 2, 5, 6]
+
+
+@pytest.mark.parametrize(("part", "kept"), [("circuit", slice(12)), ("head", slice(12, None))])
+def test_a_whole_part_is_frozen_by_name(part, kept):
+    start = np.linspace(0.1, 1, 21)
+    model = classifier(backend="sampled", initial_weights=start, frozen=part).fit(X, y)
+    assert np.flatnonzero(model.weights_[0] == start).tolist() == list(range(21))[kept]
+
+
+@pytest.mark.parametrize(
+    ("frozen", "message"),
+    [
+        ([True] * 5, "21 entries.*or 12"),
+        ([True] * 21, "nothing to train"),
+        ([0, 3, 4], "a mask of True and False"),
+        (True, "a mask of True and False"),
+        ([Parameter("stray")], "'stray', which isn't a weight"),
+    ],
+)
+def test_a_wrong_frozen_is_named(frozen, message):
+    with pytest.raises(ConfigError, match=message):
+        classifier(frozen=frozen).fit(X, y)
+
+
+def test_a_function_gives_each_steps_rate():
+    start = np.linspace(0.1, 1, 21)
+    by_hand = classifier(optimizer="sgd", initial_weights=start, max_steps=1, warm_start=True)
+    for rate in 0.3, 0.2, 0.1:
+        by_hand.set_params(learning_rate=rate).fit(X, y)
+    model = classifier(optimizer="sgd", initial_weights=start)
+    model.set_params(learning_rate=lambda step: [0.3, 0.2, 0.1, 0][step]).fit(X, y)
+    np.testing.assert_allclose(model.weights_, by_hand.weights_, atol=1e-12)
