@@ -30,7 +30,7 @@ from qiskit_qnn.circuits.decomposition import circuit_digest, flatten
 from qiskit_qnn.errors import QNNError, StorageError
 from qiskit_qnn.files import with_home, write_atomically
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 #: The most that anything which is packed in a file may take once it is unpacked.
 MAX_BYTES = 256 * 2**20
 _DOCUMENT, _ARRAYS = "model.json", "arrays.bin"
