@@ -56,6 +56,17 @@ def write_atomically(path: Path, content: bytes) -> None:
             _replace(path.resolve(), content, old)
 
 
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder outlast a power cut, as syncing a file does its content."""
+    # Windows can't open a folder, and some file systems can't sync one.
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def check_writable(path: Path) -> None:
     """Raise ``StorageError`` if ``path`` can't be written, so that no work is done in vain.
 
@@ -116,6 +127,7 @@ def _replace(target: Path, content: bytes, old: os.stat_result | None) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+        sync_folder(target.parent)
     finally:
         draft.unlink(missing_ok=True)
 

@@ -23,7 +23,7 @@ from urllib.parse import quote
 from pydantic import ValidationError
 
 from qiskit_qnn.errors import StorageError
-from qiskit_qnn.files import locked
+from qiskit_qnn.files import locked, sync_folder
 from qiskit_qnn.runs.documents import Document, Record, damaged, missing
 from qiskit_qnn.runs.migrations import records_of_version_1
 
@@ -259,6 +259,9 @@ class RecordStore(Generic[R]):
             draft.replace(self.database)
         finally:
             draft.unlink(missing_ok=True)
+        # Any of the folders may be new too, and a job is about to rest on these files.
+        for folder in self.database.resolve().parents:
+            sync_folder(folder)
         self._header().write(self.path)
 
     def _filled(self, connection: sqlite3.Connection, old_content: Any) -> RecordTable[R]:
@@ -280,6 +283,8 @@ class RecordStore(Generic[R]):
         if not self.database.exists():
             raise missing(self.database, self._advice)
         with closing(_connect_to_existing(self.database)) as connection:
+            # A commit is the removal of SQLite's journal, which only EXTRA makes durable at once.
+            connection.executescript("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
             connection.execute("BEGIN")
             table = RecordTable(connection, self._schema)
             self._check_if_in_doubt(connection, table)
