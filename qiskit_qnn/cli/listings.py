@@ -14,6 +14,8 @@ from qiskit_qnn.text_tables import table_lines
 if TYPE_CHECKING:
     from qiskit_qnn.runs.ledger import Charge
 
+_LATEST_RESULTS = 10
+
 
 @click.command()
 @click.option("--reset", metavar="NAME", help="Start this entry's ledger again from nothing spent.")
@@ -82,9 +84,9 @@ if TYPE_CHECKING:
 
 @click.command()
 @checkpoint_option
-@click.option("--all", "with_finished", is_flag=True, help="List finished runs too.")
+@click.option("--all", "with_finished", is_flag=True, help="List every finished run too.")
 @click.option("--cancel", metavar="RUN", help="Cancel this run's jobs. It can still be resumed.")
-@click.option("--export", metavar="RUN", help="Save this run's best model so far to --out.")
+@click.option("--export", metavar="RUN", help="Save this run's model, or its values, to --out.")
 @click.option("--out", type=Destination(), help="The file for --export.")
 @json_option
 def runs(
@@ -95,21 +97,21 @@ def runs(
     out: Path | None,
     as_json: bool,
 ) -> None:
-    """List unfinished runs, cancel a run's jobs, or export its model.
+    """List unfinished runs and paid results, cancel a run's jobs, or export its result.
 
     To resume a run, repeat the command or the fit that began it.
     """
     if (export is None) != (out is None):
         raise click.UsageError("--export and --out go together.")
     from qiskit_qnn.files import runs_folder
-    from qiskit_qnn.migrations import read_saved
-    from qiskit_qnn.runs.folders import CHECKPOINT, list_runs
-    from qiskit_qnn.storage.model_file import write_saved
+    from qiskit_qnn.runs.folders import list_runs
+    from qiskit_qnn.runs.repeats import ENDED
 
     root, output = checkpoint or runs_folder(), Output(as_json)
     if checkpoint and not checkpoint.exists():
         raise click.UsageError(f"There is no folder {checkpoint}.")
-    listed = list_runs(root)
+    listed = list_runs(root) + ([] if checkpoint else list_runs(root.with_name(ENDED)))
+    listed.sort(key=lambda run: run.changed)
     folders = {run.folder.name: run.folder for run in listed}
     for name in {cancel, export} - {None, *folders}:
         raise click.UsageError(f"There is no run {name!r} in {root}.")
@@ -122,20 +124,41 @@ def runs(
             f"Cancelled {', '.join(jobs)}." if jobs else "No job was in flight.", cancelled=jobs
         )
     if export and out:
-        if not (folders[export] / CHECKPOINT).exists():
-            raise click.UsageError(f"The run {export} is no fit, and holds no model.")
-        saved = read_saved(folders[export] / CHECKPOINT)
-        write_saved(out, saved)
-        output.add(f"Saved the model after step {saved.fitted.state.step} to {out}.", out=out)
+        output.add(f"Saved {_export(folders[export], out)} to {out}.", out=out)
     if not (cancel or export):
         found = [_describe(run) for run in listed if run.kind in ("fit", "call")]
+        finished = [run for run in found if run["state"] == "finished"]
         found = [run for run in found if with_finished or run["state"] != "finished"]
-        rows = [[" ".join(v) if isinstance(v, list) else v for v in run.values()] for run in found]
-        lines = (
-            table_lines([list(found[0]), *rows], 6) if found else [f"No runs to show in {root}."]
-        )
-        output.add(*lines, folder=root, runs=found)
+        output.add(*_table(found) or [f"No runs to show in {root}."], folder=root, runs=found)
+        if finished and not (with_finished or checkpoint):
+            latest = finished[-_LATEST_RESULTS:]
+            title = f"The latest paid results, of {len(finished):,} that --all lists:"
+            output.add("", title, *_table(latest), results=latest)
     output.finish()
+
+
+def _table(found: list[dict[str, Any]]) -> list[str]:
+    rows = [[" ".join(v) if isinstance(v, list) else v for v in run.values()] for run in found]
+    return table_lines([list(found[0]), *rows], 6) if found else []
+
+
+def _export(folder: Path, out: Path) -> str:
+    """Write a fit's best model so far, or a finished call's values as CSV, and say which it was."""
+    from qiskit_qnn.backends.paid.calls import CallResult
+    from qiskit_qnn.files import write_atomically
+    from qiskit_qnn.migrations import read_saved
+    from qiskit_qnn.runs.folders import CHECKPOINT
+    from qiskit_qnn.storage.model_file import write_saved
+
+    if (folder / CHECKPOINT).exists():
+        saved = read_saved(folder / CHECKPOINT)
+        write_saved(out, saved)
+        return f"the model after step {saved.fitted.state.step}"
+    if result := CallResult.in_folder(folder):
+        lines = (",".join(map(repr, row)) + "\n" for row in result.samples.means.tolist())
+        write_atomically(out, "".join(lines).encode())
+        return f"the measured values of {result.rows:,} circuits"
+    raise click.UsageError(f"The run {folder.name} holds no model and no result.")
 
 
 def _describe(listed: "ListedRun") -> dict[str, Any]:

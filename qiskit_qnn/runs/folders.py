@@ -7,6 +7,7 @@ be repeated gets ``-1``, ``-2`` and so on after that.
 import hashlib
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -22,6 +23,8 @@ from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.journal import DAMAGE_ADVICE
 
 CHECKPOINT = "checkpoint.qnn"
+#: How long a paid result is kept after the program that bought it has ended well.
+DAYS_KEPT = 30
 _RECORD = "run.json"
 _LOCK = "run.lock"
 
@@ -162,6 +165,20 @@ def remove(folder: Path) -> None:
     with suppress(OSError):
         folder = folder.rename(folder.with_name(f".{uuid.uuid4().hex}.tmp"))
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def set_aside(runs: list[Path], root: Path) -> None:
+    """Move finished runs to ``root`` under names of their own, and remove any long kept there."""
+    for folder in runs:
+        # A run that can't be moved stays where it is, and is reused.
+        with suppress(OSError):
+            root.mkdir(exist_ok=True)
+            os.utime(folder)
+            folder.rename(root / f"{folder.name}-{uuid.uuid4().hex[:6]}")
+    for name in names_under(root):
+        with suppress(OSError):
+            if time.time() - (root / name).stat().st_mtime > DAYS_KEPT * 86_400:
+                remove(root / name)
 
 
 def remove_if_idle(folder: Path) -> bool:

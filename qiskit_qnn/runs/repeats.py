@@ -1,27 +1,31 @@
 """Which live program each paid run belongs to, and what becomes of its runs when it ends.
 
 A finished run without a seed stays on disk, claimed by its program, so that the same work in a loop
-starts anew. If the program dies, its claims become void, and running it again resumes those runs in
-order. If it ends well, they are removed.
+starts anew. If the program fails, its claims become void, and running it again resumes those runs
+in order. Only if it is known to have ended well are they set aside, where nothing resumes them.
 
 A claim is the empty file ``claims/HOLDER/STATE.RUN`` in the state folder. It is changed by
 renaming, which works even on a full disk.
 """
 
 import atexit
+import dis
 import multiprocessing
 import os
 import platform
 import shutil
+import signal
 import sys
+import threading
+import traceback
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, wraps
 from multiprocessing.util import Finalize
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, cast
+from typing import Any, Literal, NamedTuple, NoReturn, Self, cast
 
 import psutil
 
@@ -30,6 +34,9 @@ from qiskit_qnn.files import locked, state_folder
 
 #: A process, with its parent before it if it is a worker of multiprocessing or joblib.
 Lineage = tuple[str, ...]
+
+#: The folder, beside the runs, that holds the finished runs of programs that ended well.
+ENDED = "ended"
 
 # The system works out start times from its clock, which may have been corrected meanwhile.
 _CLOCK_TOLERANCE_MS = 2000
@@ -131,6 +138,8 @@ class _ProcessState:
     homes: set[Path] = field(default_factory=set)
     #: Whether its latest paid work was stopped before it began, and so left no claim.
     was_refused: bool = False
+    #: Whether it has called ``sys.exit`` with the status 0, or its last notebook cell ended well.
+    may_leave: bool = False
     #: The latest uncaught error that has been acted on.
     known_error: object = None
     #: The worker process, if any, that has arranged to hand over its claims as it exits.
@@ -146,19 +155,18 @@ def own_lineage() -> Lineage:
 
 
 def ended_cleanly() -> None:
-    """Record that the program ended well, and remove its finished runs that have no seed.
+    """Record that the program ended well, and set aside its finished runs that have no seed.
 
-    If some of its paid work failed and was not resumed, all the runs are kept instead.
+    If some of its paid work failed and was not resumed, all the runs stay to be resumed instead.
     """
     for home, _, own in _own_claims():
         # Imported here, so that a command that only prints its help doesn't wait for it.
-        from qiskit_qnn.runs.folders import is_finished, remove_if_idle
+        from qiskit_qnn.runs.folders import is_finished, set_aside
 
         folders = [home / "runs" / claim.run for claim in own]
         has_failed = _process.was_refused or not all(claim.is_binding for claim in own)
         if not has_failed and all(map(is_finished, folders)):
-            for folder in folders:
-                remove_if_idle(folder)
+            set_aside(folders, home / ENDED)
     was_cut_short()
 
 
@@ -181,6 +189,7 @@ def before_paid_work() -> None:
     """Prepare to make a claim, and to pass it on when this process ends."""
     notice_uncaught_error()
     _watch_cells()
+    _process.may_leave = False  # Any earlier ``sys.exit`` was caught.
     _process.homes.add(state_folder())
     if len(own_lineage()) > 1 and _process.prepared_worker != os.getpid():
         _process.prepared_worker = os.getpid()
@@ -194,10 +203,10 @@ def note_refusal(was_refused: bool = True) -> None:
 
 
 def discard_call(folder: Path) -> None:
-    """Remove a call's folder, unless a process is still waiting on it. A fit's is left alone."""
-    from qiskit_qnn.runs.folders import remove_if_idle
+    """Remove an unfinished call's folder, unless a process is waiting on it. A fit's stays."""
+    from qiskit_qnn.runs.folders import is_finished, remove_if_idle
 
-    if folder.name.startswith("call-"):
+    if folder.name.startswith("call-") and not is_finished(folder):
         with Claims.editing(state_folder()) as claims:
             if remove_if_idle(folder):
                 claims.drop(folder.name)
@@ -246,14 +255,42 @@ def _hand_over_to_parent() -> None:
                     claims.set(claim.run, claim.state, own_lineage()[:1])
 
 
-def _at_exit() -> None:
-    if len(own_lineage()) == 1 and not _has_new_uncaught_error():
-        ended_cleanly()
+def _watch_the_end() -> None:
+    """Have ``ended_cleanly`` called if the program reaches its last line or calls ``sys.exit(0)``.
+
+    Python shows ``atexit`` no exit status. So this notes what ``sys.exit`` is given, and looks at
+    where the program's outermost frame stopped. Any other way out counts as a failure, as does
+    leaving because of a signal.
+    """
+    leave, main = sys.exit, threading.main_thread()
+    *_, (outermost, _) = traceback.walk_stack(sys._current_frames()[main.ident or 0])
+
+    @wraps(leave)
+    def noting_exit(status: Any = None, /) -> NoReturn:
+        if threading.current_thread() is main:
+            _process.may_leave = status in (None, 0) and not _is_handling_a_signal()
+        leave(status)
+
+    def at_exit() -> None:
+        has_returned = dis.opname[outermost.f_code.co_code[outermost.f_lasti]].startswith("RETURN")
+        is_well = (has_returned or _process.may_leave) and not _has_new_uncaught_error()
+        if is_well and len(own_lineage()) == 1:
+            ended_cleanly()
+
+    sys.exit = noting_exit
+    atexit.register(at_exit)
+
+
+def _is_handling_a_signal() -> bool:
+    handlers = [getattr(signal.getsignal(n), "__code__", None) for n in signal.valid_signals()]
+    is_in_handler = any(frame.f_code in handlers for frame, _ in traceback.walk_stack(None))
+    return is_in_handler or isinstance(sys.exception(), KeyboardInterrupt)
 
 
 def _after_cell(result: Any) -> None:
     _has_new_uncaught_error()
-    if result is None or result.success:
+    _process.may_leave = result is None or result.success
+    if _process.may_leave:
         _change_ours({"held": "settled"})
     else:
         release_current_work()
@@ -302,5 +339,5 @@ def _names_in(folder: Path) -> list[str]:
 
 
 # On import, because a program whose paid work is all done by workers must still end it.
-atexit.register(_at_exit)
+_watch_the_end()
 _watch_cells()

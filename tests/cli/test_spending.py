@@ -4,14 +4,17 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from qiskit_qnn import load
+from qiskit_qnn.backends.protocol import CompiledProgram
 from qiskit_qnn.cli import main
 from qiskit_qnn.estimators import QNNClassifier
+from qiskit_qnn.runs.repeats import ended_cleanly
 from qiskit_qnn.training.loop import Trainer
-from tests.support.fits import Child
-from tests.support.paid import assert_paid_once
+from tests.support.fits import Child, X, classifier, y
+from tests.support.paid import assert_paid_once, ibm, predict
 
 TRAIN = (
     "train iris --backend ibm --n-qubits 2 --n-layers 1 --alpha 1 --initial-slopes 0.5 "
@@ -133,4 +136,22 @@ def test_ctrl_c_saves_the_model_so_far(ibm_server, monkeypatch, backend):
 
     monkeypatch.setattr(Trainer, "advance", until_two)
     assert main(shlex.split(f"{TRAIN.replace('ibm', backend)} --out m.qnn")) == 130
+    assert load("m.qnn")["model"].n_iter_ == 2
+
+
+def test_the_results_of_a_program_that_ended_well_are_listed_and_exported(run, ibm_server):
+    model = classifier(random_state=None, max_steps=1).fit(X, y)
+    values = predict(ibm()).values
+    ended_cleanly()
+    fit, call = (row["run"] for row in run("runs --json")["results"])
+    assert len(run("runs --all --json")["runs"]) == 2
+    run(f"runs --export {fit} --out m.qnn")
+    run(f"runs --export {call} --out values.csv")
+    assert np.array_equal(load("m.qnn").weights_, model.weights_)
+    assert np.array_equal(np.loadtxt("values.csv", delimiter=","), values)
+
+
+def test_ctrl_c_while_the_evaluator_closes_saves_the_model(monkeypatch):
+    monkeypatch.setattr(CompiledProgram, "close", interrupt)
+    assert main(shlex.split(f"{TRAIN.replace('ibm', 'exact')} --max-steps 2 --out m.qnn")) == 130
     assert load("m.qnn")["model"].n_iter_ == 2

@@ -10,7 +10,7 @@ from textwrap import dedent
 import pytest
 
 from qiskit_qnn.errors import RunBusyError
-from qiskit_qnn.files import runs_folder
+from qiskit_qnn.files import runs_folder, state_folder
 from qiskit_qnn.runs.folders import list_runs
 from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.run import open_run
@@ -28,7 +28,7 @@ def fit(during=int):
             print(run.seed, file=file)
         during()
 """
-_IMPORTS = "import multiprocessing, os, sys\nfrom work import fit\n"
+_IMPORTS = "import multiprocessing, os, signal, sys\nfrom work import fit\n"
 
 
 @contextmanager
@@ -56,9 +56,26 @@ def seeds_of(code, *options, typed="", imports=_IMPORTS):
     return Path("seeds.txt").read_text().split()
 
 
-@pytest.mark.parametrize(
-    "ending", ["os.kill(os.getpid(), 9)", "raise KeyboardInterrupt", "1 / 0", "fit(sys.exit)"]
-)
+_UNDER_CLICK = "import click; click.command('c')(lambda: {})()"
+_FAILURES = [
+    "os.kill(os.getpid(), 9)",
+    "raise KeyboardInterrupt",
+    "1 / 0",
+    "fit(sys.exit)",
+    "sys.exit(1)",
+    "raise SystemExit('Could not save.')",
+    "signal.signal(15, lambda *_: sys.exit(0)); signal.raise_signal(15)",
+    _UNDER_CLICK.format("signal.default_int_handler(2, None)"),
+]
+
+
+@pytest.mark.parametrize("ending", ["sys.exit()", _UNDER_CLICK.format(None)])
+def test_a_program_that_exits_with_0_starts_anew_and_keeps_its_results(ending):
+    assert seeds_of(f"fit(); {ending}") != seeds_of("fit()")
+    assert len(list_runs(state_folder() / "ended")) == 2
+
+
+@pytest.mark.parametrize("ending", _FAILURES)
 def test_a_program_that_dies_is_replayed_and_one_that_ends_well_is_not(ending):
     first = seeds_of(f"fit(); fit(); {ending}")
     assert len(set(first)) == len(first) >= 2
