@@ -33,6 +33,8 @@ class JobRecord(Record):
     estimate: float
     #: What ``estimate`` would be by the service's formula, had nothing been learnt from bills.
     by_formula: float | None = None
+    #: The parameter sets that it holds.
+    sets: int = 0
     #: A void job failed, was cancelled or was never taken: it will give no result.
     state: Literal["open", "done", "void"] = "open"
     #: How many times sending began. The service may have accepted any of them.

@@ -1,10 +1,12 @@
-"""The spending ledger, which this user's processes share, and the cap on its total."""
+"""The spending ledger, which this user's processes share, and the limits on what it counts."""
 
+import json
+import math
 import shlex
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 from urllib.parse import quote
@@ -15,6 +17,7 @@ from qiskit_qnn.errors import BudgetError, ConfigError, StorageError
 from qiskit_qnn.files import state_folder
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.documents import Document, Record
+from qiskit_qnn.runs.journal import Journal
 from qiskit_qnn.runs.records import RecordStore, RecordTable, TableSchema, field
 
 Unit = Literal["QPU seconds", "shots"]
@@ -37,6 +40,8 @@ class Charge(Record):
     limit: NonNegativeFloat = 0.0
     #: The cost by the formula, before any correction.
     estimate: NonNegativeFloat = 0.0
+    #: The parameter sets that it ran, each of which may add to the cost.
+    sets: NonNegativeInt = 0
     #: The real cost over ``estimate``, where that is a guide to later jobs.
     overrun: NonNegativeFloat | None = None
     is_session: bool = False
@@ -71,6 +76,8 @@ class _LedgerHeader(Document):
 
 _IS_UNBILLED = f"{field('stage')} != 'billed'"
 _HAS_OVERRUN = f"{field('overrun')} IS NOT NULL"
+# A duplicate's tag is its job's, with a slash and more after it.
+_IS_AMONG = "substr(tag, 1, instr(tag || '/', '/') - 1) IN (SELECT value FROM json_each(?))"
 _SCHEMA = TableSchema(
     Charge,
     indexes=(
@@ -130,11 +137,6 @@ class Ledger:
             )
         return list(latest.values())[::-1]
 
-    def totals(self) -> tuple[float, dict[str, Charge]]:
-        """Read ``spent`` and ``unbilled`` in one transaction, so that they agree."""
-        with self._store.reading() as charges:
-            return charges.total, charges.select(_IS_UNBILLED)
-
     def spent(self) -> float:
         """Add up the final bills, and the estimates of the charges that have none yet."""
         with self._store.reading() as charges:
@@ -143,6 +145,10 @@ class Ledger:
     def reset(self) -> None:
         """Start again from nothing spent, even if the files are damaged."""
         self._store.reset()
+
+    def reading(self) -> AbstractContextManager[RecordTable[Charge]]:
+        """Open the charges as they are at one instant, so that several readings agree."""
+        return self._store.reading()
 
     @contextmanager
     def editing(self, unit: Unit) -> Iterator[RecordTable[Charge]]:
@@ -180,7 +186,7 @@ class OutOfBudgetError(BudgetError):
 
 
 class Headroom(NamedTuple):
-    """What is left of a cap."""
+    """What is left of a cap or of a fit's budget."""
 
     #: What is left if every charge without a final bill counts at its limit.
     free: float
@@ -189,21 +195,53 @@ class Headroom(NamedTuple):
     #: Whether something has ended and still has no final bill.
     has_late_bills: bool
 
+    @classmethod
+    def of(cls, left: float, charges: dict[str, Charge], besides: str) -> "Headroom":
+        """Take what ``charges`` hold off ``left``, which already lacks their amounts.
 
-@dataclass(frozen=True)
+        The charge with the tag ``besides`` is given back, since it is about to be made anew.
+        """
+        unbilled = {tag: charge for tag, charge in charges.items() if charge.stage != "billed"}
+        left += unbilled.pop(besides).amount if besides in unbilled else 0.0
+        sessions = [c for c in unbilled.values() if c.is_session and c.stage == "open"]
+        return cls(
+            free=left - sum(c.held - c.amount for c in unbilled.values()),
+            after_bills=left - sum(c.held - c.amount for c in sessions),
+            has_late_bills=any(c.stage == "pending" for c in unbilled.values()),
+        )
+
+
+class Allowance(NamedTuple):
+    """A fit's own budget: the most that the jobs and sessions in its journal may be billed."""
+
+    amount: float
+    journal: Journal
+
+
+@dataclass
 class Budget:
-    """A cap on a ledger's total. ``how_to_raise`` completes the sentence "To spend more, …"."""
+    """A cap on a ledger's total, and any ``allowance`` within it for one fit.
+
+    ``how_to_raise`` completes the sentence "To spend more, …".
+    """
 
     ledger: Ledger
     cap: float
     unit: Unit
     how_to_raise: str
+    allowance: Allowance | None = None
 
     def room(self, besides: str) -> Headroom:
-        """Work out what is left of the cap, leaving out any charge with the tag ``besides``."""
-        spent, unbilled = self.ledger.totals()
-        own = unbilled.pop(besides, None)
-        return self._room(spent - (own.amount if own else 0.0), unbilled)
+        """Work out what both limits leave, without any charge that has the tag ``besides``."""
+        with self.ledger.reading() as charges:
+            cap, own = self._rooms(charges, besides)
+        free, after_bills = min(cap.free, own.free), min(cap.after_bills, own.after_bills)
+        return Headroom(free, after_bills, cap.has_late_bills)
+
+    def allowance_left(self) -> float:
+        """Work out what the fit may still spend, if its bills match their estimates."""
+        with self.ledger.reading() as charges:
+            return self._own(charges)[0]
 
     def admit(self, needed: float, margin: float = 0.0, note: str = "") -> None:
         """Raise ``BudgetError`` unless ``needed`` plus ``margin`` is left. Nothing is reserved."""
@@ -212,14 +250,19 @@ class Budget:
             raise self._refusal("This work", needed, left, margin, note)
 
     def reserve(self, tag: str, needed: float, charge_for: Callable[[float], Charge]) -> Charge:
-        """Reserve part of the cap for a job or a session, before it is sent.
+        """Reserve part of the cap and of the allowance for a job or a session, before it is sent.
 
         ``charge_for`` makes the charge from the amount that is free. Every charge without a final
         bill counts at its limit there, so the limits of all processes together stay within the cap.
         """
         with self.ledger.editing(self.unit) as charges:
             charges.pop(tag, None)
-            free = self._room(charges.total, charges.select(_IS_UNBILLED)).free
+            free, own = (room.free for room in self._rooms(charges, tag))
+            if needed > own:
+                raise OutOfBudgetError(
+                    f"The next job needs about {_formatted(needed)} {self.unit}, but the fit's "
+                    f"budget has {_formatted(max(own, 0))} left. Give the fit a larger one."
+                )
             if needed > free:
                 held = self.cap - charges.total - free
                 note = (
@@ -228,7 +271,7 @@ class Budget:
                     "those in flight."
                 )
                 raise self._refusal("The next job", needed, free, note=note if held > 0 else "")
-            charges[tag] = charge_for(free)
+            charges[tag] = charge_for(min(free, own))
             return charges[tag]
 
     def _refusal(
@@ -244,14 +287,27 @@ class Budget:
             affordable=min(max(left - margin, 0) / needed, 1.0),
         )
 
-    def _room(self, spent: float, unbilled: dict[str, Charge]) -> Headroom:
-        charges = unbilled.values()
-        sessions = [c for c in charges if c.is_session and c.stage == "open"]
-        return Headroom(
-            free=self.cap - spent - sum(c.held - c.amount for c in charges),
-            after_bills=self.cap - spent - sum(c.held - c.amount for c in sessions),
-            has_late_bills=any(c.stage == "pending" for c in charges),
-        )
+    def _rooms(self, charges: RecordTable[Charge], besides: str) -> tuple[Headroom, Headroom]:
+        """Work out what is left of the cap, and of the allowance."""
+        of_cap = Headroom.of(self.cap - charges.total, charges.select(_IS_UNBILLED), besides)
+        return of_cap, Headroom.of(*self._own(charges), besides)
+
+    def _own(self, charges: RecordTable[Charge]) -> tuple[float, dict[str, Charge]]:
+        """Give the allowance less the amounts of the fit's own charges, and those charges."""
+        if self.allowance is None:
+            return math.inf, {}
+        jobs = self.allowance.journal.records()
+        own = charges.select(_IS_AMONG, json.dumps([job.session or job.tag for job in jobs]))
+        # A ledger that has been reset no longer has the fit's earlier jobs.
+        forgotten = [j for j in jobs if j.state == "done" and (j.session or j.tag) not in own]
+        spent = sum(charge.amount for charge in own.values()) + sum(j.estimate for j in forgotten)
+        return self.allowance.amount - spent, own
+
+
+def last_spending() -> int:
+    """Give the time at which any ledger last changed, in nanoseconds, or 0 if there is none."""
+    databases = (state_folder() / "ledgers").glob("*.sqlite")
+    return max((path.stat().st_mtime_ns for path in databases), default=0)
 
 
 def refuse_remote_worker(name: str) -> None:

@@ -1,7 +1,7 @@
 """``Run``, which owns a piece of work's folder, lock, seed, checkpoint and journal.
 
 A run with a seed or a ``checkpoint`` has one permanent folder. Paid work with neither is
-*repeatable*: each repetition has a numbered folder, which is removed when the program ends well.
+*repeatable*: each repetition has a numbered folder, which is set aside if the program ends well.
 """
 
 import secrets
@@ -17,6 +17,7 @@ from qiskit_qnn.runs import folders, repeats
 from qiskit_qnn.runs.folders import CHECKPOINT, RunRecord, folder_name, names_under
 from qiskit_qnn.runs.identity import Description, is_unidentified
 from qiskit_qnn.runs.journal import Journal
+from qiskit_qnn.runs.ledger import last_spending
 from qiskit_qnn.runs.repeats import Claims, own_lineage
 
 _DEVICE = "backend.device"
@@ -264,18 +265,23 @@ class _Opener:
         if stored and stored.finished and self.is_repeatable:
             notify(
                 f"This {stored.kind} was finished by work that was then cut short. Its result is "
-                f"taken from {folder}, and is not paid for again."
+                f"taken from {folder}, and is not paid for again. "
+                "To pay for a new one, delete that folder."
             )
         run._save((stored or RunRecord.of(self.description, run.seed)).replace(finished=False))
 
     @contextmanager
     def _watching_for_runs(self) -> Iterator[None]:
-        """Keep a parent's seed if any run is stored beside it meanwhile, as it may depend on it."""
-        before = set(names_under(self.root))
+        """Keep a parent's seed if any run is stored beside it or paid for meanwhile.
+
+        That work may depend on the seed, and a paid fit may be stored in any other folder.
+        """
+        before, spending = set(names_under(self.root)), last_spending()
         try:
             yield
         finally:
-            self.run._is_seed_in_use |= not before.issuperset(names_under(self.root))
+            has_stored = not before.issuperset(names_under(self.root))
+            self.run._is_seed_in_use |= has_stored or last_spending() != spending
 
     def _end(self, folder: Path, lock: ExitStack, home: Path, ended_well: bool) -> None:
         """Remove the folder if it holds nothing, and update the claim on a paid run."""

@@ -113,3 +113,12 @@ def test_a_lasting_fault_stops_the_grid(ibm_server, attempts, strike, message):
 def test_a_job_that_keeps_failing_fails_only_its_row(ibm_server):
     ibm_server.endings.extend(["Failed"] * pace.JOB_TRIES)
     assert crossval(**arguments(), baselines=False)["error"].notna().tolist() == [True, False]
+
+
+@pytest.mark.slow
+def test_a_grid_stops_once_its_first_fit_shows_that_the_others_cannot_fit(ibm_server):
+    usage = estimate_grid(**arguments())
+    ibm_server.billing.factor = 2
+    with pytest.raises(BudgetError):
+        crossval(**arguments(cap=1.7 * usage.qpu_seconds))
+    assert len(ibm_server.jobs) == usage.jobs / 4

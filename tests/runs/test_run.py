@@ -1,5 +1,6 @@
 import json
 import sys
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from qiskit_qnn.files import locked, runs_folder, state_folder
 from qiskit_qnn.runs.adoption import adopt
 from qiskit_qnn.runs.folders import RunRecord, list_runs
 from qiskit_qnn.runs.identity import Description
+from qiskit_qnn.runs.ledger import Charge, Ledger
 from qiskit_qnn.runs.repeats import ended_cleanly, was_cut_short
 from qiskit_qnn.runs.run import open_parent_run, open_run
 
@@ -290,3 +292,26 @@ def test_a_grid_keeps_its_seed_for_a_fit_that_does_not_name_it_as_its_parent():
     was_cut_short()
     with opened_parent(grid) as second:
         assert second.seed == first.seed
+
+
+def test_a_grid_keeps_its_seed_for_a_paid_fit_that_is_stored_elsewhere():
+    with suppress(RuntimeError), opened_parent(described("grid")) as first:
+        fit(seed=first.seed, checkpoint=KEPT)
+        Ledger("ibm").enter("job", Charge(amount=2, device="a"), "QPU seconds")
+        raise RuntimeError
+    was_cut_short()
+    with opened_parent(described("grid")) as second:
+        assert second.seed == first.seed
+
+
+def test_a_result_is_kept_for_30_days_after_its_program_ended_well(monkeypatch):
+    def kept_after_a_program_on_day(day):
+        monkeypatch.setattr(time, "time", lambda: now + day * 86_400)
+        fit(described(rows=str(day)))
+        ended_cleanly()
+        return [run.folder.name for run in list_runs(state_folder() / "ended")]
+
+    now = time.time()
+    (name,) = kept_after_a_program_on_day(0)
+    assert name in kept_after_a_program_on_day(29)
+    assert name not in kept_after_a_program_on_day(31)

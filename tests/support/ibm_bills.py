@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 @dataclass
 class Billing:
-    #: A bill is IBM's formula times ``factor``, plus ``extra`` seconds.
+    #: A bill is IBM's formula times ``factor``, plus ``extra`` seconds and ``per_set`` for each
+    #: parameter set. Each sub-job after the first costs the overhead again.
     factor: float = 1.0
     extra: float = 0.0
     whole_seconds: bool = False
@@ -20,9 +21,15 @@ class Billing:
     quota: float | None = None
     #: A share of the account's time, which sets priority in the queue and limits nothing.
     allocation: float | None = None
+    per_set: float = 0.0
+    sets_per_sub_job: float = math.inf
+    #: Whether a result says how long it ran, and what the service's estimate is over the truth.
+    shows_timings: bool = False
+    forecast_factor: float | None = None
 
-    def price(self, formula_seconds):
-        seconds = formula_seconds * self.factor + self.extra
+    def price(self, formula_seconds, sets):
+        further = max(math.ceil(sets / self.sets_per_sub_job) - 1, 0) * (2 + self.extra)
+        seconds = formula_seconds * self.factor + self.extra + sets * self.per_set + further
         return math.ceil(seconds) if self.whole_seconds else seconds
 
     def of_job(self, seconds, is_final):

@@ -15,6 +15,7 @@ from tests.support.ibm_device import RejectedError, ServedDevice, run_program
 API_KEY = "key-for-the-local-stand-in-0123456789"
 FREE = "crn:v1:bluemix:public:quantum-computing:us-east:a/1:free::"
 PAID = "crn:v1:bluemix:public:quantum-computing:us-east:a/1:paid::"
+INTERNAL_ERROR = {"reason": "Internal error.", "reason_code": 9999}
 _PLANS = {FREE: ("my-open", "Open", "Free"), PAID: ("my-paid", "Pay-As-You-Go", "Paygo")}
 
 
@@ -46,6 +47,10 @@ class ServedJob:
     def content(self):
         return tuple(item.circuit_arguments.data for item in self.program.items)
 
+    @property
+    def sets(self):
+        return sum(math.prod(item.circuit_arguments.shape[:-1]) for item in self.program.items)
+
 
 @dataclass
 class ServedSession:
@@ -75,6 +80,8 @@ class Cloud:
         self.quota_is_spent = False
         #: How the next jobs end, instead of completing: "Failed", "Cancelled" or any other status.
         self.endings = []
+        #: Why a job fails.
+        self.failure = INTERNAL_ERROR
         #: What becomes of a queued job when its group expires. IBM's guides also say "Cancelled".
         self.expired_status = "Failed"
         #: The status of a job that is cut off. IBM's client also knows "Cancelled - Ran too long".
@@ -177,7 +184,8 @@ class Cloud:
     def job(self, request, name):
         job = self._own_job(request, name)
         self._advance(job)
-        return _describe(job)
+        factor, cost = self.billing.forecast_factor, self.billing.price(job.seconds, job.sets)
+        return _describe(job) | {"estimated_running_time_seconds": factor and factor * cost}
 
     def results(self, request, name):
         return self._own_job(request, name).result
@@ -258,9 +266,9 @@ class Cloud:
                 return
         # A job that has begun runs to its own limit, even past the end of its session.
         job.status = self.endings.pop(0) if self.endings else "Completed"
-        cost, limit = self.billing.price(job.seconds), job.limit or math.inf
+        cost, limit = self.billing.price(job.seconds, job.sets), job.limit or math.inf
         if job.status == "Failed":
-            job.billed, job.reason = 1.0, {"reason": "Internal error.", "reason_code": 9999}
+            job.billed, job.reason = min(1.0, limit), self.failure
         elif job.status == "Completed" and cost > limit:
             job.status, job.billed = self.cut_off_status, limit
             if job.status == "Cancelled":
@@ -269,7 +277,8 @@ class Cloud:
             # Seeded by the job, so that an interrupted fit can be compared with a calm one.
             repeats = sum(other.content == job.content for other in self.completed)
             rng = np.random.default_rng([crc32(repr(job.content).encode()), repeats])
-            job.billed, job.result = cost, run_program(job.program, rng)
+            ran = cost - 2 - self.billing.extra if self.billing.shows_timings else None
+            job.billed, job.result = cost, run_program(job.program, rng, ran)
         if session:
             session.elapsed += job.billed
         if on_the_clock and session.elapsed >= session.max_time:

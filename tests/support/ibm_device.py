@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from importlib.resources import files
 
@@ -101,9 +102,10 @@ def couplers_used(program):
     }
 
 
-def run_program(program, rng):
-    """The result of an accepted job, as it goes over the wire."""
-    items = []
+def run_program(program, rng, seconds=None):
+    """The result of an accepted job, as it goes over the wire. It says so if it ran ``seconds``."""
+    items, now = [], datetime.now(UTC)
+    spans = [{"start": now, "stop": now + timedelta(0, seconds), "parts": []}] if seconds else []
     for circuit, values, flips in _items(program, rng):
         rows = values.reshape(int(np.prod(values.shape[:-1])), values.shape[-1])
         bits = _sample(circuit, rows, program.shots, rng)
@@ -113,7 +115,7 @@ def run_program(program, rng):
         items.append({"results": results, "metadata": {}})
     return wire.QuantumProgramResultModel(
         data=items,
-        metadata={"chunk_timing": []},
+        metadata={"chunk_timing": spans},
         passthrough_data=program.passthrough_data,
         semantic_role=program.semantic_role,
     ).model_dump_json()

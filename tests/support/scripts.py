@@ -48,6 +48,10 @@ def classifier(backend="ibm"):
 def die_if_due(event, number):
     if os.environ.get("KILL_AT_" + event) == str(number):
         os.kill(os.getpid(), signal.SIGKILL)
+    if os.environ.get("TERM_AT_" + event) == str(number):
+        signal.raise_signal(signal.SIGTERM)
+    if os.environ.get("EXIT_AT_" + event) == str(number):
+        sys.exit(1)
     if os.environ.get("RAISE_AT_" + event) == str(number):
         raise RuntimeError("A mistake in the script.")
 
@@ -77,7 +81,8 @@ class Script:
     """Starts ``source``, which finds ``X``, ``y``, ``classifier()`` and ``report(*values)`` set up.
 
     ``kill_at_report=n`` sends SIGKILL just after the nth report, and ``raise_at_report=n`` raises
-    an exception there. ``kill_at_write=n`` sends SIGKILL just before the nth file is replaced.
+    an exception there, ``term_at_report=n`` SIGTERM and ``exit_at_report=n`` ``SystemExit``.
+    ``kill_at_write=n`` sends SIGKILL just before the nth file is replaced.
     These go through the environment, so that the file and the command line stay the same.
     """
 

@@ -58,7 +58,7 @@ def billed_job(runtime: Runtime, job: RuntimeJobV2, charge: Charge) -> Charge:
 def billed_session(details: dict[str, Any], charge: Charge) -> Charge:
     """Update a session's charge to its time on the clock since its first job began."""
     bill, is_closed = _read_bill(details.get("usage")), details.get("state") == "closed"
-    readings = (_read_amount(details, "elapsed_time"), bill.seconds, _clock(details))
+    readings = (read_amount(details, "elapsed_time"), bill.seconds, _clock(details))
     seconds = next((reading for reading in readings if reading is not None), None)
     charge = charge.replace(resource_units=bill.resource_units)
     if seconds is None and is_closed and (bill.resource_units or charge.jobs):
@@ -168,9 +168,9 @@ def read_quota(runtime: Runtime, ledger: Ledger, device: str) -> Quota:
     usage = runtime.caller.with_retries("read the instance's quota", runtime.client.cloud_usage)
 
     def left(unit: str) -> float | None:
-        limit = _read_amount(usage, f"usage_limit_{unit}")
+        limit = read_amount(usage, f"usage_limit_{unit}")
         return (
-            max(limit - (_read_amount(usage, f"usage_consumed_{unit}") or 0.0), 0.0)
+            max(limit - (read_amount(usage, f"usage_consumed_{unit}") or 0.0), 0.0)
             if limit
             else None
         )
@@ -189,7 +189,8 @@ def read_quota(runtime: Runtime, ledger: Ledger, device: str) -> Quota:
 def _units_per_second(runtime: Runtime, ledger: Ledger, device: str) -> float | None:
     """Find the resource units that a second cost in the latest bill, preferably this device's."""
     for charge in reversed(ledger.latest_overruns(device, _RECENT_JOBS)):
-        if charge.instance == runtime.crn and charge.resource_units and charge.amount:
+        has_seconds = charge.amount and not charge.is_at_limit
+        if charge.instance == runtime.crn and charge.resource_units and has_seconds:
             return charge.resource_units / charge.amount
     jobs = []
     with suppress(JobError):
@@ -251,18 +252,18 @@ class _Bill(NamedTuple):
 
 def _read_bill(usage: Any) -> _Bill:
     """Read the bill in a ``usage`` object, with or without the time field that IBM will remove."""
-    seconds = _read_amount(usage, "qpu_charge_time_seconds")
+    seconds = read_amount(usage, "qpu_charge_time_seconds")
     details = _field(usage, "details")
     if seconds is None and details and isinstance(details, list):
         # A job or a session has only QPU metrics, and those are in seconds.
-        parts = [_read_amount(_field(detail, "metric"), "value") for detail in details]
+        parts = [read_amount(_field(detail, "metric"), "value") for detail in details]
         seconds = None if None in parts else sum(filter(None, parts))
     return _Bill(
-        seconds, _read_amount(usage, "value"), _field(usage, "status") not in (None, "pending")
+        seconds, read_amount(usage, "value"), _field(usage, "status") not in (None, "pending")
     )
 
 
-def _read_amount(answer: Any, name: str) -> float | None:
+def read_amount(answer: Any, name: str) -> float | None:
     """Read a number from one of IBM's answers, or give None if it is missing or makes no sense."""
     value = _field(answer, name)
     return float(value) if isinstance(value, int | float) and 0 <= value < math.inf else None

@@ -37,6 +37,7 @@ T = TypeVar("T")
 #: How far a job has come, for the statuses of one that may yet give a result.
 #: IBM's client passes on, in capitals, any status that it doesn't know.
 PROGRESS = {"DONE": 3, "RUNNING": 2, "QUEUED": 1, "INITIALIZING": 1}
+_PAGE = 20
 _CREDENTIALS = ("channel", "token", "url", "proxies", "verify", "private_endpoint")
 _HOW_TO_SAVE = (
     "Create an API key on IBM Quantum Platform, then save it with "
@@ -184,7 +185,14 @@ class Runtime(QiskitRuntimeService):
             )
 
     def jobs_tagged(self, tag: str) -> list[RuntimeJobV2]:
-        return list(self.jobs(job_tags=[tag], include_mocks=True))
+        """List the jobs with this tag. ``jobs`` would ask for ever if IBM's count is too high."""
+        listed: dict[str, dict[str, Any]] = {}
+        while True:
+            page = self.client.jobs_get(_PAGE, len(listed), job_tags=[tag], include_mocks=True)
+            new = {job["id"]: job for job in page["jobs"] if job["id"] not in listed}
+            listed |= new
+            if not new or len(listed) == page.get("count"):
+                return [self._decode_job(job) for job in listed.values()]
 
     def accepts_jobs(self, group_id: str) -> bool:
         """Whether a batch or a session is still open to new jobs."""

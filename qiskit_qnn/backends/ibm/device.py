@@ -21,22 +21,20 @@ from qiskit_qnn.backends.ibm.bills import update_bills
 from qiskit_qnn.backends.ibm.client import Login, RefusedError, Runtime
 from qiskit_qnn.backends.ibm.jobs import TrackedJob, close_old_sessions
 from qiskit_qnn.backends.ibm.modes import MODES, JobMode
+from qiskit_qnn.backends.ibm.prices import seconds_in_doubt
 from qiskit_qnn.backends.ibm.sending import send, twirled
 from qiskit_qnn.backends.paid.backend import PaidBackend
 from qiskit_qnn.backends.paid.service import SNAPSHOT, Plan, Prices, Service
-from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError, JobError, TooWideError
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.documents import Document, missing
-from qiskit_qnn.runs.journal import DAMAGE_ADVICE, JobRecord, Journal
+from qiskit_qnn.runs.journal import DAMAGE_ADVICE, JobRecord, Journal, new_tag
 from qiskit_qnn.runs.ledger import SECONDS, Budget, Ledger
 from qiskit_qnn.runs.run import Run
 
 _NOTABLE_CORRECTION = 1.1
 _USUAL_REP_DELAY_US = 250.0
-# After this many jobs, a session's pace is known well enough to stop work that it can't finish.
-_JOBS_TO_JUDGE_A_SESSION = 2
 
 
 class IbmBackend(PaidBackend):
@@ -106,17 +104,16 @@ class _IbmService(Service):
         self.budget, self.account, self.instance = mode.budget, login.name, mode.runtime.crn
         self._login, self._mode, self._runtime, self._entry = login, mode, mode.runtime, entry
         self._latest = snapshot, self.device.target
-        self._has_read_bills, self._is_quota_known = False, True
+        self.margin, self._is_quota_known = mode.margin, True
         self._announced_correction = 1.0
         # The seconds that were reported for each job whose bill wasn't final, by tag.
         self._provisional: dict[str, float] = {}
 
     def prices(self) -> Prices:
-        # Later bills are entered as each job is admitted and ends.
-        if not self._has_read_bills:
-            update_bills(self._runtime, self.budget.ledger)
-            self._has_read_bills = True
         return self._mode.prices()
+
+    def read_bills(self) -> None:
+        update_bills(self._runtime, self.budget.ledger)
 
     def send(
         self, job: Job, journal: Journal, record: JobRecord, plan: Plan, seed: int | None
@@ -125,6 +122,9 @@ class _IbmService(Service):
         self._mode.prepare(record, plan.usage.qpu_seconds)
         tracked = TrackedJob(self._runtime, journal, record)
         send(tracked, job, self._mode, self._entry)
+        if forecast := self._withdraw_if_short_of_time(tracked):
+            tracked = TrackedJob(self._runtime, journal, record.replace(tag=new_tag(), sends=0))
+            send(tracked, job, self._mode, self._entry, forecast)
         return tracked
 
     def find(self, journal: Journal, record: JobRecord) -> TrackedJob | None:
@@ -153,16 +153,8 @@ class _IbmService(Service):
             self._latest = snapshot, snapshot.target()
         return self._latest[1]
 
-    def check_cap(self, cost: float, work: Usage) -> None:
-        self.budget.admit(cost, self._mode.margin)
-
-    def admit(self, cost: float, work: Usage, plan: Plan) -> None:
-        # Check all the remaining work again if a session's pace or the quota was unknown at first.
-        is_pace_news = self._mode.is_on_the_clock and plan.jobs_run == _JOBS_TO_JUDGE_A_SESSION
-        if plan.jobs_run and (is_pace_news or not self._is_quota_known):
-            cost = max(cost, plan.usage.qpu_seconds)
-        if round(cost, 6) > 0:
-            self._is_quota_known = self._mode.admit(round(cost, 6), self._explain(plan))
+    def admit(self, cost: float, plan: Plan) -> None:
+        self._is_quota_known = self._mode.admit(round(cost, 6), self._explain(plan))
 
     def billed_seconds(self, record: JobRecord, plan: Plan) -> float:
         """Give an ended job's seconds, plus what late bills have since added to earlier jobs'.
@@ -170,7 +162,7 @@ class _IbmService(Service):
         So a fit's usage follows the bills, and its own budget is checked against them.
         """
         is_first_of_several = record.state == "done" and plan.jobs_run == 1 and plan.formula.jobs
-        needs_bill = plan.needs_first_bill or not self._is_quota_known
+        needs_bill = self.budget.allowance or not self._is_quota_known
         if is_first_of_several and needs_bill and record.session is None:
             self._wait_for_bill(record)
         seconds = self._mode.cost_of(record)
@@ -190,6 +182,27 @@ class _IbmService(Service):
 
     def close(self, is_idle: bool) -> None:
         self._mode.close(is_idle)
+
+    def _withdraw_if_short_of_time(self, tracked: TrackedJob) -> float:
+        """Cancel a queued job that IBM expects to pass its time limit, and give IBM's estimate.
+
+        That estimate is rough, so it is asked for only where our own has no bill to rest on, and
+        it changes no price. Gives 0 if the job stays, as it does if it can't have the time anyway.
+        """
+        record = tracked.record
+        charge = self.budget.ledger.charge(record.tag)
+        if charge is None or not seconds_in_doubt(record.sets, self.prices()):
+            return 0.0
+        forecast = tracked.forecast()
+        if not charge.limit < forecast < self.budget.room(record.tag).free - charge.limit:
+            return 0.0
+        if not (tracked.is_queued() and tracked.cancel()):
+            return 0.0
+        notify(
+            f"IBM expects the job {tracked.record.name} to take {forecast:,.0f} s, and its time "
+            f"limit is {charge.limit:,.0f} s. It is withdrawn, and sent again with more time."
+        )
+        return forecast
 
     def _wait_for_bill(self, record: JobRecord) -> None:
         """Wait a bounded time for an ended job's final bill. If none comes, the work goes on."""

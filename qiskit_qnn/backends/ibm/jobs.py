@@ -1,5 +1,6 @@
 """Following a job at IBM's service: finding it, waiting for it or cancelling it, and its bill."""
 
+import re
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +14,7 @@ from qiskit_ibm_runtime.exceptions import RuntimeJobMaxTimeoutError
 
 from qiskit_qnn.arrays import Bools
 from qiskit_qnn.backends.hardware.device import Job
+from qiskit_qnn.backends.hardware.packing import JOB_SECONDS
 from qiskit_qnn.backends.ibm import pace
 from qiskit_qnn.backends.ibm.bills import (
     billed_at_limit,
@@ -21,6 +23,7 @@ from qiskit_qnn.backends.ibm.bills import (
     highest_limit,
     mark_seen,
     mark_unseen,
+    read_amount,
 )
 from qiskit_qnn.backends.ibm.client import (
     PROGRESS,
@@ -46,6 +49,8 @@ T = TypeVar("T")
 
 # A job that was cut off shows only that it needed more. This is the guess at how much.
 _CUT_OFF_FACTOR = 2.0
+# IBM's codes for a job that is invalid or too large, which would fail in the same way again.
+_INVALID = re.compile(r"Error code (100[23]|11\d\d|15\d\d);")
 
 
 class _ExpiredError(JobFailedError):
@@ -109,7 +114,9 @@ class TrackedJob:
         job = self._attached()
         if status == "DONE":
             self._end(job, "done")
-            return _bits_of(self._fetch("fetch the result of", lambda: _result_of(job)), asked)
+            result = self._fetch("fetch the result of", lambda: _result_of(job))
+            self._learn_from_timings(result)
+            return _bits_of(result, asked)
         name = f"The job {job.job_id()} on {self.record.device}"
         reason, was_cut_off = "it was cancelled", False
         if not was_cancelled(status):
@@ -117,6 +124,8 @@ class TrackedJob:
         has_expired = not was_cut_off and self._ask("ask after", lambda: self._has_expired(job))
         self._end(job, "void", was_cut_off)
         reason = self.runtime.caller.redact(reason).rstrip(".")
+        if _INVALID.match(reason):
+            raise JobFailedError(f"{name} was rejected as invalid: {reason}.", tries=1)
         if has_expired:
             # A job that never ran costs nothing, so it gets as many tries as a request.
             raise _ExpiredError(f"{name} ended with its batch or session: {reason}.", pace.TRIES)
@@ -124,6 +133,14 @@ class TrackedJob:
             detail = "" if status == "CANCELLED" else f" ({status!r})"
             raise CancelledError(f"{name} was cancelled{detail}.")
         raise JobFailedError(f"{name} failed: {reason}.", pace.JOB_TRIES, pace.FIRST_PAUSE)
+
+    def forecast(self) -> float:
+        """Ask for the service's own estimate of the job's seconds. It is 0 until there is one."""
+        estimate = self._ask("ask after", lambda: self._attached().usage_estimation)
+        return read_amount(estimate, "quantum_seconds") or 0.0
+
+    def is_queued(self) -> bool:
+        return self._progress(self._attached()) == PROGRESS["QUEUED"]
 
     def cancel(self) -> list[str]:
         """Cancel the job and its duplicates, and return their ids. A finished result is kept."""
@@ -144,12 +161,16 @@ class TrackedJob:
 
     def _wait_for_end(self, show_status: Callable[[str], object]) -> str:
         polls, polls_unknown, pauses = 0, 0, pace.polls()
+        began, patience = time.monotonic(), pace.FIRST_REMINDER
         while True:
             job = self._attached()
             status = self._status(job)
-            show_status(f"job {job.job_id()} {status.lower()} on {self.record.device}")
+            show_status(news := f"job {job.job_id()} {status.lower()} on {self.record.device}")
             if has_ended(status):
                 return status
+            if (waited := time.monotonic() - began) > patience:
+                notify(f"Still waiting after {waited / 60:,.0f} min: {news}.")
+                patience = 2 * waited
             polls, polls_unknown = polls + 1, 0 if status in PROGRESS else polls_unknown + 1
             if polls_unknown == pace.POLLS_OF_UNKNOWN_STATUS:
                 raise JobError(
@@ -200,6 +221,17 @@ class TrackedJob:
             lesson = self._new_charge().replace(amount=0.0, stage="billed")
             self._enter(self.record.tag, self._with_guess(lesson, session.kept_back))
         self.note(state=state)
+
+    def _learn_from_timings(self, result: Any) -> None:
+        """Go by how long the job ran until its bill comes, or for good if that has no seconds."""
+        spans = getattr(result.metadata.get("executor"), "chunk_timing", None)
+        charge = self.ledger.charge(self.record.tag)
+        if spans and charge and charge.overrun is None:
+            timed = JOB_SECONDS + sum((span.stop - span.start).total_seconds() for span in spans)
+            # The timings leave out any extra overhead, so they only ever raise a price.
+            seconds = max(self.record.estimate, min(timed, charge.limit))
+            amount, overrun = max(charge.amount, seconds), seconds / self.record.formula
+            self._enter(self.record.tag, charge.replace(amount=amount, overrun=overrun))
 
     def _with_guess(self, charge: Charge, cut_off_at: float) -> Charge:
         """Record a guess at what a job that was cut off needed, so that prices rise."""
@@ -261,6 +293,7 @@ class TrackedJob:
         return Charge(
             amount=self.record.estimate,
             estimate=self.record.formula,
+            sets=self.record.sets,
             device=self.record.device,
             instance=self.runtime.crn,
         )
@@ -339,8 +372,8 @@ def _failure_of(job: RuntimeJobV2) -> tuple[str, bool]:
 def _bits_of(result: Any, job: Job) -> Bools:
     """Read the outcomes in a Sampler's result, as (rows, shots, clbits) with clbit 0 first."""
     register = job.circuit.cregs[0].name
-    bits = np.array([pub.data[register].to_bool_array(order="little") for pub in result])
-    bits = bits.reshape(-1, *bits.shape[-2:])
+    pubs = [pub.data[register].to_bool_array(order="little") for pub in result]
+    bits = np.concatenate([pub.reshape(-1, *pub.shape[-2:]) for pub in pubs])
     if bits.shape != job.shape:
         raise JobError(f"The device returned {bits.shape} (rows, shots, bits), not {job.shape}.")
     return bits

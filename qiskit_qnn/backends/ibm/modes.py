@@ -11,7 +11,13 @@ from qiskit_ibm_runtime import Batch, IBMBackend, Session
 from qiskit_qnn.backends.ibm import pace
 from qiskit_qnn.backends.ibm.bills import billed_session, read_quota, update_bills
 from qiskit_qnn.backends.ibm.client import RefusedError, Runtime
-from qiskit_qnn.backends.ibm.prices import learn_prices, safe_limit, shared_limit, time_limit
+from qiskit_qnn.backends.ibm.prices import (
+    learn_prices,
+    safe_limit,
+    seconds_in_doubt,
+    shared_limit,
+    time_limit,
+)
 from qiskit_qnn.backends.paid.service import Prices
 from qiskit_qnn.errors import BudgetError, JobError
 from qiskit_qnn.notices import notify
@@ -47,7 +53,6 @@ class JobMode:
         Bills that aren't final are expected to come as estimated. ``note`` explains the price.
         Returns whether the quota could be judged.
         """
-        update_bills(self.runtime, self.budget.ledger)
         for _ in self.wait_for_bills():
             quota = read_quota(self.runtime, self.budget.ledger, self.device)
             # Don't wait for bills while a session's clock runs.
@@ -94,16 +99,19 @@ class JobMode:
         """Give the tag of the session that will pay for the next job, if there is one."""
         return None
 
-    def reserve(self, record: JobRecord) -> int:
-        """Set money aside for a job, and return its time limit."""
+    def reserve(self, record: JobRecord, forecast: float = 0.0) -> int:
+        """Set money aside for a job, and return its time limit.
+
+        ``forecast`` is the seconds that the service has said it would take, if it has.
+        """
 
         def charge_for(room: Headroom, prices: Prices) -> Charge:
-            expected, free = prices.job_seconds(record.formula), room.free
-            limit = time_limit(expected, free)
+            expected, free = prices.job_seconds(record.formula, record.sets), room.free
+            limit = time_limit(expected, free, seconds_in_doubt(record.sets, prices))
             if room.has_late_bills or self._was_bill_unreadable:
                 limit = min(limit, shared_limit(expected, free, self._planned))
-            limit = max(limit, safe_limit(expected, room.after_bills))
-            charge = self._charge(expected).replace(estimate=record.formula)
+            limit = max(limit, safe_limit(max(expected, forecast), room.after_bills))
+            charge = self._charge(expected).replace(estimate=record.formula, sets=record.sets)
             return charge.replace(limit=float(min(limit, math.floor(free))))
 
         return int(self._set_aside(record.tag, record, charge_for).limit)
@@ -137,7 +145,8 @@ class JobMode:
 
         for _ in self.wait_for_bills():
             room, prices = self.budget.room(tag), self.prices()
-            expected, lead = prices.job_seconds(record.formula), self._seconds_before_job(prices)
+            expected = prices.job_seconds(record.formula, record.sets)
+            lead = self._seconds_before_job(prices)
             if room.after_bills < lead + math.ceil(expected):
                 update_bills(self.runtime, self.budget.ledger, thoroughly=True)
                 room = self.budget.room(tag)
@@ -206,7 +215,8 @@ class _SessionMode(_BatchMode):
         if charge is None:
             return
         prices, left = self.prices(), charge.limit - charge.amount
-        expected, lead = prices.job_seconds(record.formula), self._seconds_before_job(prices)
+        expected = prices.job_seconds(record.formula, record.sets)
+        lead = self._seconds_before_job(prices)
         if charge.kept_back < safe_limit(expected, left - lead) or left - charge.kept_back < lead:
             self.close(is_idle=True)
 
@@ -223,12 +233,16 @@ class _SessionMode(_BatchMode):
             return super().cost_of(record)
         before, self._clock = self._clock, charge.amount
         if record.state == "done" and not charge.is_at_limit:
-            charge = charge.replace(jobs=charge.jobs + 1, estimate=charge.estimate + record.formula)
+            charge = charge.replace(
+                jobs=charge.jobs + 1,
+                sets=charge.sets + record.sets,
+                estimate=charge.estimate + record.formula,
+            )
             overrun = charge.amount / charge.estimate if self._clock > before else None
             ledger.enter(self.session_tag(), charge.replace(overrun=overrun), SECONDS)
         return self._clock - before
 
-    def reserve(self, record: JobRecord) -> int:
+    def reserve(self, record: JobRecord, forecast: float = 0.0) -> int:
         if self._group is None:
             self._open(record)
         charge = self.budget.ledger.charge(self.session_tag())
@@ -246,13 +260,15 @@ class _SessionMode(_BatchMode):
         return math.floor(round(prices.gap, 6)) + 1
 
     def _open(self, record: JobRecord) -> None:
-        """Reserve all that is left of the cap for a new session, and open it."""
+        """Reserve all that is left to spend for a new session, and open it."""
 
         def charge_for(room: Headroom, prices: Prices) -> Charge:
             limit, lead = math.floor(room.free), self._seconds_before_job(prices)
-            expected = prices.job_seconds(record.formula)
+            expected = prices.job_seconds(record.formula, record.sets)
+            # Time that is kept back is lost to the clock, so doubt takes at most a quarter.
+            doubt = min(seconds_in_doubt(record.sets, prices), limit // 4)
             wanted = (
-                time_limit(expected, limit - lead),
+                time_limit(expected, limit - lead, doubt),
                 safe_limit(expected, room.after_bills - lead),
             )
             kept_back = float(min(max(wanted), limit - lead))

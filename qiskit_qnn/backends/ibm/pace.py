@@ -25,6 +25,8 @@ UNSEEN_SEARCH = 1800.0
 FIRST_POLL = 0.1
 LONGEST_POLL = 10.0
 POLLS_PER_QUOTA_CHECK = 30
+#: A job that is waited for this long is mentioned again, and then each time the wait has doubled.
+FIRST_REMINDER = 60.0
 #: How often to ask for bills that are in the way, and after a job whose status we don't know,
 #: before giving up. Each takes about ten minutes.
 POLLS_FOR_BILLS = 70

@@ -20,10 +20,13 @@ from qiskit_qnn.errors import BudgetError, ConfigError, QNNError
 _MOST_RANDOMIZATIONS, _FEWEST_SHOTS = 32, 64
 
 
-def send(tracked: TrackedJob, job: Job, mode: JobMode, entry: IbmEntry) -> None:
+def send(
+    tracked: TrackedJob, job: Job, mode: JobMode, entry: IbmEntry, forecast: float = 0.0
+) -> None:
     """Journal a job, reserve its cost and send it.
 
     An attempt that may have reached the service is looked for before another is sent.
+    ``forecast`` is the service's own estimate of the job's seconds, if it has given one.
     """
     runtime = tracked.runtime
     # Whether the latest try may have reached the service, and whether any before it may have.
@@ -41,7 +44,7 @@ def send(tracked: TrackedJob, job: Job, mode: JobMode, entry: IbmEntry) -> None:
         tracked.note(session=mode.session_tag())
         # Reserving waits while an unseen try is in the way, and that try may turn up meanwhile.
         try:
-            limit = mode.reserve(tracked.record)
+            limit = mode.reserve(tracked.record, forecast)
         except BudgetError:
             if tracked.look():
                 return
@@ -92,9 +95,10 @@ def _pubs_of(job: Job) -> list[tuple[Any, ...]]:
 
     A circuit with no parameters gets one for each row, or the Sampler would run it only once.
     """
-    if job.circuit.num_parameters:
-        return [(circuit, job.values) for circuit in job.circuits]
-    return [(circuit,) for circuit in job.circuits for _ in job.values]
+    pubs: list[tuple[Any, ...]] = []
+    for circuit, values in job.pubs:
+        pubs += [(circuit, values)] if circuit.num_parameters else [(circuit,)] * len(values)
+    return pubs
 
 
 def _suppression(entry: IbmEntry, shots: int) -> dict[str, Any]:

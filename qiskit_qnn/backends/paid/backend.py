@@ -58,6 +58,7 @@ class _PaidEvaluator(ShiftEvaluator):
         self._device = device = backend.connect(program, run)
         super().__init__(program, lambda in_z: PackedSampler(in_z, device, backend.entry))
         self.chunk_rows = backend.chunk_rows or self.chunk_rows
+        self.spare_seconds = device.spare_seconds
         self._one_call_at_a_time = threading.Lock()
 
     @property
@@ -68,7 +69,7 @@ class _PaidEvaluator(ShiftEvaluator):
         self._device.check_cap(usage)
 
     def keep_within(self, seconds: float | None, shots: int | None) -> None:
-        self._device.plan.needs_first_bill = bool(seconds)
+        self._device.keep_within(seconds, shots)
 
     def admit(self, usage: Usage) -> None:
         try:
@@ -95,7 +96,9 @@ class _PaidEvaluator(ShiftEvaluator):
         if is_in_fit or not any(group.rows for group in self._groups(request, self.shifts)):
             return super().evaluate(angles, request, rng, key)
         migrations.adopt_released_calls(self._backend.identity(), self._program, angles, request)
-        description = calls.describe_call(self._settings, angles, request)
+        is_unrounded = migrations.is_stored_unrounded(self._settings, angles, request)
+        named = angles if is_unrounded else calls.rounded(angles)
+        description = calls.describe_call(self._settings, named, request)
         with (
             self._one_call_at_a_time,
             self._backend.open_run(description, seed=None, checkpoint=None) as run,

@@ -48,6 +48,11 @@ def describe_call(settings: dict[str, Any], angles: Floats, request: Request) ->
     return Description("call", _hash(angles.tobytes()), settings | sizes)
 
 
+def rounded(angles: Floats) -> Floats:
+    """Drop the digits that another processor may round differently, and the sign of a zero."""
+    return angles.round(6) + 0.0
+
+
 class _Array(Record):
     shape: list[int]
     values: list[float]

@@ -1,6 +1,7 @@
 """``PaidDevice``, which gets each job of a run done once, however often the run is resumed."""
 
 import hashlib
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -21,12 +22,14 @@ from qiskit_qnn.errors import BudgetError, JobError, OneJobError, StorageError
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.documents import Document, Record
 from qiskit_qnn.runs.journal import DAMAGE_ADVICE, JobRecord, Journal, new_tag
-from qiskit_qnn.runs.ledger import SECONDS, refuse_remote_worker
+from qiskit_qnn.runs.ledger import SECONDS, Allowance, OutOfBudgetError, refuse_remote_worker
 from qiskit_qnn.runs.run import Run
 
 #: The journal's key for a call outside a fit, which is the only call of its run.
 ONLY_CALL = "call"
 _CALIBRATIONS = "calibrations.json"
+# What rounding leaves of a cost that is all paid for.
+_NEGLIGIBLE = 1e-6
 
 
 class PaidDevice(Device):
@@ -40,14 +43,13 @@ class PaidDevice(Device):
             setattr(self, fact, getattr(service.device, fact))
         self._calibrations = Calibrations(self.target, run.journal, service.snapshot)
         self.target = self._calibrations.current
-        # Work that was admitted because part of it seemed to be paid for is checked again before
-        # the next job, when the journal has shown what really is.
-        self._rechecks_plan = False
+        self.spare_seconds = service.margin
         self._is_idle = True
 
     @cached_property
     def plan(self) -> Plan:
         """The admitted work that is left, and the prices that it is estimated at."""
+        self._service.read_bills()
         return Plan(self._service.prices())
 
     def price(self, usage: Usage, circuit: QuantumCircuit, is_first: bool) -> Usage:
@@ -64,17 +66,21 @@ class PaidDevice(Device):
         """Raise ``BudgetError`` if this work would pass the cap, without asking the service."""
         self._service.check_cap(self.cost(usage), usage)
 
+    def keep_within(self, seconds: float | None, shots: int | None) -> None:
+        """Limit what the run's jobs may be billed in all, by the one that the ledger counts."""
+        budget, journal = self._service.budget, self.owner.journal
+        if journal and (amount := seconds if budget.unit == SECONDS else shots):
+            budget.allowance = Allowance(amount, journal)
+
     def admit(self, usage: Usage, paid: float = 0.0) -> None:
         """Make this work the plan, or raise ``BudgetError`` if its unpaid part passes the cap."""
         plan, journal = self.plan, self.owner.journal
-        plan.formula, plan.jobs_run = plan.prices.removed_from(usage), 0
+        plan.formula, plan.jobs_run, plan.is_announced = plan.prices.removed_from(usage), 0, False
         # A resumed run may begin by repeating its latest call, which is paid for. ``usage`` holds
         # that call at today's prices.
         for record in journal.latest_call() if journal else ():
-            paid += plan.prices.job_seconds(record.formula) + plan.prices.gap
-        self._rechecks_plan = False
-        self._service.admit(self.cost(usage) - paid, usage, plan)
-        self._rechecks_plan = paid > 0
+            paid += plan.prices.job_seconds(record.formula, record.sets) + plan.prices.gap
+        self._admit_plan(paid)
 
     def draw_seed(self, rng: np.random.Generator) -> int | None:
         """Draw the seed for the next job, if the service takes one."""
@@ -113,7 +119,7 @@ class PaidDevice(Device):
     def _run_call(
         self, jobs: Sequence[Job], rng: np.random.Generator, journal: Journal, key: str
     ) -> list[JobResult]:
-        """Find the call's jobs that were sent before, admit the others, and run each in turn."""
+        """Find the call's jobs that were sent before, and run each job in turn."""
         records = [self._new_record(job, key, part) for part, job in enumerate(jobs)]
         self._service.tidy_up(journal)
         earlier, found = self._earlier_tries(journal, key, records), {}
@@ -127,18 +133,32 @@ class PaidDevice(Device):
                 del earlier[part]
 
         work = sum((job.usage for job in jobs), Usage())
-        whole = max(self.cost(work), self.cost(self.plan.usage) if self._rechecks_plan else 0.0)
-        self._rechecks_plan = False
-        if len(found) < len(jobs):
-            paid = sum(records[part].estimate for part in found)
-            self._service.admit(whole - paid, work, self.plan)
-        if not earlier:
-            self._calibrations.store(journal)
-        self.owner.note_device(self.name)
-        return [
-            self._run_job(job, journal, record, found.get(record.part), self.draw_seed(rng))
-            for job, record in zip(jobs, records, strict=True)
-        ]
+        if self.cost(work) > self.cost(self.plan.usage):  # The call is no part of admitted work.
+            self.plan.formula = self.plan.prices.removed_from(work)
+        results, is_stored = [], bool(earlier)
+        for job, record in zip(jobs, records, strict=True):
+            sent = found.pop(record.part, None)
+            if sent is None:
+                self._admit_plan(paid=sum(records[part].estimate for part in found))
+            if not is_stored:
+                self._calibrations.store(journal)
+                is_stored = True
+            self.owner.note_device(self.name)
+            results.append(self._run_job(job, journal, record, sent, self.draw_seed(rng)))
+        return results
+
+    def _admit_plan(self, paid: float) -> None:
+        """Raise ``BudgetError`` unless the cap covers the plan, at the latest bills' prices.
+
+        ``paid`` is the cost of the part of it that has been sent already.
+        """
+        service, plan = self._service, self.plan
+        if (unpaid := self.cost(plan.usage) - paid) > _NEGLIGIBLE:
+            service.read_bills()
+            latest = replace(plan, prices=service.prices())
+            cost = unpaid * self.cost(latest.usage) / self.cost(plan.usage)
+            # A fit ends where its budget does, whatever its plan says.
+            service.admit(min(cost, service.budget.allowance_left() - service.margin), latest)
 
     def _run_job(
         self, job: Job, journal: Journal, record: JobRecord, sent: SentJob | None, seed: int | None
@@ -146,8 +166,16 @@ class PaidDevice(Device):
         """Wait for the job that was ``sent`` earlier, or else send it. One that fails is resent."""
         service, plan, seconds = self._service, self.plan, 0.0
         failures: Counter[type] = Counter()
+        if sent is None and not plan.is_announced:
+            self._announce(f"About to run {self._in_words(plan.usage)} on {self.name}.")
+            plan.is_announced = True
         while True:
-            sent = sent or service.send(job, journal, record, plan, seed)
+            if sent is None:
+                sent = service.send(job, journal, record, plan, seed)
+                name = f"the job {sent.record.job_id}" if sent.record.job_id else "a job"
+                left = plan.formula.jobs - job.usage.jobs
+                rest = f", with {left:,} more to come" if left > 0 else ""
+                self._announce(f"Sent {name} to {self.name}{rest}.")
             try:
                 bits = sent.outcomes(job, self.owner.show_status)
                 break
@@ -162,6 +190,17 @@ class PaidDevice(Device):
         usage = replace(job.usage, qpu_seconds=max(seconds, 0.0))
         return JobResult(bits, usage, sent.record.job_id)
 
+    def _announce(self, news: str) -> None:
+        """Tell of paid work as it goes. Only a simulator on this machine has no cap."""
+        if self._service.budget.cap < math.inf:
+            notify(news)
+
+    def _in_words(self, usage: Usage) -> str:
+        jobs = "1 job" if usage.jobs == 1 else f"{usage.jobs:,} jobs"
+        if self._service.budget.unit == SECONDS:
+            return f"{jobs} (about {usage.qpu_seconds:,.1f} QPU seconds)"
+        return f"{jobs} ({usage.shots:,} shots)"
+
     def _new_record(self, job: Job, key: str, part: int) -> JobRecord:
         service = self._service
         return JobRecord(
@@ -172,6 +211,7 @@ class PaidDevice(Device):
             device=self.name,
             estimate=self.cost(job.usage),
             by_formula=self.plan.prices.removed_from(job.usage).qpu_seconds or None,
+            sets=job.usage.circuits,
             ledger=service.budget.ledger.name,
             account=service.account,
             instance=service.instance,
@@ -227,6 +267,8 @@ class PaidDevice(Device):
         except JobError as error:
             error.args = (f"{error} {self._how_to_go_on(journal)}",)
             raise error from None
+        except OutOfBudgetError:
+            raise
         except BudgetError as error:
             if not any(record.state == "done" for record in journal.records()):
                 raise
@@ -332,7 +374,8 @@ def _stored_changes(journal: Journal | None) -> tuple[_Change, ...]:
 def _pause_or_give_up(error: JobFailedError, failures: int) -> None:
     """Say that a job is sent again and wait, or raise ``JobError`` if it has had all its tries."""
     if failures == error.tries:
-        raise OneJobError(f"{error} That makes {failures} failures in a row.") from None
+        tally = f"That makes {failures} failures in a row." if failures > 1 else "It wasn't resent."
+        raise OneJobError(f"{error} {tally}") from None
     notify(f"{error} Sending it again (try {failures + 1} of {error.tries}).")
     time.sleep(error.pause * 2 ** (failures - 1))
 

@@ -1,8 +1,8 @@
-"""Resuming the IBM calls outside a fit that release 0.1 left unfinished.
+"""Resuming the calls outside a fit that earlier releases left.
 
-It kept each in a folder called ``call-SETTING-CONTENT-RANDOM``. Such a folder is found only from
-the call's program, so it is converted here, when the call is made. The hashes are frozen: any
-change loses that release's calls.
+Release 0.1 kept each in a folder called ``call-SETTING-CONTENT-RANDOM``. Such a folder is found
+only from the call's program, so it is converted here, when the call is made. The hashes are frozen:
+any change loses that release's calls.
 """
 
 import hashlib
@@ -18,9 +18,10 @@ from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.digests import stored_fields, stored_repr
 from qiskit_qnn.errors import RunBusyError
-from qiskit_qnn.files import runs_folder, write_atomically
+from qiskit_qnn.files import runs_folder, state_folder, write_atomically
 from qiskit_qnn.runs.adoption import adopt
-from qiskit_qnn.runs.folders import names_under
+from qiskit_qnn.runs.folders import family_name, names_under
+from qiskit_qnn.runs.repeats import Claims
 
 _OLD_CALL_FOLDER = re.compile("call-[0-9a-f]{10}-.*")
 # What that release's ``repr`` showed, in its order.
@@ -67,6 +68,12 @@ def adopt_released_calls(
         run = describe_call(call_settings(identity, program), angles, request)
         with suppress(RunBusyError):  # The same call in a live process is a call of its own.
             adopt(run, folder.parent, seed=0, folder=folder, seed_was_given=False, checkpoint=None)
+
+
+def is_stored_unrounded(settings: dict[str, Any], angles: Floats, request: Request) -> bool:
+    """Whether a call waits under the hash of its exact angles, as releases up to 0.2 named it."""
+    names = names_under(runs_folder(), family_name(describe_call(settings, angles, request)))
+    return bool(names) and not all(map(Claims(state_folder()).is_bound, names))
 
 
 def program_as_sent(folder: Path, program: Program) -> Program:

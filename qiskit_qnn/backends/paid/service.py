@@ -34,6 +34,10 @@ class Prices:
     rate: float = 1.0
     #: Seconds on a session's clock for each job, beyond the job's own.
     gap: float = 0.0
+    #: Seconds for loading each parameter set, which the formula leaves out.
+    per_set: float = 0.0
+    #: The most parameter sets in any job that these prices were learnt from.
+    most_sets: int = field(default=0, compare=False)
 
     def applied_to(self, formula: Usage) -> Usage:
         """Convert a usage by IBM's formula into the usage that is expected at these prices."""
@@ -42,17 +46,19 @@ class Prices:
             formula,
             qpu_seconds=formula.qpu_seconds
             + overhead
+            + formula.circuits * self.per_set
             + formula.execution_seconds * (self.rate - 1),
             overhead_seconds=formula.overhead_seconds + overhead,
         )
 
     def removed_from(self, expected: Usage) -> Usage:
         """Convert an expected usage back into the formula's. It is ``applied_to``'s inverse."""
-        return Prices(-self.extra_overhead, 1 / self.rate, -self.gap).applied_to(expected)
+        unloaded = Prices(per_set=-self.per_set).applied_to(expected)
+        return Prices(-self.extra_overhead, 1 / self.rate, -self.gap).applied_to(unloaded)
 
-    def job_seconds(self, formula_seconds: float, jobs: int = 1) -> float:
+    def job_seconds(self, formula_seconds: float, sets: int = 0, jobs: int = 1) -> float:
         """Give the expected QPU time of jobs that take this long by the formula, with no gap."""
-        usage = Usage(jobs, qpu_seconds=formula_seconds, overhead_seconds=jobs * JOB_SECONDS)
+        usage = Usage(jobs, sets, qpu_seconds=formula_seconds, overhead_seconds=jobs * JOB_SECONDS)
         return replace(self, gap=0.0).applied_to(usage).qpu_seconds
 
 
@@ -66,8 +72,8 @@ class Plan:
     formula: Usage = field(default_factory=Usage)
     #: The jobs that have given a result since the work was admitted.
     jobs_run: int = 0
-    #: Whether to wait for the first job's bill before going on, where bills can come late.
-    needs_first_bill: bool = False
+    #: Whether the user has been told of the work.
+    is_announced: bool = False
 
     @property
     def usage(self) -> Usage:
@@ -122,6 +128,8 @@ class Service(ABC):
     can_reattach = True
     #: Whether ``send`` needs a seed.
     takes_seeds = False
+    #: How much of a limit the work must leave over, in the budget's unit.
+    margin = 0.0
 
     @abstractmethod
     def send(
@@ -142,16 +150,19 @@ class Service(ABC):
         """Fetch the device's current calibration, or give None if it can't be had."""
 
     def prices(self) -> Prices:
-        """Give the prices that the latest bills show."""
+        """Give the prices that the bills in the ledger show."""
         return Prices()
+
+    def read_bills(self) -> None:  # noqa: B027
+        """Enter the bills that have come in."""
 
     def check_cap(self, cost: float, work: Usage) -> None:
         """Raise ``BudgetError`` unless the ledger has room for ``cost``, the price of ``work``."""
-        self.budget.admit(cost)
+        self.budget.admit(cost, self.margin)
 
-    def admit(self, cost: float, work: Usage, plan: Plan) -> None:
-        """Like ``check_cap``, but it may ask the service for its bills and its own quota."""
-        self.check_cap(cost, work)
+    def admit(self, cost: float, plan: Plan) -> None:
+        """Like ``check_cap`` for the plan's work, but it may ask the service for its own quota."""
+        self.check_cap(cost, plan.usage)
 
     def billed_seconds(self, record: JobRecord, plan: Plan) -> float:
         """Give the QPU seconds that a job which has just ended adds to the run's usage."""

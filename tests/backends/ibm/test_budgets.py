@@ -8,9 +8,10 @@ from sklearn.datasets import load_digits
 
 from qiskit_qnn import QNNClassifier
 from qiskit_qnn.backends.ibm import pace
-from qiskit_qnn.errors import BudgetError
+from qiskit_qnn.errors import BudgetError, JobError
 from tests.backends.ibm.test_fits import set_entry
 from tests.support.fits import Child, X, y
+from tests.support.ibm_bills import Billing
 from tests.support.paid import assert_paid_once
 
 
@@ -55,12 +56,55 @@ def test_bills_that_come_late_count_against_the_budget_too(
     assert model.usage_.qpu_seconds == pytest.approx(ibm_server.billed, abs=0.5)
 
 
-@pytest.mark.parametrize(("budget", "waits"), [(20, 1), (None, 0)])
+@pytest.mark.parametrize(("budget", "waits"), [(60, 1), (None, 0)])
 def test_only_a_fit_with_a_budget_waits_for_a_bill_and_only_once(ibm_server, caplog, budget, waits):
     ibm_server.billing.pending_polls = math.inf
     model = classifier(budget_seconds=budget, shots=4, max_steps=3).fit(X, y)
     assert model.n_iter_ == len(ibm_server.jobs) == 3
     assert caplog.text.count("Waiting up to") == waits
+
+
+@pytest.mark.parametrize(
+    ("mode", "billing", "failures"),
+    [
+        ("job", Billing(factor=2.5, pending_polls=math.inf), 0),
+        ("batch", Billing(whole_seconds=True), 6),
+        ("session", Billing(factor=2.5), 1),
+    ],
+)
+def test_a_budget_is_never_passed(ibm_server, mode, billing, failures):
+    set_entry(mode=mode)
+    budget = 40 if mode == "session" else 20
+    ibm_server.billing, ibm_server.session_gap = billing, 12.0
+    ibm_server.endings = ["Completed", *["Failed", "Failed", "Completed"] * 3][: failures + 1]
+    model = classifier(budget_seconds=budget, shots=4).fit(X, y)
+    ibm_server.drain()
+    assert budget / 2 < ibm_server.billed <= budget
+    assert model.n_iter_ == len(ibm_server.completed)
+
+
+def test_a_budget_counts_what_was_billed_before_the_fit_was_resumed(ibm_server):
+    model = classifier(budget_seconds=8, shots=4)
+    ibm_server.endings = ["Failed"] * 20
+    with pytest.raises(JobError, match="3 failures"):
+        model.fit(X, y)
+    with pytest.raises(BudgetError, match=r"the fit's budget has \d left"):
+        model.fit(X, y)
+    assert 3 < ibm_server.billed <= 8
+
+
+def test_a_fit_whose_bills_match_takes_every_step_that_was_planned(ibm_server):
+    model = classifier(budget_seconds=8.5, shots=4)
+    assert model.estimate(X, y).jobs == model.fit(X, y).n_iter_ == len(ibm_server.jobs)
+
+
+def test_a_fit_says_its_device_its_estimate_and_its_jobs(ibm_server, monkeypatch, caplog):
+    monkeypatch.setattr(pace, "FIRST_REMINDER", 0.0)
+    ibm_server.queue_polls = 1
+    usage = classifier(max_steps=2, shots=4).fit(X, y).usage_
+    assert f"2 jobs (about {usage.qpu_seconds:.1f} QPU seconds) on ibm_small" in caplog.text
+    assert "job0 to ibm_small, with 1 more" in caplog.text
+    assert "Still waiting after 0 min: job job1 queued" in caplog.text
 
 
 def fit_digits():

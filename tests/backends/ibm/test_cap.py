@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from qiskit_qnn.backends.ibm.device import IbmDevice
 from qiskit_qnn.backends.ibm.prices import safe_limit, time_limit
 from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.files import runs_folder
@@ -47,19 +48,26 @@ def test_a_time_limit_covers_the_estimate_and_stays_within_what_is_free():
         assert expected <= safe_limit(expected, free) <= time_limit(expected, free) <= free
 
 
-def test_bills_above_the_estimate_correct_it_and_stop_the_run_in_time(ibm_server, caplog):
+def test_the_first_bill_that_shows_the_work_cannot_fit_stops_it(ibm_server, caplog):
     ibm_server.billing.factor = 3.0
     with pytest.raises(BudgetError, match=r"3\.0 times their estimates.*so far is kept"):
-        train(ibm(max_qpu_seconds=22), range(10))
+        train(ibm(max_qpu_seconds=50), range(10))
     assert "3.0 times" in caplog.text
-    assert len(ibm_server.jobs) == 3
-    assert_paid_once(ibm_server, 3)
-    # What is left of the run is now judged by the corrected estimate: 7 × 6 s, not 7 × 2 s.
+    assert_paid_once(ibm_server, 1)
+    # What is left of the run is now judged by the corrected estimate: 9 × 6 s, not 9 × 2 s.
     with pytest.raises(BudgetError):
-        train(ibm(max_qpu_seconds=58), range(3, 10))
-    assert len(ibm_server.jobs) == 3
-    train(ibm(max_qpu_seconds=62), range(3, 10))
+        train(ibm(max_qpu_seconds=58), range(1, 10))
+    assert len(ibm_server.jobs) == 1
+    train(ibm(max_qpu_seconds=62), range(1, 10))
     assert_paid_once(ibm_server, 10)
+
+
+def test_a_late_bill_stops_a_call_between_two_of_its_jobs(ibm_server, monkeypatch):
+    monkeypatch.setattr(IbmDevice, "max_executions", 16)
+    ibm_server.billing = Billing(factor=3, pending_polls=1)
+    with pytest.raises(BudgetError):
+        predict(ibm(max_qpu_seconds=22, max_copies=1))
+    assert len(ibm_server.jobs) == 1
 
 
 @pytest.mark.parametrize("is_pending", [False, True])

@@ -7,10 +7,11 @@ from pytest import approx
 
 from qiskit_qnn.backends.ibm.prices import learn_prices
 from qiskit_qnn.backends.paid.service import Prices
-from qiskit_qnn.backends.protocol import Usage
+from qiskit_qnn.backends.protocol import Request, Usage
 from qiskit_qnn.runs.ledger import Charge, Ledger
+from qiskit_qnn.runs.run import Run
 from tests.support.ibm_bills import Billing
-from tests.support.paid import estimate, ibm, predict, train
+from tests.support.paid import PROGRAM, assert_paid_once, estimate, ibm, predict, train
 
 _TAGS = count()
 
@@ -75,6 +76,9 @@ def test_prices_can_be_taken_off_again():
     expected = prices.applied_to(formula)
     assert (expected.overhead_seconds, expected.execution_seconds) == (3 * 13.5, 20)
     assert prices.removed_from(expected) == formula
+    with_sets = Prices(1.5, 2.0, 10.0, per_set=0.5)
+    assert with_sets.applied_to(formula).execution_seconds == 22.5
+    assert with_sets.removed_from(with_sets.applied_to(formula)) == formula
 
 
 def test_an_estimate_gives_what_late_bills_have_taught_and_packs_as_before(ibm_server):
@@ -87,3 +91,41 @@ def test_an_estimate_gives_what_late_bills_have_taught_and_packs_as_before(ibm_s
     assert (after.jobs, after.circuits, after.shots) == (10, before.circuits, before.shots)
     train(ibm(max_qpu_seconds=16), range(2))
     assert ibm_server.billed == 15
+
+
+def test_bills_of_several_shapes_tell_the_cost_of_a_set_from_the_rate():
+    rng = np.random.default_rng(0)
+    for formula, sets in zip(rng.uniform(2, 25, 12), rng.integers(10, 9000, 12), strict=True):
+        bill = math.ceil(3 + 1.2 * (formula - 2) + 0.0025 * sets)
+        prices = learn((formula, bill), sets=int(sets))
+    assert prices.job_seconds(7, 50_000) == approx(3 + 6 + 125, rel=0.1)
+    assert prices.job_seconds(202, 10) == approx(3 + 240, rel=0.1)
+
+
+def many_sets(rows=1500, **entry):
+    """Run one job of many parameter sets at a shot each, and give what the next would cost."""
+    evaluator, request = ibm(max_copies=1, **entry).compile(PROGRAM, Run()), Request(rows, 0, 0, 1)
+    evaluator.evaluate(np.zeros((rows, 2)), request, np.random.default_rng(0))
+    return evaluator.estimate([request]).qpu_seconds
+
+
+def test_a_first_job_has_time_for_its_sets_and_sub_jobs_and_teaches_their_price(ibm_server):
+    ibm_server.billing = Billing(extra=1, per_set=0.003, sets_per_sub_job=500)
+    assert many_sets() == approx(ibm_server.billed)
+    assert [job.status for job in ibm_server.jobs.values()] == ["Completed"]
+    assert ibm_server.billed > 13, "The usual time limit would have been enough."
+    assert learn_prices(Ledger("ibm"), "ibm_small", in_session=False).per_set > 0.003
+
+
+def test_a_job_that_the_service_expects_to_be_cut_off_is_withdrawn_before_it_runs(ibm_server):
+    ibm_server.billing, ibm_server.queue_polls = Billing(per_set=0.1, forecast_factor=1), 6
+    many_sets(200)
+    assert [job.billed > 0 for job in ibm_server.jobs.values()] == [False, True]
+    assert_paid_once(ibm_server, 1)
+
+
+@pytest.mark.parametrize("trouble", [{"pending_polls": math.inf}, {"form": "bare units"}])
+def test_a_jobs_timings_set_the_price_where_its_bill_does_not(ibm_server, trouble):
+    ibm_server.billing = Billing(factor=2.5, shows_timings=True, **trouble)
+    assert predict(ibm()).usage.qpu_seconds >= ibm_server.billed - 1e-3
+    assert estimate(ibm()).qpu_seconds == approx(ibm_server.billed, abs=1e-3)

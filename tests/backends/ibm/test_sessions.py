@@ -38,8 +38,8 @@ def test_a_session_too_slow_to_finish_stops_early_and_the_run_goes_on_without(ib
     ibm_server.session_gap = 30.0
     with pytest.raises(BudgetError, match=r"by the clock.*so far is kept"):
         train(session(110), range(8))
-    assert len(ibm_server.jobs) == 2
-    train(ibm(instance=PAID, max_qpu_seconds=110), range(2, 8))
+    assert len(ibm_server.jobs) == 1
+    train(ibm(instance=PAID, max_qpu_seconds=110), range(1, 8))
     assert_paid_once(ibm_server, 8)
 
 

@@ -89,3 +89,24 @@ def test_a_slow_submission_is_waited_for_and_not_sent_twice(ibm_server, monkeypa
     ibm_server.inject("submit", delay=1.2)
     train(ibm(), [0])
     assert ibm_server.requests["submit"] == 1
+
+
+@pytest.mark.parametrize("code", [1002, 1517, 1520])
+def test_an_invalid_job_is_sent_once(ibm_server, code):
+    ibm_server.endings, ibm_server.failure = ["Failed"], {"reason": "Bad.", "reason_code": code}
+    with pytest.raises(JobError, match=f"job0.*rejected as invalid: Error code {code}; Bad"):
+        train(ibm(), [0])
+    assert len(ibm_server.jobs) == 1
+
+
+@pytest.mark.parametrize("excess", [1, -1])
+def test_a_list_of_jobs_is_read_whatever_count_it_states(ibm_server, excess):
+    def miscounted(request):
+        assert ibm_server.requests["list_jobs"] < 20
+        answer = list_jobs(request)
+        return answer | {"count": answer["count"] + excess}
+
+    list_jobs, ibm_server.list_jobs = ibm_server.list_jobs, miscounted
+    ibm_server.inject("submit", 502, after_acting=True)
+    train(ibm(), [0])
+    assert len(ibm_server.jobs) == 1

@@ -1,5 +1,7 @@
 """Paid calls outside a fit, on IBM and on another provider."""
 
+import os
+
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit
@@ -9,7 +11,7 @@ from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit_qnn import QNN
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import BudgetError
-from qiskit_qnn.files import runs_folder
+from qiskit_qnn.files import runs_folder, state_folder
 from qiskit_qnn.runs.folders import list_runs
 from qiskit_qnn.runs.identity import Description, settings_of
 from qiskit_qnn.runs.ledger import Ledger
@@ -115,3 +117,33 @@ def test_a_refused_prediction_keeps_the_programs_earlier_ones(ibm_server):
         predict(ibm(max_qpu_seconds=1), step=1)
     ended_cleanly()
     assert predict(ibm()).job_ids == ("job0",)
+
+
+def test_a_call_is_found_again_on_a_machine_that_rounds_differently():
+    device = GenericBackendV2(2, seed=0)
+    first = network(device).forward([[0.3], [-0.5]], [0.5])
+    spent = Ledger(device.name).spent()
+    was_cut_short()
+    again = network(device).forward([[0.3], [-0.5]], [np.nextafter(0.5, 0)])
+    assert np.array_equal(first, again)
+    assert Ledger(device.name).spent() == spent
+
+
+def test_a_jobs_record_and_charge_would_outlast_a_power_cut_before_it_is_sent(
+    ibm_server, monkeypatch
+):
+    def fsync(descriptor):
+        if os.path.isdir(descriptor):  # noqa: PTH112
+            synced[os.stat(descriptor).st_ino] = set(os.listdir(descriptor))  # noqa: PTH116, PTH208
+
+    def note_what_would_be_lost():
+        for path in [*runs_folder().glob("*/*.json"), *state_folder().rglob("*.sqlite")]:
+            for entry in (path, path.parent, state_folder()):
+                outcomes.append(entry.name in synced.get(entry.parent.stat().st_ino, ()))
+
+    synced, outcomes = {}, []
+    monkeypatch.setattr(os, "fsync", fsync)
+    ibm_server.inject("submit", then=note_what_would_be_lost)
+    predict(ibm())
+    assert len(outcomes) > 12
+    assert all(outcomes)
