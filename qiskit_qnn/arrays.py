@@ -1,12 +1,14 @@
 """The array types that pass between modules, and a matrix product that stays on one core."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 Floats = NDArray[np.float64]
+Complexes = NDArray[np.complex128]
 Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
 
@@ -19,6 +21,11 @@ _SINGLE_THREADED = 2**18
 @cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
+
+
+def as_reals(table: NDArray[Any]) -> NDArray[Any]:
+    """Give each complex column as two, its real and its imaginary part. A real table is kept."""
+    return np.ascontiguousarray(table, complex).view(float) if np.iscomplexobj(table) else table
 
 
 def product(left: Floats, right: Floats) -> Floats:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 
-from qiskit_qnn.arrays import Floats
+from qiskit_qnn.arrays import Complexes, Floats
 from qiskit_qnn.circuits.outputs import Bins
 from qiskit_qnn.digests import stored_as
 
@@ -139,6 +139,10 @@ class Program:
 
     With ``bins``, the values wanted are the bins' probabilities instead. Term k is then a Z on the
     qubit that gives bit k of an outcome's number.
+
+    The first ``loaded`` qubits don't start in |0⟩, but in a state that comes with each row of
+    angles. It follows the slots, as each amplitude's real and imaginary parts. Only a backend
+    that ``loads_states`` can run such a program.
     """
 
     n_qubits: int
@@ -152,6 +156,9 @@ class Program:
     #: What a noisy backend runs in place of ``gates``, once it has set this: see written.py.
     written: tuple[Step, ...] | None = field(default=None, repr=False)
     bins: Bins | None = None
+    loaded: int = 0
+    #: Whether the derivatives by the loaded state's columns are needed too.
+    differentiates_state: bool = False
 
     def __post_init__(self) -> None:
         slots = [gate.slot for gate in self.gates if isinstance(gate, Rotation)]
@@ -168,6 +175,17 @@ class Program:
     @cached_property
     def n_slots(self) -> int:
         return sum(isinstance(gate, Rotation) for gate in self.gates)
+
+    @property
+    def n_columns(self) -> int:
+        """The length of a row of angles: the slots, and then any loaded state."""
+        return self.n_slots + state_columns(self.loaded)
+
+    def first_states(self, angles: Floats) -> Complexes:
+        """Give the (rows, 2**loaded) amplitudes in which the loaded qubits start."""
+        if not self.loaded:
+            return np.ones((len(angles), 1), complex)
+        return angles[:, self.n_slots :].view(complex)
 
     @property
     def n_values(self) -> int:
@@ -198,7 +216,12 @@ class Program:
         return circuit, angles
 
 
-Amplitude = NDArray[np.complex128] | complex
+def state_columns(loaded: int) -> int:
+    """Count the columns that the state of so many loaded qubits takes in a row of angles."""
+    return 2 << loaded if loaded else 0
+
+
+Amplitude = Complexes | complex
 
 
 def fold_run(

@@ -57,8 +57,9 @@ class Kernel(ABC):
     def backward(self, angles: Floats, cotangents: Floats, kept: Any = None) -> Floats:
         """Take (rows, values) derivatives by the values to (rows, slots) ones by the angles.
 
-        Only the trainable columns need be right, but all must be finite. ``kept`` comes from a
-        ``forward`` that began with the same rows. It may be given again, so it must stay intact.
+        Only the trainable columns need be right, and a loaded state's if it is differentiated, but
+        all must be finite. ``kept`` comes from a ``forward`` that began with the same rows. It may
+        be given again, so it must stay intact.
         """
 
     def shortcut(self, angle_map: AngleMap) -> Shortcut | None:

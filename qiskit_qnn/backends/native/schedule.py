@@ -15,7 +15,7 @@ import numpy as np
 from qiskit_qnn.arrays import Ints
 from qiskit_qnn.backends.native.frame import GATE, TERM, Operation, Pauli, fuse, parity
 from qiskit_qnn.circuits.outputs import powers_of_two
-from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.circuits.program import Program, state_columns
 
 # Operations are reordered within windows of this many, which keeps planning linear in them.
 _WINDOW = 512
@@ -41,6 +41,9 @@ class Schedule:
 
     The operations' masks apply to an amplitude's index. Its bits are numbered as they are first
     flipped, so the amplitudes in use are always the first ones. A ``TERM`` may stand anywhere.
+
+    With ``loaded``, the state begins as its first 2**loaded amplitudes instead. Their real and
+    imaginary parts are the last columns of each row of angles.
     """
 
     #: The operations in order. The flips of one pass span at most a block's bits.
@@ -55,6 +58,9 @@ class Schedule:
     trainable: frozenset[int]
     #: The work of one row's values, roughly in the cycles of one CPU core.
     cycles: int
+    loaded: int = 0
+    #: Whether the derivatives by those columns are needed. They are twice the undone adjoint.
+    differentiates_state: bool = False
 
 
 def make_schedule(program: Program, block_bits: int, *, outcomes: bool = False) -> Schedule:
@@ -65,11 +71,11 @@ def make_schedule(program: Program, block_bits: int, *, outcomes: bool = False) 
     """
     gates, terms = fuse(program)
     is_read_out = outcomes or program.bins is not None
-    operations = _reorder(gates if is_read_out else gates + terms, block_bits)
-    state = Span(operation.pauli.flips for operation in operations)
+    operations = _reorder(gates if is_read_out else gates + terms, block_bits, program.loaded)
+    state = _span_of(operations, program.loaded)
     operations = [_in_basis(operation, state) for operation in operations]
 
-    readout, n_values, bits, cycles = None, program.n_values, 0, 0
+    readout, n_values, bits, cycles = None, program.n_values, program.loaded, 0
     for operation in operations:
         bits = max(bits, operation.pauli.flips.bit_length())
         cycles += 1 << bits >> (operation.kind != GATE)
@@ -78,15 +84,23 @@ def make_schedule(program: Program, block_bits: int, *, outcomes: bool = False) 
         readout = _readout(program, [restrict(term.pauli.signs, state.basis) for term in terms])
         n_values = n_values if program.bins else 1 << len(readout.masks)
         cycles += 1 << bits
-    passes = _cut(operations, block_bits)
-    return Schedule(passes, bits, readout, n_values, frozenset(program.trainable), cycles)
+    return Schedule(
+        _cut(operations, block_bits),
+        bits,
+        readout,
+        n_values,
+        frozenset(program.trainable),
+        cycles + state_columns(program.loaded),
+        program.loaded,
+        program.differentiates_state,
+    )
 
 
 @lru_cache(maxsize=256)
 def state_bits(program: Program) -> int:
     """The base-2 logarithm of how many amplitudes the simulator holds. The rest are always 0."""
     gates, terms = fuse(program)
-    return len(Span(operation.pauli.flips for operation in gates + terms))
+    return len(_span_of(gates + terms, program.loaded))
 
 
 class Span:
@@ -143,6 +157,11 @@ def restrict(mask: int, basis: Sequence[int]) -> int:
     return sum(parity(mask & vector) << index for index, vector in enumerate(basis))
 
 
+def _span_of(operations: Iterable[Operation], loaded: int) -> Span:
+    """The directions of the state: the loaded qubits' own, and then the operations'."""
+    return Span([*(1 << q for q in range(loaded)), *(each.pauli.flips for each in operations)])
+
+
 def _readout(program: Program, parities: Sequence[int]) -> Readout:
     """Number the outcomes of terms that are these parities of an index, and find their bins."""
     independent = Span(parities)
@@ -165,10 +184,10 @@ def _in_basis(operation: Operation, state: Span) -> Operation:
     return replace(operation, pauli=pauli, z=restrict(operation.z, state.basis))
 
 
-def _reorder(operations: Sequence[Operation], block_bits: int) -> list[Operation]:
+def _reorder(operations: Sequence[Operation], block_bits: int, loaded: int) -> list[Operation]:
     """Reorder commuting operations so that the state grows late, and the passes are few."""
     ordered: list[Operation] = []
-    state, block = Span(), Span()
+    state, block = _span_of([], loaded), Span()
     for start in range(0, len(operations), _WINDOW):
         window = operations[start : start + _WINDOW]
         flips = [operation.pauli.flips for operation in window]

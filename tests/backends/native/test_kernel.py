@@ -1,6 +1,7 @@
 """A kernel of one's own, written with dense matrices, serves all that the built-in one does."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.circuits.lowering import lower
 from qiskit_qnn.circuits.outputs import probabilities_of
 from qiskit_qnn.runs.run import Run
-from tests.backends.native.programs import chain, random_program, reference_values
+from tests.backends.native.programs import chain, cpu_kernel, random_program, reference_values
 
 
 class DenseKernel(Kernel):
@@ -34,11 +35,20 @@ class DenseKernel(Kernel):
             shift = np.pi / 2 * (np.arange(angles.shape[1]) == slot)
             slopes = (self.forward(angles + shift)[0] - self.forward(angles - shift)[0]) / 2
             derivatives[:, slot] = (slopes * cotangents).sum(axis=1)
+        # The values are quadratic in a loaded state, so a central difference is exact too.
+        for column in (
+            range(-2 << self.schedule.loaded, 0) if self.schedule.differentiates_state else ()
+        ):
+            step = np.eye(angles.shape[1])[column]
+            slopes = (self.forward(angles + step)[0] - self.forward(angles - step)[0]) / 2
+            derivatives[:, column] = (slopes * cotangents).sum(axis=1)
         return derivatives
 
     def values(self, row):
         index = np.arange(1 << self.schedule.n_bits)
         state, values = (index == 0).astype(complex), np.zeros(self.schedule.n_values)
+        if loaded := self.schedule.loaded:
+            state[: 1 << loaded] = row[-2 << loaded :].view(complex)
         for operation in itertools.chain(*self.schedule.passes):
             flips, signs, power = operation.pauli
             pauli = 1j**power * np.diag(sign(index & signs))[index ^ flips]
@@ -90,6 +100,23 @@ def test_the_schedule_alone_gives_what_qiskit_does():
     angles = rng.uniform(-3, 3, (3, program.n_slots))
     values, _ = DenseKernel.of(program).forward(angles)
     assert_allclose(values, reference_values(program, angles), atol=1e-12)
+
+
+@pytest.mark.parametrize("block_bits", [2, 11])
+@pytest.mark.parametrize(
+    ("n_qubits", "loaded", "n_gates"), [(1, 1, 4), (5, 3, 20), (4, 4, 0), (5, 5, 9)]
+)
+def test_a_loaded_state_and_its_derivatives(n_qubits, loaded, n_gates, block_bits):
+    rng = np.random.default_rng(n_gates)
+    program = replace(
+        random_program(rng, n_qubits, n_gates), loaded=loaded, differentiates_state=True
+    )
+    rows, cotangents = rng.normal(size=(5, program.n_columns)), rng.normal(size=(5, 4))
+    ours, dense = cpu_kernel(program, block_bits=block_bits), DenseKernel.of(program)
+    values, kept = ours.forward(rows, 2)
+    assert_allclose(values, dense.forward(rows)[0], atol=1e-11)
+    found = ours.backward(rows, cotangents, kept)[[0, 4]]
+    assert_allclose(found, dense.backward(rows[[0, 4]], cotangents[[0, 4]]), atol=1e-11)
 
 
 def test_light_cones():

@@ -10,12 +10,14 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.native.affine import to_angles, to_gradient
 from qiskit_qnn.backends.native.cpu.passes import scratch_doubles, simulate
 from qiskit_qnn.backends.native.cpu.tables import BLOCK_BITS, write_tables
+from qiskit_qnn.backends.native.frame import GATE
 from qiskit_qnn.backends.native.instructions import LANES
 from qiskit_qnn.backends.native.kernel import KEPT_BYTES, Kernel
 from qiskit_qnn.backends.native.schedule import Schedule
 from qiskit_qnn.backends.native.threads import Counters, share
 from qiskit_qnn.backends.protocol import Shortcut
 from qiskit_qnn.circuits.angles import AngleMap
+from qiskit_qnn.circuits.program import state_columns
 
 #: Less work than this for each thread is done sooner than handed over.
 CYCLES_PER_THREAD = 40_000
@@ -99,6 +101,10 @@ class CpuKernel(Kernel):
         out = np.zeros(angles.shape)
         if self.end_leg > self._n_passes:
             self._run(angles, cotangents, out, kept, self.end_leg, BACKWARD_COST)
+        if self.schedule.differentiates_state:
+            # Undoing a gate also negates the adjoint.
+            n_gates = np.count_nonzero(self.tables.operations["kind"] == GATE)
+            out[:, -state_columns(self.schedule.loaded) :] *= 2 * (-1) ** int(n_gates)
         return out
 
     def shortcut(self, angle_map: AngleMap) -> Shortcut | None:
@@ -179,6 +185,9 @@ class CpuKernel(Kernel):
         stored: Floats,
     ) -> None:
         """Run the rows one at a time, with each row's blocks divided among threads."""
+        written = out.shape[1]
+        if len(cotangents) and not self.schedule.differentiates_state:
+            written -= state_columns(self.schedule.loaded)
         for row in range(len(angles)):
             sums = np.zeros((_SLICES, out.shape[1]))
             arrays = angles[row : row + 1], cotangents[row : row + 1], sums, kept[row : row + 1]
@@ -186,7 +195,7 @@ class CpuKernel(Kernel):
                 slices = min(self._blocks_by_leg[leg], _SLICES)
                 work = partial(self._call, (*arrays, leg, leg + 1, slices, 1), stored=stored)
                 share(work, slices, slices, self.threads)
-            out[row] = sums.sum(axis=0)
+            out[row, :written] = sums[:, :written].sum(axis=0)
 
     def _call(
         self, job: tuple[object, ...], counters: Counters, is_helper: bool, stored: Floats

@@ -148,7 +148,7 @@ def simulate(
                     _copy(as_vectors(forward_state), state, pass_.size)
                 else:
                     if number == 0:
-                        state[0], state[1] = splat(1.0), splat(0.0)
+                        _start(pass_, angles, angle_rows, origins, state, by_rows)
                     else:
                         _load(pass_, forward_state, origins, state, pass_.old_size)
                     _run(space, pass_, origins, forward)
@@ -163,6 +163,8 @@ def simulate(
                     if number > 0:
                         _store(pass_, own_state, origins, state, pass_.old_size)
                         _store(pass_, own_adjoint, origins, adjoint, pass_.old_size)
+                    elif pass_.differentiates_state:
+                        _write_adjoint(pass_, out, out_rows, origins, adjoint, by_rows, live)
                 elif not is_last:
                     _store(pass_, forward_state, origins, state, pass_.size)
                 else:
@@ -225,6 +227,40 @@ def _origins_of(pass_: Record, block: int) -> Places:
         block >>= 1
     low, high = pass_.low_lane, pass_.high_lane
     return origin, origin | low, origin | high, origin | low | high
+
+
+@inner
+def _start(
+    pass_: Record, angles: Floats, rows: Places, origins: Places, state: Pointer, by_rows: bool
+) -> None:
+    """Fill the first pass's block with |0…0⟩, or with the state at the end of each row."""
+    given = advance(pointer_to(angles), angles.shape[1] - pass_.loaded_columns)
+    if not pass_.loaded_columns:
+        state[0], state[1] = splat(1.0), splat(0.0)
+    elif by_rows:
+        for i in range(pass_.old_size):
+            state[i] = gather(advance(given, i), rows)
+    else:
+        _load(pass_, advance(given, rows[0]), origins, state, pass_.old_size)
+
+
+@inner
+def _write_adjoint(
+    pass_: Record,
+    out: Floats,
+    rows: Places,
+    origins: Places,
+    adjoint: Pointer,
+    by_rows: bool,
+    live: Vector,
+) -> None:
+    """Copy a block of the wholly undone adjoint to the loaded state's columns of ``out``."""
+    columns = advance(pointer_to(out), out.shape[1] - pass_.loaded_columns)
+    if by_rows:
+        for i in range(pass_.old_size):
+            scatter_add(advance(columns, i), rows, 0, live * adjoint[i])
+    else:
+        _store(pass_, advance(columns, rows[0]), origins, adjoint, pass_.old_size)
 
 
 @inner

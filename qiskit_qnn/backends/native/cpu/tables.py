@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qiskit_qnn.backends.native.frame import GATE, PHASE, TERM, Operation, parity
+from qiskit_qnn.backends.native.frame import GATE, PHASE, TERM, Operation, Pauli, parity
 from qiskit_qnn.backends.native.schedule import Readout, Schedule, Span, ones, restrict
+from qiskit_qnn.circuits.program import state_columns
 
 #: A block holds at most 2**BLOCK_BITS amplitudes per lane: 256 KiB with its adjoint.
 BLOCK_BITS = 11
@@ -62,6 +63,10 @@ PASS = np.dtype(
         ("block_mask", "i8"),  # the bits of a state index that number the blocks
         ("low_lane", "i8"),  # the two that number the lanes, or 0 where lanes are spare
         ("high_lane", "i8"),
+        # In the first pass: how many of a row's last columns hold a state to load, and whether
+        # their derivatives are wanted.
+        ("loaded_columns", "i8"),
+        ("differentiates_state", "i8"),
     ]
 )
 
@@ -83,8 +88,17 @@ class Tables(NamedTuple):
 
 def write_tables(schedule: Schedule) -> tuple[Tables, int]:
     """Write a schedule's tables, and count a row's amplitudes that are stored between passes."""
-    writer, numbers = _Writer(schedule.trainable), np.zeros(0, np.int64)
-    for members in schedule.passes:
+    writer, numbers = _Writer(schedule), np.zeros(0, np.int64)
+    first, *later = schedule.passes
+    if not later and schedule.n_bits > BLOCK_BITS:
+        # A lone pass holds each row in one block. This loaded state is too large for that.
+        first, later = [Operation(PHASE, Pauli())], [first]
+    # With more passes, the lanes need two of the loaded bits.
+    most_bits = min(BLOCK_BITS, schedule.loaded - 2) if later else BLOCK_BITS
+    writer.add_pass(first, _filling(first, schedule.loaded, most_bits))
+    writer.passes[0]["loaded_columns"] = state_columns(schedule.loaded)
+    writer.passes[0]["differentiates_state"] = schedule.differentiates_state
+    for members in later:
         writer.add_pass(members)
     if readout := schedule.readout:
         writer.add_readout(readout)
@@ -95,23 +109,33 @@ def write_tables(schedule: Schedule) -> tuple[Tables, int]:
     return Tables(passes, operations, np.array(writer.turns, TURN), numbers), 1 << writer.old_bits
 
 
+def _filling(members: Sequence[Operation], loaded: int, most_bits: int) -> list[int]:
+    """Choose loaded bits that fill a pass's block up, whether or not an operation flips them."""
+    block, chosen = Span(operation.pauli.flips for operation in members), []
+    for bit in reversed(range(loaded)):
+        if len(block) < most_bits:
+            block.add(1 << bit)
+            chosen.append(1 << bit)
+    return chosen
+
+
 class _Writer:
     """Collects the records pass by pass."""
 
-    def __init__(self, trainable: frozenset[int]) -> None:
+    def __init__(self, schedule: Schedule) -> None:
         self.passes: list[_Fields] = []
         self.operations: list[_Fields] = []
         self.turns: list[tuple[int, int, int, int, float]] = []
-        self.old_bits = self._bits = 0
+        self.old_bits = self._bits = schedule.loaded
         self._block = Span()
-        self._trainable = trainable
-        self._first_trainable: int | None = None
+        self._trainable = schedule.trainable
+        self._first_trainable = 0 if schedule.differentiates_state else None
 
-    def add_pass(self, members: Sequence[Operation]) -> None:
+    def add_pass(self, members: Sequence[Operation], filling: Sequence[int] = ()) -> None:
         self.old_bits = old_bits = self._bits
         old_mask = (1 << old_bits) - 1
         # Low directions come first and go to the lanes, so that cache lines are used whole.
-        old = Span(operation.pauli.flips & old_mask for operation in members).echelon()
+        old = Span([*filling, *(each.pauli.flips & old_mask for each in members)]).echelon()
         outside = old_mask - sum(1 << vector.bit_length() - 1 for vector in old)
         low_lane, high_lane, *_ = [1 << bit for bit in ones(outside)] + [0, 0]
         block_mask = outside - low_lane - high_lane
