@@ -17,8 +17,9 @@ from qiskit_qnn.backends.config import NativeEntry
 from qiskit_qnn.backends.native import NativeBackend
 from qiskit_qnn.backends.protocol import Evaluator
 from qiskit_qnn.circuits.angles import Trace
+from qiskit_qnn.circuits.dynamic import split_measurements
 from qiskit_qnn.circuits.lowering import Lowered, lower
-from qiskit_qnn.circuits.outputs import Probabilities, split_measurements, users_qubits
+from qiskit_qnn.circuits.outputs import Probabilities, users_qubits
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.estimators.base import BaseQNN, split_pipeline

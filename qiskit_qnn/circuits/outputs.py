@@ -1,26 +1,34 @@
 """What is read from a circuit: the values of observables, or the probabilities of its outcomes.
 
-An observable becomes a real sum of distinct Pauli terms. For probabilities, the circuit's final
-measurements say which qubits are read, and each outcome falls in one of some bins.
+An observable becomes a real sum of distinct Pauli terms. For probabilities, some qubits are read,
+and each outcome falls in one of some bins.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from numbers import Number
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from qiskit import QuantumCircuit
-from qiskit.circuit import CircuitInstruction, Clbit, Qubit
 from qiskit.exceptions import QiskitError
-from qiskit.quantum_info import Pauli, PauliList, SparseObservable, SparsePauliOp
+from qiskit.quantum_info import (
+    DensityMatrix,
+    Operator,
+    Pauli,
+    PauliList,
+    SparseObservable,
+    SparsePauliOp,
+)
+from scipy.sparse import issparse
 
 from qiskit_qnn.arrays import Bools, Floats, Ints, product
 from qiskit_qnn.digests import stored_as
 from qiskit_qnn.errors import CircuitError
 
-Observable: TypeAlias = SparsePauliOp | SparseObservable | Pauli | str
+Observable: TypeAlias = SparsePauliOp | SparseObservable | Pauli | str | Operator | NDArray[Any]
 
 
 def z_on(qubit: int, n_qubits: int) -> SparsePauliOp:
@@ -34,22 +42,53 @@ def parity_of(qubits: Sequence[int], n_qubits: int) -> SparsePauliOp:
 
 
 def as_operators(observables: Observable | Sequence[Observable]) -> list[SparsePauliOp]:
-    """Convert one observable or several, in any of Qiskit's Pauli forms, to a list."""
+    """Convert one observable or several, as matrices or in Qiskit's Pauli forms, to a list.
+
+    >>> as_operators([[0, 1], [1, 0]])[0].to_list(), len(as_operators(["XI", np.eye(4)]))
+    ([('X', (1+0j))], 2)
+    """
     several = isinstance(observables, list | tuple | np.ndarray | PauliList)
-    listed = list(observables) if several else [observables]
+    listed = list(observables) if several and not _is_table(observables) else [observables]
     if not listed:
         raise CircuitError("At least one observable is needed.")
     try:
-        return [
-            SparsePauliOp.from_sparse_observable(item)
-            if isinstance(item, SparseObservable)
-            else SparsePauliOp(item)
-            for item in listed
-        ]
-    except (QiskitError, TypeError) as error:
+        return [_as_operator(item) for item in listed]
+    except CircuitError:
+        raise
+    except (QiskitError, TypeError, ValueError) as error:
         raise CircuitError(
-            f"An observable must be a SparsePauliOp, a Pauli or a label such as 'IZ': {error}"
+            "An observable must be a SparsePauliOp, a Pauli, a label such as 'IZ', or a Hermitian "
+            f"matrix of 2ⁿ × 2ⁿ finite numbers: {error}"
         ) from error
+
+
+def _is_table(value: Any) -> bool:
+    """Whether an array or a list is made of rows of numbers."""
+    for _ in range(2):
+        if not (isinstance(value, list | tuple | np.ndarray) and len(value)):
+            return False
+        value = np.asarray(value)[0] if isinstance(value, np.ndarray) else value[0]
+    return isinstance(value, Number)
+
+
+def _as_operator(item: Any) -> SparsePauliOp:
+    if isinstance(item, SparseObservable):
+        return SparsePauliOp.from_sparse_observable(item)
+    if isinstance(item, Operator | DensityMatrix) or issparse(item) or _is_table(item):
+        matrix = np.asarray_chkfinite(item.toarray() if issparse(item) else item, dtype=complex)
+        # Qiskit's own tolerance is absolute, and would drop the terms of a small matrix.
+        rounding = 1e-14 * np.abs(matrix).max()
+        return SparsePauliOp.from_operator(Operator(matrix), atol=rounding, rtol=rounding)
+    operator = SparsePauliOp(item)
+    if operator.coeffs.dtype != object:
+        return operator
+    if operator.parameters:
+        raise CircuitError(
+            f"An observable's coefficients hold the parameter {operator.parameters[0].name!r}, but "
+            "must be numbers. Bind it with assign_parameters. To train it, pass each term as an "
+            "observable of its own: an estimator's head then learns their coefficients."
+        )
+    return SparsePauliOp(operator.paulis, operator.coeffs.astype(complex))
 
 
 @dataclass(frozen=True)
@@ -85,7 +124,7 @@ def pauli_sums(operators: Sequence[SparsePauliOp], n_qubits: int) -> PauliSums:
                 f"Observable {column} is on {operator.num_qubits} qubits, "
                 f"but the circuit has {n_qubits}."
             )
-        if operator.coeffs.dtype == object or not np.isfinite(operator.coeffs).all():
+        if not np.isfinite(operator.coeffs).all():
             raise CircuitError(f"Observable {column} has a coefficient that isn't a finite number.")
         scale = np.abs(operator.coeffs).max(initial=0)
         for label, coefficient in operator.simplify(atol=0, rtol=0).to_list():
@@ -204,63 +243,7 @@ def probabilities_of(
     return Probabilities(qubits, Bins(count, tuple(table.tolist())))
 
 
-class Measured(NamedTuple):
-    """A circuit without its measurements, and the qubit that gives each bit of an outcome."""
-
-    circuit: QuantumCircuit
-    qubit_of_bit: dict[int, int]
-
-
 def users_qubits(circuit: QuantumCircuit) -> list[int]:
     """Return the qubits of the circuit as it was written, wherever a transpiler has put them."""
     layout = circuit.layout
     return list(layout.final_index_layout() if layout else range(circuit.num_qubits))
-
-
-def split_measurements(circuit: QuantumCircuit) -> Measured:
-    """Remove the final measurements. A circuit that has none is read on all the user's qubits.
-
-    Bits are numbered as the circuit's clbits are, without any register that is never written.
-
-    >>> circuit = QuantumCircuit(3, 2)
-    >>> _ = circuit.measure([2, 0], [0, 1])
-    >>> split_measurements(circuit).qubit_of_bit
-    {0: 2, 1: 0}
-    """
-    kept, read, finished = [], dict[Clbit, int](), set[Qubit]()
-    for step in _opened(circuit):
-        if step.name == "measure":
-            read[step.clbits[0]] = circuit.find_bit(step.qubits[0]).index
-            finished.add(step.qubits[0])
-        elif step.name == "barrier" or finished.isdisjoint(step.qubits):
-            kept.append(step)
-        elif step.name != "delay":
-            qubit = min(circuit.find_bit(q).index for q in finished.intersection(step.qubits))
-            raise CircuitError(
-                f"Qubit {qubit} is measured mid-circuit, before a {step.name!r} on it. "
-                "A measurement must be the last thing that happens to its qubit."
-            )
-    # measure_all's barrier would keep a noisy backend from cancelling gates anywhere.
-    while kept and kept[-1].name == "barrier":
-        kept.pop()
-    unitary = circuit.copy_empty_like()
-    for step in kept:
-        unitary.append(step, copy=False)
-
-    unused = {bit for bits in circuit.cregs if read.keys().isdisjoint(bits) for bit in bits}
-    clbits = [bit for bit in circuit.clbits if bit not in unused]
-    qubit_of_bit = {place: read[bit] for place, bit in enumerate(clbits) if bit in read}
-    # After transpiling, measure_all reads the device's qubits, of which the user's are wanted.
-    if not read or list(qubit_of_bit.items()) == list(enumerate(range(circuit.num_qubits))):
-        qubit_of_bit = dict(enumerate(users_qubits(circuit)))
-    return Measured(unitary, qubit_of_bit)
-
-
-def _opened(circuit: QuantumCircuit) -> Iterator[CircuitInstruction]:
-    """The instructions, with those of any nested circuit that may hold measurements."""
-    for step in circuit.data:
-        if step.clbits and (definition := getattr(step.operation, "definition", None)):
-            inner = QuantumCircuit(list(step.qubits), list(step.clbits))
-            yield from _opened(inner.compose(definition))
-        else:
-            yield step

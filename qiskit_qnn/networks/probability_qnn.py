@@ -21,10 +21,10 @@ from qiskit_qnn.backends.memory import usable_bytes
 from qiskit_qnn.backends.protocol import Evaluation
 from qiskit_qnn.backends.resolve import BackendLike
 from qiskit_qnn.circuits.angles import Trace
+from qiskit_qnn.circuits.dynamic import split_measurements
 from qiskit_qnn.circuits.outputs import (
     Probabilities,
     probabilities_of,
-    split_measurements,
     users_qubits,
 )
 from qiskit_qnn.errors import ConfigError, TooWideError
@@ -299,8 +299,13 @@ def _chain(
     out: Floats, jacobian: Floats, trace: Trace, by_row: Callable[[Trace, Floats], Floats]
 ) -> None:
     """Take (rows, outputs, slots) derivatives by the angles to those by the parameters."""
-    rows, _, n_slots = jacobian.shape
-    of_slots = np.empty((rows, n_slots, out.shape[-1]))
-    for slot, unit in enumerate(np.eye(n_slots)):
-        of_slots[:, slot] = by_row(trace, np.tile(unit, (rows, 1)))
-    np.matmul(jacobian, of_slots, out=out)
+    rows, n_outputs, n_slots = jacobian.shape
+    slots = np.flatnonzero(jacobian.any(axis=(0, 1)))
+    if n_outputs < len(slots):
+        for output in range(n_outputs):
+            out[:, output] = by_row(trace, jacobian[:, output])
+        return
+    of_slots = np.empty((rows, len(slots), out.shape[-1]), out.dtype)
+    for place, slot in enumerate(slots):
+        of_slots[:, place] = by_row(trace, np.tile(np.eye(1, n_slots, slot), (rows, 1)))
+    np.matmul(jacobian[..., slots], of_slots, out=out)
