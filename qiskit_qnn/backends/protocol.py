@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from qiskit.providers import BackendV2
 
-from qiskit_qnn.arrays import Floats
+from qiskit_qnn.arrays import Floats, Ints
 from qiskit_qnn.backends.config import Entry
 from qiskit_qnn.backends.identity import identify
 from qiskit_qnn.circuits.angles import AngleMap
@@ -208,6 +208,8 @@ class Backend(ABC):
     is_device: bool = False
     #: Whether work costs money or quota.
     is_paid: bool = False
+    #: Whether it runs programs whose state is loaded, and not prepared by gates.
+    loads_states: bool = False
 
     @abstractmethod
     def compile(self, program: Program, run: Run) -> Evaluator:
@@ -298,3 +300,17 @@ class Sampler(CompiledProgram, ABC):
 
         ``groups`` covers the rows in order, and none is empty. ``key`` names the call.
         """
+
+    def sample_from(
+        self,
+        states: Floats,
+        owners: Ints,
+        angles: Floats,
+        groups: Sequence[Group],
+        rng: np.random.Generator,
+    ) -> Samples:
+        """Do as ``sample`` does, where row k starts in the loaded state ``states[owners[k]]``.
+
+        The states come apart from the angles, because hundreds of shifted circuits share each.
+        """
+        raise NotImplementedError(f"{type(self).__name__} can't load a state.")

@@ -1,6 +1,7 @@
 """The parameter-shift rule and measurement bases, for every backend that takes shots."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -53,7 +54,33 @@ class ShiftEvaluator(Evaluator):
         def sample(circuits: Floats, groups: Sequence[Group]) -> Samples:
             return self.sampler.sample(circuits, groups, rng, key)
 
+        if self._program.loaded:
+            return self._evaluate_loaded(angles, request, rng)
         return self._evaluate(angles, request, self.shifts, sample)
+
+    def _evaluate_loaded(
+        self, rows: Floats, request: Request, rng: np.random.Generator
+    ) -> Evaluation:
+        """Shift the rows' angles alone, and tell the sampler which row's state each circuit has."""
+        angles, states = np.hsplit(rows, [self._program.n_slots])
+        outputs, shifted = self._groups(request, self.shifts)
+        owners = np.concatenate(
+            [
+                np.arange(outputs.rows) // len(self._bases.angles),
+                np.arange(shifted.rows) // max(1, self.shifts.n_circuits),
+            ]
+        )
+        sample = partial(self.sampler.sample_from, states, owners, rng=rng)
+        found = self._evaluate(angles, request, self.shifts, sample)
+
+        def widened(derivatives: Callable[..., Floats], *cotangent: Floats) -> Floats:
+            by_angles = derivatives(*cotangent)
+            by_columns = np.zeros((*by_angles.shape[:-1], rows.shape[1]))
+            by_columns[..., : angles.shape[1]] = by_angles
+            return by_columns
+
+        jacobian = found.jacobian and partial(widened, found.jacobian)
+        return found._replace(pullback=partial(widened, found.pullback), jacobian=jacobian)
 
     def _groups(self, request: Request, shifts: Shifts) -> tuple[Group, Group]:
         """Count the rows and shots of a request's output circuits and of its shifted ones."""

@@ -110,11 +110,15 @@ def seen_by(terms: Iterable[str], n_qubits: int, gates: Sequence[Gate]) -> list[
     return [gate for gate in reversed(gates) if group.pass_through(gate, backward=True)][::-1]
 
 
-def live_gates(n_qubits: int, gates: Sequence[Gate], terms: Sequence[str]) -> list[Gate]:
-    """The gates that both change the state and can be seen by some term."""
+def live_gates(
+    n_qubits: int, gates: Sequence[Gate], terms: Sequence[str], loaded: Iterable[int] = ()
+) -> list[Gate]:
+    """The gates that change the state and can be seen by some term. ``loaded`` may start in any."""
     state = _PauliGroup(n_qubits)
     for qubit in range(n_qubits):
         state.add([(qubit, "Z")])
+    for qubit in loaded:
+        state.add([(qubit, "X")])
     acting = [gate for gate in gates if state.pass_through(gate, backward=False)]
     return seen_by(terms, n_qubits, acting)
 

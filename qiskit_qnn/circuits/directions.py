@@ -104,16 +104,17 @@ def choose_directions(program: Program, moves: Bools) -> list[Directions]:
 
 
 def _runs(program: Program) -> list[tuple[list[Rotation], bool, bool]]:
-    """Each unbroken run of rotations, and whether it is the first and the last on its qubit."""
+    """Each unbroken run of rotations, and whether it starts from |0⟩ and is its qubit's last."""
     by_qubit = defaultdict(list)
     for gate in program.gates:
         for qubit in qubits_of(gate):
             by_qubit[qubit].append(gate)
     runs = []
-    for gates in by_qubit.values():
+    for qubit, gates in by_qubit.items():
         for _, alike in groupby(gates, key=type):
             if run := [gate for gate in alike if isinstance(gate, Rotation)]:
-                runs.append((run, run[0] is gates[0], run[-1] is gates[-1]))
+                is_first = run[0] is gates[0] and qubit >= program.loaded
+                runs.append((run, is_first, run[-1] is gates[-1]))
     return runs
 
 

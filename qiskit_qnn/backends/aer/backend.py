@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qiskit_qnn.arrays import Floats
+from qiskit_qnn.arrays import Floats, Ints
 from qiskit_qnn.backends.aer.runner import AerRunner, Counts
 from qiskit_qnn.backends.config import AerEntry
 from qiskit_qnn.backends.noise import NoisyCircuit, compile_with_noise
@@ -20,12 +20,16 @@ class AerBackend(Backend):
 
     def __init__(self, name: str, entry: AerEntry) -> None:
         self.name, self.entry, self.shots = name, entry, entry.shots
+        # Noise acts on the gates that prepare a state, and a method that was named may lack it.
+        method = entry.options.get("method", "automatic")
+        self.loads_states = not entry.has_noise and method in ("automatic", "statevector")
 
     def compile(self, program: Program, run: Run) -> Evaluator:
         return compile_with_noise(program, self.entry, self._sampler)
 
     def _sampler(self, program: Program, circuit: NoisyCircuit) -> Sampler:
-        return AerSampler(program, AerRunner(circuit, self.name, self.entry.options))
+        runner = AerRunner(circuit, self.name, self.entry.options, loaded=program.loaded)
+        return AerSampler(program, runner)
 
 
 class AerSampler(Sampler):
@@ -53,6 +57,20 @@ class AerSampler(Sampler):
         shots = np.repeat([group.shots for group in groups], [group.rows for group in groups])
         means = [self._means(batch) for batch in self._runner.run(angles, shots, rng)]
         return Samples(np.concatenate(means), self.estimate([groups]))
+
+    def sample_from(
+        self,
+        states: Floats,
+        owners: Ints,
+        angles: Floats,
+        groups: Sequence[Group],
+        rng: np.random.Generator,
+    ) -> Samples:
+        shots = np.repeat([group.shots for group in groups], [group.rows for group in groups])
+        order = np.argsort(owners, kind="stable")
+        batches = self._runner.run_from(states, owners[order], angles[order], shots[order], rng)
+        means = np.concatenate([self._means(batch) for batch in batches])
+        return Samples(means[order.argsort()], self.estimate([groups]))
 
     def _means(self, batch: Counts) -> Floats:
         outcomes, counts = batch.outcomes, batch.counts.astype(float)

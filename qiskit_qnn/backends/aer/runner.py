@@ -31,7 +31,7 @@ _MOST_NARROW_QUBITS = 12
 # than the gap would share trajectories.
 _SEED_GAP, _MOST_SHOTS_PER_ROW = 2113, 2048
 # Aer holds some 20 kB for each experiment of a run, and slows down as they pile up.
-_EXPERIMENTS_PER_RUN = 512
+_EXPERIMENTS_PER_RUN, _MOST_HELD_PROBABILITIES = 512, 1 << 22
 # On a small state, Aer takes longer to set an experiment up than to simulate it. So in a call of
 # many rows, several are stacked in each experiment.
 _MOST_STACKED_AMPLITUDES, _FEWEST_STACKED_ROWS = 1024, 512
@@ -54,7 +54,7 @@ class AerRunner:
     """Counts a noisy circuit's outcomes on Aer, or raises ``TooWideError`` as it is made.
 
     ``options`` go to ``AerSimulator``, and ``name`` is the backend's. ``bits`` lists the bits that
-    the circuit reads, in rising order.
+    the circuit reads, in rising order. The first ``loaded`` qubits start in a given state.
     """
 
     def __init__(
@@ -63,11 +63,13 @@ class AerRunner:
         name: str,
         options: Mapping[str, Any],
         most_density_qubits: int = _MOST_DENSITY_QUBITS,
+        loaded: int = 0,
     ) -> None:
-        wire_of = _wires(circuit)
+        wire_of = _wires(circuit, loaded)
         self._steps = [moved(step, wire_of) for step in circuit.steps]
         self._size = size = CircuitSize.of(self._steps, max(1, len(wire_of)))
-        self.method = size.method(options.get("method", "automatic"), most_density_qubits, name)
+        asked = "statevector" if loaded else options.get("method", "automatic")
+        self.method = size.method(asked, most_density_qubits, name)
         self._options = options
 
         readouts = {w: circuit.readouts[q] for q, w in wire_of.items() if q in circuit.readouts}
@@ -75,7 +77,8 @@ class AerRunner:
         bits = [readout.bit for readout in readouts.values()]
         self.bits, self._by_bit = sorted(bits), np.argsort(bits)
         is_ideal_vector = self.method == "statevector" and not size.has_gate_noise
-        self._saves = (self.method == DENSITY or is_ideal_vector) and len(bits) <= _MOST_SAVED_BITS
+        is_few = len(bits) <= _MOST_SAVED_BITS or loaded > 0
+        self._saves = (self.method == DENSITY or is_ideal_vector) and is_few
         self._templates: dict[int, AerTemplate] = {}
 
     def run(self, angles: Floats, shots: Ints, rng: np.random.Generator) -> Iterator[Counts]:
@@ -87,6 +90,28 @@ class AerRunner:
         if self._saves:
             return self._from_probabilities(angles, shots, rng, seed)
         return self._from_measurements(angles, shots, seed)
+
+    def run_from(
+        self, states: Floats, owners: Ints, angles: Floats, shots: Ints, rng: np.random.Generator
+    ) -> Iterator[Counts]:
+        """Do as ``run`` does, where row k starts in ``states[owners[k]]``. ``owners`` is sorted.
+
+        Aer can't bind a state as it does angles, so each state has a circuit of its own.
+        """
+        template, n_bits = self._template(1), len(self.bits)
+        outcomes = self._unpack(range(2**n_bits))
+        size = max(1, min(_EXPERIMENTS_PER_RUN, _MOST_HELD_PROBABILITIES >> n_bits))
+        for rows in (slice(start, start + size) for start in range(0, len(angles), size)):
+            distinct, firsts = np.unique(owners[rows], return_index=True)
+            circuits, binds = [], []
+            for state, own in zip(
+                states[distinct], np.split(angles[rows], firsts[1:]), strict=True
+            ):
+                circuit, bound = template.starting_in(state.view(complex)), template.binds(own)
+                circuits += [circuit] * (1 if bound else len(own))
+                binds += [bound] if bound else []
+            chances = np.array([getattr(data, "0") for data in self._submit(circuits, binds, 1, 0)])
+            yield Counts(outcomes, rng.multinomial(shots[rows], _misread(chances, [])))
 
     def seconds(self, rows: int, shots: float, calls: int = 1) -> float:
         """Estimate how long that many rows take, if they are spread over so many calls."""
@@ -144,13 +169,13 @@ class AerRunner:
     def _execute(self, angles: Floats, height: int, shots: int, seed: int) -> list[Any]:
         """Run these rows in one call to Aer, and give each experiment's result data."""
         template = self._template(height)
-        values = template.values(angles)
-        binds = dict(zip(template.parameters, values.tolist(), strict=True))
+        if binds := template.binds(angles):
+            return self._submit([template.circuit], [binds], shots, seed)
+        return self._submit([template.circuit] * -(-len(angles) // height), [], shots, seed)
+
+    def _submit(self, circuits: list[Any], binds: list[Any], shots: int, seed: int) -> list[Any]:
         result = self._simulator.run(
-            template.circuit if binds else [template.circuit] * values.shape[1],
-            parameter_binds=[binds] if binds else None,
-            shots=shots,
-            seed_simulator=seed,
+            circuits, parameter_binds=binds or None, shots=shots, seed_simulator=seed
         ).result()
         if not result.success:
             raise JobError(f"Aer failed: {result.status}")
@@ -210,10 +235,10 @@ class AerEngine:
         return [runner_of(most_density_qubits) for runner_of in self._parts]
 
 
-def _wires(circuit: NoisyCircuit) -> dict[int, int]:
+def _wires(circuit: NoisyCircuit, loaded: int) -> dict[int, int]:
     """Number a circuit's qubits from 0, in an order that keeps a matrix product state small."""
-    qubits = sorted(set(circuit.readouts).union(*map(qubits_of, circuit.steps)))
-    if len(qubits) > _MOST_NARROW_QUBITS:
+    qubits = sorted(set(circuit.readouts).union(range(loaded), *map(qubits_of, circuit.steps)))
+    if len(qubits) > _MOST_NARROW_QUBITS and not loaded:
         place = {qubit: index for index, qubit in enumerate(qubits)}
         entanglers = (step for step in circuit.steps if isinstance(step, Entangler))
         links = [(place[gate.control], place[gate.target]) for gate in entanglers]

@@ -16,7 +16,7 @@ from qiskit.circuit.library import UGate
 from qiskit.quantum_info import Chi, Kraus, SuperOp, pauli_basis
 from qiskit_aer.noise import pauli_error
 
-from qiskit_qnn.arrays import Floats
+from qiskit_qnn.arrays import Complexes, Floats
 from qiskit_qnn.backends.memory import require_memory, usable_bytes
 from qiskit_qnn.backends.noise import Action
 from qiskit_qnn.circuits.bonds import bond_bits
@@ -68,6 +68,16 @@ class AerTemplate:
             return np.reshape(found, (len(parameters), len(angles)))
 
         return cls(circuit, parameters, values)
+
+    def binds(self, angles: Floats) -> dict[Parameter, list[float]]:
+        """Give each parameter's values for (rows, slots) angles, as Aer takes them."""
+        return dict(zip(self.parameters, self.values(angles).tolist(), strict=True))
+
+    def starting_in(self, state: Complexes) -> QuantumCircuit:
+        """Give the circuit with its first qubits in this state."""
+        circuit = QuantumCircuit(self.circuit.num_qubits)
+        circuit.set_statevector(np.pad(state, (0, 2**circuit.num_qubits - len(state))))
+        return circuit.compose(self.circuit)
 
     def measuring(self, qubits: Sequence[int]) -> "AerTemplate":
         """Add a measurement of each of these qubits, into the clbits in order."""

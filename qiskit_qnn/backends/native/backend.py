@@ -29,6 +29,7 @@ class NativeBackend(Backend):
     """Exact values with adjoint gradients, as on ``exact``, or shots, as on ``sampled``."""
 
     entry: NativeEntry
+    loads_states = True
 
     def __init__(
         self, name: str, entry: NativeEntry, kernel_type: type[Kernel] = CpuKernel
@@ -39,10 +40,13 @@ class NativeBackend(Backend):
 
     def compile(self, program: Program, run: Run) -> Evaluator:
         threads = self.entry.threads
-        if not self.has_shot_noise:
+        if program.loaded:
+            require_memory(2 * AMPLITUDE_BYTES << state_bits(program), program.n_qubits, self.name)
+        elif not self.has_shot_noise:
             (_require_state_fits if program.bins else _require_cones_fit)(program, self.name)
+        if not self.has_shot_noise:
             return _compile_exact(program, threads, self._kernel_type)
-        if _needs_matrix_products(program, threads, self.name):
+        if not program.loaded and _needs_matrix_products(program, threads, self.name):
             from qiskit_qnn.backends.aer import AerBackend
 
             options = {"method": "matrix_product_state", "max_parallel_threads": threads or 0}
@@ -59,8 +63,9 @@ def _compile_sampled(program: Program, threads: int | None, kernel_type: type[Ke
 @lru_cache(maxsize=128)
 def _compile_exact(program: Program, threads: int | None, kernel_type: type[Kernel]) -> Evaluator:
     """Build an evaluator of the whole circuit or of its light cones, whichever is less work."""
-    # A bin depends on all of an outcome's bits together, so their cones can't be taken apart.
-    if program.n_qubits <= NARROW_QUBITS or program.bins:
+    # A bin depends on all of an outcome's bits together, and a loaded state links its qubits,
+    # so their cones can't be taken apart.
+    if program.n_qubits <= NARROW_QUBITS or program.bins or program.loaded:
         return AdjointEvaluator(program, threads, kernel_type)
     cones, bits = ConeEvaluator(program, threads, kernel_type), state_bits(program)
     most_cycles = cones.cycles + _CYCLES_TO_SPLIT

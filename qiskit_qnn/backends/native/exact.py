@@ -39,7 +39,7 @@ class _ExactEvaluator(Evaluator):
 
     def __init__(self, program: Program, cycles: int, threads: int | None) -> None:
         self.cycles, self._threads = cycles, threads
-        self._n_slots, self._n_values = program.n_slots, program.n_values
+        self._n_slots, self._n_values = program.n_columns, program.n_values
         cached_rows = max(256, _CHUNK_NUMBERS // (self._n_slots + self._n_values))
         self.chunk_rows = max(32, min(cached_rows, CALL_CYCLES // (cycles + 1)))
         if program.bins:
@@ -83,6 +83,10 @@ class AdjointEvaluator(_ExactEvaluator):
     def _jacobian(self, angles: Floats) -> Floats:
         """The Jacobian by parameter shift. Pullbacks would take a pass for each of many values."""
         jacobian = np.zeros((len(angles), self._n_values, self._n_slots))
+        if self.kernel.schedule.differentiates_state:  # No shift gives those derivatives.
+            for value, unit in enumerate(np.eye(self._n_values)):
+                jacobian[:, value] = self.kernel.backward(angles, np.tile(unit, (len(angles), 1)))
+            return jacobian
         for slot in self._trainable:
             shift = np.pi / 2 * (np.arange(self._n_slots) == slot)
             both = np.concatenate([angles + shift, angles - shift])

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qiskit_qnn.arrays import Floats
+from qiskit_qnn.arrays import Floats, Ints
 from qiskit_qnn.backends.native.cpu.kernel import CpuKernel
-from qiskit_qnn.backends.native.instructions import Pointer, advance, bit_count, pointer_to
+from qiskit_qnn.backends.native.instructions import LANES, Pointer, advance, bit_count, pointer_to
 from qiskit_qnn.backends.native.jit import INTEGERS, MATRIX, compiled_on_use, inner
 from qiskit_qnn.backends.native.kernel import CALL_CYCLES, NARROW_QUBITS, Kernel, checked, fits
 from qiskit_qnn.backends.native.schedule import state_bits
@@ -45,7 +45,8 @@ class NativeSampler(Sampler):
     ) -> None:
         self._program, self._threads = program, threads
         self._ways: list[_FromOutcomes | _FromBins | StreamedSampler] = []
-        if program.n_qubits > NARROW_QUBITS and (wide := streamed(program, threads)).simulator.fits:
+        is_wide = program.n_qubits > NARROW_QUBITS and not program.loaded
+        if is_wide and (wide := streamed(program, threads)).simulator.fits:
             self._ways.append(wide)
             bits = state_bits(program)
             # Bins need a table of all outcomes, which is slow to make even if it is never used.
@@ -62,13 +63,31 @@ class NativeSampler(Sampler):
         rng: np.random.Generator,
         key: str | None = None,
     ) -> Samples:
-        angles = checked(angles, sum(group.rows for group in groups), self._program.n_slots)
+        angles = checked(angles, sum(group.rows for group in groups), self._program.n_columns)
         means = np.zeros((len(angles), self._program.n_values))
         end = 0
         for shots, alike in groupby(groups, key=lambda group: group.shots):
             start, end = end, end + sum(group.rows for group in alike)
             way = min(self._ways, key=lambda way: way.cycles(shots))
             way.draw_into(means[start:end], angles[start:end], shots, rng)
+        return Samples(means, self.estimate([groups]))
+
+    def sample_from(
+        self,
+        states: Floats,
+        owners: Ints,
+        angles: Floats,
+        groups: Sequence[Group],
+        rng: np.random.Generator,
+    ) -> Samples:
+        (way,), size = self._ways, max(LANES, _CALL_NUMBERS // self._program.n_columns)
+        means, end = np.zeros((len(angles), self._program.n_values)), 0
+        for group in groups:
+            start, end = end, end + group.rows
+            for first in range(start, end, size):
+                rows = slice(first, min(first + size, end))
+                whole_rows = np.hstack([angles[rows], states[owners[rows]]])
+                way.draw_into(means[rows], whole_rows, group.shots, rng)
         return Samples(means, self.estimate([groups]))
 
     def simulation_seconds(self, usage: Usage) -> float:
