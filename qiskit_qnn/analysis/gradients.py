@@ -106,7 +106,8 @@ def ensembles_by_width(
             f"A {type(family).__name__} has a fixed width. With widths, give an estimator or a "
             "function from a width to a circuit."
         )
-    if observable is None and (family[-1] if isinstance(family, Pipeline) else family).observables:
+    estimator = family[-1] if isinstance(family, Pipeline) else family
+    if observable is None and estimator.observables is not None:
         raise ConfigError(
             "This model's observables have a fixed width. Give observable='global', 'local' or "
             "a function from a width to an observable."
@@ -120,8 +121,8 @@ def weight_variances(
     """The variance of the derivative by each weight, averaged over the outputs."""
     if not ensemble.weights:
         raise ConfigError("The circuit has no weights to differentiate by.")
-    lowered = ensemble.lower(_outputs(ensemble, observable)).for_feature_gradients
-    program = lowered.with_feature_gradients()
+    lowered = ensemble.lower(_outputs(ensemble, observable)).prepared(loads=True, probes=True)
+    program = lowered.differentiated(by_features=True)
     simulator, reading = simulator_of(program), lowered.observables
     n_outputs = reading.outputs(np.zeros((1, program.n_values))).shape[1]
     sums, squares = np.zeros((2, n_outputs, len(ensemble.weights)))

@@ -103,7 +103,8 @@ def fidelities(ensemble: Ensemble, samples: int, random_state: Seed) -> Floats:
 
     It is the probability of all zeros, after one state's gates and the inverse of the other's.
     """
-    lowered, rng = _bloch_vectors(ensemble), np.random.default_rng(random_state)
+    lowered = _bloch_vectors(ensemble).prepared(loads=False)  # Only gates have an inverse.
+    rng = np.random.default_rng(random_state)
     simulator, found = simulator_of(_followed_by_inverse(lowered.program)), []
     draws = (ensemble.draws(lowered, samples, simulator.chunk_rows, rng) for _ in range(2))
     for there, back in zip(*draws, strict=True):

@@ -77,13 +77,19 @@ class Engine(Protocol):
         """Estimate how long that many rows take."""
 
 
-def lowered_for(backend: Backend, lowered: Lowered) -> Lowered:
-    """Choose the pruned or the unpruned lowering of a circuit for this backend.
+def lowered_for(
+    backend: Backend, lowered: Lowered, *, is_complex: bool = False, by_features: bool = False
+) -> Lowered:
+    """Choose the lowering of a circuit for this backend, for complex rows or their derivatives.
+
+    A state is loaded where it can be. But shots measure its derivatives only through gates.
 
     Noise can make a rotation matter that no ideal output depends on. So none is pruned under a
     noise model, or on a device if the circuit has barriers or delays, during which a qubit may
     relax.
     """
+    loads = backend.loads_states and not (by_features and backend.has_shot_noise)
+    lowered = lowered.prepared(loads=loads, phases=is_complex, probes=by_features)
     entry = getattr(backend, "entry", None)
     has_model = isinstance(entry, SimulatorEntry) and entry.given_noise_model is not None
     source = lowered.program.source

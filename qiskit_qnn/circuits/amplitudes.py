@@ -1,4 +1,4 @@
-"""Preparing a state from its amplitudes, with ordinary gates.
+"""Preparing a state from its amplitudes: by ordinary gates, or by handing it to a simulator.
 
 A preparation is Qiskit's ``initialize``, or the instruction in Qiskit Machine Learning's
 ``raw_feature_vector``, whose amplitudes are parameters. Either resets its qubits first, which
@@ -7,43 +7,94 @@ changes nothing while they are still in |0⟩.
 A real vector is prepared by a tree of uniformly controlled RY gates (Möttönen et al., 2005). Level
 k of the tree turns the k-th highest qubit, by one angle for each value of the k qubits above it.
 That takes 2ᵏ plain RY gates with a CX after each, whose controls follow a Gray code. So n qubits
-take 2ⁿ - 1 rotations, and the gates are the same for every vector.
+take 2ⁿ - 1 rotations, and the gates are the same for every vector. A complex vector takes that tree
+for its magnitudes, and then one of RZ gates for its phases.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from qiskit import QuantumCircuit
-from qiskit.circuit import (
-    CircuitInstruction,
-    Instruction,
-    Operation,
-    Parameter,
-    ParameterExpression,
-    ParameterVector,
-)
-from qiskit.circuit.library import Initialize, StatePreparation
+from qiskit.circuit import Instruction, Operation, ParameterVector
+from qiskit.circuit.library import Initialize, RYGate, RZGate, StatePreparation
+from qiskit.quantum_info import Statevector
 from scipy.linalg import hadamard
 
 from qiskit_qnn.arrays import Floats, Ints
-from qiskit_qnn.circuits.angles import AngleMap, Trace
-from qiskit_qnn.circuits.expressions import Terms
+from qiskit_qnn.circuits.dynamic import as_unitary, subcircuit
 from qiskit_qnn.errors import CircuitError, DataError
 
 # Known by its name, because a model file holds it as a plain ``Instruction``.
 _AMPLITUDES = "ParameterizedInitialize"
+_MOST_QUBITS_OF_CONSTANT_GATES, _MOST_QUBITS_BESIDE_A_STATE = 4, 8
 
 
-class Loading(NamedTuple):
-    """Amplitudes that hold parameters, and the new parameters of the gates that prepare them."""
+class Loaded(NamedTuple):
+    """A state that a simulator loads. The first of its qubits is an index's lowest bit."""
 
     amplitudes: list[Any]
-    angles: list[Parameter]
-    #: Empty unless derivatives by the amplitudes are wanted. See ``_append_probes``.
-    probes: list[Parameter]
+    qubits: list[int]
+
+
+class Tree:
+    """The gates that prepare amplitudes which hold parameters, and those gates' own parameters.
+
+    Probes are gates before the tree, which leave |0…0⟩ alone while their angles are 0. Each tilts
+    it towards one basis state, and so measures a derivative by the vector. The tree's own angles
+    can't: where a vector has two zeros side by side, no small change of one reaches the second.
+    """
+
+    def __init__(self, amplitudes: Sequence[Any], number: int, phases: bool, probes: bool) -> None:
+        self.amplitudes = list(amplitudes)
+        self._has_phases = phases or any(isinstance(a, complex) and a.imag for a in amplitudes)
+        self._size = len(amplitudes) - 1
+        n_angles = self._size * (1 + self._has_phases)
+        self.angles = list(ParameterVector(f"_tree{number}", n_angles))
+        self.probes = list(ParameterVector(f"_probe{number}", n_angles * probes))
+
+    def append_to(self, circuit: QuantumCircuit, qubits: Sequence[int]) -> None:
+        if self.probes:
+            # The first RY of each level is a quarter turn, which makes the uniform superposition.
+            firsts = {2**level - 1 for level in range(len(qubits))}
+            turns = [p + np.pi / 2 if gate in firsts else p for gate, p in enumerate(self.probes)]
+            append_tree(circuit, qubits, turns)
+            circuit.h(qubits)
+        append_tree(circuit, qubits, self.angles)
+
+    def angles_of(self, vectors: NDArray[Any]) -> Floats:
+        """Give the values of ``angles`` that prepare each of (…, 2ⁿ) vectors."""
+        require_nonzero(vectors)
+        return tree_angles(self._typed(vectors))
+
+    def gradient(self, vectors: NDArray[Any], d_probes: Floats) -> NDArray[Any]:
+        """Take the derivatives by the probes to those by the vectors' entries."""
+        vectors, slopes, phases = self._typed(vectors), d_probes, 1.0
+        if self._has_phases:
+            slopes = d_probes[..., : self._size] + 1j * d_probes[..., self._size :]
+            vectors, phases = np.abs(vectors), np.exp(1j * np.angle(vectors))
+        levels, norms = _branch_angles(vectors)
+        gradient = np.zeros((*slopes.shape[:-1], self._size + 1), slopes.dtype)
+        # A probe of δ adds -δ/2 of its basis state, or -iδ/2 if it is an RZ. The tree then carries
+        # that to the vector's space.
+        gradient[..., _probed_states(len(levels))] = -2 * slopes / norms
+        for level, angles in enumerate(levels):
+            halves = gradient.reshape(*gradient.shape[:-1], 2**level, 2, -1)
+            low, high = halves[..., 0, :], halves[..., 1, :]
+            cos, sin = np.cos(angles / 2)[..., None], np.sin(angles / 2)[..., None]
+            turned = np.stack([cos * low - sin * high, sin * low + cos * high], axis=-2)
+            gradient = turned.reshape(gradient.shape)
+        return gradient * phases
+
+    def _typed(self, vectors: NDArray[Any]) -> NDArray[Any]:
+        # Adding 0 turns -0.0 into 0.0, whose angle differs by a whole turn.
+        if self._has_phases:
+            return vectors + 0j
+        if vectors.imag.any():
+            raise ValueError("These gates prepare only real vectors.")
+        return vectors.real + 0.0
 
 
 def amplitude_encoding(amplitudes: Sequence[Any]) -> Instruction:
@@ -78,20 +129,83 @@ def preparations_in(circuit: QuantumCircuit) -> Iterator[Instruction]:
     """The circuit's preparations, those inside other instructions too."""
     for instruction in circuit.data:
         if not instruction.is_standard_gate():
-            if is_preparation(instruction.operation):
-                yield instruction.operation
-            elif (inner := _subcircuit(instruction)) is not None:
-                yield from preparations_in(inner)
+            if is_preparation(operation := instruction.operation):
+                yield operation
+            for inner in getattr(operation, "blocks", [subcircuit(instruction)]):
+                yield from () if inner is None else preparations_in(inner)
 
 
 def with_preparations_as_gates(
-    circuit: QuantumCircuit, probes: bool = False
-) -> tuple[QuantumCircuit, list[Loading]]:
-    """The circuit with gates in place of its preparations, and what those gates' angles mean."""
+    circuit: QuantumCircuit, *, phases: bool = False, probes: bool = False
+) -> tuple[QuantumCircuit, list[Tree]]:
+    """The unitary circuit with gates in place of its preparations, and those gates' parameters.
+
+    ``phases`` is for complex features, and ``probes`` for derivatives by the amplitudes.
+    """
+    trees: list[Tree] = []
+
+    def append(result: QuantumCircuit, preparation: Instruction, qubits: list[int]) -> None:
+        if isinstance(preparation, Initialize):
+            result.append(preparation.definition.data[-1].operation, qubits)
+        elif preparation.is_parameterized():
+            trees.append(Tree(preparation.params, len(trees), phases, probes))
+            trees[-1].append_to(result, qubits)
+        else:
+            _append_constant(result, qubits, [complex(value) for value in preparation.params])
+
+    return _replace_preparations(as_unitary(circuit), append), trees
+
+
+def without_preparation(circuit: QuantumCircuit) -> tuple[QuantumCircuit, Loaded] | None:
+    """Take out the one preparation of a unitary circuit, if a simulator had better load its state.
+
+    A loaded state has to be simulated whole, with no light cones. So a small one in a wide circuit
+    stays gates, as do several states, and a constant one that takes few gates.
+    """
+    found: list[Loaded] = []
+    rest = _replace_preparations(circuit, lambda _, it, on: found.append(Loaded(it.params, on)))
+    if len(found) != 1:
+        return None
+    amplitudes, qubits = found[0]
+    is_vector = len(amplitudes) == 2 ** len(qubits)  # ``initialize`` also takes labels.
+    is_worth_it = len(qubits) > _MOST_QUBITS_OF_CONSTANT_GATES or _holds_parameters(amplitudes)
+    is_most = circuit.num_qubits - len(qubits) <= _MOST_QUBITS_BESIDE_A_STATE
+    return (rest, found[0]) if is_vector and is_worth_it and is_most else None
+
+
+def as_rows(X: Any) -> Any:
+    """Make one ``Statevector``, or several, into an array. Anything else stays as it is."""
+    is_listed = isinstance(X, list | tuple) or getattr(X, "dtype", None) == np.dtype(object)
+    if isinstance(X, Statevector) or (is_listed and any(isinstance(row, Statevector) for row in X)):
+        states = [X] if isinstance(X, Statevector) else list(X)
+        if len({len(state) for state in states}) > 1:
+            raise DataError("The states must all have the same number of qubits.")
+        return np.array(states, dtype=complex)[0 if isinstance(X, Statevector) else ...]
+    return X
+
+
+def require_nonzero(vectors: NDArray[Any]) -> None:
+    """Refuse (…, rows, amplitudes) if a row can't be normalised."""
+    if len(empty := np.argwhere(~np.any(vectors, axis=-1))):
+        raise DataError(
+            f"Row {empty[0, -1]} holds only zeros, and amplitude encoding can't "
+            "normalise that to a state. Drop the row, or add a constant column to the features."
+        )
+    if len(spoilt := np.argwhere(~np.isfinite(vectors).all(axis=-1))):
+        raise DataError(f"Row {spoilt[0, -1]} holds NaN or infinity, so it isn't a state.")
+
+
+def _holds_parameters(amplitudes: Sequence[Any]) -> bool:
+    return any(getattr(amplitude, "parameters", None) for amplitude in amplitudes)
+
+
+def _replace_preparations(
+    circuit: QuantumCircuit, append: Callable[[QuantumCircuit, Instruction, list[int]], None]
+) -> QuantumCircuit:
+    """Copy the circuit, and call ``append`` with the copy, each preparation and its qubits."""
     if next(preparations_in(circuit), None) is None:
-        return circuit, []
+        return circuit
     result = QuantumCircuit(circuit.qubits, circuit.clbits, name=circuit.name)
-    loadings: list[Loading] = []
     touched: set[int] = set()
     for operation, qubits, clbits in _opened(circuit):
         if not is_preparation(operation):
@@ -101,39 +215,11 @@ def with_preparations_as_gates(
                 f"The circuit must be unitary, but holds {operation.name!r} after other gates on "
                 "the same qubits, which it would reset. A state can be prepared only at the start."
             )
-        elif isinstance(operation, Initialize):
-            result.append(operation.definition.data[-1].operation, qubits)
-        elif any(getattr(amplitude, "parameters", None) for amplitude in operation.params):
-            loadings.append(_append_loading(result, qubits, operation, len(loadings), probes))
         else:
-            _append_constant(result, qubits, [complex(value) for value in operation.params])
+            append(result, operation, qubits)
         if operation.name not in ("barrier", "delay"):
             touched.update(qubits)
-    return result, loadings
-
-
-def require_nonzero(vectors: NDArray[Any]) -> None:
-    """Refuse (…, rows, amplitudes) if a row holds only zeros."""
-    if len(empty := np.argwhere(~np.any(vectors, axis=-1))):
-        raise DataError(
-            f"Row {empty[0, -1]} holds only zeros, and amplitude encoding can't "
-            "normalise that to a state. Drop the row, or add a constant column to the features."
-        )
-
-
-def _append_loading(
-    circuit: QuantumCircuit, qubits: list[int], operation: Instruction, number: int, probes: bool
-) -> Loading:
-    n_gates = 2 ** len(qubits) - 1
-    loading = Loading(
-        list(operation.params),
-        list(ParameterVector(f"_tree{number}", n_gates)),
-        list(ParameterVector(f"_probe{number}", n_gates * probes)),
-    )
-    if probes:
-        _append_probes(circuit, qubits, loading.probes)
-    append_tree(circuit, qubits, loading.angles)
-    return loading
+    return result
 
 
 def _append_constant(circuit: QuantumCircuit, qubits: list[int], values: list[complex]) -> None:
@@ -150,7 +236,7 @@ def _opened(circuit: QuantumCircuit) -> Iterator[tuple[Any, list[int], list[int]
     for instruction in circuit.data:
         qubits = [circuit.find_bit(qubit).index for qubit in instruction.qubits]
         clbits = [circuit.find_bit(clbit).index for clbit in instruction.clbits]
-        inner = _subcircuit(instruction)
+        inner = subcircuit(instruction)
         if inner is None or next(preparations_in(inner), None) is None:
             yield instruction.operation, qubits, clbits
             continue
@@ -158,136 +244,41 @@ def _opened(circuit: QuantumCircuit) -> Iterator[tuple[Any, list[int], list[int]
             yield operation, [qubits[i] for i in own_qubits], [clbits[i] for i in own_clbits]
 
 
-def _subcircuit(instruction: CircuitInstruction) -> QuantumCircuit | None:
-    """The circuit that was appended as this instruction. A ``Gate`` can hold no preparation."""
-    if instruction.is_standard_gate() or type(instruction.operation) is not Instruction:
-        return None
-    return instruction.operation.definition
-
-
-class AmplitudeAngleMap(AngleMap):
-    """Computes each loading's angles from a row, and passes them on as more features.
-
-    The columns are the features, then every loading's angles, then every loading's probes.
-    """
-
-    def __init__(
-        self,
-        expressions: Sequence[ParameterExpression],
-        inputs: Sequence[Parameter],
-        weights: Sequence[Parameter],
-        shorthands: Mapping[Parameter, Terms] | None,
-        loadings: Sequence[Loading],
-    ) -> None:
-        angles = [angle for loading in loadings for angle in loading.angles]
-        probes = [probe for loading in loadings for probe in loading.probes]
-        super().__init__(expressions, [*inputs, *angles, *probes], weights, shorthands)
-        self._amplitudes = [Amplitudes(loading.amplitudes, inputs) for loading in loadings]
-        self._n_inputs, self._n_probes = len(inputs), len(probes)
-        self.affine_terms = None
-        # The probes measure the derivatives by the amplitudes, so the trees need no shifts.
-        in_trees = set(angles)
-        self.feature_slots -= {s for s, e in enumerate(expressions) if e.parameters <= in_trees}
-
-    def __call__(self, features: Floats, weights: Floats) -> Trace:
-        angles = [tree_angles(amplitudes(features)) for amplitudes in self._amplitudes]
-        probes = np.zeros((*features.shape[:-1], self._n_probes))
-        return super().__call__(np.concatenate([features, *angles, probes], axis=-1), weights)
-
-    def feature_gradient_by_row(self, trace: Trace, d_angles: Floats) -> Floats:
-        """Return each row's derivatives by the features: NaN for loaded ones, without probes."""
-        d_columns = super().feature_gradient_by_row(trace, d_angles)
-        features = trace.columns[..., 1 : 1 + self._n_inputs]
-        gradient, start = d_columns[..., : self._n_inputs], self.n_features - self._n_probes
-        for amplitudes in self._amplitudes:
-            if not self._n_probes:
-                gradient[..., amplitudes.columns] = np.nan
-                continue
-            stop = start + amplitudes.count - 1
-            d_amplitudes = _vector_gradient(amplitudes(features), d_columns[..., start:stop])
-            gradient, start = gradient + amplitudes.pullback(features, d_amplitudes), stop
-        return gradient
-
-
-class Amplitudes:
-    """The amplitudes of one loading, before they are normalised, as a function of the features."""
-
-    def __init__(self, amplitudes: Sequence[object], inputs: Sequence[Parameter]) -> None:
-        self.count, known = len(amplitudes), set(inputs)
-        self._constants, varying = np.zeros(self.count), dict[int, ParameterExpression]()
-        for place, amplitude in enumerate(amplitudes):
-            if isinstance(amplitude, ParameterExpression) and amplitude.parameters:
-                if not amplitude.parameters <= known:
-                    raise CircuitError(
-                        f"The amplitude {amplitude} holds a weight. Amplitudes may depend only "
-                        "on features, so list its parameters in input_params."
-                    )
-                varying[place] = amplitude
-            elif (number := complex(amplitude)).imag:  # type: ignore[call-overload]
-                raise CircuitError(f"Amplitudes that hold features must be real, not {number}.")
-            else:
-                self._constants[place] = number.real
-        used = {parameter for amplitude in varying.values() for parameter in amplitude.parameters}
-        #: Those of the features that the amplitudes depend on.
-        self.columns = [column for column, feature in enumerate(inputs) if feature in used]
-        self._places, self._map = list(varying), AngleMap(list(varying.values()), inputs, [])
-
-    def __call__(self, features: Floats) -> Floats:
-        vectors = np.tile(self._constants, (*features.shape[:-1], 1))
-        vectors[..., self._places] = self._map(features, np.zeros(0)).angles
-        require_nonzero(vectors)
-        return vectors
-
-    def pullback(self, features: Floats, d_amplitudes: Floats) -> Floats:
-        """From each row's derivatives by the amplitudes to those by the features."""
-        trace = self._map(features, np.zeros(0))
-        return self._map.feature_gradient_by_row(trace, d_amplitudes[..., self._places])
-
-
 def append_tree(circuit: QuantumCircuit, qubits: Sequence[int], angles: Sequence[Any]) -> None:
-    """Append the tree's gates. The first of ``qubits`` is the lowest bit of an entry's index."""
-    remaining = iter(angles)
-    for level in range(len(qubits)):
-        target, *controls = qubits[len(qubits) - 1 - level :]
-        codes = _gray_codes(level)
-        for changed in (codes ^ np.roll(codes, -1)).tolist():
-            circuit.ry(next(remaining), target)
-            if controls:
-                circuit.cx(controls[changed.bit_length() - 1], target)
+    """Append the tree of RY gates, and that of RZ gates if there are angles for it too.
 
-
-def tree_angles(vectors: Floats) -> Floats:
-    """The gate angles, (…, 2ⁿ - 1), that prepare each of (…, 2ⁿ) vectors, normalised."""
-    levels, _ = _branch_angles(vectors)
-    return np.concatenate([angles @ _to_gates(k) for k, angles in enumerate(levels)], axis=-1)
-
-
-def _append_probes(circuit: QuantumCircuit, qubits: Sequence[int], probes: Sequence[Any]) -> None:
-    """Gates that leave |0…0⟩ alone while the probes are 0. Each probe tilts it to one basis state.
-
-    They go before the tree, to differentiate by the vector. The tree's own angles can't do that:
-    where a vector has two zeros side by side, no small change of an angle reaches the second.
+    The first of ``qubits`` is the lowest bit of an entry's index.
     """
-    # The first gate of each level is a quarter turn, which makes the uniform superposition.
-    firsts = {2**level - 1 for level in range(len(qubits))}
-    angles = [probe + np.pi / 2 if gate in firsts else probe for gate, probe in enumerate(probes)]
-    append_tree(circuit, qubits, angles)
-    circuit.h(qubits)
+    remaining = iter(angles)
+    for rotation in (RYGate, RZGate)[: len(angles) // (2 ** len(qubits) - 1)]:
+        for level in range(len(qubits)):
+            target, *controls = qubits[len(qubits) - 1 - level :]
+            codes = _gray_codes(level)
+            for changed in (codes ^ np.roll(codes, -1)).tolist():
+                circuit.append(rotation(next(remaining)), [target], copy=False)
+                if controls:
+                    circuit.cx(controls[changed.bit_length() - 1], target)
 
 
-def _vector_gradient(vectors: Floats, d_probes: Floats) -> Floats:
-    """The derivatives by the vectors' entries, from those by the probes."""
-    levels, norms = _branch_angles(vectors)
-    gradient = np.zeros(vectors.shape)
-    # A probe of δ adds -δ/2 of its basis state, which the tree then carries to the vector's space.
-    gradient[..., _probed_states(len(levels))] = -2 * d_probes / norms
-    for level, angles in enumerate(levels):
-        halves = gradient.reshape(*vectors.shape[:-1], 2**level, 2, -1)
-        low, high = halves[..., 0, :], halves[..., 1, :]
-        cos, sin = np.cos(angles / 2)[..., None], np.sin(angles / 2)[..., None]
-        turned = np.stack([cos * low - sin * high, sin * low + cos * high], axis=-2)
-        gradient = turned.reshape(vectors.shape)
-    return gradient
+def tree_angles(vectors: NDArray[Any]) -> Floats:
+    """The angles that prepare each of (…, 2ⁿ) vectors: 2ⁿ - 1, or twice as many if complex."""
+    trees = (
+        [_branch_angles(vectors)[0]]
+        if np.isrealobj(vectors)
+        else [_branch_angles(np.abs(vectors))[0], _branch_phases(np.angle(vectors))]
+    )
+    by_level = [angles @ _to_gates(k) for levels in trees for k, angles in enumerate(levels)]
+    return np.concatenate(by_level, axis=-1)
+
+
+def _branch_phases(phases: Floats) -> list[Floats]:
+    """Each level's RZ angle for each value of its controls: the phase between two branches."""
+    levels: list[Floats] = []
+    while phases.shape[-1] > 1:
+        low, high = phases[..., 0::2], phases[..., 1::2]
+        levels.insert(0, high - low)
+        phases = (low + high) / 2
+    return levels
 
 
 def _branch_angles(vectors: Floats) -> tuple[list[Floats], Floats]:

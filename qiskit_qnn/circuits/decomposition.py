@@ -20,6 +20,7 @@ from qiskit.quantum_info import Operator, SparseObservable, SparsePauliOp
 from qiskit.synthesis import OneQubitEulerDecomposer
 
 from qiskit_qnn.circuits.amplitudes import is_preparation, storable, with_preparations_as_gates
+from qiskit_qnn.circuits.dynamic import MEASURED, as_unitary
 from qiskit_qnn.circuits.program import Axis, Barrier, Delay, Entangler, Fixed, Gate, Rotation, Step
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import CircuitError
@@ -107,20 +108,22 @@ def decompose(circuit: QuantumCircuit) -> Decomposition:
 
 def circuit_digest(circuit: QuantumCircuit) -> str:
     """Hash a circuit by its gates, so that a rebuilt or flattened copy has the same digest."""
-    unitary, loadings = with_preparations_as_gates(circuit)
+    unitary, trees = with_preparations_as_gates(circuit)
     parts = decompose(unitary)
-    expressions = [*parts.expressions, *(a for loading in loadings for a in loading.amplitudes)]
+    expressions = [*parts.expressions, *(a for tree in trees for a in tree.amplitudes)]
     return digest(circuit.num_qubits, parts.gates, [str(e) for e in expressions])
 
 
 def flatten(circuit: QuantumCircuit) -> QuantumCircuit:
     """The same function of the same parameters, in standard gates, pauses and preparations."""
+    circuit = as_unitary(circuit)
     flat = QuantumCircuit(circuit.num_qubits, name=circuit.name)
 
     def add(part: QuantumCircuit, wires: Sequence[int]) -> None:
         for instruction in part.data:
             qubits = [wires[part.find_bit(qubit).index] for qubit in instruction.qubits]
-            if instruction.is_standard_gate() or _is_pause(instruction):
+            is_kept = _is_pause(instruction) or instruction.name == MEASURED
+            if is_kept or instruction.is_standard_gate():
                 flat.append(instruction.operation, qubits)
             elif is_preparation(instruction.operation):
                 flat.append(storable(instruction.operation), qubits)
@@ -137,13 +140,8 @@ def exact_definition(operation: Operation) -> QuantumCircuit:
     """A circuit that does just what the operation does, or else a ``CircuitError``."""
     name = operation.name
     if name in ("measure", "reset", "initialize") or hasattr(operation, "blocks"):
-        remedy = {
-            "measure": " Remove it: the observables say what is measured.",
-            "initialize": " It resets its qubits; prepare_state doesn't.",
-        }
-        raise CircuitError(
-            f"The circuit must be unitary, but holds {name!r}.{remedy.get(name, '')}"
-        )
+        remedy = " It resets its qubits; prepare_state doesn't." * (name == "initialize")
+        raise CircuitError(f"The circuit must be unitary, but holds {name!r}.{remedy}")
     if isinstance(operation, PauliEvolutionGate):
         return _evolution(operation)
     try:

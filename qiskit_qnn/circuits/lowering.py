@@ -11,11 +11,13 @@ from qiskit.circuit import Parameter
 from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_qnn.arrays import Bools, Floats
-from qiskit_qnn.circuits.amplitudes import AmplitudeAngleMap, with_preparations_as_gates
+from qiskit_qnn.circuits.amplitudes import Loaded, with_preparations_as_gates, without_preparation
 from qiskit_qnn.circuits.angles import AngleMap, Trace
 from qiskit_qnn.circuits.cones import in_light_cone, live_gates
 from qiskit_qnn.circuits.decomposition import decompose
+from qiskit_qnn.circuits.dynamic import as_unitary
 from qiskit_qnn.circuits.expressions import Terms
+from qiskit_qnn.circuits.loading import StateMap, TreeMap
 from qiskit_qnn.circuits.outputs import PauliSums, Probabilities, pauli_sums
 from qiskit_qnn.circuits.program import Program, Rotation, Source, qubits_of, renumber
 from qiskit_qnn.errors import CircuitError
@@ -29,23 +31,34 @@ class Lowered:
     program: Program
     observables: PauliSums | Probabilities
     _lower_again: Callable[..., "Lowered"] = field(compare=False, repr=False)
+    _as_gates: dict[tuple[bool, bool], "Lowered"] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
 
     @cached_property
     def unpruned(self) -> "Lowered":
         """The same, but keeping every gate in the outputs' light cone."""
         return self._lower_again(prunes=False)
 
-    @cached_property
-    def for_feature_gradients(self) -> "Lowered":
-        """The same function, in a form that can be differentiated by the features."""
-        return (
-            self._lower_again(probes=True) if isinstance(self.angles, AmplitudeAngleMap) else self
-        )
+    def prepared(self, *, loads: bool, phases: bool = False, probes: bool = False) -> "Lowered":
+        """The same function, with its first state made as these arguments of ``lower`` say."""
+        is_other = not loads if self.program.loaded else phases or probes
+        if not (is_other and isinstance(self.angles, StateMap | TreeMap)):
+            return self
+        if (phases, probes) not in self._as_gates:
+            self._as_gates[phases, probes] = self._lower_again(
+                loads=False, phases=phases, probes=probes
+            )
+        return self._as_gates[phases, probes]
 
-    def with_feature_gradients(self) -> Program:
-        """The program, differentiated also where only features reach."""
-        slots = self.angles.weight_slots | self.angles.feature_slots
-        return replace(self.program, trainable=tuple(sorted(slots)))
+    def differentiated(self, *, by_features: bool, by_weights: bool = True) -> Program:
+        """The program with these derivatives. For a state's gates, the features' need probes."""
+        slots = self.angles.weight_slots if by_weights else set()
+        return replace(
+            self.program,
+            trainable=tuple(sorted(slots | self.angles.feature_slots if by_features else slots)),
+            differentiates_state=by_features and self.program.loaded > 0,
+        )
 
     def weight_gradient(
         self,
@@ -75,15 +88,21 @@ def lower(
     shorthands: Mapping[Parameter, Terms] | None = None,
     *,
     prunes: bool = True,
+    loads: bool = True,
+    phases: bool = False,
     probes: bool = False,
 ) -> Lowered:
-    """Lower a unitary circuit exactly, leaving out gates and qubits that no output can see.
+    """Lower a circuit exactly, leaving out gates and qubits that no output can see.
 
     The outputs are the observables' expectation values, or the probabilities of bins of outcomes.
-    The circuit may begin by preparing a state. ``probes`` is for derivatives by its amplitudes.
+
+    The circuit may begin by preparing a state. With ``loads``, a simulator is handed that state
+    where this pays. Otherwise gates prepare it, which need ``phases`` for complex features, and
+    ``probes`` for derivatives by the amplitudes.
     """
     if not circuit.num_qubits:
         raise CircuitError("The circuit has no qubits.")
+    circuit = as_unitary(circuit).copy()  # It is kept, and the caller may change theirs.
     _check_declared(circuit, [*inputs, *weights, *(shorthands or ())])
     reading: PauliSums | Probabilities
     if isinstance(observables, Probabilities):
@@ -91,21 +110,26 @@ def lower(
     else:
         reading = pauli_sums(observables, circuit.num_qubits)
         terms, bins = reading.terms, None
-    circuit = circuit.copy()  # It is kept, and the caller may change theirs.
-    unitary, loadings = with_preparations_as_gates(circuit, probes)
+    rest, loaded = (loads and without_preparation(circuit)) or (circuit, Loaded([], []))
+    unitary, trees = with_preparations_as_gates(rest, phases=phases, probes=probes)
     decomposition = decompose(unitary)
     all_gates = decomposition.gates
     read = {qubit for term in terms for qubit, letter in enumerate(term) if letter != "I"}
     if prunes:
-        gates = live_gates(circuit.num_qubits, all_gates, terms)
+        gates = live_gates(circuit.num_qubits, all_gates, terms, loaded.qubits)
     else:
         gates = in_light_cone(all_gates, read)
 
-    wires = tuple(sorted(read.union(*map(qubits_of, gates))))
-    kept = [gate.slot for gate in gates if isinstance(gate, Rotation)]
-    mapped = [decomposition.expressions[slot] for slot in kept], inputs, weights, shorthands
-    angles = AmplitudeAngleMap(*mapped, loadings) if loadings else AngleMap(*mapped)
-    slot_of = {old: new for new, old in enumerate(kept)}
+    wires = (*loaded.qubits, *sorted(read.union(*map(qubits_of, gates)).difference(loaded.qubits)))
+    kept = [gate for gate in gates if isinstance(gate, Rotation)]
+    mapped = [decomposition.expressions[gate.slot] for gate in kept], inputs, weights
+    angles: AngleMap
+    if loaded.qubits:
+        angles = StateMap(*mapped, loaded.amplitudes)
+    else:
+        angles = TreeMap(*mapped, trees) if trees else AngleMap(*mapped, shorthands)
+    angles.gate_names = [f"The r{gate.axis} on qubit {gate.qubit}" for gate in kept]
+    slot_of = {gate.slot: new for new, gate in enumerate(kept)}
     source = Source(
         unitary,
         slots=tuple(map(slot_of.get, range(len(decomposition.expressions)))),
@@ -119,10 +143,10 @@ def lower(
         wires=wires,
         source=source,
         bins=bins,
+        loaded=len(loaded.qubits),
     )
-    again = partial(
-        lower, circuit, inputs, weights, observables, shorthands, prunes=prunes, probes=probes
-    )
+    options = {"prunes": prunes, "loads": loads, "phases": phases, "probes": probes}
+    again = partial(lower, circuit, inputs, weights, observables, shorthands, **options)
     return Lowered(angles, program, reading, again)
 
 

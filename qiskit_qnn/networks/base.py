@@ -3,7 +3,6 @@
 import math
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
@@ -24,6 +23,7 @@ from qiskit_qnn.backends.protocol import (
     Usage,
 )
 from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
+from qiskit_qnn.circuits.amplitudes import as_rows
 from qiskit_qnn.circuits.angles import Trace
 from qiskit_qnn.circuits.lowering import Lowered, lower
 from qiskit_qnn.circuits.outputs import Probabilities
@@ -43,6 +43,13 @@ class By(NamedTuple):
 
     inputs: bool
     weights: bool
+    #: Whether the rows are complex, for which a state takes more gates.
+    is_complex: bool = False
+
+    def for_rows(self, features: Floats) -> "By":
+        if features.dtype.kind != "c":
+            return self
+        return self._replace(is_complex=self.inputs or bool(features.imag.any()))
 
 
 _BY_WEIGHTS = By(inputs=False, weights=True)
@@ -95,8 +102,9 @@ class BaseNetwork(NeuralNetwork):
 
     def _set_outputs(self, outputs: NetworkOutputs) -> None:
         """Lower the circuit for these outputs, and forget what was compiled for earlier ones."""
-        lowered = lower(outputs.unitary, self.input_params, self.weight_params, outputs.reading)
-        self._lowered = lowered_for(self.backend, lowered)
+        self._lowered = lower(
+            outputs.unitary, self.input_params, self.weight_params, outputs.reading
+        )
         self._reading, self._output_shape = outputs.reading, outputs.shape
         self._n_outputs = math.prod(outputs.shape)
         self._evaluators: dict[By, Evaluator] = {}
@@ -206,9 +214,9 @@ class BaseNetwork(NeuralNetwork):
     ) -> tuple[Floats, Callable[[ArrayLike], Gradients]]:
         """Do the work of ``vjp``, for any choice of derivatives."""
         features, weights = self._checked(input_data, weights)
-        rows, observables = len(features), self._lowered.observables
+        rows, observables, by = len(features), self._lowered.observables, by.for_rows(features)
         shortcut = self._shortcut if by == _BY_WEIGHTS and weights.ndim == 1 else None
-        if shortcut and (taken := shortcut(features, weights)):
+        if shortcut and (taken := shortcut(features.real, weights)):
             values, to_weights = taken
             self._shortcut_calls += 1
             self._shortcut_rows += rows
@@ -265,6 +273,7 @@ class BaseNetwork(NeuralNetwork):
         return flat if len(shape) == 1 else flat.reshape(len(flat), *shape, *flat.shape[2:])
 
     def _validate_input(self, input_data: Any) -> tuple[Floats | None, tuple[int, ...] | None]:
+        input_data = as_rows(input_data)
         # The base class copies its input, which would double the memory of a large table.
         if getattr(input_data, "shape", ())[1:] == (self.num_inputs,):
             features, shape = np.asarray(input_data), None
@@ -282,9 +291,10 @@ class BaseNetwork(NeuralNetwork):
         return weights
 
     def _forward(self, input_data: Floats | None, weights: Floats | None) -> Floats:
-        return self._flat_outputs(*self._checked(input_data, weights))
+        features, weights = self._checked(input_data, weights)
+        return self._flat_outputs(features, weights, _BY_WEIGHTS.for_rows(features))
 
-    def _flat_outputs(self, features: Floats, weights: Floats, by: By = _BY_WEIGHTS) -> Floats:
+    def _flat_outputs(self, features: Floats, weights: Floats, by: By) -> Floats:
         outputs = np.empty((len(features), self._n_outputs))
         for rows, _, evaluation in self._chunks(features, weights, by, gradients=False):
             outputs[rows] = self._lowered.observables.outputs(evaluation.values)
@@ -294,9 +304,10 @@ class BaseNetwork(NeuralNetwork):
         self, input_data: Floats | None, weights: Floats | None
     ) -> tuple[Floats | None, Floats]:
         features, weights = self._checked(input_data, weights)
-        by = By(self.input_gradients, True)
+        by = By(self.input_gradients, True).for_rows(features)
         angles, shape = self._lowering(by).angles, (len(features), self._n_outputs)
-        by_inputs = np.empty((*shape, self.num_inputs)) if self.input_gradients else None
+        dtype = complex if by.is_complex else float
+        by_inputs = np.empty((*shape, self.num_inputs), dtype) if self.input_gradients else None
         by_weights = np.empty((*shape, self.num_weights))
         for rows, trace, evaluation in self._chunks(features, weights, by, gradients=True):
             targets: list[GradientTarget] = [(by_weights[rows], angles.weight_gradient_by_row)]
@@ -316,16 +327,16 @@ class BaseNetwork(NeuralNetwork):
                 gradients[:, output] = chain_rule(trace, d_angles)
 
     def _lowering(self, by: By) -> Lowered:
-        """Return the form of the circuit that has these derivatives."""
-        return self._lowered.for_feature_gradients if by.inputs else self._lowered
+        """Return the form of the circuit that the backend runs for such a call."""
+        return lowered_for(
+            self.backend, self._lowered, is_complex=by.is_complex, by_features=by.inputs
+        )
 
     def _evaluator(self, by: By = _BY_WEIGHTS) -> Evaluator:
         """Return the backend's compiled form of the circuit, and compile it on first use."""
         if by not in self._evaluators:
             lowered = self._lowering(by)
-            slots = lowered.angles.weight_slots if by.weights else set()
-            slots = slots | lowered.angles.feature_slots if by.inputs else slots
-            program = replace(lowered.program, trainable=tuple(sorted(slots)))
+            program = lowered.differentiated(by_features=by.inputs, by_weights=by.weights)
             self._evaluators[by] = self.backend.compile(program, Run())
             if by == _BY_WEIGHTS:
                 self._shortcut = self._evaluators[by].shortcut(lowered.angles)
@@ -377,14 +388,19 @@ class BaseNetwork(NeuralNetwork):
 
     def _checked(self, input_data: Any, weights: Any) -> tuple[Floats, Floats]:
         """Check the shapes, and return (rows, features), with weights as (n,) or (rows, n)."""
-        features = _NOTHING[None] if input_data is None else np.asarray(input_data)
+        features = _NOTHING[None] if input_data is None else np.asarray(as_rows(input_data))
         if features.ndim < 2:
             features = features.reshape(1, -1)
         if features.shape[1:] != (self._num_inputs,):
             raise ValueError(
                 f"The inputs must have the shape (rows, {self.num_inputs}), not {features.shape}."
             )
-        weights = _NOTHING if weights is None else np.asarray(weights, dtype=float)
+        if features.dtype == object:
+            features = np.array(features.tolist())
+        weights = _NOTHING if weights is None else np.asarray(weights)
+        if weights.dtype.kind == "c" and weights.imag.any():
+            raise ValueError("The weights are angles, so they can't be complex.")
+        weights = weights.real.astype(float, copy=False)
         if weights.ndim == 2 and weights.shape[1] == self._num_weights:
             if len(features) in (1, len(weights)):
                 return np.broadcast_to(features, (len(weights), self._num_inputs)), weights

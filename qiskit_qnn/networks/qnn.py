@@ -8,6 +8,7 @@ from qiskit.circuit import Parameter
 from qiskit_machine_learning.neural_networks import EstimatorQNN
 
 from qiskit_qnn.backends.resolve import BackendLike
+from qiskit_qnn.circuits.dynamic import require_readable
 from qiskit_qnn.circuits.outputs import Observable, as_operators, parity_of, users_qubits
 from qiskit_qnn.networks.base import BaseNetwork, NetworkOutputs
 
@@ -24,13 +25,14 @@ class QNN(BaseNetwork):
     Parameters
     ----------
     circuit : QuantumCircuit
-        A circuit without measurements. It may begin with ``initialize`` or
-        ``raw_feature_vector``. Each of its parameters must be in one of the next two lists.
+        It may begin with ``initialize`` or ``raw_feature_vector``, which also takes complex rows
+        and ``Statevector``s. It may measure a qubit that it doesn't use again, for an ``if_test``.
+        Each of its parameters must be in one of the next two lists.
     input_params : sequence of Parameter, optional
         The features: column j of the inputs binds to ``input_params[j]``.
     weight_params : sequence of Parameter, optional
         The weights: weight k binds to ``weight_params[k]``.
-    observables : SparsePauliOp, Pauli, str or a list of them, optional
+    observables : SparsePauliOp, Pauli, str, matrix or a list of them, optional
         One for each output. By default, the one output is the parity of all qubits, Z…Z.
     backend : str, dict or BackendV2, optional
         Where to run: the name of an entry in ``backends.toml``, such as "exact" or "aer", a dict
@@ -87,6 +89,7 @@ class QNN(BaseNetwork):
         if observables is None:
             observables = parity_of(users_qubits(circuit), circuit.num_qubits)
         self.observables = as_operators(observables)
+        require_readable(circuit, self.observables)
         super().__init__(
             circuit,
             NetworkOutputs(circuit, self.observables, (len(self.observables),)),

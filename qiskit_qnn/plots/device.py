@@ -58,7 +58,7 @@ def plot_device(model: Model, *, backend: BackendLike = None, ax: Axes | None = 
         raise ConfigError(
             f"The backend {resolved.name!r} is no device, so it has no map. Try backend='fake_fez'."
         )
-    program = qnn._fitted.setup.architecture.model.lowered.program
+    program = qnn._fitted.setup.architecture.model.lowered.prepared(loads=False).program
     evaluator = resolved.compile(program, Run())
     assert isinstance(evaluator, ShiftEvaluator) and isinstance(evaluator.sampler, PackedSampler)
     device, tiles = evaluator.sampler.device, evaluator.sampler.tiles
