@@ -1,14 +1,14 @@
 """The vectorised map from features and weights to angles, and its chain rule."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from qiskit.circuit import Parameter, ParameterExpression
 
 from qiskit_qnn.arrays import Bools, Floats, Ints, product
 from qiskit_qnn.circuits.expressions import ONE, ExpressionReader, Terms
-from qiskit_qnn.errors import CircuitError
+from qiskit_qnn.errors import CircuitError, DataError
 
 
 class Trace(NamedTuple):
@@ -20,6 +20,8 @@ class Trace(NamedTuple):
     tape_values: dict[int, Floats]
     #: Where each row has weights of its own: its (rows, products) factors, which ``matrix`` lacks.
     row_factors: Floats | None = None
+    #: What a map that prepares a state needs to differentiate that too.
+    loaded: Any = None
 
 
 class AngleMap:
@@ -45,6 +47,9 @@ class AngleMap:
         ]
         self.n_features, self.n_weights, self.n_slots = len(inputs), len(weights), len(expressions)
         self._tape = tape = reader.tape
+        #: How an error names each slot's gate.
+        self.gate_names: Sequence[str] = ["A gate"] * len(expressions)
+        self._expressions, self._slot_of_node = expressions, {t[1]: t[0] for t in reversed(terms)}
         self._nonlinear = sorted({node for _, node, _, _ in terms if node >= self.n_features})
         self._tape_order = tape.behind(self._nonlinear)
         nodes = [ONE, *range(self.n_features), *self._nonlinear]
@@ -86,9 +91,18 @@ class AngleMap:
         return {*weighted.tolist(), *self._constants[columns].nonzero()[1].tolist()}
 
     def __call__(self, features: Floats, weights: Floats) -> Trace:
+        return self.of_gates(features, weights)
+
+    def of_gates(self, features: Floats, weights: Floats) -> Trace:
+        """Compute the gates' angles alone, without any state that a subclass writes after them."""
+        if np.iscomplexobj(features) and features.imag.any():
+            raise DataError(
+                "The rows are complex, but a gate's angle must be real. Only amplitudes, as in "
+                "encoding='amplitude' or raw_feature_vector, take complex features."
+            )
         columns = np.empty((*features.shape[:-1], len(self._constants)))
         columns[..., 0] = 1.0
-        columns[..., 1 : 1 + self.n_features] = features
+        columns[..., 1 : 1 + self.n_features] = features.real
         values: dict[int, Floats] = {}
         is_by_row = weights.ndim == features.ndim
         if self._nonlinear:
@@ -98,14 +112,35 @@ class AngleMap:
         factors = weights.take(self._weight, axis=-1) * self._coefficient
         if is_by_row:  # A matrix for each row would take far too much memory.
             matrix = self._constants
-            angles = _scatter(columns[..., self._column] * factors, self._slot, self.n_slots)
+            angles = _scatter(columns[..., self._column] * factors, self._slot, matrix.shape[1])
             angles += product(columns, matrix)
         else:
             cells = _scatter(factors, self._cell, self._constants.size)
             matrix = cells.reshape(weights.shape[:-1] + self._constants.shape) + self._constants
             angles = product(columns, matrix)
-        require_finite(angles)
+        if not np.isfinite(angles).all():
+            raise CircuitError(self._why_not_finite(columns, weights, values))
         return Trace(angles, columns, matrix, values, factors if is_by_row else None)
+
+    def _why_not_finite(self, columns: Floats, weights: Floats, values: dict[int, Floats]) -> str:
+        features = columns[..., 1 : 1 + self.n_features]
+        undefined = [node for node in self._nonlinear if not np.isfinite(values[node]).all()]
+        if not (undefined and np.isfinite(features).all() and np.isfinite(weights).all()):
+            return "A gate's angle is not finite: the features or weights hold NaN or infinity."
+        slot, sources = self._slot_of_node[undefined[0]], self._tape.sources[undefined[0]]
+        cause = (
+            f"{self.gate_names[slot]} has the angle {self._expressions[slot]}, which is not finite"
+        )
+        if "weight" in sources:
+            return (
+                f"{cause} at these weights. Training can move a weight anywhere, so write the "
+                "angle with functions that are defined everywhere, such as arctan."
+            )
+        return (
+            f"{cause} for some features between {features.min():.3g} and {features.max():.3g}. "
+            "Scale them into its domain. An estimator does that with feature_range, which is "
+            "(0, π) by default: arccos and arcsin need feature_range=(-1, 1)."
+        )
 
     def weight_gradient(self, trace: Trace, d_angles: Floats) -> Floats:
         """The derivatives by the weights, summed over the rows that share them."""
@@ -201,13 +236,19 @@ def as_products(angle_map: AngleMap, features: Floats) -> Products | None:
     if angle_map.affine_terms is not None:
         return Products(features, *angle_map.affine_terms)
     constants = angle_map._constants
-    if angle_map._weights_on_tape or len(features) * sum(constants.shape) > _MOST_NUMBERS:
+    (n_columns, n_gates), n_slots = constants.shape, angle_map.n_slots
+    if angle_map._weights_on_tape or len(features) * (n_columns + n_slots) > _MOST_NUMBERS:
         return None
     columns, slots = np.nonzero(constants)
     unweighted = np.column_stack([slots, columns - 1, np.full_like(slots, -1)])
     weighted = np.column_stack([angle_map._slot, angle_map._column - 1, angle_map._weight])
-    places = np.concatenate([unweighted, weighted])
-    coefficients = np.concatenate([constants[columns, slots], angle_map._coefficient])
+    # Each number of a loaded state is a column of its own, which is copied to its slot.
+    state = np.arange(n_slots - n_gates)
+    copied = np.column_stack([n_gates + state, n_columns - 1 + state, np.full_like(state, -1)])
+    places = np.concatenate([unweighted, weighted, copied])
+    factors = constants[columns, slots], angle_map._coefficient, np.ones(len(state))
+    coefficients = np.concatenate(factors)
     order = np.argsort(places[:, 0], kind="stable")
     trace = angle_map(features, np.zeros(angle_map.n_weights))
-    return Products(trace.columns[:, 1:], places[order], coefficients[order])
+    columns_of_rows = np.hstack([trace.columns[:, 1:], trace.angles[:, n_gates:]])
+    return Products(columns_of_rows, places[order], coefficients[order])

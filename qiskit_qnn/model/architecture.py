@@ -16,6 +16,7 @@ from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.backends.noise import lowered_for
 from qiskit_qnn.backends.protocol import Backend
 from qiskit_qnn.circuits.decomposition import circuit_digest
+from qiskit_qnn.circuits.dynamic import require_readable
 from qiskit_qnn.circuits.expressions import ONE, Terms
 from qiskit_qnn.circuits.lowering import Lowered, lower
 from qiskit_qnn.circuits.outputs import probabilities_of, z_on
@@ -107,9 +108,9 @@ class Model:
         """Take weights or their derivatives from ``new``, but the frozen ones from ``old``."""
         return new if self.frozen is None else np.where(self.frozen, old, new)
 
-    def on(self, backend: Backend) -> "Model":
-        """The model as that backend runs it. Under a noise model, it keeps every gate."""
-        lowered = lowered_for(backend, self.lowered)
+    def on(self, backend: Backend, is_complex: bool = False) -> "Model":
+        """The model as that backend runs it, for real rows or for complex ones."""
+        lowered = lowered_for(backend, self.lowered, is_complex=is_complex)
         return self if lowered is self.lowered else replace(self, lowered=lowered)
 
     def split(self, weights: Floats) -> tuple[Floats, Floats]:
@@ -297,6 +298,7 @@ def _lowered(architecture: Architecture) -> Lowered:
         return parameter
 
     circuit, head = architecture.assembly.circuit(x, w, shorthand), architecture.head
+    require_readable(circuit, architecture.observables or [])
     outputs = architecture.read_observables() or probabilities_of(
         range(architecture.n_qubits), head.n_outputs
     )

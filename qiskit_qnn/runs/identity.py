@@ -304,7 +304,7 @@ def _qiskit_object(value: Any) -> Any:
     """Describe one of Qiskit's objects, and give a token for anything else."""
     from qiskit.circuit import Parameter, ParameterVector, QuantumCircuit
     from qiskit.circuit.parametertable import ParameterView
-    from qiskit.quantum_info import Pauli, PauliList, SparseObservable, SparsePauliOp
+    from qiskit.quantum_info import Operator, Pauli, PauliList, SparseObservable, SparsePauliOp
 
     from qiskit_qnn.circuits.outputs import as_operators
 
@@ -318,6 +318,8 @@ def _qiskit_object(value: Any) -> Any:
         terms = describe(as_operators(value)[0].to_list())
         is_plain_label = len(terms) == 1 and terms[0][1] == 1
         return terms[0][0] if is_plain_label else {"<paulis>": terms}
+    if isinstance(value, Operator):
+        return describe(value.data)
     if _is_a(value, "qiskit_aer.noise", "NoiseModel"):
         return _noise_model(value)
     return unidentified(value)

@@ -121,9 +121,9 @@ def with_branch(circuit):
 TROTTER = lib.PauliEvolutionGate(X_PLUS_Z, W[0])
 REFUSED = {
     "'measure'": lambda c: c.measure(0, 0),
-    "'reset'": lambda c: c.reset(0),
+    "'reset' after gates on qubit 1": lambda c: (c.h(1), c.reset(1)),
     "'initialize'": lambda c: (c.h(0), c.initialize([0, 1], 0)),
-    "'if_else'": with_branch,
+    "'while_loop'": lambda c: c.while_loop((c.clbits[0], 1), QuantumCircuit(1), [0], []),
     "'stray'": lambda c: c.rx(Parameter("stray"), 0),
     "another object": lambda c: c.rx(Parameter("w[2]"), 0),
     "'mystery'": lambda c: c.append(Gate("mystery", 1, [W[0]]), [0]),
@@ -149,7 +149,7 @@ def test_what_cannot_run_exactly_is_named(named):
     [
         ("ZZZ", "on 3 qubits"),
         (SparsePauliOp("ZZ", 1j), "Hermitian"),
-        (SparsePauliOp("ZZ", np.array([W[0]])), "finite number"),
+        (SparsePauliOp("ZZ", np.array([W[0]])), "parameter 'w.0.'.*assign_parameters"),
         ([], "At least one"),
         (["ZQ"], "must be a SparsePauliOp"),
     ],
