@@ -22,6 +22,7 @@ _LATEST_RESULTS = 10
 @json_option
 def backends(reset: str | None, as_json: bool) -> None:
     """List the backends, with the budget spent and left."""
+    from qiskit_qnn.backends.caps import cap_in_force
     from qiskit_qnn.backends.config import load_config
     from qiskit_qnn.runs.ledger import Ledger
 
@@ -42,6 +43,7 @@ def backends(reset: str | None, as_json: bool) -> None:
         budget = "free"
         if (cap := listed[name].get("max_qpu_seconds")) is not None:
             try:
+                listed[name]["max_qpu_seconds"] = cap = cap_in_force(name, cap)[0]
                 charges = list(Ledger(name).charges().values())
             except StorageError as error:
                 damage, budget = error, "unknown"

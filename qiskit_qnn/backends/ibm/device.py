@@ -15,6 +15,7 @@ from qiskit_ibm_runtime.utils.backend_decoder import (
     properties_from_server_data,
 )
 
+from qiskit_qnn.backends.caps import cap_in_force
 from qiskit_qnn.backends.config import IbmEntry
 from qiskit_qnn.backends.hardware.device import DeviceSpec, Job
 from qiskit_qnn.backends.ibm.bills import update_bills
@@ -48,7 +49,8 @@ class IbmBackend(PaidBackend):
     chunk_rows = 2**20
 
     def __init__(self, name: str, entry: IbmEntry, device_object: IBMBackend | None = None) -> None:
-        super().__init__(name, entry)
+        cap, self._cap_file = cap_in_force(name, entry.max_qpu_seconds)
+        super().__init__(name, entry.model_copy(update={"max_qpu_seconds": cap}))
         self.device_object = device_object
 
     def service(self, program: Program, run: Run) -> Service:
@@ -56,7 +58,7 @@ class IbmBackend(PaidBackend):
         login = Login(entry.account, self.device_object)
         runtime = login.paying_runtime(entry.instance)
         snapshot = stored or _take_snapshot(runtime, entry.device, program.n_qubits)
-        how_to_raise = f"raise max_qpu_seconds under [backends.{self.name}] in backends.toml"
+        how_to_raise = f"raise max_qpu_seconds under [backends.{self.name}] in {self._cap_file}"
         budget = Budget(Ledger(self.name), entry.max_qpu_seconds, SECONDS, how_to_raise)
         # The run gets its progress bar only later.
         mode = MODES[entry.mode](runtime, snapshot.name, budget, lambda text: run.show_status(text))
