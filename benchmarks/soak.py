@@ -3,8 +3,9 @@
     python -m benchmarks.soak [--seed 0] [--mishaps 300] [--deaths 8]
 
 IBM's real client talks to the tests' stand-in service on 127.0.0.1, behind their guard. Fits, alone
-or three on one cap, are restarted until they finish, and the service may never bill more than the
-cap. Then unseeded scripts that fit, score and call ``cross_val_score`` are killed likewise.
+or three on one cap, are restarted in any folder until they finish, and the service may never bill
+more than the cap or a fit's budget. Then unseeded scripts that fit, score and call
+``cross_val_score`` are killed likewise, or exit with an error.
 """
 
 import argparse
@@ -43,35 +44,39 @@ def soak_fits(mishaps, rng):
     for optimizer in OPTIMIZERS:
         with fresh_service("job"):
             calm[optimizer] = [calm_fit(optimizer, seed) for seed in range(CROWD)]
-    totals, struck, conditions, closest = Counter(), Counter(), Counter(), 0.0
+    totals, struck, conditions, closest = Counter(), Counter(), Counter(), Counter()
+    # Two trials in five have budgets, so that in time each kind of trial has had both.
+    budgets = cycle([False, True, False, False, True])
     for mode, optimizer, processes in cycle(TRIALS):
         with fresh_service(mode) as server:
-            trial = Trial(server, mode, calm[optimizer][:processes], rng)
+            trial = Trial(server, mode, calm[optimizer][:processes], next(budgets), rng)
             totals.update(trial.run())
         struck += trial.struck
         conditions.update([optimizer, f"{mode} mode", *trial.conditions])
-        closest = max(closest, trial.closest)
+        closest |= trial.closest
         if struck.total() >= mishaps:
             break
     print("Trials with:", ", ".join(f"{name} {count}" for name, count in conditions.items()))
     print_totals(struck, "fits", totals, "no step was lost")
     print(
         f"The cap stopped a fit {totals['refusals']} times and was then raised. "
-        f"The service's bills reached {closest:.1%} of a cap at most.",
+        f"{totals['budgets']} fits had budgets, and {totals['moves']} starts were in another "
+        f"folder.\nThe service's bills reached at most {closest['cap']:.1%} of a cap and "
+        f"{closest['budget']:.1%} of a budget.",
         flush=True,
     )
 
 
 def soak_scripts(deaths, rng):
     """Soak one script after another until they have died that often, and print the totals."""
-    from benchmarks.soak_scripts import planned_jobs, soak_script
+    from benchmarks.soak_scripts import DEATHS, planned_jobs, soak_script
 
     with fresh_service("job"):
         planned = planned_jobs()
-    totals, struck = Counter(), Counter()
+    totals, struck, kinds = Counter(), Counter(), cycle(DEATHS)
     for mode, n_jobs in cycle(SCRIPTS):
         with fresh_service(mode) as server:
-            own, counted = soak_script(server, n_jobs, planned, rng)
+            own, counted = soak_script(server, n_jobs, planned, kinds, rng)
         struck += own
         totals.update(
             scripts=1, starts=own.total() + 1, jobs=planned, billed=server.billed, counted=counted
@@ -86,7 +91,7 @@ def print_totals(struck, what, totals, verdict):
         print(f"{times:4d}  {kind}")
     print(
         f"{struck.total()} mishaps in {totals[what]} {what}, started {totals['starts']} times. "
-        f"{totals['jobs']} jobs were planned and each ran once; {verdict}.\n"
+        f"{totals['jobs']} jobs were used and each ran once; {verdict}.\n"
         f"The service billed {totals['billed']:.1f} s, "
         f"and the ledgers counted {totals['counted']:.1f} s.",
         flush=True,

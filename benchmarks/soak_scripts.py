@@ -6,16 +6,19 @@ died, it must report again, and its jobs must be exactly those that ``estimate``
 
 import signal
 from collections import Counter
+from contextlib import chdir
 
 from sklearn.datasets import load_iris
 from sklearn.model_selection import StratifiedKFold
 
+from benchmarks.soak_fits import working_folder
 from qiskit_qnn import QNNClassifier
 from qiskit_qnn.runs.ledger import Ledger
 from tests.support.scripts import SMALL, Script
 
 FOLDS = 3
 SOURCE = """
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
 model = classifier().fit(X, y)
 report(model.weights_)
 report(model.score(X, y))
@@ -25,6 +28,8 @@ report("The end.")
 ROUTES = ("submit", "submit", "job", "results", "metrics")
 #: Each kind of death, and the exit status that it gives.
 DEATHS = {
+    "sys.exit(1)": 1,
+    "SIGTERM with a handler": 143,
     "SIGKILL at a request": -signal.SIGKILL,
     "SIGKILL at a write": -signal.SIGKILL,
     "SIGKILL between two calls": -signal.SIGKILL,
@@ -49,6 +54,10 @@ def attempt(server, source, death, rng):
         return Script(source, kill_at_write=rng.integers(1, 60)).wait()
     if death == "SIGKILL between two calls":
         return Script(source, kill_at_report=rng.integers(1, 4)).wait()
+    if death == "sys.exit(1)":
+        return Script(source, exit_at_report=rng.integers(1, 4)).wait()
+    if death == "SIGTERM with a handler":
+        return Script(source, term_at_report=rng.integers(1, 4)).wait()
     if death == "uncaught exception":
         return Script(source, raise_at_report=rng.integers(1, 4)).wait()
     route, skip, after_acting = str(rng.choice(ROUTES)), int(rng.integers(8)), bool(rng.integers(2))
@@ -62,12 +71,16 @@ def attempt(server, source, death, rng):
     return ending
 
 
-def soak_script(server, n_jobs, planned, rng):
-    """Restart one script until it ends. Returns its deaths, and what the ledger counted."""
+def soak_script(server, n_jobs, planned, kinds, rng):
+    """Restart one script, with a death of the next of ``kinds`` in store, until it ends.
+
+    Returns its deaths, and what the ledger counted.
+    """
     source, deaths, reported = SOURCE.format(folds=FOLDS, n_jobs=n_jobs), Counter(), []
     while True:
-        death, server.queue_polls = str(rng.choice(list(DEATHS))), int(rng.integers(3))
-        ending = attempt(server, source, death, rng)
+        death, server.queue_polls = next(kinds), int(rng.integers(3))
+        with chdir(working_folder(rng)):
+            ending = attempt(server, source, death, rng)
         shared = min(len(reported), len(ending.reports))
         assert ending.reports[:shared] == reported[:shared], "A result changed at a restart."
         assert len(server.completed) <= planned, "The script paid for something again."
