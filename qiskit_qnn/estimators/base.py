@@ -14,7 +14,7 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import ConfigError, DataError
-from qiskit_qnn.estimators.callbacks import Callbacks, CallbackSupportMixin, with_callbacks
+from qiskit_qnn.estimators.callbacks import Callbacks, TakesCallbacks, with_callbacks
 from qiskit_qnn.estimators.fit import Fit
 from qiskit_qnn.estimators.trained import TrainedModel
 from qiskit_qnn.model.data import Data, LabelForm
@@ -60,7 +60,7 @@ weights_ : ndarray of shape (models, weights)
         The shots of a shifted circuit, and the fraction of rows that was held out."""
 
 
-class BaseQNN(CallbackSupportMixin, TrainedModel, SharedKeywords, ABC):
+class BaseQNN(TakesCallbacks, TrainedModel, SharedKeywords, ABC):
     """The fitting that the classifier and the regressor share."""
 
     #: The run of the grid that this estimator's fit is a part of.

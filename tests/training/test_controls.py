@@ -5,6 +5,7 @@ import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector
 from qiskit.circuit.library import real_amplitudes
+from sklearn.base import clone
 from sklearn.datasets import make_blobs
 
 from qiskit_qnn import QNNClassifier, load
@@ -86,3 +87,21 @@ def test_a_function_gives_each_steps_rate():
     model = classifier(optimizer="sgd", initial_weights=start)
     model.set_params(learning_rate=lambda step: [0.3, 0.2, 0.1, 0][step]).fit(X, y)
     np.testing.assert_allclose(model.weights_, by_hand.weights_, atol=1e-12)
+
+
+def test_a_function_sees_the_model_after_every_step_and_only_true_stops_it():
+    seen = []
+
+    def watch(so_far):
+        seen.append(so_far)
+        return "anything else"
+
+    model = classifier(max_steps=9).set_callbacks(watch, lambda m: np.int64(m.n_iter_) == 3)
+    assert clone(model).fit(X, y).n_iter_ == 3
+    assert [len(each.history_) for each in seen] == [1, 2, 3]
+    unwatched = classifier(max_steps=2, learning_rate=0.1).fit(X, y)
+    model.set_params(learning_rate=0.1).fit(X, y)
+    np.testing.assert_array_equal(seen[4].predict_proba(X), unwatched.predict_proba(X))
+    assert model.set_callbacks().fit(X, y).n_iter_ == 9
+    with pytest.raises(ConfigError, match="must take one argument: the model so far"):
+        model.set_callbacks(lambda weights, loss: None)
