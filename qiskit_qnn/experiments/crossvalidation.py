@@ -24,7 +24,7 @@ from qiskit_qnn.experiments.baselines import (
     usual_baselines,
 )
 from qiskit_qnn.experiments.fold_fits import FoldFit, Outcome, Results, ScoringLike, read_scoring
-from qiskit_qnn.experiments.folds import Fold, GridData, read_rows
+from qiskit_qnn.experiments.folds import Fold, FoldsLike, GridData, read_rows
 from qiskit_qnn.experiments.grid import (
     GridLike,
     GridPlan,
@@ -48,7 +48,8 @@ def crossval(
     y: Any,
     grid: GridLike = None,
     *,
-    folds: int = 5,
+    folds: FoldsLike = 5,
+    groups: Any = None,
     repeats: int = 1,
     scoring: ScoringLike = None,
     random_state: Seed = None,
@@ -72,8 +73,11 @@ def crossval(
     grid : dict, list of dict or "textbook", optional
         Lists of values by the estimator's own keywords, as for ``ParameterGrid``. "textbook" is
         the textbook model's 36 settings. By default, only the estimator as it is.
-    folds : int, default=5
-        How many parts the rows are split into. A classifier's are stratified.
+    folds : int, splitter or iterable, default=5
+        How many parts the rows are split into. A classifier's are stratified. Or anything that
+        ``cross_validate`` takes as ``cv``, such as ``TimeSeriesSplit()``.
+    groups : array-like of shape (rows,), optional
+        Each row's group, for the splitter. With a number of folds, no group is split between them.
     repeats : int, default=1
         How often to do it all, each time with other folds and other seeds for the fits.
     scoring : str, callable, list or dict, optional
@@ -120,7 +124,7 @@ def crossval(
     """
     before, qnn = split_pipeline(estimator)
     settings = expand(qnn, grid)
-    rows = read_rows(X, y, folds, stratified=is_classifier(qnn))
+    rows = read_rows(X, y, folds, is_classifier(qnn), groups)
     metrics = read_scoring(scoring, rows.stratified)
     wants_usual, own = read_baselines(baselines)
     paid = [setting.backend.name for setting in paid_settings(settings).values()]
@@ -170,7 +174,8 @@ def estimate_grid(
     y: Any,
     grid: GridLike = None,
     *,
-    folds: int = 5,
+    folds: FoldsLike = 5,
+    groups: Any = None,
     repeats: int = 1,
     random_state: Seed = None,
 ) -> Usage:
@@ -188,8 +193,11 @@ def estimate_grid(
     grid : dict, list of dict or "textbook", optional
         Lists of values by the estimator's own keywords, as for ``ParameterGrid``. "textbook" is
         the textbook model's 36 settings. By default, only the estimator as it is.
-    folds : int, default=5
-        How many parts the rows are split into. A classifier's are stratified.
+    folds : int, splitter or iterable, default=5
+        How many parts the rows are split into. A classifier's are stratified. Or anything that
+        ``cross_validate`` takes as ``cv``, such as ``TimeSeriesSplit()``.
+    groups : array-like of shape (rows,), optional
+        Each row's group, for the splitter. With a number of folds, no group is split between them.
     repeats : int, default=1
         How often to do it all, each time with other folds and other seeds for the fits.
     random_state : int, optional
@@ -213,7 +221,7 @@ def estimate_grid(
     """
     before, qnn = split_pipeline(estimator)
     settings, seed = expand(qnn, grid), _given_seed(random_state, qnn) or 0
-    split = read_rows(X, y, folds, stratified=is_classifier(qnn)).split(before, seed, repeats)
+    split = read_rows(X, y, folds, is_classifier(qnn), groups).split(before, seed, repeats)
     metrics = read_scoring(None, is_classifier(qnn))
     plan, usage = plan_settings(type(qnn), settings, split, Run(seed), metrics, repeats), Usage()
     distinct = set(plan.distinct())
