@@ -44,14 +44,14 @@ def pennylane(case: Case, device: str, **options: object) -> torch.nn.Module:
         qml.StronglyEntanglingLayers(weights, wires)
         return [qml.expval(qml.Z(wire)) for wire in wires]
 
-    layer = qml.qnn.TorchLayer(circuit, {"weights": case.weight_shape}).double()
+    layer = qml.qnn.TorchLayer(circuit, {"weights": case.weight_shape})
     layer.load_state_dict({"weights": torch.tensor(case.data()[1]).reshape(case.weight_shape)})
     return layer
 
 
 def step_of(layer: torch.nn.Module, case: Case, by_inputs: bool, threads: int) -> Step:
     inputs = torch.tensor(case.data()[0], requires_grad=by_inputs)
-    d_outputs = torch.randn(inputs.shape, generator=torch.manual_seed(0), dtype=torch.float64)
+    d_outputs = torch.randn(inputs.shape, generator=torch.manual_seed(0))
     leaves = [*layer.parameters(), *[inputs] * by_inputs]
 
     def step() -> list[torch.Tensor]:
@@ -100,6 +100,7 @@ def gradcheck(case: Case) -> None:
 
 
 def main() -> None:
+    torch.set_default_dtype(torch.float64)  # Or Lightning rounds its results to single precision.
     libraries = ", ".join(
         f"{n} {version(n)}" for n in ("torch", "pennylane", "pennylane-lightning")
     )
