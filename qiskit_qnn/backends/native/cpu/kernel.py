@@ -171,7 +171,9 @@ class CpuKernel(Kernel):
             stored = np.empty(stored_size) if stored_size else _NO_STATE
             self._call(job, counters, is_helper, stored)
 
-        wanted = len(angles) * cost * self.schedule.cycles // CYCLES_PER_THREAD
+        # A backward pass alone isn't worth waking the helpers, if its forward pass let them sleep.
+        shares = len(angles) * self.schedule.cycles // CYCLES_PER_THREAD
+        wanted = cost * shares if shares > 1 else 1
         wanted = min(wanted, _THREAD_BYTES // (8 * stored_size + 1))
         share(work, -(-len(angles) // self._rows_per_task), wanted, self.threads)
 
