@@ -3,6 +3,7 @@
 python -m benchmarks.layer
 """
 
+import math
 import platform
 import time
 from collections.abc import Callable
@@ -22,7 +23,7 @@ from qiskit_qnn.torch import QuantumLayer
 
 WIDTHS, ROWS, TARGET = (4, 8, 12), 64, 50
 #: Each contender is timed in this many rounds, of about so many seconds.
-ROUNDS, SECONDS = 3, 0.25
+ROUNDS, SECONDS = 5, 0.15
 
 #: A forward and a backward pass, which gives the outputs and the gradients.
 Step = Callable[[], list[torch.Tensor]]
@@ -80,9 +81,11 @@ def seconds_of(steps: dict[str, Step]) -> dict[str, float]:
     answers = [[part.flatten() for part in step()] for step in steps.values()]
     for answer in answers[1:]:
         torch.testing.assert_close(answer, answers[0], atol=1e-9, rtol=0)
-    best = dict.fromkeys(steps, float("inf"))
+    best = dict.fromkeys(steps, math.inf)
     for _ in range(ROUNDS):
         for name, step in steps.items():
+            if 3 * best["backprop"] < best[name] < math.inf:
+                continue  # It can't be the fastest peer.
             ticks = [time.perf_counter()]
             while ticks[-1] < ticks[0] + SECONDS:
                 step()
