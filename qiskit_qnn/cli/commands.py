@@ -29,12 +29,13 @@ def train(
     """Train a model, and score it on held-out rows.
 
     DATA is a table with one row for each example: text (CSV, TSV, or columns separated by
-    spaces), Excel, Parquet, ARFF, .npy or .npz, which may be compressed. It can also be iris,
-    wine, breast_cancer or digits. The last column is the label, unless --target names another.
+    spaces), Excel, Parquet, JSON, ARFF, libsvm, IDX, .npy or .npz, which may be compressed. It
+    can also be iris, wine, breast_cancer or digits. The last column is the label, unless --target
+    names another or --labels names a file.
 
     Settings that you leave out are chosen to suit the data and the backend.
     """
-    refuse_overwriting(options["data"], out, report)
+    refuse_overwriting(options["data"], options["labels"], out, report)
     from qiskit_qnn.cli.inputs import read_inputs
     from qiskit_qnn.cli.training import train_and_score
 
@@ -112,7 +113,7 @@ def crossval(
     Give an option several values to vary it: --n-layers 1,2,3 --optimizer adam,sgd.
     --preset textbook runs the textbook's 36 settings, less what you fix yourself.
     """
-    refuse_overwriting(options["data"], report)
+    refuse_overwriting(options["data"], options["labels"], report)
     from qiskit_qnn import experiments
     from qiskit_qnn.cli.inputs import listed_names, named_estimators, read_inputs
 

@@ -92,6 +92,7 @@ def read_inputs(options: dict[str, Any]) -> CommandInputs:
     dataset = read_dataset(
         options["data"],
         target=options["target"],
+        labels=options["labels"],
         features=listed_names(options["features"]),
         drop=listed_names(options["drop"]),
         task=options["task"],

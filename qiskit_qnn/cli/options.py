@@ -1,5 +1,7 @@
 """The options that ``train``, ``crossval`` and ``estimate`` share."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +15,7 @@ from qiskit_qnn.training.optimizers import OPTIMIZERS
 Decorator = Callable[[Any], Any]
 
 
-class CommaSeparated(click.ParamType[list[Any]]):
+class CommaSeparated(click.ParamType):  # type: ignore[type-arg]  # Older releases aren't generic.
     """Values with commas between them, as a list."""
 
     def __init__(self, each: click.ParamType[Any]) -> None:
@@ -101,6 +103,9 @@ model_options = _together(
     click.argument("data"),
     click.option(
         "--target", help="The label column: a name, or a position from 1. [default: last]"
+    ),
+    click.option(
+        "--labels", metavar="FILE", help="The labels, if they are in a file of their own."
     ),
     click.option("--features", multiple=True, help="Use only these columns: a,b,c"),
     click.option("--drop", multiple=True, help="Leave these columns out: a,b,c"),

@@ -10,11 +10,17 @@ import pandas as pd
 
 from qiskit_qnn.errors import DataError
 
-# Each limit is far past what a quantum model can train on.
-MAX_FILE_BYTES = 100_000_000
+#: The type of cells, which pandas 3 calls "str": text in Arrow's arrays, with NaN where missing.
+TEXT = (
+    pd.StringDtype("pyarrow_numpy")
+    if pd.__version__.startswith("2.2.")
+    else pd.StringDtype("pyarrow", na_value=np.nan)
+)
+
+MAX_FILE_BYTES = 200_000_000
 MAX_UNPACKED_BYTES = 500_000_000  # Excel, Parquet and .npz files are compressed
 MAX_COLUMNS = 5_000
-MAX_CELLS = 25_000_000  # as read, and again once categories are one-hot encoded
+MAX_CELLS = 60_000_000  # as read, and again once one-hot encoded. All of MNIST has 55 million.
 MAX_CATEGORIES = 1_000  # in one column, the label included
 _SMALLER = "Save a sample of its rows, or fewer columns"
 
@@ -85,13 +91,25 @@ def name_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
+# Quotation marks, Markdown or HTML around a whole cell.
+_WRAPPED = re.compile(r"""(?:[*_`'"‘“„«]+|<\w+>)(.*?\w.*?)(?:[*_`'"’”“»]+|</\w+>)""")
+
+
 def category_key(cell: str) -> str:
-    """Normalise a category, so that ``Male.`` equals ``male``, and ``01`` equals ``1.0``."""
+    """Normalise a category, so that ``Male.`` and ``'male'`` are equal, as are ``01`` and ``1``."""
+    if len(cell) < 200 and (wrapped := _WRAPPED.fullmatch(cell)):
+        cell = wrapped[1]
     number = as_number(cell)
     # Long codes would collide as floats.
     if number is not None and abs(number) < 2**53:
         return repr(number)
     return name_key(cell).removesuffix(".") or cell
+
+
+def bare_letters(cell: str) -> str:
+    """Drop a category's accents, spaces and punctuation, so that ``Adélie*`` becomes ``adelie``."""
+    plain = unicodedata.normalize("NFKD", category_key(cell))
+    return re.sub(r"""[\s*?!,;:()\[\]`'"‘’“”\u00ad\u0300-\u036f\u200b-\u200f]|\b-\b""", "", plain)
 
 
 def quoted(text: str) -> str:

@@ -1,9 +1,11 @@
 """A column of text cells: whether it is a feature, and how it becomes numbers or categories."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -14,13 +16,14 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.cells import (
     MAX_CATEGORIES,
-    MAX_CELLS,
     MISSING_NUMBERS,
     MISSING_WORDS,
     NUMBER_PATTERNS,
+    TEXT,
     THOUSANDS_MARKS,
     as_number,
     as_text,
+    bare_letters,
     category_key,
     check_limit,
     is_number,
@@ -35,10 +38,10 @@ def text_cells(values: pd.Series) -> pd.Series:
     """Convert values of any type to text, as a clean CSV file would spell them."""
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iuf":
         numbers = pa.array(values.astype(float) if values.dtype.kind == "f" else values)
-        return pd.Series(numbers.cast(pa.string()).fill_null(""), values.index, "str")
+        return pd.Series(numbers.cast(pa.string()).fill_null(""), values.index, TEXT)
     # In a column of objects, True and 1 would count as one value.
     codes, distinct = (values.map(as_text) if values.dtype == object else values).factorize()
-    return pd.Series(pd.array([*map(as_text, distinct), ""], "str")[codes], values.index)
+    return pd.Series(pd.array([*map(as_text, distinct), ""], TEXT)[codes], values.index)
 
 
 def read_numbers(cells: pd.Series, mark: str) -> Floats:
@@ -52,13 +55,16 @@ def read_numbers(cells: pd.Series, mark: str) -> Floats:
     with suppress(pa.ArrowInvalid):
         plain[:100].cast(pa.float64())  # A cast that fails is slow, so try a few cells first.
         return np.asarray(plain.cast(pa.float64()))
-    if not cells.str.isascii().all():
+    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
         text = pc.replace_substring(text, "∞", "inf")
-    text = pc.if_else(pc.match_substring_regex(text, NUMBER_PATTERNS[mark]), text, None)
+    # Before pyarrow 24, `if_else` would garble a slice of an array (apache/arrow#49443).
+    fits = pc.match_substring_regex(text, NUMBER_PATTERNS[mark])
+    text, numbers = text.filter(fits), np.full(len(cells), np.nan)
     for thousands in THOUSANDS_MARKS[mark]:
         text = pc.replace_substring(text, thousands, "")
-    return np.asarray(pc.replace_substring(text, mark, ".").cast(pa.float64()))
+    numbers[np.asarray(fits)] = pc.replace_substring(text, mark, ".").cast(pa.float64())
+    return numbers
 
 
 def read_categories(cells: pd.Series, known: Collection[str]) -> pd.Series:
@@ -67,13 +73,15 @@ def read_categories(cells: pd.Series, known: Collection[str]) -> pd.Series:
     codes, distinct = cells.factorize()
     others = {cell: by_key.get(category_key(cell), cell) for cell in distinct}
     spellings = others | dict.fromkeys(MISSING_WORDS) | {name: name for name in known}
-    return pd.Series(distinct.map(spellings).astype("str").array[codes])
+    return pd.Series(distinct.map(spellings).astype(TEXT).array[codes])
 
 
 def _readings(values: pd.Series) -> dict[str, Floats]:
     """Parse the values with each decimal mark that makes numbers of them all."""
     start = values.head(20).tolist()
     marks = [m for m in ".," if all(as_number(cell, m) is not None for cell in start)]
+    if len(marks) == 2 and pc.all(pc.ascii_is_decimal(pa.array(values))).as_py():
+        return dict.fromkeys(marks, read_numbers(values, "."))
     readings = {mark: read_numbers(values, mark) for mark in marks}
     return {mark: floats for mark, floats in readings.items() if not np.isnan(floats).any()}
 
@@ -121,20 +129,23 @@ class Column:
         """Make the error that points at the cell, and ends with ``problem``."""
         return DataError(f"{self.place} has {self.locate(cell)}{problem}")
 
-    def numbers(self, neighbours: Sequence["Column"] = (), separator: str = ",") -> pd.Series:
-        """Read the cells as floats. The other columns and the separator settle what 1,234 is."""
+    def numbers(self, style: "NumberStyle") -> pd.Series:
+        """Read the cells as floats. The file's style settles what 1,234 is."""
         if len(self.words):
             fix = "Correct it, empty the cell, or leave the column out with --drop"
             raise self.error(self.words.iloc[0], f", where a number belongs. {fix}.")
         numbers = np.full(len(self.cells), np.nan)
-        numbers[~self._is_missing] = self.readings[self._decimal_mark(neighbours, separator)]
+        numbers[~self._is_missing] = self.readings[self.decimal_mark(style) or "."]
         if (infinite := np.isinf(numbers)).any():
             cell = self.cells.iloc[infinite.argmax()]
             raise self.error(cell, ", which isn't finite. Correct it or empty the cell.")
         return pd.Series(numbers, name=self.name, copy=False)
 
-    def _decimal_mark(self, neighbours: Sequence["Column"], separator: str) -> str:
-        """Choose the decimal mark, and refuse a column that mixes the two or could have either."""
+    def decimal_mark(self, style: "NumberStyle") -> str | None:
+        """Choose the decimal mark, or None if neither makes a difference.
+
+        Refuses a column that mixes the two, or could have either.
+        """
         if not self.readings:
             comma, point = (
                 self.values[np.isnan(read_numbers(self.values, m))].iloc[0] for m in ".,"
@@ -142,16 +153,11 @@ class Column:
             raise self.error(point, f" but {self.locate(comma)}. Use one decimal mark throughout.")
         if len(self.readings) == 1:
             return min(self.readings)
-        unclear = self.values[self.readings["."] != self.readings[","]]
-        if unclear.empty:
-            return "."
-        elsewhere = {min(c.readings) for c in neighbours if len(c.readings) == 1}
-        points = not unclear.str.contains(",").any()
-        # A point groups thousands only where semicolons and decimal commas are the custom.
-        if points and separator != ";" and elsewhere != {","}:
-            return "."
-        if len(elsewhere) == 1 and not (points and separator == ","):
-            return min(elsewhere)
+        if not (differ := self.readings["."] != self.readings[","]).any():
+            return None
+        unclear = self.values[differ]
+        if mark := style.settle(self.name, has_commas=unclear.str.contains(",").any()):
+            return mark
         small, large = sorted(as_number(unclear.iloc[0], mark) or 0.0 for mark in ".,")
         raise self.error(
             unclear.iloc[0],
@@ -168,18 +174,56 @@ class Column:
         fix = "Group the rare ones, or use other columns"
         check_limit(self.place, len(names), MAX_CATEGORIES, "different values", fix)
         spellings: dict[str, str] = {}
+        words: dict[str, str] = {}
         for name in sorted(names, key=self.counts.__getitem__, reverse=True):
             usual = spellings.setdefault(category_key(name), name)
+            # Punctuation can tell real categories apart, as in A and A*, but hardly in a rare word.
+            similar = words.setdefault(letters := bare_letters(name), name)
+            is_rare = 5 * self.counts[name] <= self.counts[similar]
+            if is_rare and sum(map(str.isalpha, letters)) > 2:
+                usual = similar
             if usual != name:
                 fix = "Spell them alike, or give them different names if they differ"
                 raise self.error(name, f" beside {self.locate(usual)}. {fix}.")
         return names
 
 
+@dataclass(frozen=True)
+class NumberStyle:
+    """What a file shows of how it writes numbers, and what a model's training file showed."""
+
+    #: Empty where cells have types, as in Excel, and None where it is unknown.
+    separator: str | None
+    #: The decimal marks of the columns that can be read in only one way.
+    shown: frozenset[str]
+    trained_separator: str = ""
+    trained_marks: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, columns: Iterable[Column], separator: str | None) -> Self:
+        """Find the style of the file that has these columns."""
+        return cls(separator, frozenset(min(c.readings) for c in columns if len(c.readings) == 1))
+
+    def settle(self, name: str, has_commas: bool) -> str | None:
+        """Choose the decimal mark of a column of cells such as 1.234, or None if it is unclear."""
+        trained = self.trained_marks.get(name)
+        is_like_training = self.separator in (None, self.trained_separator)
+        if trained and is_like_training and (not self.shown or trained in self.shown):
+            return trained
+        expects_points = self.separator in (",", "")
+        # A point groups thousands only where semicolons and decimal commas are the custom.
+        if not has_commas and self.separator != ";" and self.shown != {","}:
+            return "." if expects_points or self.shown or trained != "," else None
+        if len(self.shown) == 1 and (has_commas or not expects_points):
+            return min(self.shown)
+        return None
+
+
 # With fewer rows, a column's values are all different by chance.
 _ENOUGH_ROWS = 10
 # Text is no feature if it has more than so many values, with fewer than so many rows for each.
 _TOO_VARIED = ((8, 1.5), (20, 2), (30, 4), (100, 20), (MAX_CATEGORIES, np.inf))
+_MOST_ONE_HOT_CELLS = 25_000_000  # from one column
 _IDENTIFIER_NAME = re.compile(
     r"(.* )?(id|uuid|guid)|id .*|index|idx|key|#|no|nr|row|rownames?"
     r"|(row|record|serial|sample|subject|patient|case|sl|s)( code)? (number|num|no|nr|index)"
@@ -197,13 +241,13 @@ _WITH_UNIT = re.compile(rf"{_AMOUNT}\s?(?:[^\W\d]|[°/]){{1,8}}[23]?")
 _CODE = re.compile(r"[A-Z].*\d.*|[a-z]+[-_]?\d.*|\d[\d/-]*[A-Z]\w*|\d{5,}[/-]\d+|\d+-0\d+")
 
 
-def read_feature(column: Column, neighbours: Sequence[Column], separator: str) -> pd.Series:
+def read_feature(column: Column, style: NumberStyle) -> pd.Series:
     """Read the column as floats or as categories."""
     if date := _usual_match(column, _DATE):
         fix = "Turn the column into numbers, such as the year, or leave it out"
         raise column.error(date, f", a date or a time. {fix}.")
     if holds_numbers(column) and not _mixes_codes(column):
-        return column.numbers(neighbours, separator)
+        return column.numbers(style)
     _refuse_units(column)
     return read_categories(column.cells, column.category_names())
 
@@ -234,7 +278,7 @@ def reason_to_leave_out(column: Column, may_be_shuffled: bool, is_index: bool) -
         return "an identifier or free text, different in every row"
     too_varied = any(distinct > many and present < distinct * each for many, each in _TOO_VARIED)
     mostly_missing = distinct > 50 and 2 * present < rows
-    if too_varied or mostly_missing or distinct * rows > MAX_CELLS:
+    if too_varied or mostly_missing or distinct * rows > _MOST_ONE_HOT_CELLS:
         return "an identifier or free text, with too many different values"
     return None
 

@@ -12,11 +12,25 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from qiskit_qnn.arrays import Floats
 from qiskit_qnn.errors import DataError
-from qiskit_qnn.tables.cells import MISSING_WORDS, as_number, counted, is_number, is_word, quoted
+from qiskit_qnn.tables.cells import (
+    MISSING_WORDS,
+    as_number,
+    counted,
+    is_number,
+    is_word,
+    listed,
+    name_key,
+    quoted,
+)
 from qiskit_qnn.tables.columns import Column, read_numbers, text_cells
+from qiskit_qnn.tables.preprocessing import match_by_name
+
+ColumnChoice = str | int
 
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+_YEARS = np.arange(1800, 2101)
 
 
 @dataclass(frozen=True)
@@ -30,7 +44,8 @@ class Grid:
     empty_rows: list[int]
     #: Empty if there is no header, and None while the first row may still prove to be one.
     header: list[str] | None = None
-    separator: str = ","
+    #: Empty unless the source is text with separators.
+    separator: str = ""
     notes: tuple[str, ...] = ()
     #: Titles and comments that were skipped.
     skipped: tuple[str, ...] = ()
@@ -40,6 +55,10 @@ class Grid:
     categorical: Sequence[str] = ()
     #: The label's name, if the file says which it is. With no header, it is the last column.
     label: str | None = None
+    #: Whether the rows are images or other blocks, whose last value is no label.
+    holds_blocks: bool = False
+    #: In a format that numbers the features and leaves zeros out, the first and the last number.
+    sparse_range: tuple[int, int] | None = None
 
     @classmethod
     def from_text(cls, source: str, cells: pd.DataFrame, **details: Any) -> Self:
@@ -103,6 +122,42 @@ def settle_header(grid: Grid, in_first_row: bool, in_comment: bool = True) -> Gr
     return replace(grid, cells=cells, header=header, notes=notes)
 
 
+def name_columns(grid: Grid) -> tuple[list[Column], set[str]]:
+    """Name the columns that aren't empty. Also list the unnamed first ones, which are an index."""
+    filled = grid.filled_columns
+    header = grid.header or [""] * (len(filled) - 1) + [grid.label or ""]
+    # pandas puts these in a header's gaps, and they stay when the table is saved again.
+    header = ["" if re.fullmatch(r"Unnamed: \d+(\.\d+)?", name) else name for name in header]
+    places = [place for place, name in enumerate(header) if name or filled[place]]
+    names = [header[place] or f"column_{number}" for number, place in enumerate(places, 1)]
+    columns = grid.columns(names, places)
+    match_by_name(grid.source, names, names)
+    if not grid.header:
+        return columns, set()
+    last_named = max((place for place in places if header[place]), default=-1)
+    if places[-1] > last_named:
+        raise columns[-1].error(
+            next(filter(None, columns[-1].counts)),
+            ", past the last name in the header. Name the column, or delete its cells.",
+        )
+    return columns, set(names[: next(i for i, place in enumerate(places) if header[place])])
+
+
+def find_column(grid: Grid, layout: Sequence[str], choice: ColumnChoice) -> int:
+    """Find the column that a name or a position picks. A name comes first."""
+    keys, key = [name_key(name) for name in layout], name_key(str(choice))
+    # ``np.savetxt`` may have put a # before the first name.
+    if isinstance(choice, str) and (key in keys or key.lstrip("# ") == keys[0].lstrip("# ")):
+        return keys.index(key) if key in keys else 0
+    if key.isdecimal() and 1 <= int(key) <= len(layout):
+        return int(key) - 1
+    headerless = "no header, and so " if not grid.header else ""
+    raise DataError(
+        f"{grid.source} has {headerless}no column {quoted(str(choice))}. "
+        f"Choose from {listed(layout)}, or give a position from 1 to {len(layout)}."
+    )
+
+
 def starts_with_header(rows: Iterable[list[str]]) -> bool:
     """Whether the first row differs from the rows below as names differ from values."""
     first, *body = rows
@@ -121,6 +176,9 @@ def starts_with_header(rows: Iterable[list[str]]) -> bool:
     if len(words) >= len(numbers):
         return True
     values = np.array([as_number(cell) or 0.0 for cell in numbers])
+    below = [as_number(row[place]) for row in body for place in numeric if is_number(first[place])]
+    if _stand_out(values, below) and (words or texts or len(numbers) > 2):
+        return True
     steps = np.diff(values)
     even = len(steps) > 0 and np.allclose(steps, steps[0], rtol=0.05, atol=0) and steps[0] != 0
     if words:
@@ -130,6 +188,17 @@ def starts_with_header(rows: Iterable[list[str]]) -> bool:
     return bool(
         even and (len(numbers) >= 5 or (len(numbers) >= 2 and counts_up and values[0] == 0))
     )
+
+
+def _stand_out(names: Floats, below: list[float | None]) -> bool:
+    """Whether whole numbers are unlike the values below them: years, or far larger and in order."""
+    values = np.array([value for value in below if value is not None])
+    if (names % 1).any() or not len(values):
+        return False
+    if np.isin(names, _YEARS).all():
+        return bool(np.isin(values, _YEARS).mean() < 0.25)
+    in_order = len(names) > 1 and abs(np.sign(np.diff(names)).sum()) == len(names) - 1
+    return bool(in_order and len(values) >= 10 * len(names) and names.min() > 3 * abs(values).max())
 
 
 def mostly_numbers(cells: Iterable[str]) -> bool:

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.files import write_atomically
+from qiskit_qnn.tables.arrays import with_features
 from qiskit_qnn.tables.cells import (
     as_number,
     category_key,
@@ -41,7 +42,7 @@ def read_for_prediction(path: str | Path, fitted: TablePreprocessor) -> RowsAndN
     check_is_fitted(fitted)
     wanted = list(fitted.feature_names_in_)
     lone_cells = [*wanted, *fitted.categories_.get(wanted[0], [])] if len(wanted) == 1 else []
-    grid = _trimmed(read_grid(path, lone_cells))
+    grid = with_features(_trimmed(read_grid(path, lone_cells)), wanted)
     # A comment is the header only if it names the model's features.
     commented = {name_key(name).lstrip("# ") for name in grid.commented_names or []}
     in_comment = 2 * sum(name_key(name).lstrip("# ") in commented for name in wanted) > len(wanted)
@@ -75,11 +76,13 @@ def _read_features(grid: Grid, fitted: TablePreprocessor) -> RowsAndNotes:
     rows = grid.cells.index.union(grid.empty_rows)
     columns = replace(grid, cells=grid.cells.reindex(rows, fill_value="")).columns(wanted, places)
 
-    data = {}
+    # A file of one column shows no separator.
+    separator = None if grid.separator and grid.cells.shape[1] == 1 else grid.separator
+    data, style = {}, fitted._number_style(columns, separator)
     for column in columns:
         known = fitted.categories_.get(column.name)
         if known is None:
-            data[column.name] = column.numbers(columns, grid.separator)
+            data[column.name] = column.numbers(style)
             continue
         values = data[column.name] = read_categories(column.cells, known)
         if len(unseen := values[values.notna() & ~values.isin(known)]):
@@ -102,6 +105,8 @@ def _read_first_columns(path: str | Path, width: int) -> RowsAndNotes:
     """Read the first ``width`` columns, for a model that knows no names."""
     names = [f"column_{place + 1}" for place in range(width)]
     grid = _trimmed(read_grid(path, names if width == 1 else []))
+    if grid.sparse_range:
+        return _read_features(with_features(grid, names), _picker(names))
     grid = settle_header(grid, grid.header is None and starts_with_header(grid.top))
     if grid.header:
         names = list(filter(None, grid.header))
@@ -193,7 +198,7 @@ def check_destination(path: Path, n_rows: int) -> None:
 
 def _delimited(frame: pd.DataFrame, separator: str) -> str:
     """Write CSV or TSV, with an apostrophe before any text that would run as a formula."""
-    texts = set(map(str, [*frame, *frame.select_dtypes(["str", object]).to_numpy().flat]))
+    texts = set(map(str, [*frame, *frame.select_dtypes(exclude="number").to_numpy().flat]))
     # A spreadsheet that splits on another separator must not find a formula after it.
     splittable = any(mark in text for text in texts for mark in ",;\t\r")
     quoting = csv.QUOTE_NONNUMERIC if splittable else csv.QUOTE_MINIMAL

@@ -1,11 +1,14 @@
 """The step that finds a model's columns in a raw table, and turns them into floats."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError, model_validator
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
@@ -25,7 +28,7 @@ from qiskit_qnn.tables.cells import (
     name_key,
     quoted,
 )
-from qiskit_qnn.tables.columns import Column, read_categories, text_cells
+from qiskit_qnn.tables.columns import Column, NumberStyle, read_categories, text_cells
 
 _SOURCE = "The table"
 
@@ -57,6 +60,9 @@ class _Learnt(_Stored, frozen=True):
     label: str | None
     numeric: list[_Numeric]
     categorical: list[_Categorical]
+    #: The training file's separator, and the decimal mark of each column for which it showed one.
+    separator: str = ""
+    decimal_marks: dict[str, Literal[".", ","]] = {}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -111,6 +117,9 @@ class TablePreprocessor(PickledByName, TransformerMixin, BaseEstimator):
 
     _public_name = "qiskit_qnn.tables:TablePreprocessor"
     learnt_: _Learnt
+    # How the training file wrote numbers. As parameters, these would change stored grids' ids.
+    _separator = ""
+    _decimal_marks: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(
         self,
@@ -127,13 +136,15 @@ class TablePreprocessor(PickledByName, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: object = None) -> Self:
         """Learn the fill values and the categories from these rows."""
         frame = self._select(X)
-        medians = _numbers(frame, self.numeric).median().fillna(0)
+        medians = self._numbers(frame).median().fillna(0)
         learnt = _Learnt(
             format_version=1,
             layout=self._layout,
             label=self.label,
             numeric=[_Numeric(name=name, fill=float(medians[name])) for name in self.numeric],
             categorical=[_learn_categories(_column(frame, name)) for name in self.categorical],
+            separator=self._separator,
+            decimal_marks=dict(self._decimal_marks),
         )
         return self._adopt(learnt)
 
@@ -141,7 +152,7 @@ class TablePreprocessor(PickledByName, TransformerMixin, BaseEstimator):
         """Return the numeric columns, then a column of 0 and 1 for each category."""
         check_is_fitted(self)
         frame = self._select(X)
-        numbers = _numbers(frame, self.numeric).to_numpy(float)
+        numbers = self._numbers(frame).to_numpy(float)
         blocks = [np.where(np.isnan(numbers), [c.fill for c in self.learnt_.numeric], numbers)]
         for column in self.learnt_.categorical:
             values = read_categories(text_cells(frame[column.name]), column.categories)
@@ -181,6 +192,7 @@ class TablePreprocessor(PickledByName, TransformerMixin, BaseEstimator):
     def _adopt(self, learnt: _Learnt) -> Self:
         """Set the fitted attributes from what was learnt or loaded."""
         self.learnt_ = learnt
+        self._separator, self._decimal_marks = learnt.separator, learnt.decimal_marks
         self.categories_ = {column.name: column.categories for column in learnt.categorical}
         features = {*self.numeric, *self.categorical}
         self.feature_names_in_ = np.array([n for n in learnt.layout if n in features], dtype=object)
@@ -206,21 +218,28 @@ class TablePreprocessor(PickledByName, TransformerMixin, BaseEstimator):
             places = match_by_name(_SOURCE, [by_place.get(n, "") for n in frame.columns], wanted)
         return frame.iloc[:, places].set_axis(wanted, axis="columns")
 
+    def _numbers(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Read the numeric columns as floats. Any without finite numbers are parsed as text."""
+        numbers = {}
+        for name in self.numeric:
+            series = frame[name].dropna().infer_objects()
+            if series.dtype.kind in "biuf" and np.isfinite(series).all():
+                numbers[name] = frame[name].astype("Float64").to_numpy(float, na_value=np.nan)
+        spelt = [_column(frame, name) for name in self.numeric if name not in numbers]
+        # Text may be as the training file had it, but floats among it are spelt with points.
+        is_text = all(infer_dtype(frame[column.name]) == "string" for column in spelt)
+        style = self._number_style(spelt, None if is_text else "")
+        numbers |= {column.name: column.numbers(style) for column in spelt}
+        return pd.DataFrame({name: numbers[name] for name in self.numeric}, range(len(frame)))
+
+    def _number_style(self, columns: Sequence[Column], separator: str | None) -> NumberStyle:
+        """Combine what these columns show of their numbers with what the training file showed."""
+        style = NumberStyle.of(columns, separator)
+        return replace(style, trained_separator=self._separator, trained_marks=self._decimal_marks)
+
 
 def _column(frame: pd.DataFrame, name: str) -> Column:
     return Column(_SOURCE, name, text_cells(frame[name]))
-
-
-def _numbers(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """Read the columns as floats. Those that don't hold finite numbers are parsed as text."""
-    numbers = {}
-    for name in names:
-        series = frame[name].dropna().infer_objects()
-        if series.dtype.kind in "biuf" and np.isfinite(series).all():
-            numbers[name] = frame[name].astype("Float64").to_numpy(float, na_value=np.nan)
-    spelt = [_column(frame, name) for name in names if name not in numbers]
-    numbers |= {column.name: column.numbers(spelt) for column in spelt}
-    return pd.DataFrame({name: numbers[name] for name in names}, index=range(len(frame)))
 
 
 def _learn_categories(column: Column) -> _Categorical:

@@ -1,13 +1,13 @@
 """Opening a source: a bundled data set, or a local file that may be compressed.
 
-Excel, Parquet and NumPy files are read here, and any other file is read as text.
+Excel, Parquet and NumPy files are known by their suffixes, and IDX files by their first bytes. Any
+other file is read as text.
 """
 
 import bz2
 import gzip
 import io
 import lzma
-import math
 import re
 import warnings
 import zipfile
@@ -20,6 +20,7 @@ import pandas as pd
 import pyarrow as pa
 
 from qiskit_qnn.errors import DataError
+from qiskit_qnn.tables.arrays import IDX_START, from_named_arrays, read_idx
 from qiskit_qnn.tables.cells import (
     MAX_FILE_BYTES,
     MAX_UNPACKED_BYTES,
@@ -34,14 +35,20 @@ from qiskit_qnn.tables.text import read_text
 
 BUNDLED = ("iris", "wine", "breast_cancer", "digits")
 
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+#: By suffix: how a compressed file starts, and what opens it.
+_OPENERS: dict[str, tuple[bytes, Callable[..., Any]]] = {
+    ".gz": (b"\x1f\x8b", gzip.open),
+    ".bz2": (b"BZh[1-9]1AY", bz2.open),
+    ".xz": (b"\xfd7zXZ", lzma.open),
+}
 _UNREADABLE = (".xls", ".xlsb", ".ods", ".numbers", ".tar", ".tgz", ".mat", ".h5", ".pkl")
 
 
-def read_grid(source: str | Path, lone_cells: Collection[str] = ()) -> Grid:
+def read_grid(source: str | Path, lone_cells: Collection[str] | None = ()) -> Grid:
     """Read a bundled data set by its name, or a local file by its suffix.
 
-    A line of text that is one of ``lone_cells`` shows that the file has just one column.
+    A line of text that is one of ``lone_cells`` shows that the file has just one column. None
+    stands for labels that aren't known yet.
     """
     if isinstance(source, str) and source in BUNDLED:
         from sklearn import datasets
@@ -65,21 +72,23 @@ def read_grid(source: str | Path, lone_cells: Collection[str] = ()) -> Grid:
         suffix, content = _unpack(name, path, content)
         if suffix in _UNREADABLE:
             raise DataError(f"{name}: {suffix} files can't be read. Save it as .xlsx or .csv.")
-        if suffix in _READERS:
-            read, problem = _READERS[suffix]
+        if reader := _IDX if IDX_START.match(content) else _READERS.get(suffix):
+            read, problem = reader
             grid = read(name, content)
     except DataError:
         raise
     except Exception as error:  # Each library has errors of its own for a damaged file.
         raise DataError(f"{name} is damaged, {problem}.") from error
-    return find_table(grid if suffix in _READERS else read_text(name, content, lone_cells))
+    return find_table(grid if reader else read_text(name, suffix, content, lone_cells))
 
 
 def _unpack(name: str, path: Path, content: bytes) -> tuple[str, bytes]:
     """Return the suffix and content of the file, or of the one inside it if it is compressed."""
     suffix = path.suffix.lower()
-    if suffix in _OPENERS:
-        inner, stream = path.stem, _OPENERS[suffix](io.BytesIO(content))
+    # Browsers unpack downloads and tools pack them, often without changing the name.
+    inner = path.stem if suffix in _OPENERS else path.name
+    if openers := [opener for start, opener in _OPENERS.values() if re.match(start, content)]:
+        stream = openers[0](io.BytesIO(content))
     elif suffix == ".zip":
         archive = zipfile.ZipFile(io.BytesIO(content))
         # Folders don't count, nor do the hidden files that macOS adds.
@@ -88,15 +97,11 @@ def _unpack(name: str, path: Path, content: bytes) -> tuple[str, bytes]:
             raise DataError(f"{name} holds {listed(files) or 'nothing'}. Zip just one file.")
         inner, stream = files[0], archive.open(files[0])
     else:
-        return suffix, content
+        return Path(inner).suffix.lower(), content
     with stream:
         content = stream.read(MAX_FILE_BYTES + 1)
     check_limit(name, len(content), MAX_FILE_BYTES, "bytes once unpacked")
     return Path(inner).suffix.lower(), content
-
-
-_FEATURES_NAME = re.compile(r"(?<![a-z])(x|data|features|inputs|images)(?![a-z])|^x(?=t|val)")
-_LABEL_NAMES = ("y", "label", "labels", "target", "targets")
 
 
 def _read_excel(source: str, content: bytes) -> Grid:
@@ -159,57 +164,12 @@ def _read_parquet(source: str, content: bytes) -> Grid:
 
 
 def _read_numpy(source: str, content: bytes) -> Grid:
-    """Read one array as a table, or several as named columns, or as features and label."""
+    """Read the array of a .npy file, or those of a .npz file."""
     _check_zipped_size(source, content)
     loaded = np.load(io.BytesIO(content), allow_pickle=False)
-    arrays = {"array": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    arrays = {name: array for name, array in arrays.items() if np.ndim(array)}
-    if len(arrays) == 1:
-        [array] = arrays.values()
-        return _from_arrays(source, [array], header=list(array.dtype.names or []))
-    if {array.shape for array in arrays.values()} == {(max(map(len, arrays.values()), default=0),)}:
-        names = sorted(arrays, key=lambda name: name.lower() in _LABEL_NAMES)
-        return _from_arrays(source, [arrays[name] for name in names], header=names)
-    pairs = _pair_arrays(source, arrays)
-    X, y = (np.concatenate([arrays[name] for name in names]) for names in zip(*pairs, strict=True))
-    note = f"Read the arrays {listed(f'{x} and {y}' for x, y in pairs)} as features and label."
-    label = pairs[0][1] if len(pairs) == 1 else "y"
-    return _from_arrays(source, [X, y], header=[], notes=(note,), label=label)
-
-
-def _pair_arrays(source: str, arrays: dict[str, np.ndarray]) -> list[tuple[str, str]]:
-    """Pair X with y, and X_train with y_train. Of two other names, the smaller is the label."""
-    by_key = {name.lower(): name for name in arrays}
-    pairs = [
-        (name, by_key[label])
-        for key, name in by_key.items()
-        for label in (_FEATURES_NAME.sub(word, key) for word in _LABEL_NAMES)
-        if label != key and label in by_key
-    ]
-    if not pairs and len(arrays) == 2:
-        first, second = sorted(arrays, key=lambda name: -arrays[name].size)
-        pairs = [(first, second)]
-    one_label_a_row = all(len(arrays[x]) == len(arrays[y]) == arrays[y].size for x, y in pairs)
-    row_shapes = {arrays[x].shape[1:] for x, _ in pairs}
-    if not one_label_a_row or len(row_shapes) != 1 or len(dict(pairs)) < len(pairs):
-        held = listed(f"{name} {array.shape}" for name, array in arrays.items())
-        raise DataError(
-            f"{source} holds the arrays {held}. Save the features as X, and one label for each "
-            "of their rows as y."
-        )
-    return pairs
-
-
-def _from_arrays(source: str, arrays: list[np.ndarray], **details: Any) -> Grid:
-    """Put the arrays side by side. Each image or other block is flattened into a row."""
-    check_shape(source, len(arrays[0]), sum(a[:1].size * len(a.dtype.names or "a") for a in arrays))
-    fields = [field for a in arrays for field in [a[n] for n in a.dtype.names or []] or [a]]
-    if any(field.dtype.kind in "cV" for field in fields):
-        raise DataError(f"{source} holds complex numbers or records. Save real numbers or text.")
-    kinds: dict[str, type] = {"S": str, "b": int}
-    plain: list[np.ndarray] = [f.astype(kinds.get(f.dtype.kind, f.dtype.type)) for f in fields]
-    blocks = [pd.DataFrame(a.reshape(len(a), math.prod(a.shape[1:]))) for a in plain]
-    return Grid.from_values(source, pd.concat(blocks, axis="columns"), **details)
+    return from_named_arrays(
+        source, {"array": loaded} if isinstance(loaded, np.ndarray) else loaded
+    )
 
 
 def _check_zipped_size(source: str, content: bytes) -> None:
@@ -222,6 +182,7 @@ def _check_zipped_size(source: str, content: bytes) -> None:
 _EXCEL = _read_excel, "locked with a password, or not an Excel file. Save it again as .xlsx or .csv"
 _PARQUET = _read_parquet, "or not a Parquet file. Save it again"
 _NUMPY = _read_numpy, "or holds Python objects, which need pickle. Save arrays of numbers or text"
+_IDX = read_idx, "or was cut short: it isn't as long as its IDX header says. Download it again"
 #: By suffix: the reader, and what else may be wrong with a file that seems damaged.
 _READERS = {".xlsx": _EXCEL, ".xlsm": _EXCEL, ".parquet": _PARQUET, ".pq": _PARQUET}
 _READERS |= {".npy": _NUMPY, ".npz": _NUMPY}

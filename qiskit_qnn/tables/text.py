@@ -3,6 +3,7 @@
 Arrow splits the text into cells. A row of the wrong length is a title or a comment, or is refused.
 """
 
+import codecs
 import csv
 import io
 import re
@@ -23,8 +24,10 @@ import pyarrow.compute as pc
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from qiskit_qnn.errors import DataError
+from qiskit_qnn.tables.arrays import is_libsvm, read_libsvm
 from qiskit_qnn.tables.cells import (
     PADDING,
+    TEXT,
     as_text,
     category_key,
     check_shape,
@@ -34,6 +37,7 @@ from qiskit_qnn.tables.cells import (
     quoted,
 )
 from qiskit_qnn.tables.grid import Grid, extent, joined, mostly_numbers, starts_with_header
+from qiskit_qnn.tables.json_tables import is_json, read_json
 
 _SEPARATORS = ",;\t|"
 # Unicode shows itself. A table has too few words to tell older encodings apart, so there is just
@@ -44,17 +48,69 @@ _PREAMBLE = re.compile(rb'(?i:"?sep=([!#-~\t ])"?\s*\n)?((?: *(?:#+(?: .*)?|```.
 _ARFF = re.compile(rb"(?:\s*%.*\n)*+\s*@relation\b(?s:(.*?)\n[ \t]*@data\b).*\n", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"""(?im)^[ \t]*@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))\s*(\{?)""")
 _OUTPUT = re.compile(r"(?im)^@outputs?\s+(.*\S)")  # KEEL names its label
+#: How each kind of text that is no table begins, and what most of its lines would hold.
+_OTHER_TEXT = {
+    "HTML or XML": (r"<(\?xml|!doctype|(html|table|svg)\b)", r"^</?[a-z].*(</\w+>|/>)$"),
+    "a formatted document": (r"%PDF|\{\\rtf|\\(begin|documentclass)\b", r" & .*\\\\$"),
+    "SQL": (r"(create|drop) table \S+ ?[(;]", r"(?i)^insert into "),
+    "only a pointer from Git LFS": (r"version https://git-lfs", r"^oid sha256:"),
+}
+_PAIR = re.compile(r"""(?!\d\d?:\d\d\b(?!\.))[\w'".-]{1,40}[:=][^\s/\\=]""")  # but not 10:30
+_NAME = re.compile(r"""[\w'"-]*[:=]$""")
+_SAVE_AS_TABLE = "Save the data as CSV, with one row for each example and one value in each cell."
 
 
-def read_text(source: str, content: bytes, lone_cells: Collection[str]) -> Grid:
-    """Read ARFF, or columns that commas, semicolons, tabs, bars or spaces separate."""
+def read_text(source: str, suffix: str, content: bytes, lone_cells: Collection[str] | None) -> Grid:
+    """Read JSON, libsvm, ARFF, or columns that commas, semicolons, tabs, bars or spaces part."""
     text, notes = _decode(source, content)
+    text = text.removeprefix(codecs.BOM_UTF8)
     if b"\r" in text:
         text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     text = text if text.endswith(b"\n") else text + b"\n"
-    arff = _ARFF.match(text)
-    grid = _read_arff(source, text, arff) if arff else _read_delimited(source, text, lone_cells)
-    return replace(grid, notes=notes)
+    head = _first_lines(text)
+    if is_json(suffix, text):
+        grid = read_json(source, suffix, text)
+    elif arff := _ARFF.match(text):
+        grid = _read_arff(source, text, arff)
+    elif is_libsvm(head):
+        grid = read_libsvm(source, text)
+    else:
+        _refuse_other_text(source, head)
+        grid = _read_delimited(source, text, lone_cells)
+        _refuse_fragments(grid)
+    return replace(grid, notes=notes + grid.notes)
+
+
+def _refuse_other_text(source: str, head: list[str]) -> None:
+    """Refuse the kinds of text that are taken for data files, but whose lines aren't rows."""
+    lines = [line[:2000].strip() for line in head]
+    for kind, (opening, usual_line) in _OTHER_TEXT.items():
+        fitting = sum(bool(re.search(usual_line, line)) for line in lines)
+        if lines and (re.match(opening, lines[0], re.IGNORECASE) or 2 * fitting > len(lines)):
+            raise DataError(f"{source} holds {kind}, not a table. {_SAVE_AS_TABLE}")
+
+
+def _refuse_fragments(grid: Grid) -> None:
+    """Refuse rows whose cells are pieces of some other syntax, and would pass for categories."""
+
+    def is_cut_up(row: list[str]) -> bool:
+        depths = [sum(map(c.count, "([{")) - sum(map(c.count, ")]}")) for c in row]
+        return min(depths) < 0 < max(depths)
+
+    def names_its_values(row: list[str]) -> bool:
+        words = " ".join(row).split()
+        pairs, names = (sum(bool(p.match(word)) for word in words) for p in (_PAIR, _NAME))
+        return len(row) > 1 and (2 * pairs > len(words) or 3 * names >= len(words) > 0)
+
+    rows = grid.top[:30]
+    for test, problem in (
+        (is_cut_up, "lists or code in brackets"),
+        (names_its_values, "pairs of names and values"),
+    ):
+        # A header shows that the cells are meant as they are.
+        if 2 * sum(map(test, rows)) > len(rows) and (test is is_cut_up or test(rows[0])):
+            sample = quoted(joined(next(filter(test, rows)), grid.separator))
+            raise DataError(f"{grid.source} holds {problem}, as in {sample}. {_SAVE_AS_TABLE}")
 
 
 def _decode(source: str, content: bytes) -> tuple[bytes, tuple[str, ...]]:
@@ -90,7 +146,7 @@ def _decode(source: str, content: bytes) -> tuple[bytes, tuple[str, ...]]:
     return text.encode(), (f"The file isn't UTF-8, so it is read as {encoding}. {fix}.",)
 
 
-def _read_delimited(source: str, text: bytes, lone_cells: Collection[str]) -> Grid:
+def _read_delimited(source: str, text: bytes, lone_cells: Collection[str] | None) -> Grid:
     """Read a table whose separator has to be found, below any comments and titles."""
     preamble = _PREAMBLE.match(text)
     assert preamble  # It matches an empty text too.
@@ -99,13 +155,15 @@ def _read_delimited(source: str, text: bytes, lone_cells: Collection[str]) -> Gr
     head = _first_lines(text)
     if not head:
         raise DataError(f"{source} is empty.")
-    known = set(map(category_key, lone_cells))
+    known = set(map(category_key, lone_cells or ()))
     whole_rows = [line for line in head if known and line.count('"') % 2 == 0]
     is_one_column = any(category_key(line.strip('" ')) in known for line in whole_rows)
     separator = hint.decode() if hint else _sniff_separator(head)
     # For a model of one feature, 1 234 is one number.
     is_one_number = bool(known) and all(map(is_number, head))
-    if not (hint or is_one_column or is_one_number) and _is_spaced(head, separator):
+    # In a file of labels, a line such as Iris setosa is one label if it comes again.
+    has_phrases = lone_cells is None and len(set(head)) < len(head) and is_word(head[-1].split()[0])
+    if not (hint or is_one_column or is_one_number or has_phrases) and _is_spaced(head, separator):
         separator = " "
         text = re.sub(rb"\n# .*", b"\n", text) if b"#" in text else text
         text = _squeezed(text, b" ")
@@ -255,7 +313,9 @@ def _split_rows(
             reader = csv.reader(row, skipinitialspace=True, strict=strict, **style)
             return [as_text(cell) for cell in next(reader)]
         except csv.Error as error:
-            problem = f"row {first_line + starts[place]} can't be read ({error})"
+            first, last = (first_line + starts[place] + n for n in (0, spans[place] - 1))
+            cause = f"a quoted cell runs on to row {last}" if last > first else error
+            problem = f"row {first} can't be read ({cause})"
             raise DataError(f"{source}: {problem}. {_OPEN_QUOTE}") from error
 
     names = [str(place) for place in range(width)]
@@ -286,10 +346,17 @@ def _split_rows(
     starts = spans.cumsum() - spans
     for place in np.flatnonzero(spans > 1).tolist():
         parse(place, strict=True)  # An open quote would swallow the rows below it.
+        spanned = lines()[starts[place] : starts[place] + spans[place]]
+        if _are_rows([line.decode().split(separator) for line in spanned], width, quote):
+            first, last = (first_line + starts[place] + n for n in (0, spans[place] - 1))
+            raise DataError(
+                f"{source}: rows {first} and {last} each have a stray {quote}, which would join "
+                "them and the rows between into one cell. Delete the marks, or quote their cells."
+            )
 
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
         trimmed = threads.map(partial(pc.utf8_trim, characters=PADDING), table.columns)
-    columns = (pd.array(cells, "str") for cells in trimmed)
+    columns = (pd.array(cells, TEXT) for cells in trimmed)
     cells = pd.DataFrame(dict(enumerate(columns)), first_line + starts[fits])
     misfits = {first_line + int(starts[place]): parse(place) for place in set_aside}
     cells, misfits = _add_padded_rows(cells, misfits, separator)
@@ -298,6 +365,22 @@ def _split_rows(
     blank = PADDING.replace(separator, "")
     empty_rows = [n for n in grid.empty_rows if lines()[n - first_line].decode().strip(blank)]
     return replace(grid, empty_rows=empty_rows), misfits
+
+
+def _are_rows(lines: list[list[str]], width: int, quote: str) -> bool:
+    """Whether the lines of one quoted row look like so many rows, and not like broken text."""
+    rows = [[cell.strip() for cell in line] for line in lines if len(line) == width]
+    if len(rows) < max(2, 0.8 * sum(len(line) > 1 for line in lines)) or width == 1:
+        return False
+    alike = unlike = 0
+    for cells in zip(*rows, strict=True):
+        plain = [cell for cell in cells if quote not in cell]
+        has_numbers, has_words = any(map(is_number, plain)), any(map(is_word, plain))
+        if has_numbers and has_words:
+            unlike += 1
+        else:
+            alike += has_numbers or len(set(cells)) < len(cells)
+    return alike > unlike
 
 
 def has_pair(text: bytes, pair: bytes) -> bool:
@@ -351,7 +434,7 @@ def _add_padded_rows(
         elif separator == "\t" and len(values) == sum(filled):  # lined up with extra tabs
             padded[number] = [values.pop(0) if is_filled else "" for is_filled in filled]
     if padded:
-        cells = pd.concat([cells, pd.DataFrame.from_dict(padded, "index", "str")]).sort_index()
+        cells = pd.concat([cells, pd.DataFrame.from_dict(padded, "index", TEXT)]).sort_index()
     return cells, {number: row for number, row in misfits.items() if number not in padded}
 
 

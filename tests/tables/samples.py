@@ -8,6 +8,7 @@ from pandas.testing import assert_frame_equal
 
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables import preprocessor, read_dataset, read_for_prediction
+from qiskit_qnn.tables.cells import TEXT
 
 BIRDS = """\
 site,wing_mm,mass_g,kind
@@ -20,7 +21,7 @@ south,38,3650,Rook
 """
 FEATURES = pd.DataFrame(
     {
-        "site": pd.Series(["north", "south", "north", None, "north", "south"], dtype="str"),
+        "site": pd.Series(["north", "south", "north", None, "north", "south"], dtype=TEXT),
         "wing_mm": [39.1, 40.25, None, 36.7, 41.5, 38.0],
         "mass_g": [3750.0, 3800.0, 3250.0, 3450.0, None, 3650.0],
     }
@@ -65,3 +66,9 @@ def refusal(read, *args, **choices):
         read(*args, **choices)
     assert str(caught.value).isprintable()
     return str(caught.value)
+
+
+def idx(array, kind="u1"):
+    """The bytes of an IDX file, as MNIST's page describes them."""
+    start = bytes([0, 0, {"u1": 8, ">i4": 12, ">f8": 14}[kind], array.ndim])
+    return start + b"".join(n.to_bytes(4) for n in array.shape) + array.astype(kind).tobytes()

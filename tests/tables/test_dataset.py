@@ -126,7 +126,9 @@ def test_a_mark_that_could_be_either_is_refused(text):
     ],
 )
 def test_categories_are_kept_as_spelt(cells, expected):
-    assert read_dataset(with_column("v", cells)).X["v"].equals(pd.Series(expected, dtype="str"))
+    assert (
+        read_dataset(with_column("v", cells)).X["v"].equals(pd.Series(expected, dtype=limits.TEXT))
+    )
 
 
 @pytest.mark.parametrize(
@@ -244,3 +246,32 @@ def test_a_first_name_with_a_hash_can_be_given_as_written(tmp_path, written, nam
     (path := tmp_path / "flats.csv").write_text(f"{written},area,kind\n{rows}")
     assert read_dataset(path).numeric == (name, "area")
     assert read_dataset(path, drop=[written]).numeric == ("area",)
+
+
+@pytest.mark.parametrize(
+    "odd", ["**Adelie**", "'Adelie'", "<b>adelie</b>", "'Adelie", "Adelie*", "Adélie", "(Adelie)"]
+)
+def test_a_decorated_label_is_no_class_of_its_own(odd):
+    message = refusal(read_dataset, with_labels(["Adelie", "Gentoo"] * 9 + [odd]))
+    assert f"{odd!r} in row 20 beside 'Adelie'" in message
+
+
+@pytest.mark.parametrize("pair", [("A", "A*"), ("AAA", "AAA-"), ("<=50K", ">50K"), ("C", "C++")])
+def test_a_rare_class_may_differ_by_a_sign(pair):
+    assert read_dataset(with_labels([pair[0]] * 20 + [pair[1]])).y.nunique() == 2
+
+
+@pytest.mark.parametrize(
+    ("first", "row", "rows"),
+    [
+        ("2019,2020,2021", "{0}.5,{0},{1}", 30),
+        ("2020,2010,1995,class", "{0}00,{0}11,{0}22,{1}", 30),
+        ("2019,2020,kind", "{0},{0}.5,c{1}", 30),
+        ("440,532,650,kind", "0.{0},1.{0},{0},c{1}", 30),
+        ("1990,1995,rare", "19{0:02},20{0:02},c{1}", 31),
+        ("1990,1995,c1", "{0},{0}.5,c{1}", 31),
+    ],
+)
+def test_years_and_wavelengths_above_other_numbers_are_a_header(first, row, rows):
+    text = "\n".join([first, *(row.format(n * 7 % 31, n % 2) for n in range(30))])
+    assert len(read_dataset(saved(text)).X) == rows

@@ -2,7 +2,13 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from qiskit_qnn.tables import read_dataset, read_for_prediction
+from qiskit_qnn.tables import (
+    dump_preprocessor,
+    load_preprocessor,
+    read_dataset,
+    read_for_prediction,
+)
+from qiskit_qnn.tables.cells import TEXT
 from tests.tables.samples import BIRDS, FEATURES, HEADERLESS, fitted_on, refusal, saved, with_column
 
 
@@ -52,7 +58,7 @@ def test_unseen_categories_are_reported(fitted):
 def test_one_row_is_typed_as_in_training(cells):
     fitted = fitted_on(with_column("v", cells))
     frame, notes = read_for_prediction(saved(f"x,v\n1,{cells[0]}\n"), fitted)
-    assert_frame_equal(frame, pd.DataFrame({"v": cells[:1], "x": [1.0]}))
+    assert_frame_equal(frame, pd.DataFrame({"v": pd.array(cells[:1], TEXT), "x": [1.0]}))
     assert notes == []
 
 
@@ -86,3 +92,43 @@ def test_a_name_that_ends_in_a_line_break_is_not_a_single_column():
     fitted = fitted_on(saved(BIRDS), features=["wing_mm"])
     frame, _ = read_for_prediction(saved('"wing_mm\n",kind\n1.5,Crow\n2,Rook\n'), fitted)
     assert frame.wing_mm.tolist() == [1.5, 2]
+
+
+GERMAN = "price\trooms\ty\n380.000\t2,5\ta\n95.000\t3\tb\n"
+ENGLISH = 'price,rooms,y\n"380,000",2.5,a\n"95,000",3,b\n'
+
+
+@pytest.mark.parametrize(
+    ("training", "new", "price"),
+    [
+        (GERMAN, "price\trooms\n380.000\t3\n", 380_000),
+        (GERMAN, "price\trooms\n380,125\t3\n", 380.125),
+        (GERMAN.replace(".", ""), "price\trooms\n380.000\t3\n", 380_000),
+        (GERMAN.replace("\t", ";"), "380.000;3\n", 380_000),
+        (ENGLISH, 'price,rooms\n"380,000",3\n', 380_000),
+        # These files show a style of their own.
+        (GERMAN, "price\trooms\n380.125\t2.5\n", 380.125),
+        (GERMAN, "price,rooms\n380.125,3\n", 380.125),
+        (GERMAN, '{"price": 380.125, "rooms": 3}', 380.125),
+        (ENGLISH, "price;rooms\n380.000;2,5\n", 380_000),
+    ],
+)
+def test_a_model_remembers_how_its_file_wrote_numbers(training, new, price):
+    fitted = load_preprocessor(dump_preprocessor(fitted_on(saved(training))))
+    assert read_for_prediction(saved(new), fitted)[0].price.tolist() == [price]
+
+
+def test_one_column_and_a_frame_of_text_are_read_as_in_training():
+    fitted = fitted_on(saved(GERMAN), features=["price"])
+    assert read_for_prediction(saved("price\n380.000\n"), fitted)[0].price.tolist() == [380_000]
+    assert fitted.transform(pd.DataFrame({"price": ["380.000"]}))[0] == 380_000
+    assert fitted.transform(pd.DataFrame({"price": [380.125, "?"]}))[0] == 380.125
+
+
+@pytest.mark.parametrize(
+    ("training", "new"),
+    [(GERMAN.replace("\t", ";"), "price\trooms\n380.000\t3\n"), (ENGLISH, "380,000;3\n")],
+)
+def test_an_unclear_number_in_another_kind_of_file_is_refused(training, new):
+    fitted = fitted_on(saved(training))
+    assert "could be 380 or 380000" in refusal(read_for_prediction, saved(new), fitted)

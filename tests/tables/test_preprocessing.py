@@ -128,7 +128,8 @@ def test_it_works_in_a_cross_validated_pipeline():
 def test_a_dump_comes_back_through_json(fitted):
     loaded = load_preprocessor(json.loads(json.dumps(dump_preprocessor(fitted))))
     assert_array_equal(loaded.transform(pd.read_csv(saved(HEADERLESS), header=None)), PREPARED)
-    assert dump_preprocessor(clone(loaded).fit(FEATURES)) == dump_preprocessor(fitted)
+    assert_array_equal(clone(loaded).fit_transform(FEATURES), PREPARED)
+    assert dump_preprocessor(loaded.fit(FEATURES)) == dump_preprocessor(fitted)
 
 
 @pytest.mark.parametrize(

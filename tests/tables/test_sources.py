@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import zipfile
 from pathlib import Path
 
@@ -100,7 +101,7 @@ def test_random_tables_come_back_whatever_the_separator(seed):
 @pytest.mark.parametrize("repeats", [0, 20])
 def test_a_western_excel_csv_is_read_and_its_encoding_named(word, repeats):
     text = (BIRDS + HEADERLESS * repeats).replace("Crow", word).replace("site", word)
-    dataset = read_dataset(saved(text.encode("cp1252")))
+    dataset = read_dataset(saved(text.encode("cp1252")), features=[1])
     assert dataset.y[0] == dataset.X.columns[0] == word
     assert f"Windows-1252. If {word!r} looks wrong" in dataset.describe()[1]
 
@@ -229,3 +230,19 @@ def test_a_long_file_of_wide_characters_is_utf8(shift):
     crow, rook = "烏" * 400, "鴉" * 400
     dataset = read_dataset(saved("x" * shift + "x,y\n" + f"1,{crow}\n2,{rook}\n" * 60))
     assert (dataset.y.tolist(), dataset.notes) == ([crow, rook] * 60, ())
+
+
+@pytest.mark.parametrize("row", ["{n}.5,{note},{kind}", "{note};x;{kind}", "{n}\t{kind}\t{note}"])
+@pytest.mark.parametrize("marks", [('"', '"'), ('"big', '5"'), ('"big', '"small')])
+@pytest.mark.parametrize("second", [11, 30])
+def test_two_stray_quotes_swallow_no_rows(row, marks, second):
+    notes = dict(zip((10, second), marks, strict=True))
+    rows = [row.format(n=n, note=notes.get(n, "ok"), kind="ab"[n % 2]) for n in range(1, 61)]
+    message = refusal(read_dataset, saved("\n".join(rows)))
+    assert re.findall(r"\d+", message) == ["10", str(second)]
+
+
+@pytest.mark.parametrize("text", ["Main St, 4\nLeeds, UK", "a, b\nc, d, e\nf, g", "1\n2\n3"])
+def test_quoted_lines_that_hold_the_separator_are_one_cell(text):
+    pd.DataFrame({"n": [5, 7], "text": text, "y": [0, 1]}).to_csv("t.csv", index=False)
+    assert read_dataset("t.csv").X.text.tolist() == [text, text]
