@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -59,6 +59,17 @@ def _noise_factors(value: object) -> object:
     return tuple(sorted(numbers))
 
 
+def _qubit_numbers(value: object) -> object:
+    if value is None:
+        return None
+    listed = list(value) if isinstance(value, list | tuple | set | range | np.ndarray) else []
+    if not listed or not all(isinstance(q, Integral) and type(q) is not bool for q in listed):
+        raise ValueError("should list the numbers of physical qubits, such as [0, 1, 2, 3]")
+    if min(listed) < 0:
+        raise ValueError("should list qubits that are numbered from 0")
+    return tuple(sorted(set(map(int, listed))))
+
+
 def _noise_model(value: object) -> object:
     from qiskit_aer.noise import NoiseModel
 
@@ -79,15 +90,37 @@ class DeviceEntry(_Entry):
     """The keys of every entry that runs on a device, real or rehearsed."""
 
     max_copies: Count | None = None
+    #: The physical qubits that may be used.
+    qubits: Annotated[tuple[int, ...] | None, BeforeValidator(_qubit_numbers)] = None
     readout_correction: bool = True
+    #: Whether the correction of readout, if it is on, also divides out the gates' damping.
+    gate_correction: bool = True
     #: The noise factors to extrapolate to zero noise from.
     zne: Annotated[tuple[float, ...] | None, BeforeValidator(_noise_factors)] = None
 
+    @model_validator(mode="after")
+    def _gate_correction_needs_readout_correction(self) -> Self:
+        is_asked_for = self.gate_correction and "gate_correction" in self.model_fields_set
+        if is_asked_for and not self.readout_correction:
+            raise ValueError("'gate_correction' needs 'readout_correction', which is off")
+        return self
 
-class SimulatorEntry(DeviceEntry):
+
+class _IbmDeviceEntry(DeviceEntry):
+    """The keys of an IBM device, real or rehearsed."""
+
+    twirling: bool = False
+    dynamical_decoupling: bool = False
+
+
+class SimulatorEntry(_IbmDeviceEntry):
     """The noise keys of both simulators. With ``device``, the entry rehearses that device."""
 
     device: str | None = None
+    noise: Literal["realistic", "calibration"] = "realistic"
+    #: The size of the errors that realistic noise adds to the listed ones, and the seed of them.
+    noise_scale: Annotated[float, Field(ge=0, le=100)] = 1.0
+    noise_seed: Annotated[int, Field(ge=0)] = 0
     depolarizing_error: Rate = 0.0
     readout_error: Rate = 0.0
     #: An Aer ``NoiseModel``. Naming its class here would import Aer for every backend.
@@ -109,9 +142,12 @@ class SimulatorEntry(DeviceEntry):
             raise ValueError(f"{rates[0]!r} can't go with a device or a noise model")
         if self.device and self.given_noise_model is not None:
             raise ValueError("a rehearsal takes its noise from its device, not 'noise_model'")
-        packing = sorted(self.model_fields_set & {"max_copies", "readout_correction", "zne"})
-        if packing and not self.device:
-            raise ValueError(f"{packing[0]!r} needs a 'device'")
+        given, of_realism = self.model_fields_set, {"noise_scale", "noise_seed"}
+        of_devices = {*_IbmDeviceEntry.model_fields, "noise", *of_realism} - {"shots"}
+        if given & of_devices and not self.device:
+            raise ValueError(f"{min(given & of_devices)!r} needs a 'device'")
+        if given & of_realism and self.noise != "realistic":
+            raise ValueError(f"{min(given & of_realism)!r} needs noise = 'realistic'")
         return self
 
 
@@ -160,7 +196,7 @@ class AerEntry(SimulatorEntry):
         return self
 
 
-class IbmEntry(DeviceEntry):
+class IbmEntry(_IbmDeviceEntry):
     """An entry for IBM's devices."""
 
     kind: Literal["ibm"] = "ibm"
@@ -168,8 +204,6 @@ class IbmEntry(DeviceEntry):
     account: str | None = None
     instance: str | None = None
     mode: Literal["job", "batch", "session"] = "job"
-    twirling: bool = False
-    dynamical_decoupling: bool = False
     max_qpu_seconds: Annotated[float, Field(ge=0)]
 
 

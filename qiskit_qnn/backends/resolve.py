@@ -10,6 +10,7 @@ from qiskit.providers import BackendV2
 
 from qiskit_qnn.backends.config import (
     AerEntry,
+    DeviceEntry,
     Entry,
     IbmEntry,
     NativeEntry,
@@ -105,8 +106,7 @@ def _from_object(entry: ProviderEntry) -> Backend:
     from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
 
     device = entry.device
-    given = entry.model_dump(include={"shots", "max_copies", "readout_correction", "zne"})
-    given = {key: value for key, value in given.items() if key in entry.model_fields_set}
+    given = entry.model_dump(include=set(DeviceEntry.model_fields), exclude_unset=True)
     if isinstance(device, IBMBackend):
         from qiskit_qnn.backends.ibm import IbmBackend
 
@@ -130,6 +130,9 @@ def _from_object(entry: ProviderEntry) -> Backend:
         refuse_shot_branching(dict(device.options.items()), device.options.noise_model)
     except ValueError as error:
         raise ConfigError(f"Backend {device.name!r}: {error}.") from None
+    if not given.get("readout_correction", given.get("gate_correction")):
+        # A user who builds a simulator wants to see its noise.
+        entry = entry.model_copy(update={"readout_correction": False})
     return FreeProviderBackend(device.name, entry)
 
 

@@ -51,6 +51,8 @@ class Chip:
     operations: Mapping[str, Instruction] = field(compare=False)
     #: The seconds in one tick of the device's clock, in which it counts delays.
     dt: float | None = None
+    #: Qubits that no circuit may use, although they may work.
+    barred: frozenset[int] = frozenset()
 
     @classmethod
     def read(cls, target: Target, width: int) -> Self:
@@ -88,9 +90,10 @@ class Chip:
 
     @cached_property
     def readout_errors(self) -> dict[int, float]:
-        """The readout error of each qubit whose gates and readout both work."""
+        """The readout error of each qubit that may be used, and whose gates and readout work."""
         figures = [figure for figure in self.figures if figure.name == "measure"]
-        return {q: e for q, e in self._by_qubit(figures).items() if q in self.gate_errors}
+        usable = self.gate_errors.keys() - self.barred
+        return {q: e for q, e in self._by_qubit(figures).items() if q in usable}
 
     @cached_property
     def gate_errors(self) -> dict[int, float]:
@@ -139,23 +142,22 @@ def scheduled_seconds(circuit: QuantumCircuit, target: Target) -> float:
     """Compute a circuit's duration. An operation with no stated duration takes no time."""
     busy_until: dict[int, float] = defaultdict(float)
     for instruction, qubits in with_qubits(circuit):
-        end = max(busy_until[qubit] for qubit in qubits)
-        if instruction.name == "delay":
-            end += delay_seconds(instruction.operation, target.dt)
-        elif instruction.name != "barrier":
-            known = target[instruction.name].get(qubits)
-            end += (known and known.duration) or 0.0
+        start = max(busy_until[qubit] for qubit in qubits)
+        end = start + duration_of(instruction.operation, qubits, target)
         busy_until.update(dict.fromkeys(qubits, end))
     return max(busy_until.values(), default=0.0)
 
 
-def delay_seconds(delay: Instruction, dt: float | None) -> float:
-    """Convert a delay to seconds, on a device whose time step is ``dt``."""
-    if delay.unit != "dt":
-        return float(apply_prefix(delay.duration, delay.unit))
-    if dt is None:
+def duration_of(operation: Instruction, qubits: tuple[int, ...], target: Target) -> float:
+    """Give the seconds that a gate, a barrier or a delay takes on these qubits."""
+    if operation.name != "delay":
+        known = None if operation.name == "barrier" else target[operation.name].get(qubits)
+        return (known and known.duration) or 0.0
+    if operation.unit != "dt":
+        return float(apply_prefix(operation.duration, operation.unit))
+    if target.dt is None:
         raise CircuitError("A delay is in units of dt, and the device states none. Use seconds.")
-    return float(delay.duration * dt)
+    return float(operation.duration * target.dt)
 
 
 def degraded_parts(circuit: QuantumCircuit, then: Chip, now: Chip) -> list[str]:

@@ -79,6 +79,18 @@ def on_tiles(copy: QuantumCircuit, tiles: tuple[Tile, ...], chip: Chip) -> Quant
     return in_device_gates(_side_by_side(copy, tiles, chip), chip)
 
 
+def reading_only(like: QuantumCircuit, chip: Chip) -> QuantumCircuit:
+    """Build a circuit that reads the same qubits, in 0 if its one parameter is π and in 1 if 0."""
+    circuit, tilt = like.copy_empty_like(), Parameter("p", uuid=uuid5(NAMESPACE_OID, "p"))
+    for step in like.data:
+        if step.name == "measure":
+            circuit.sx(step.qubits)
+            circuit.rz(tilt, step.qubits)
+            circuit.sx(step.qubits)
+            circuit.append(step)
+    return in_device_gates(circuit, chip)
+
+
 def in_device_gates(circuit: QuantumCircuit, chip: Chip) -> QuantumCircuit:
     """Translate a circuit as wide as the chip into its gates, leaving every qubit in place."""
     circuit = transpile(
@@ -246,6 +258,11 @@ def _route(circuit: QuantumCircuit, chip: Chip, device: str) -> tuple[QuantumCir
     couplers = chip.coupler_errors
     graph.add_edges_from_no_data([(a, b) for a in couplers for b in couplers[a]])
     region = sorted(max(rx.connected_components(graph), key=len) & couplers.keys())
+    if circuit.num_qubits > len(region) and chip.barred:
+        raise TooWideError(
+            f"The circuit needs {circuit.num_qubits} connected qubits, and those of {device} that "
+            f"'qubits' allows have at most {len(region)} that work. Allow more."
+        )
     if circuit.num_qubits > len(region):
         raise TooWideError(
             f"The circuit needs {circuit.num_qubits} connected qubits, and by its calibration "

@@ -12,13 +12,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Instruction
-from qiskit.providers import QubitProperties
 from qiskit.quantum_info import SuperOp
 from qiskit.transpiler import InstructionProperties, Target
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.hardware.chip import delay_seconds, with_qubits
-from qiskit_qnn.backends.noise import Action, NoisyCircuit, QubitReadout, depolarizing
+from qiskit_qnn.backends.hardware.chip import duration_of, with_qubits
+from qiskit_qnn.backends.noise import Action, Engine, NoisyCircuit, QubitReadout, depolarizing
 from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.decomposition import Decomposition
 from qiskit_qnn.circuits.program import Channel, Gate, Rotation
@@ -38,11 +37,10 @@ class Operation(NamedTuple):
 class DeviceNoise(Protocol):
     """A source of noise for a rehearsal."""
 
-    #: Whether the noise depends on the job's number. If not, one noisy circuit serves every job.
-    drifts: bool
-
-    def add_to(self, operations: Sequence[Operation], job_number: int) -> NoisyCircuit:
-        """Build the noisy circuit that a job runs, from all the operations of its circuit."""
+    def engines(
+        self, operations: Sequence[Operation], engine_for: Callable[[NoisyCircuit], Engine]
+    ) -> Callable[[int], Engine]:
+        """Add noise to a circuit's operations, and give the engine for each job's number."""
 
 
 class CalibrationNoise:
@@ -51,34 +49,37 @@ class CalibrationNoise:
     Aer builds the same channels by composing circuits, which takes seconds for a device.
     """
 
-    drifts = False
-
     def __init__(self, target: Target) -> None:
         self._target = target
         self._of_gates: dict[tuple[str, tuple[int, ...]], SuperOp | None] = {}
 
-    def add_to(self, operations: Sequence[Operation], job_number: int) -> NoisyCircuit:
+    def engines(
+        self, operations: Sequence[Operation], engine_for: Callable[[NoisyCircuit], Engine]
+    ) -> Callable[[int], Engine]:
         steps: list[Action] = []
         readouts = {}
         for instruction, qubits, gates, bit in operations:
             steps += gates
             if bit is not None:
-                known = self._target["measure"].get(qubits)
-                # A target has one figure for misreading a 0 and a 1.
-                rate = float((known and known.error) or 0.0)
+                rate = self.misread(qubits[0])
                 readouts[qubits[0]] = QubitReadout(bit, (rate, rate))
-            elif (channel := self._after(instruction, qubits)) is not None:
+            elif (channel := self.after(instruction, qubits)) is not None:
                 steps.append(Channel(qubits, channel.data))
-        return NoisyCircuit(tuple(steps), readouts)
+        engine = engine_for(NoisyCircuit(tuple(steps), readouts))
+        return lambda job_number: engine
 
-    def _after(self, instruction: Instruction, qubits: tuple[int, ...]) -> SuperOp | None:
+    def misread(self, qubit: int) -> float:
+        """Give a qubit's readout error. A target has one figure for misreading a 0 and a 1."""
+        known = self._target["measure"].get((qubit,))
+        return float((known and known.error) or 0.0)
+
+    def after(self, instruction: Instruction, qubits: tuple[int, ...]) -> SuperOp | None:
         """Give the noise channel that follows a gate or a delay, if there is one."""
         name, target = instruction.name, self._target
         if name == "barrier":
             return None
         if name == "delay":
-            lifetimes = target.qubit_properties[qubits[0]] if target.qubit_properties else None
-            return _relaxation(lifetimes, delay_seconds(instruction, target.dt))
+            return relaxation(target, qubits[0], duration_of(instruction, qubits, target))
         if (name, qubits) not in self._of_gates:
             known = target[name].get(qubits)
             is_noisy = known and (known.error or known.duration)
@@ -132,23 +133,21 @@ def read_operations(circuit: QuantumCircuit) -> tuple[list[Operation], Callable[
 def gate_noise(name: str, qubits: tuple[int, ...], target: Target) -> SuperOp:
     """Build a gate's noise channel: depolarising, then relaxation, which add up to its error."""
     known = target[name].get(qubits) or InstructionProperties()
-    lifetimes = target.qubit_properties
-    relaxation, *others = (
-        _relaxation(lifetimes[qubit] if lifetimes else None, known.duration or 0.0)
-        for qubit in qubits
-    )
+    decay, *others = (relaxation(target, qubit, known.duration or 0.0) for qubit in qubits)
     for other in others:
-        relaxation = relaxation.expand(other)
+        decay = decay.expand(other)
 
     size = 2 ** len(qubits)
-    fidelity = (relaxation.data.trace().real / size + 1) / (size + 1)
+    fidelity = (decay.data.trace().real / size + 1) / (size + 1)
     unexplained = min(known.error or 0.0, size / (size + 1)) - (1 - fidelity)
     rate = size * unexplained / (size * fidelity - 1) if unexplained > 0 else 0.0
     rate = min(rate, size**2 / (size**2 - 1))
-    return SuperOp(relaxation.data @ depolarizing(rate, len(qubits)))
+    return SuperOp(decay.data @ depolarizing(rate, len(qubits)))
 
 
-def _relaxation(lifetimes: QubitProperties | None, seconds: float) -> SuperOp:
+def relaxation(target: Target, qubit: int, seconds: float) -> SuperOp:
+    """Build the channel by which a qubit relaxes in this time."""
+    lifetimes = target.qubit_properties[qubit] if target.qubit_properties else None
     t1 = (lifetimes and lifetimes.t1) or math.inf
     t2 = min((lifetimes and lifetimes.t2) or math.inf, 2 * t1)
     excited, coherent = math.exp(-seconds / t1), math.exp(-seconds / t2)

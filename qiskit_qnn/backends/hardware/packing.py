@@ -21,7 +21,7 @@ from qiskit_qnn.arrays import Floats, Ints
 from qiskit_qnn.backends.config import DeviceEntry
 from qiskit_qnn.backends.hardware.chip import Chip, scheduled_seconds
 from qiskit_qnn.backends.hardware.device import Device, Job
-from qiskit_qnn.backends.hardware.layout import lay_out, on_tiles, require_isa
+from qiskit_qnn.backends.hardware.layout import lay_out, on_tiles, reading_only, require_isa
 from qiskit_qnn.backends.protocol import Group, Usage
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError
@@ -38,7 +38,7 @@ _MAX_VALUES = 2_000_000
 # IBM takes 300 MB of input and 26.8M control instructions per qubit in one job. A value is about
 # 11 bytes on the wire, so these leave room: for one circuit, and for all the noise factors'.
 _VALUES_PER_CIRCUIT, _VALUES_PER_JOB = 8_000_000, 16_000_000
-_INSTRUCTIONS_PER_JOB = 20_000_000
+_INSTRUCTIONS_PER_JOB, _MOST_INSTRUCTIONS = 20_000_000, 26_800_000
 # IBM's count of control instructions: for starting a circuit, and for each operation.
 _STARTING = 50
 _INSTRUCTIONS = {"barrier": 0, "rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10}
@@ -151,12 +151,20 @@ class Arrangement:
 
     ``circuits`` holds the packed circuit at each of the noise ``factors``, and
     ``weights`` combine their values. Without ``zne`` there is one circuit, of weight 1.
+    No tile has a qubit that is ``avoided``.
     """
 
     def __init__(
-        self, program: Program, device: Device, entry: DeviceEntry, target: Target
+        self,
+        program: Program,
+        device: Device,
+        entry: DeviceEntry,
+        target: Target,
+        avoided: frozenset[int] = frozenset(),
     ) -> None:
-        self.target, self.chip, self._device = target, Chip.read(target, program.n_qubits), device
+        self.target, self.avoided, self._device = target, avoided, device
+        chip = Chip.read(target, program.n_qubits)
+        self.chip = replace(chip, barred=avoided | _not_allowed(entry, chip, device.name))
         most = min(filter(None, (entry.max_copies, device.max_copies)), default=None)
         layout = lay_out(program, self.chip, most, device.name)
         self.tiles, self.template = layout.tiles, layout.template
@@ -167,23 +175,26 @@ class Arrangement:
             layout.circuit if factor == 1 else on_tiles(copy, self.tiles, self.chip)
             for factor, copy in copies.items()
         ]
-        for circuit in self.circuits:
+        is_reading_alone = entry.readout_correction and not entry.gate_correction
+        self._bare = reading_only(self.circuits[0], self.chip) if is_reading_alone else None
+        for circuit in filter(None, [*self.circuits, self._bare]):
             require_isa(circuit, target, device.name)
         sent = [device.as_sent(circuit) for circuit in self.circuits]
         self._row_seconds = sum(device.rep_delay + scheduled_seconds(c, target) for c in sent)
 
-        count = len(self.circuits)
+        count, instructions = len(self.circuits), sum(map(_control_instructions, sent))
         self.capacity = JobCapacity(
             len(self.tiles),
             self.template.n_values,
             device.max_shots,
             device.max_executions // count,
             device.min_shots,
+            _MOST_INSTRUCTIONS // instructions,
         )
-        # Leave the limits of jobs with single shifts as they are: stored runs find a job again by
-        # its content, so it must always be split in the same way.
+        # Stored runs find a job again by its content. So one with single shifts is split as it
+        # always was, and further only where IBM would refuse it.
         if program.groups_shifts:
-            rows = _INSTRUCTIONS_PER_JOB // sum(map(_control_instructions, sent))
+            rows = _INSTRUCTIONS_PER_JOB // instructions
             self.capacity = replace(
                 self.capacity,
                 max_rows=min(rows, (device.max_circuits or rows * count) // count),
@@ -206,8 +217,13 @@ class Arrangement:
         first, *folded = self.circuits
         for rows, usage in zip(plan.job_rows, self.usages(plan, number == 0), strict=True):
             values, is_first = grid[start : start + rows], number == start == 0
-            jobs.append(Job(first, values, plan.shots, usage, tuple(folded), is_first, number))
+            job = Job(first, values, plan.shots, usage, tuple(folded), is_first, number)
             start += rows
+            if self._bare and start > plan.first_calibration:
+                calibrating = np.arange(start - plan.first_calibration)[-rows:]
+                values[-len(calibrating) :, 0] = np.where(calibrating % 2, 0, np.pi)
+                job = replace(job, bare=self._bare, bare_rows=len(calibrating))
+            jobs.append(job)
         return jobs
 
 
@@ -255,6 +271,15 @@ def _folded_copies(copy: QuantumCircuit, factors: tuple[float, ...]) -> dict[flo
             "apart. Use zne = [1, 3, 5]."
         )
     return copies
+
+
+def _not_allowed(entry: DeviceEntry, chip: Chip, device: str) -> frozenset[int]:
+    """Give the chip's qubits that the entry's ``qubits`` leaves out."""
+    if entry.qubits and entry.qubits[-1] >= chip.n_qubits:
+        raise ConfigError(
+            f"'qubits' names qubit {entry.qubits[-1]}, and {device} has 0 to {chip.n_qubits - 1}."
+        )
+    return frozenset(range(chip.n_qubits)).difference(entry.qubits or range(chip.n_qubits))
 
 
 def _control_instructions(circuit: QuantumCircuit) -> int:

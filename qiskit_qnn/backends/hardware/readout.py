@@ -52,7 +52,7 @@ class ReadoutCorrection:
         contrast = np.ones((n_tiles, len(reads)))
         return cls(reads, np.zeros((n_tiles, reads.shape[1])), contrast, contrast == 0)
 
-    def of_reading_alone(self) -> "ReadoutCorrection":
+    def sparing_gates(self) -> "ReadoutCorrection":
         """Limit the gain to what misreading can explain, so that gate noise is left in.
 
         Calibration rows pass through the circuit's gates, and so measure their noise too. But gates

@@ -16,10 +16,10 @@ from qiskit_qnn.backends.hardware.device import Device, Job, JobResult
 from qiskit_qnn.backends.hardware.noise import (
     CalibrationNoise,
     DeviceNoise,
-    Operation,
     read_operations,
     without_noise,
 )
+from qiskit_qnn.backends.hardware.realistic import RealisticNoise
 from qiskit_qnn.backends.hardware.sampler import DeviceBackend
 from qiskit_qnn.backends.hardware.template import DeviceTemplate
 from qiskit_qnn.backends.noise import Engine, NoisyCircuit
@@ -59,10 +59,13 @@ class RehearsalBackend(DeviceBackend):
         snapshot = self.device_object or _load(self.entry.device)
         # A user's object, or Aer's options, may be edited between two fits.
         is_kept = self.device_object is None and isinstance(self.entry, NativeEntry)
-        simulator = (_kept_simulator if is_kept else _simulator)(self.name, self.entry, snapshot)
+        simulators = partial(
+            _kept_simulator if is_kept else _simulator, self.name, self.entry, snapshot
+        )
+        device = RehearsedDevice(snapshot, cache(simulators), self.entry.noise == "realistic")
         if program.n_qubits <= snapshot.num_qubits:
-            simulator.require_fit(DeviceTemplate(program).circuit)
-        return RehearsedDevice(snapshot, simulator)
+            device.simulator.require_fit(DeviceTemplate(program).circuit)
+        return device
 
 
 class _Prepared(NamedTuple):
@@ -91,7 +94,7 @@ class JobSimulator:
     def run(self, job: Job, rng: np.random.Generator) -> Bools:
         """Simulate a job of one circuit, and give its (rows, shots, clbits) outcomes."""
         prepared = self._prepare(job.circuit)
-        engine = prepared.engine(job.number if self._noise.drifts else 0)
+        engine = prepared.engine(job.number)
         return engine.sample(prepared.to_angles(job.values), job.shots, rng)
 
     def seconds(self, circuit: QuantumCircuit, rows: int, shots: float) -> float:
@@ -102,34 +105,49 @@ class JobSimulator:
         if prepared := self._prepared.get(id(circuit)):
             return prepared
         operations, to_angles = read_operations(circuit)
-        engine = lru_cache(maxsize=2)(partial(self._engine, operations))
-        prepared = _Prepared(circuit, to_angles, engine)
+        prepared = _Prepared(circuit, to_angles, self._noise.engines(operations, self._engine_for))
         self._prepared = dict([*self._prepared.items(), (id(circuit), prepared)][-_CIRCUITS_KEPT:])
         return prepared
 
-    def _engine(self, operations: Sequence[Operation], job_number: int) -> Engine:
-        return self._engine_for(self._noise.add_to(operations, job_number))
-
 
 class RehearsedDevice(Device):
-    """A device whose jobs are simulated. It is free, and reports each job's estimated cost."""
+    """A device whose jobs are simulated. It is free, and reports each job's estimated cost.
 
-    def __init__(self, snapshot: FakeBackendV2, simulator: JobSimulator) -> None:
+    ``simulators`` gives the simulator with realistic noise for True, and the other for False.
+    """
+
+    def __init__(
+        self,
+        snapshot: FakeBackendV2,
+        simulators: Callable[[bool], JobSimulator],
+        is_realistic: bool,
+    ) -> None:
         configuration = snapshot.configuration()
         self.name, self.target = snapshot.name, snapshot.target
         self.rep_delay = getattr(configuration, "default_rep_delay", _REP_DELAY)
         self.max_shots = configuration.max_shots
-        self._simulator = simulator
+        self._simulators, self._is_realistic = simulators, is_realistic
+
+    @property
+    def simulator(self) -> JobSimulator:
+        return self._simulators(self._is_realistic)
+
+    def remember(self) -> dict[str, Floats]:
+        return {"realistic": np.ones(1)} if self._is_realistic else {}
+
+    def recall(self, memory: dict[str, Floats]) -> None:
+        if memory:  # A fit that has taken steps keeps the noise that it began with.
+            self._is_realistic = "realistic" in memory
 
     def run(
         self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
     ) -> list[JobResult]:
-        return [JobResult(_SimulatedBits(job, self._simulator, rng), job.usage) for job in jobs]
+        return [JobResult(_SimulatedBits(job, self.simulator, rng), job.usage) for job in jobs]
 
     def simulation_seconds(self, circuit: QuantumCircuit, usage: Usage) -> float:
         if not usage.circuits:
             return 0.0
-        return self._simulator.seconds(circuit, usage.circuits, usage.shots / usage.circuits)
+        return self.simulator.seconds(circuit, usage.circuits, usage.shots / usage.circuits)
 
 
 class _SimulatedBits:
@@ -139,15 +157,23 @@ class _SimulatedBits:
         self.shape, self._job, self._simulator, self._rng = job.shape, job, simulator, rng
 
     def __getitem__(self, rows: slice, /) -> Bools:
-        job = self._job
-        factor, start = divmod(rows.start, len(job.values))
-        values = job.values[start : start + rows.stop - rows.start]
-        part = replace(job, circuit=job.circuits[factor], folded=(), values=values)
-        return self._simulator.run(part, self._rng)
+        parts, first = [], 0
+        for circuit, values in self._job.pubs:
+            if len(wanted := values[max(0, rows.start - first) : max(0, rows.stop - first)]):
+                part = replace(self._job, circuit=circuit, folded=(), values=wanted, bare_rows=0)
+                parts.append(self._simulator.run(part, self._rng))
+            first += len(values)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def _simulator(name: str, entry: AerEntry | NativeEntry, snapshot: FakeBackendV2) -> JobSimulator:
-    noise = CalibrationNoise(snapshot.target)
+def _simulator(
+    name: str, entry: AerEntry | NativeEntry, snapshot: FakeBackendV2, is_realistic: bool
+) -> JobSimulator:
+    noise: DeviceNoise = CalibrationNoise(snapshot.target)
+    suppression = entry.twirling, entry.dynamical_decoupling
+    if is_realistic or any(suppression):
+        scale = entry.noise_scale if is_realistic else 0.0
+        noise = RealisticNoise(snapshot.target, scale, entry.noise_seed, *suppression)
     if isinstance(entry, AerEntry):
         from qiskit_qnn.backends.aer.runner import AerEngine
 

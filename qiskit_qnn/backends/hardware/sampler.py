@@ -122,8 +122,8 @@ class PackedSampler(Sampler):
             pool = pool.topped_up(shots.calibration)
             readout = pool.readout()
             self._tell_of_unreadable(readout, len(arrangement.tiles))
-            if self._program.written is not None:
-                readout = readout.of_reading_alone()
+            if self._program.written is not None and self._entry.gate_correction:
+                readout = readout.sparing_gates()
         means = np.tensordot(arrangement.weights, shots.means(self._reader, readout), axes=1)
         self._memory = self._memory_of(arrangement, calls + 1, pool)
 
@@ -156,6 +156,7 @@ class PackedSampler(Sampler):
 
     def recall(self, memory: dict[str, Floats]) -> None:
         self._memory = memory
+        self.device.recall(memory)
 
     def _memory_of(
         self, arrangement: Arrangement, calls: int, pool: CalibrationPool
@@ -168,6 +169,7 @@ class PackedSampler(Sampler):
             "calls": np.array([calls], dtype=float),
             "calibration_shots": pool.shots,
             "calibration_ones": pool.ones,
+            **self.device.remember(),
         }
 
     def _recalled(self, arrangement: Arrangement) -> tuple[int, CalibrationPool]:

@@ -68,7 +68,7 @@ class ProviderDevice(Device):
     def sample(self, job: Job, seed: int | None) -> Bools:
         """Run a job and give its outcomes. If its known states are misread, stop there."""
         states = self._known_states(job.circuit, job.shots, job.is_first)
-        rows = (circuit.assign_parameters(row) for circuit in job.circuits for row in job.values)
+        rows = (circuit.assign_parameters(row) for circuit, values in job.pubs for row in values)
         shots = self._shots_of(chain(self._preparing(states, job.circuit), rows), job, seed)
         try:
             if len(states):

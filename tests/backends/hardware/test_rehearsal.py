@@ -38,6 +38,7 @@ FALSE_ALARM = 1e-5
 
 
 def rehearsal(device="fake_fez", **keys):
+    keys = {"noise": "calibration", **keys}
     return RehearsalBackend("rehearsal", NativeEntry(sampling=True, device=device, **keys))
 
 
@@ -134,19 +135,18 @@ def test_equal_rows_get_independent_shots_in_random_order(manila, method):
 class FlipsInOddJobs:
     """Noise that flips, in every other job, each qubit that has a measured neighbour."""
 
-    drifts = True
-
-    def add_to(self, operations, job_number):
+    def engines(self, operations, engine_for):
         ideal = without_noise(operations)
         beside = [q for q in ideal.readouts if {q - 1, q + 1} & ideal.readouts.keys()]
-        flips = [Channel((q,), SuperOp(Pauli("X")).data) for q in beside if job_number % 2]
-        return replace(ideal, steps=(*ideal.steps, *flips))
+        flips = [Channel((q,), SuperOp(Pauli("X")).data) for q in beside]
+        return lambda job: engine_for(replace(ideal, steps=(*ideal.steps, *flips * (job % 2))))
 
 
 @pytest.mark.parametrize("engine_for", [ours, partial(AerEngine, name="test", options={})])
 def test_noise_can_follow_the_neighbours_and_the_jobs_number_across_a_resume(engine_for):
     program, memory, signs = layered(2), {}, []
-    device = RehearsedDevice(fakes.FakeManilaV2(), JobSimulator(FlipsInOddJobs(), engine_for))
+    simulator = JobSimulator(FlipsInOddJobs(), engine_for)
+    device = RehearsedDevice(fakes.FakeManilaV2(), lambda _: simulator, is_realistic=True)
     for _ in range(3):
         sampler = PackedSampler(program, device, DeviceEntry(readout_correction=False))
         sampler.recall(memory)
