@@ -184,7 +184,7 @@ def schedule(operations: Sequence[Operation], target: Target) -> list[Timed]:
         start = end - duration_of(operation.instruction, operation.qubits, target)
         needed_at.update(dict.fromkeys(operation.qubits, start))
         backward.append(Timed(start, end, operation))
-    return sorted(reversed(backward), key=lambda timed: timed.start)
+    return sorted(backward[::-1], key=lambda timed: timed.start)
 
 
 def _with_decoupling(timed: list[Timed], target: Target) -> list[Timed]:
