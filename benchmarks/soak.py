@@ -9,6 +9,7 @@ more than the cap or a fit's budget. Then unseeded scripts that fit, score and c
 """
 
 import argparse
+import logging
 import os
 import tempfile
 from collections import Counter
@@ -105,6 +106,7 @@ def main():
     parser.add_argument("--deaths", type=int, default=8, help="how often the scripts must die")
     options = parser.parse_args()
     isolate()
+    logging.getLogger("qiskit_qnn").addHandler(logging.NullHandler())
     # The fits' processes start in other folders, and must import this copy of the code.
     os.environ["PYTHONPATH"] += os.pathsep + str(Path(__file__).resolve().parents[1])
     if options.mishaps:

@@ -263,7 +263,8 @@ def _watch_the_end() -> None:
     leaving because of a signal.
     """
     leave, main = sys.exit, threading.main_thread()
-    *_, (outermost, _) = traceback.walk_stack(sys._current_frames()[main.ident or 0])
+    # Where Python is embedded, its main thread may be running none.
+    *_, (outermost, _) = traceback.walk_stack(sys._current_frames().get(main.ident or 0))
 
     @wraps(leave)
     def noting_exit(status: Any = None, /) -> NoReturn:
