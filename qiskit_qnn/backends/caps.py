@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from pydantic import NonNegativeFloat
 
-from qiskit_qnn.backends.config import _BUILT_IN, load_config
+from qiskit_qnn.backends.config import BUILT_IN, load_config
 from qiskit_qnn.files import state_folder
 from qiskit_qnn.runs.documents import Document
 
@@ -34,7 +34,7 @@ class _StatedCap(Document):
         """Give the cap that a user's file sets for this entry, if it is there and sets one."""
         path = Path(file)
         with suppress(OSError, ValueError, LookupError, TypeError):
-            if not path.samefile(_BUILT_IN):
+            if not path.samefile(BUILT_IN):
                 entry = tomllib.loads(path.read_text(encoding="utf-8-sig"))["backends"][name]
                 return cls(seconds=entry["max_qpu_seconds"], file=file, saved=path.stat().st_mtime)
         return None

@@ -30,7 +30,7 @@ from qiskit_qnn.files import with_home
 
 _PACKAGE = Path(__file__).parents[1]
 # The wheel carries the repository's file inside the package; a checkout has it one level up.
-_BUILT_IN = next(filter(Path.exists, (p / "backends.toml" for p in (_PACKAGE, _PACKAGE.parent))))
+BUILT_IN = next(filter(Path.exists, (p / "backends.toml" for p in (_PACKAGE, _PACKAGE.parent))))
 _SECRETS = ("token", "apikey", "password", "secret")
 _AER_METHODS = (
     "automatic",
@@ -289,7 +289,7 @@ def refuse_shot_branching(
 
 @lru_cache(maxsize=1)
 def _built_in() -> Config:
-    text = _BUILT_IN.read_text(encoding="utf-8")
+    text = BUILT_IN.read_text(encoding="utf-8")
     return _overlay(Config("", {}, ""), text, "the built-in backends.toml")
 
 
