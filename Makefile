@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow torch lint bench notebooks
+.PHONY: demo test test-slow torch gpu lint bench notebooks
 
 demo: $(VENV)/.base
 	$(BIN)/qiskit-qnn train iris
@@ -17,6 +17,10 @@ test-slow: $(VENV)/.dev
 # On Linux, have pip prefer PyTorch's CPU builds.
 torch: $(VENV)/.dev
 	$(BIN)/pip install -q -e ".[torch]" torch==2.13.0
+
+# With it, the GPU's kernels are compiled and simulated in the tests. That needs no GPU.
+gpu: $(VENV)/.dev
+	$(BIN)/pip install -q -e ".[gpu]"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -2,13 +2,14 @@
 
 import inspect
 import math
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from qiskit_qnn.backends.protocol import Usage
+from qiskit_qnn.backends.protocol import Backend, Usage
 from qiskit_qnn.networks.base import BaseNetwork, By, Gradients
 
 try:
@@ -131,7 +132,7 @@ class _Pass:
 
     def __init__(self, qnn: BaseNetwork) -> None:
         self.qnn, self.by = qnn, By(inputs=False, weights=False)
-        self.pullback: Callable[[ArrayLike], Gradients] | None = None
+        self.pullback: Callable[[Any], Gradients] | None = None
 
     def begin(self, inputs: Tensor, weights: Tensor) -> Tensor:
         """Compute the outputs under autograd."""
@@ -147,29 +148,35 @@ class _Pass:
     def outputs(self, inputs: Tensor, weights: Tensor) -> Tensor:
         """Call the network, and keep its pullback if any derivative is wanted."""
         qnn, leading = self.qnn, inputs.shape[:-1]
-        X, w = _array(inputs).reshape(math.prod(leading), qnn.num_inputs), _array(weights)
-        if w.ndim > 1:
-            vectors, sharing, n = _grouping(inputs, weights)
-            w = w.reshape(vectors, n).repeat(sharing, axis=0)
-        if any(self.by):
-            outputs, self.pullback = qnn._vjp(X, w, self.by)
-        else:
-            outputs = qnn._flat_outputs(*qnn._checked(X, w))
-        return _tensor(outputs.reshape((*leading, *qnn.output_shape)), like=inputs.real)
+        with _place_for(qnn, inputs) as place:
+            X = place.array(inputs).reshape(math.prod(leading), qnn.num_inputs)
+            w = place.array(weights)
+            if w.ndim > 1:
+                vectors, sharing, n = _grouping(inputs, weights)
+                w = w.reshape(vectors, n).repeat(sharing, axis=0)
+            if isinstance(place, _Gpu):
+                by = self.by._replace(is_complex=inputs.is_complex())
+                outputs, self.pullback = qnn._vjp_on_card(place.backend, place.card, X, w, by)
+            elif any(self.by):
+                outputs, self.pullback = qnn._vjp(X, w, self.by)
+            else:
+                outputs = qnn._flat_outputs(*qnn._checked(X, w))
+            return place.tensor(outputs.reshape((*leading, *qnn.output_shape)), like=inputs.real)
 
     def gradients(self, d_outputs: Tensor, inputs: Tensor, weights: Tensor) -> _TensorGradients:
         """Carry a loss's derivatives by the outputs back to the inputs and the weights."""
         if self.pullback is None:  # A transform of torch.func hid what the backward pass needs.
             self.outputs(inputs, weights)
         assert self.pullback is not None
-        shape = math.prod(inputs.shape[:-1]), *self.qnn.output_shape
-        d_inputs, d_weights = self.pullback(_array(d_outputs).reshape(shape))
-        if d_weights is not None and weights.ndim > 1:
-            d_weights = d_weights.reshape(_grouping(inputs, weights)).sum(axis=1)
-        return (
-            None if d_inputs is None else _tensor(d_inputs.reshape(inputs.shape), like=inputs),
-            None if d_weights is None else _tensor(d_weights.reshape(weights.shape), like=weights),
-        )
+        shape = math.prod(inputs.shape[:-1]), math.prod(self.qnn.output_shape)
+        with _place_for(self.qnn, inputs) as place:
+            d_X, d_w = self.pullback(place.array(d_outputs).reshape(shape))
+            if d_w is not None and weights.ndim > 1:
+                d_w = d_w.reshape(_grouping(inputs, weights)).sum(axis=1)
+            return (
+                None if d_X is None else place.tensor(d_X.reshape(inputs.shape), like=inputs),
+                None if d_w is None else place.tensor(d_w.reshape(weights.shape), like=weights),
+            )
 
 
 class _Forward(torch.autograd.Function):
@@ -248,12 +255,53 @@ def _grouping(inputs: Tensor, weights: Tensor) -> tuple[int, int, int]:
     return math.prod(mapped), math.prod(inputs.shape[len(mapped) : -1]), n_weights
 
 
-def _array(tensor: Tensor) -> NDArray[Any]:
-    """Give a tensor's numbers on the host, in double precision."""
-    dtype = torch.complex128 if tensor.is_complex() else torch.float64
-    return tensor.cpu().to(dtype).numpy(force=True)
+class _Host:
+    """Exchanges tensors with NumPy's arrays of double precision."""
+
+    def array(self, tensor: Tensor) -> NDArray[Any]:
+        return tensor.cpu().to(_double(tensor)).numpy(force=True)
+
+    def tensor(self, array: NDArray[Any], like: Tensor) -> Tensor:
+        # The dtype comes first, because some devices have no double precision.
+        return torch.from_numpy(array).to(like.dtype).to(like.device)
 
 
-def _tensor(array: NDArray[Any], like: Tensor) -> Tensor:
-    # The dtype comes first, because some devices have no double precision.
-    return torch.from_numpy(array).to(like.dtype).to(like.device)
+class _Gpu(NamedTuple):
+    """Exchanges them with CuPy's arrays on one card. DLPack has each stream wait for the other."""
+
+    backend: Backend
+    card: Any
+    device: torch.device
+
+    def array(self, tensor: Tensor) -> Any:
+        if not tensor.numel():  # It has no address to hand over.
+            return self.card.xp.zeros(tuple(tensor.shape))
+        # Kernels need contiguous numbers, and the pullback needs them unchanged.
+        own = torch.empty(tensor.shape, dtype=_double(tensor), device=self.device)
+        return self.card.xp.from_dlpack(own.copy_(tensor.detach()))
+
+    def tensor(self, array: Any, like: Tensor) -> Tensor:
+        return torch.from_dlpack(array).to(like) if array.size else like.new_zeros(array.shape)
+
+
+@contextmanager
+def _place_for(qnn: BaseNetwork, inputs: Tensor) -> Iterator[_Host | _Gpu]:
+    """Choose the inputs' own GPU, if the backend can simulate there, and otherwise the host."""
+    if _is_on_a_gpu(inputs):
+        from qiskit_qnn.backends.native.cuda.backend import for_cuda_tensors  # It imports Numba.
+        from qiskit_qnn.backends.native.cuda.card import using_card
+
+        if backend := for_cuda_tensors(qnn.backend):
+            with torch.cuda.device_of(inputs), using_card(inputs.device.index) as card:
+                yield _Gpu(backend, card, inputs.device)
+            return
+    yield _Host()
+
+
+def _is_on_a_gpu(tensor: Tensor) -> bool:
+    """Say whether a tensor is on one of NVIDIA's. PyTorch calls AMD's "cuda" too."""
+    return bool(tensor.is_cuda and torch.version.cuda)
+
+
+def _double(tensor: Tensor) -> torch.dtype:
+    return torch.complex128 if tensor.is_complex() else torch.float64

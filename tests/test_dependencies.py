@@ -17,6 +17,8 @@ OWN = {"qiskit_qnn", "tests", "benchmarks"}
 # Imports don't show a private attribute, or an interface that its package calls unstable.
 USED_PRIVATELY = {"dask", "distributed", "llvmlite", "numba", "qiskit", "qiskit-aer"}
 USED_PRIVATELY |= {"qiskit-ibm-runtime", "qiskit-machine-learning", "scipy"}
+# These may not be installed, and then nothing says which package they are from.
+NAMED_OTHERWISE = {"cuda": "cuda-bindings", "cupy": "cupy-cuda13x"}
 distributions = cache(metadata.packages_distributions)
 
 
@@ -41,7 +43,9 @@ def imported(folder):
 
 def package_of(name):
     module = name.split(".")[0]
-    return canonicalize_name(distributions().get(module, [module])[0])
+    return canonicalize_name(
+        NAMED_OTHERWISE.get(module) or distributions().get(module, [module])[0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -50,7 +54,7 @@ def package_of(name):
 def test_every_imported_package_is_declared(folder, extra):
     packages = set(map(package_of, imported(folder)))
     assert "numpy" in packages
-    assert packages - declared(extra, "torch").keys() == set()
+    assert packages - declared(extra, "torch", "gpu").keys() == set()
 
 
 @pytest.mark.parametrize("extra", ["dask", "dev"])

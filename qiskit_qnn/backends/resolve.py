@@ -84,6 +84,10 @@ def _build(name: str, entry: Entry) -> Backend:
         from qiskit_qnn.backends.native.noisy.backend import NoisyBackend
 
         return NoisyBackend(name, entry)
+    if isinstance(entry, NativeEntry) and entry.processor == "cuda":
+        from qiskit_qnn.backends.native.cuda.backend import CudaBackend
+
+        return CudaBackend(name, entry)
     if isinstance(entry, NativeEntry):
         from qiskit_qnn.backends.native import NativeBackend
 

@@ -194,15 +194,6 @@ class AngleMap:
         self._tape.backward_into(gradient, source, tape_values, seeds)
 
 
-def require_finite(angles: Floats) -> None:
-    """Raise a ``CircuitError`` if any angle is NaN or infinite."""
-    if not np.isfinite(angles).all():
-        raise CircuitError(
-            "A gate's angle is not finite: the features or weights hold NaN or infinity, or "
-            "lie outside the domain of a function in the circuit."
-        )
-
-
 def _scatter(values: Floats, index: Ints, size: int) -> Floats:
     """Add up values by index: result[..., i] is the sum of values[..., k] where index[k] == i."""
     if not values.size:

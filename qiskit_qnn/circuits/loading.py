@@ -17,8 +17,8 @@ from qiskit_qnn.circuits.amplitudes import Tree, require_nonzero
 from qiskit_qnn.circuits.angles import AngleMap, Trace
 from qiskit_qnn.errors import CircuitError
 
-# Between these, a norm has lost no precision to squares that overflow or underflow.
-_LEAST_NORM, _MOST_NORM = 1e-100, 1e100
+#: Between these, a norm has lost no precision to squares that overflow or underflow.
+LEAST_NORM, MOST_NORM = 1e-100, 1e100
 
 
 class _NarrowMap(AngleMap):
@@ -72,6 +72,8 @@ class _Amplitudes:
         self._map = _NarrowMap(list(computed.values()), inputs, [])
         #: The features that the amplitudes depend on.
         self.columns = [*plain.values(), *self._map.columns]
+        #: If each amplitude is 0 or a feature as it stands: their places, and those features.
+        self.copied = None if computed or constants.any() else (self._places, self._columns)
 
     def __call__(self, features: NDArray[Any]) -> tuple[NDArray[Any], Trace]:
         """Give the vectors, and the trace that ``pullback`` needs."""
@@ -102,31 +104,33 @@ class StateMap(_NarrowMap):
         amplitudes: Sequence[Any],
     ) -> None:
         super().__init__(expressions, inputs, weights)
-        self._amplitudes, self._n_angles = _Amplitudes(amplitudes, inputs), len(expressions)
+        self._amplitudes, self.n_angles = _Amplitudes(amplitudes, inputs), len(expressions)
         self.n_slots += 2 * len(amplitudes)
+        #: As in ``_Amplitudes``, if no gate holds a feature.
+        self.copied = None if self.columns else self._amplitudes.copied
 
     def __call__(self, features: NDArray[Any], weights: Floats) -> Trace:
         trace, (vectors, inner) = self.of_gates(features, weights), self._amplitudes(features)
         rows = np.empty((*trace.angles.shape[:-1], self.n_slots))
-        rows[..., : self._n_angles] = trace.angles
-        norms = _normalise(vectors, out=rows[..., self._n_angles :].view(complex))
+        rows[..., : self.n_angles] = trace.angles
+        norms = _normalise(vectors, out=rows[..., self.n_angles :].view(complex))
         return trace._replace(angles=rows, loaded=(np.iscomplexobj(features), norms, inner))
 
     def weight_gradient(self, trace: Trace, d_angles: Floats) -> Floats:
-        return super().weight_gradient(trace, d_angles[..., : self._n_angles])
+        return super().weight_gradient(trace, d_angles[..., : self.n_angles])
 
     def weight_gradient_by_row(self, trace: Trace, d_angles: Floats) -> Floats:
-        return super().weight_gradient_by_row(trace, d_angles[..., : self._n_angles])
+        return super().weight_gradient_by_row(trace, d_angles[..., : self.n_angles])
 
     def feature_gradient_by_row(self, trace: Trace, d_angles: Floats) -> NDArray[Any]:
         is_complex, norms, inner = trace.loaded
-        states = trace.angles[..., self._n_angles :]
-        d_states = d_angles[..., self._n_angles :]
+        states = trace.angles[..., self.n_angles :]
+        d_states = d_angles[..., self.n_angles :]
         # Lengthening a vector doesn't change its state.
         across = d_states - states * np.vecdot(states, d_states)[..., None]
         d_vectors = np.ascontiguousarray(across / norms).view(complex)
         gradient = self._amplitudes.pullback(inner, d_vectors if is_complex else d_vectors.real)
-        return gradient + super().feature_gradient_by_row(trace, d_angles[..., : self._n_angles])
+        return gradient + super().feature_gradient_by_row(trace, d_angles[..., : self.n_angles])
 
 
 class TreeMap(_NarrowMap):
@@ -172,7 +176,7 @@ def _normalise(vectors: NDArray[Any], out: NDArray[Any]) -> Floats:
     """Write the vectors into ``out`` at unit length, and give their lengths."""
     with np.errstate(all="ignore"):
         norms: Floats = np.sqrt(np.vecdot(vectors, vectors).real)[..., None]
-    if not ((norms > _LEAST_NORM) & (norms < _MOST_NORM)).all():
+    if not ((norms > LEAST_NORM) & (norms < MOST_NORM)).all():
         require_nonzero(vectors)
         largest: Floats = np.abs(vectors).max(axis=-1, keepdims=True)
         return largest * _normalise(vectors / largest, out)

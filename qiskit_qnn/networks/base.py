@@ -3,7 +3,7 @@
 import math
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,7 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.noise import lowered_for
 from qiskit_qnn.backends.protocol import (
     DEFAULT_SHOTS,
+    Backend,
     Evaluation,
     Evaluator,
     Request,
@@ -29,6 +30,10 @@ from qiskit_qnn.circuits.lowering import Lowered, lower
 from qiskit_qnn.circuits.outputs import Probabilities
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.runs.run import Run
+
+if TYPE_CHECKING:
+    from qiskit_qnn.backends.native.cuda.card import Card
+    from qiskit_qnn.backends.native.cuda.circuit import CardCircuit
 
 #: An array of (rows, outputs, parameters) to fill, and the chain rule from angles to parameters.
 GradientTarget = tuple[Floats, Callable[[Trace, Floats], Floats]]
@@ -108,12 +113,13 @@ class BaseNetwork(NeuralNetwork):
         self._reading, self._output_shape = outputs.reading, outputs.shape
         self._n_outputs = math.prod(outputs.shape)
         self._evaluators: dict[By, Evaluator] = {}
+        self._card_circuits: dict[By, CardCircuit] = {}
         self._shortcut: Shortcut | None = None
         if not self.backend.is_device:  # A device is reached only when there is work for it.
             self._evaluator()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_evaluators": {}, "_shortcut": None}
+        return {**self.__dict__, "_evaluators": {}, "_card_circuits": {}, "_shortcut": None}
 
     @property
     def usage(self) -> Usage:
@@ -236,6 +242,20 @@ class BaseNetwork(NeuralNetwork):
         ), lambda d_outputs: self._chain_rule(
             trace, evaluation, self._as_cotangent(d_outputs, rows), by
         )
+
+    def _vjp_on_card(
+        self, backend: Backend, card: "Card", features: Any, weights: Any, by: By
+    ) -> tuple[Any, Callable[[Any], Gradients]]:
+        """The same for CuPy's arrays, on a CUDA backend. Shapes are trusted, and outputs flat."""
+        if by not in self._card_circuits:
+            from qiskit_qnn.backends.native.cuda.circuit import card_circuit  # It imports Numba.
+
+            lowered = self._lowering(by)
+            program = lowered.differentiated(by_features=by.inputs, by_weights=by.weights)
+            self._card_circuits[by] = card_circuit(backend.compile(program, Run()), lowered)
+        self._usage += Usage(1, len(features))
+        circuit = self._card_circuits[by]
+        return circuit.vjp(card, features, weights, inputs=by.inputs, weights=by.weights)
 
     def _vjp_in_chunks(
         self, features: Floats, weights: Floats, by: By

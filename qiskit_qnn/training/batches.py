@@ -39,6 +39,8 @@ class PaddedRows(NamedTuple):
     targets: Floats
     weights: Floats
     real: Bools
+    #: The rows' numbers in the task, or None if their features have had noise added.
+    numbers: Ints | None = None
 
 
 def hold_out(strata: Ints, fraction: float, rng: np.random.Generator) -> Bools:
@@ -97,7 +99,9 @@ class Batcher:
         index, noise = self.draw(positions, active.astype(int))
         # Over the batch's size, not its own weight, so that the epoch's mean is unbiased.
         rows = self._gather(index[:, 0], np.maximum(1, self.sizes(positions)) * self.mean_weight)
-        return rows._replace(features=rows.features + noise[:, 0]) if noise.size else rows
+        if noise.size:
+            return rows._replace(features=rows.features + noise[:, 0], numbers=None)
+        return rows
 
     @property
     def numbers_per_batch(self) -> int:
@@ -154,4 +158,5 @@ class Batcher:
             task.codes[self._models, task.labels.take(index)],
             task.row_weights.take(index) * real / total_weight[:, None],
             real,
+            index,
         )

@@ -77,7 +77,9 @@ class Trainer:
         self._optimizer, self._model = problem.optimizer, problem.model
         self._context = Context(settings, self._model, problem.penalty, problem.controls.rate_at)
         self._rows_per_call = max(1, evaluator.chunk_rows // problem.setup.architecture.n_models)
-        self._meter = Meter(problem.model, self._batcher, evaluator, self._rows_per_call)
+        self._meter = _meter_type(problem)(
+            problem.model, self._batcher, evaluator, self._rows_per_call
+        )
         self._validates = self._batcher.n_validation > 0
         sparingly = max(1, int(self._batcher.n_validation.max()) // settings.batch_size)
         self._validate_every = 1 if settings.validates_every_step else sparingly
@@ -268,6 +270,14 @@ def _ended_early(state: State, steps: int) -> State:
         f"ends after {state.steps_taken + steps} steps, not {state.steps_taken + state.steps_left}."
     )
     return _cut_to(state, steps)
+
+
+def _meter_type(problem: Problem) -> type[Meter]:
+    if getattr(getattr(problem.backend, "entry", None), "processor", None) != "cuda":
+        return Meter
+    from qiskit_qnn.training.card import CardMeter  # It imports Numba.
+
+    return CardMeter
 
 
 def _counted(state: State, active: Bools) -> State:

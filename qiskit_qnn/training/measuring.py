@@ -1,6 +1,6 @@
 """Answering an optimizer's query: one backend call for all models' rows, shifts and validation."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -69,7 +69,7 @@ class Meter:
         traces = [model.lowered.angles(batch.features, model.split(p)[0]) for p in points]
         angles = [trace.angles[batch.real] for trace in traces]
         measurements: list[Measurement] = []
-        score, loss = np.zeros((2, len(active)))
+        totals = np.zeros((2, len(active)))
         usage, job_ids = Usage(), tuple[str, ...]()
         for number, request in enumerate(self.requests(query, active, validation.due)):
             start, n_queried = number * self._rows_per_call, sum(map(len, angles))
@@ -87,11 +87,19 @@ class Meter:
                 ]
             if request.rows > n_queried:
                 outputs = self._outputs(evaluation.values[n_queried:], rows.real)
-                scores = model.head.scores(model.split(validation.weights)[1], outputs)
-                score += np.vecdot(model.score(scores, rows.targets), rows.weights)
-                loss += np.vecdot(model.loss.with_gradient(scores, rows.targets)[0], rows.weights)
+                totals += self._validated(validation.weights, rows, outputs)
             usage, job_ids, angles = usage + evaluation.usage, job_ids + evaluation.job_ids, []
-        return Answer(measurements, score, loss, usage, job_ids)
+        return Answer(measurements, totals[0], totals[1], usage, job_ids)
+
+    def _validated(self, weights: Floats, rows: PaddedRows, outputs: Floats) -> Floats:
+        """What these rows add to each model's validation score, and to its loss."""
+        model = self._model
+        scores = model.head.scores(model.split(weights)[1], outputs)
+        by_row = (
+            model.score(scores, rows.targets),
+            model.loss.with_gradient(scores, rows.targets)[0],
+        )
+        return np.array([np.vecdot(each, rows.weights) for each in by_row])
 
     def _validation_rows(self, start: int, due: Bools) -> PaddedRows:
         rows = self._first_validation
@@ -115,22 +123,34 @@ class Meter:
             of_all_points[own] = d_values
             return evaluation.pullback(of_all_points)[own]
 
-        head_weights, outputs = model.split(point)[1], self._outputs(evaluation.values[own], real)
-        scores = model.head.scores(head_weights, outputs)
-        losses, d_scores = model.loss.with_gradient(scores, batch.targets)
-        gradient = jacobian = None
-        if want != "values":
-            d_scores = d_scores * batch.weights[..., None]
-            d_head, d_outputs = model.head.pullback(head_weights, outputs, d_scores)
-            d_circuit = model.lowered.weight_gradient(trace, pullback, d_outputs[real], real)
-            gradient = np.concatenate([d_circuit, d_head], axis=1)
+        def to_weights(d_outputs: Floats) -> Floats:
+            return model.lowered.weight_gradient(trace, pullback, d_outputs[real], real)
+
+        outputs, jacobian = self._outputs(evaluation.values[own], real), None
+        measured = self._measured(point, batch, outputs, None if want == "values" else to_weights)
         if want == "jacobian":
             jacobian = np.zeros((*outputs.shape, trace.angles.shape[-1]))
             for output, unit in enumerate(np.eye(outputs.shape[-1])):
                 d_values = model.lowered.observables.pullback(np.tile(unit, (n_rows, 1)))
                 jacobian[real, output] = pullback(d_values)
-        loss = np.vecdot(losses, batch.weights)
-        return Measurement(point, batch, outputs, loss, gradient, jacobian)
+        return measured._replace(jacobian=jacobian)
+
+    def _measured(
+        self,
+        point: Floats,
+        batch: PaddedRows,
+        outputs: Floats,
+        to_weights: Callable[[Floats], Floats] | None,
+    ) -> Measurement:
+        """The loss of these outputs, and with the circuit's pullback its gradient too."""
+        model, head_weights, gradient = self._model, self._model.split(point)[1], None
+        scores = model.head.scores(head_weights, outputs)
+        losses, d_scores = model.loss.with_gradient(scores, batch.targets)
+        if to_weights:
+            d_scores = d_scores * batch.weights[..., None]
+            d_head, d_outputs = model.head.pullback(head_weights, outputs, d_scores)
+            gradient = np.concatenate([to_weights(d_outputs), d_head], axis=1)
+        return Measurement(point, batch, outputs, np.vecdot(losses, batch.weights), gradient, None)
 
     def _outputs(self, values: Floats, real: Bools) -> Floats:
         """From the real rows' term values to padded (models, rows, outputs)."""

@@ -10,7 +10,7 @@ from qiskit_qnn.errors import ConfigError
 def test_built_in_entries():
     config = load_config()
     assert config.default == "aer"
-    assert list(config.entries) == ["aer", "fake_fez", "exact", "sampled", "ibm"]
+    assert list(config.entries) == ["aer", "fake_fez", "exact", "gpu", "sampled", "ibm"]
 
 
 @pytest.mark.parametrize("start", ["", "\ufeff"])

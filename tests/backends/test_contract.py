@@ -16,6 +16,7 @@ from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.circuits.lowering import lower
 from qiskit_qnn.errors import TooWideError
 from qiskit_qnn.runs.run import Run
+from tests.support.cards import needs_a_gpu
 from tests.support.reference import Case, textbook_case
 
 NATIVE = {"kind": "native", "sampling": True}
@@ -33,7 +34,8 @@ SHOTS = {
     "fake_fez on aer": {"kind": "aer", "device": "fake_fez", "max_copies": 2},
     "native, faint rates": {**NATIVE, "depolarizing_error": 1e-3, "readout_error": 1e-3},
 }
-ALL = {"exact": "exact", **SHOTS}
+EXACT = {"exact": "exact", "gpu": pytest.param("gpu", marks=needs_a_gpu)}
+ALL = {**EXACT, **SHOTS}
 FALSE_ALARM = 1e-5
 
 
@@ -57,7 +59,7 @@ def test_outputs_and_gradients_are_the_circuits(backend):
     X, w = case.draw(np.random.default_rng(0))
     qnn = case.qnn(backend, shots=4000, seed=0, input_gradients=True)
     # Five standard deviations of a mean of 4,000 shots; derivatives sum a few such means.
-    tolerance = 1e-6 if backend == "exact" else 5 / np.sqrt(4000)
+    tolerance = 1e-6 if backend in ("exact", "gpu") else 5 / np.sqrt(4000)
     np.testing.assert_allclose(qnn.forward(X, w), case.outputs(X, w), atol=tolerance)
     for actual, expected in zip(qnn.backward(X, w), case.jacobians(X, w), strict=True):
         np.testing.assert_allclose(actual, expected, atol=2 * tolerance)

@@ -39,19 +39,21 @@ class NativeBackend(Backend):
         self.has_shot_noise = self.is_costly = entry.sampling
 
     def compile(self, program: Program, run: Run) -> Evaluator:
-        threads = self.entry.threads
+        threads, kernel_type = self.entry.threads, self._kernel_type
         if program.loaded:
-            require_memory(2 * AMPLITUDE_BYTES << state_bits(program), program.n_qubits, self.name)
+            needed = 2 * kernel_type.amplitude_bytes << state_bits(program)
+            require_memory(needed, program.n_qubits, self.name, room=kernel_type.room())
         elif not self.has_shot_noise:
-            (_require_state_fits if program.bins else _require_cones_fit)(program, self.name)
+            require = _require_state_fits if program.bins else _require_cones_fit
+            require(program, self.name, kernel_type)
         if not self.has_shot_noise:
-            return _compile_exact(program, threads, self._kernel_type)
+            return _compile_exact(program, threads, kernel_type)
         if not program.loaded and _needs_matrix_products(program, threads, self.name):
             from qiskit_qnn.backends.aer import AerBackend
 
             options = {"method": "matrix_product_state", "max_parallel_threads": threads or 0}
             return AerBackend(self.name, AerEntry(options=options)).compile(program, run)
-        return _compile_sampled(program, threads, self._kernel_type)
+        return _compile_sampled(program, threads, kernel_type)
 
 
 # Evaluators hold nothing that changes, so the fits of a grid share them.
@@ -68,8 +70,8 @@ def _compile_exact(program: Program, threads: int | None, kernel_type: type[Kern
     if program.n_qubits <= NARROW_QUBITS or program.bins or program.loaded:
         return AdjointEvaluator(program, threads, kernel_type)
     cones, bits = ConeEvaluator(program, threads, kernel_type), state_bits(program)
-    most_cycles = cones.cycles + _CYCLES_TO_SPLIT
-    if 1 << bits > most_cycles or not fits(bits, _exact_vectors(program)):
+    most_cycles = cones.cycles + _CYCLES_TO_SPLIT + len(cones.cones) * kernel_type.call_cycles
+    if 1 << bits > most_cycles or not fits(bits, _exact_vectors(program), kernel_type):
         return cones
     whole = AdjointEvaluator(program, threads, kernel_type)
     return whole if whole.cycles <= most_cycles else cones
@@ -80,24 +82,24 @@ def _exact_vectors(program: Program) -> int:
     return 2 if program.trainable else 1
 
 
-def _require_cones_fit(program: Program, backend: str) -> None:
+def _require_cones_fit(program: Program, backend: str, kernel_type: type[Kernel]) -> None:
     """Raise ``TooWideError`` unless every light cone fits in memory."""
-    if not fits(program.n_qubits, _exact_vectors(program)):
+    if not fits(program.n_qubits, _exact_vectors(program), kernel_type):
         needs = {
-            _exact_vectors(cone) * AMPLITUDE_BYTES << state_bits(cone): cone.n_qubits
+            _exact_vectors(cone) * kernel_type.amplitude_bytes << state_bits(cone): cone.n_qubits
             for cone in cone_programs(program)
         }
-        require_memory(*max(needs.items()), backend, _widest_cone(program))
+        require_memory(*max(needs.items()), backend, _widest_cone(program), kernel_type.room())
 
 
-def _require_state_fits(program: Program, backend: str) -> None:
+def _require_state_fits(program: Program, backend: str, kernel_type: type[Kernel]) -> None:
     """Raise ``TooWideError`` unless the whole state fits in memory, with a bin for each outcome."""
-    needed = (_exact_vectors(program) + 1) * AMPLITUDE_BYTES << state_bits(program)
+    needed = (_exact_vectors(program) + 1) * kernel_type.amplitude_bytes << state_bits(program)
     cause = (
         "Exact probabilities need the joint state of all the qubits that are read. "
         "backend='sampled' takes shots of far wider circuits, if they are shallow."
     )
-    require_memory(needed, program.n_qubits, backend, cause)
+    require_memory(needed, program.n_qubits, backend, cause, kernel_type.room())
 
 
 def _needs_matrix_products(program: Program, threads: int | None, backend: str) -> bool:

@@ -37,11 +37,11 @@ _SPARSE_TERMS_PER_SLOT = 4
 class _ExactEvaluator(Evaluator):
     """What both exact evaluators share: the size of a call, and its cost."""
 
-    def __init__(self, program: Program, cycles: int, threads: int | None) -> None:
-        self.cycles, self._threads = cycles, threads
+    def __init__(self, program: Program, cycles: int, threads: int | None, cores: int) -> None:
+        self.cycles, self._cores, self._threads = cycles, cores, threads if cores == 1 else 1
         self._n_slots, self._n_values = program.n_columns, program.n_values
-        cached_rows = max(256, _CHUNK_NUMBERS // (self._n_slots + self._n_values))
-        self.chunk_rows = max(32, min(cached_rows, CALL_CYCLES // (cycles + 1)))
+        cached_rows = max(256, cores * _CHUNK_NUMBERS // (self._n_slots + self._n_values))
+        self.chunk_rows = max(32, min(cached_rows, cores * CALL_CYCLES // (cycles + 1)))
         if program.bins:
             self.chunk_rows = max(1, min(self.chunk_rows, NUMBERS_PER_CALL // self._n_values))
 
@@ -50,7 +50,7 @@ class _ExactEvaluator(Evaluator):
 
     def simulation_seconds(self, usage: Usage) -> float:
         cycles = usage.circuits * (1 + BACKWARD_COST) * self.cycles
-        return estimate_seconds(cycles, usage.jobs, self._threads)
+        return estimate_seconds(cycles / self._cores, usage.jobs, self._threads)
 
 
 class AdjointEvaluator(_ExactEvaluator):
@@ -60,7 +60,7 @@ class AdjointEvaluator(_ExactEvaluator):
         self, program: Program, threads: int | None = None, kernel_type: type[Kernel] = CpuKernel
     ) -> None:
         self.kernel, self._trainable = kernel_type.of(program, threads), program.trainable
-        super().__init__(program, self.kernel.schedule.cycles, threads)
+        super().__init__(program, self.kernel.schedule.cycles, threads, kernel_type.cores)
 
     def evaluate(
         self,
@@ -110,12 +110,13 @@ class ConeEvaluator(_ExactEvaluator):
     ) -> None:
         alike = cone_programs(program)
         kept_bytes = KEPT_BYTES // sum(map(len, alike.values()))
-        self._cones = [
-            _AlikeCones(parts, kernel_type.of(cone, threads), kept_bytes)
+        self.cones = [
+            AlikeCones(parts, kernel_type.of(cone, threads), kept_bytes)
             for cone, parts in alike.items()
         ]
-        super().__init__(program, sum(cones.cycles for cones in self._cones), threads)
-        slots = np.concatenate([cones.slots for cones in self._cones])
+        cycles = sum(cones.cycles for cones in self.cones)
+        super().__init__(program, cycles, threads, kernel_type.cores)
+        slots = np.concatenate([cones.slots for cones in self.cones])
         # A slot's derivative is the sum of those in all the cones that hold it.
         places = slots, np.arange(len(slots))
         self._sums = csr_array((np.ones(len(slots)), places), (program.n_slots, len(slots)))
@@ -130,7 +131,7 @@ class ConeEvaluator(_ExactEvaluator):
         angles, rows = checked(angles, request.rows, self._n_slots), request.gradient_rows
         values = np.empty((len(angles), self._n_values))
         pullbacks = [
-            cones.run_into(values, angles.take(cones.slots, axis=1), rows) for cones in self._cones
+            cones.run_into(values, angles.take(cones.slots, axis=1), rows) for cones in self.cones
         ]
 
         def pullback(cotangent: Floats) -> Floats:
@@ -154,7 +155,7 @@ class ConeEvaluator(_ExactEvaluator):
         indices = places[:, 0], np.arange(len(places))
         terms_of_slot = csr_array((np.ones(len(places)), indices), (angle_map.n_slots, len(places)))
         maps = []
-        for cones in self._cones:
+        for cones in self.cones:
             own_slots, terms = terms_of_slot[cones.slots].nonzero()
             maps.append((np.column_stack([own_slots, places[terms, 1:]]), coefficients[terms]))
 
@@ -165,7 +166,7 @@ class ConeEvaluator(_ExactEvaluator):
                 return None
             features = features.astype(np.float64, order="C")
             values, pullbacks = np.empty((len(features), self._n_values)), []
-            for cones, own_map in zip(self._cones, maps, strict=True):
+            for cones, own_map in zip(self.cones, maps, strict=True):
                 angles = np.zeros((len(features), len(cones.slots)))
                 if not to_angles.compiled(*own_map, features, weights, angles):
                     return None  # The usual path says what is wrong.
@@ -191,14 +192,14 @@ def cone_programs(program: Program) -> dict[Program, list[ConeProgram]]:
     return dict(alike)
 
 
-class _AlikeCones:
+class AlikeCones:
     """Simulates cones that have the same program, as more rows of that program.
 
     ``slots`` and ``terms`` list those of one cone after another. ``kept_bytes`` is for each cone.
     """
 
     def __init__(self, parts: Sequence[ConeProgram], kernel: Kernel, kept_bytes: int) -> None:
-        self._program, self._count, self._kernel = parts[0].program, len(parts), kernel
+        self._program, self.count, self.kernel = parts[0].program, len(parts), kernel
         self.slots = np.array([part.slots for part in parts], dtype=np.intp).ravel()
         self.terms = np.array([part.terms for part in parts]).ravel()
         self.cycles = len(parts) * kernel.schedule.cycles + _CYCLES_PER_ANGLE * len(self.slots)
@@ -211,19 +212,19 @@ class _AlikeCones:
 
         The function that is returned takes derivatives by all terms to those by ``slots``.
         """
-        n_terms, differentiated = len(self._program.terms), gradient_rows * self._count
-        own = angles.reshape(len(angles) * self._count, self._program.n_slots)
-        results, kept = self._kernel.forward(own, min(differentiated, self._most_kept))
+        n_terms, differentiated = len(self._program.terms), gradient_rows * self.count
+        own = angles.reshape(len(angles) * self.count, self._program.n_slots)
+        results, kept = self.kernel.forward(own, min(differentiated, self._most_kept))
         values[:, self.terms] = results.reshape(len(angles), len(self.terms))
 
         def pullback(cotangent: Floats) -> Floats:
             own_cotangent = cotangent.take(self.terms, axis=1).reshape(differentiated, n_terms)
             matters = own_cotangent.any(axis=1)
             if 2 * np.count_nonzero(matters) >= differentiated:
-                d_own = self._kernel.backward(own[:differentiated], own_cotangent, kept)
+                d_own = self.kernel.backward(own[:differentiated], own_cotangent, kept)
             else:  # A Jacobian asks about one output at a time, and most cones don't hold it.
                 d_own, rows = np.zeros((differentiated, own.shape[1])), np.flatnonzero(matters)
-                d_own[rows] = self._kernel.backward(own[rows], own_cotangent[rows])
+                d_own[rows] = self.kernel.backward(own[rows], own_cotangent[rows])
             return d_own.reshape(gradient_rows, len(self.slots))
 
         return pullback

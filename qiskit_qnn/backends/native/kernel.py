@@ -1,7 +1,7 @@
 """What a processor must add to run the simulator: a kernel, which applies a schedule to states.
 
 Everything above it is shared: the frame, the schedule, light cones, bins, terms and shots.
-``cpu/`` holds the built-in kernel, and ``tests/backends/native/test_kernel.py`` a plain one.
+See ``cpu/`` and ``cuda/``, and the plain one in ``tests/backends/native/test_kernel.py``.
 """
 
 from abc import ABC, abstractmethod
@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.memory import usable_bytes
+from qiskit_qnn.backends.memory import Room, host_room
 from qiskit_qnn.backends.native.schedule import Schedule, make_schedule, state_bits
 from qiskit_qnn.backends.protocol import Shortcut
 from qiskit_qnn.circuits.angles import AngleMap
@@ -32,6 +32,12 @@ class Kernel(ABC):
     A kernel must not change after it is made, because fits and threads share it.
     """
 
+    amplitude_bytes = AMPLITUDE_BYTES
+    #: Roughly how many CPU cores the processor is worth, if it isn't the CPU. Calls grow with it.
+    cores = 1
+    #: What each call of the kernel adds to a row's work, in the units of ``Schedule.cycles``.
+    call_cycles = 0
+
     def __init__(self, schedule: Schedule, threads: int | None = None) -> None:
         self.schedule, self.threads = schedule, threads
 
@@ -45,6 +51,11 @@ class Kernel(ABC):
     def block_bits(cls, n_bits: int) -> int:
         """Say how many of a state's bits one pass may mix. By default all, in a single pass."""
         return n_bits
+
+    @classmethod
+    def room(cls) -> Room:
+        """Give the memory that one row may take."""
+        return host_room()
 
     @abstractmethod
     def forward(self, angles: Floats, kept_rows: int = 0) -> tuple[Floats, Any]:
@@ -67,9 +78,9 @@ class Kernel(ABC):
         return None
 
 
-def fits(bits: int, vectors: int) -> bool:
-    """Whether so many vectors of 2**bits amplitudes fit in memory."""
-    return vectors * AMPLITUDE_BYTES << bits <= usable_bytes()
+def fits(bits: int, vectors: int, kernel_type: type[Kernel] = Kernel) -> bool:
+    """Whether so many vectors of 2**bits amplitudes fit in that kernel's memory."""
+    return vectors * kernel_type.amplitude_bytes << bits <= kernel_type.room().n_bytes
 
 
 def checked(array: Floats, rows: int, columns: int) -> Floats:

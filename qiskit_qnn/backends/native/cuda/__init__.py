@@ -1,0 +1,1 @@
+"""The simulator's kernel for NVIDIA's GPUs. Numba compiles it, and CuPy holds its memory."""
