@@ -105,7 +105,8 @@ def from_plain(plain: dict[str, Any]) -> "NoiseModel":
             model.add_readout_error(chances, qubits, warnings=False)
     for t1s, t2s, excited, dt, names in plain["passes"]:
         gates = [_STANDARD[name].base_class for name in names] or None
-        model._custom_noise_passes.append(RelaxationNoisePass(t1s, t2s, dt, gates, excited))
+        relaxing = RelaxationNoisePass(list(t1s), list(t2s), dt, gates, list(excited))
+        model._custom_noise_passes.append(relaxing)
     return model
 
 

@@ -2,7 +2,7 @@
 
 ``model.json`` is the document. Where it has an array of numbers it gives the type and the shape,
 and ``arrays.bin`` holds the bytes of all such arrays, in the order in which they are named. Other
-arrays and observables are written out in the JSON, and circuits as QPY. Nothing is pickled.
+arrays, observables and noise models are written out in the JSON, and circuits as QPY. Nothing is pickled.
 
 Nothing is compressed either. So a model of any size can be saved, while the memory that loading
 takes stays in proportion to the file.
@@ -26,6 +26,7 @@ from numpy.typing import NDArray
 from qiskit import QuantumCircuit, qpy
 from qiskit.quantum_info import SparsePauliOp
 
+from qiskit_qnn.circuits.aer_noise import from_plain
 from qiskit_qnn.circuits.decomposition import circuit_digest, flatten
 from qiskit_qnn.errors import QNNError, StorageError
 from qiskit_qnn.files import with_home, write_atomically
@@ -191,6 +192,12 @@ def _decode(path: Path, arrays: io.BytesIO, table: dict[str, Any]) -> object:
         return np.array(items, dtype=_JSON_DTYPES[table["kind"]]).reshape(table["shape"])
     if "@paulis" in table:
         return SparsePauliOp.from_list([(label, complex(*z)) for label, *z in table["@paulis"]])
+    if "@noise" in table:
+        return from_plain(table["@noise"])
+    if "@simulator" in table:
+        from qiskit_aer import AerSimulator
+
+        return AerSimulator(method=table["@simulator"], noise_model=table["noise_model"])
     if "@qpy" in table:
         return _from_qpy(path, base64.b64decode(table["@qpy"]))
     return table

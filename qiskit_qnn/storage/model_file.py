@@ -5,7 +5,6 @@ give it a default that means "as before", and raise ``FORMAT_VERSION`` if that v
 Older files then open as they are. Any other change also needs a step in ``migrations``.
 """
 
-import json
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from qiskit_qnn.circuits.aer_noise import as_plain
 from qiskit_qnn.circuits.outputs import as_operators
 from qiskit_qnn.errors import StorageError
 from qiskit_qnn.planning.keywords import CODE_KEYWORDS, KEYWORDS, check_keywords, without_code
@@ -176,14 +176,33 @@ def _storable(keywords: Mapping[str, Any], seed: int) -> dict[str, Any]:
 
 
 def _storable_backend(backend: object) -> object:
-    """Reduce the backend to a name or a simulator's plain dict, so that no account is written."""
+    """Reduce the backend to a name or a simulator's settings, so that no account is written."""
     if backend is None or isinstance(backend, str):
         return backend
-    if not isinstance(backend, Mapping):
-        return getattr(backend, "name", "unnamed")
-    if backend.get("kind") not in ("aer", "native"):
-        return backend.get("kind")
     try:
-        return json.loads(json.dumps(dict(backend), default=np.generic.item))
-    except TypeError:
-        return "aer with a noise model"
+        return _simulator_settings(backend)
+    except TypeError:  # It is no simulator, or its noise can't be stored.
+        if isinstance(backend, Mapping):
+            is_simulator = backend.get("kind") in ("aer", "native")
+            return "a simulator with noise" if is_simulator else backend.get("kind")
+        return getattr(backend, "name", "unnamed")
+
+
+def _simulator_settings(value: Any) -> Any:
+    """Convert a simulator or its dict, with its noise, to what a file holds. Else ``TypeError``."""
+    if value is None or isinstance(value, str | int | float | np.generic):
+        return value
+    if isinstance(value, list | tuple | set | range | np.ndarray):
+        return [_simulator_settings(item) for item in value]
+    if isinstance(value, Mapping) and value.get("kind") != "ibm":
+        return {key: _simulator_settings(item) for key, item in value.items()}
+    from qiskit_aer import AerSimulator
+    from qiskit_aer.noise import NoiseModel
+
+    if isinstance(value, NoiseModel):
+        return {"@noise": as_plain(value)}
+    # One that has a device's couplers is more than its options.
+    if type(value) is AerSimulator and value.options.noise_model and not value.coupling_map:
+        noise = _simulator_settings(value.options.noise_model)
+        return {"@simulator": value.options.method, "noise_model": noise}
+    raise TypeError
