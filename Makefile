@@ -34,6 +34,7 @@ notebooks: torch
 bench: $(VENV)/.bench $(VENV)/mindquantum torch
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.layer
+	$(BIN)/python -m benchmarks.states
 	$(BIN)/python -m benchmarks.tables
 
 # It pins an old rich, so the two get a folder of their own. Some platforms have no build of it.

@@ -18,11 +18,12 @@ class Case:
 
     ``textbook`` is angle encoding and strongly entangling layers, with Z on qubit 0.
     ``zz`` is ``zz_feature_map`` and ``efficient_su2``, with Z on every qubit.
+    ``states`` is ``textbook`` with random complex states as the rows, in amplitude encoding.
     """
 
     qubits: int
     rows: int
-    circuit: Literal["textbook", "zz"] = "textbook"
+    circuit: Literal["textbook", "zz", "states"] = "textbook"
     layers: int = 3
     backend: Literal["exact", "sampled", "aer", "fake_fez"] = "exact"
     shots: int = SHOTS
@@ -35,11 +36,11 @@ class Case:
 
     @property
     def n_outputs(self) -> int:
-        return 1 if self.circuit == "textbook" else self.qubits
+        return self.qubits if self.circuit == "zz" else 1
 
     @property
     def weight_shape(self) -> tuple[int, int, int]:
-        if self.circuit == "textbook":
+        if self.circuit != "zz":
             return self.layers, self.qubits, 3
         return self.layers + 1, 2, self.qubits
 
@@ -60,6 +61,9 @@ class Case:
         rng = np.random.default_rng(0)
         weights = rng.random(self.weight_shape).ravel()
         features = rng.uniform(0, np.pi, (self.rows, self.qubits))
+        if self.circuit == "states":
+            features = rng.normal(size=(self.rows, 2 << self.qubits)).view(complex)
+            features /= np.linalg.norm(features, axis=1, keepdims=True)
         return features, weights, rng.choice([-1.0, 1.0], (self.rows, self.n_outputs))
 
 

@@ -30,12 +30,15 @@ def qiskit_model(case: Case) -> dict[str, Any]:
     """The keywords that ``QNN`` and ``EstimatorQNN`` have in common."""
     from qiskit.circuit.library import efficient_su2, zz_feature_map
     from qiskit.quantum_info import SparsePauliOp
+    from qiskit_machine_learning.circuit.library import raw_feature_vector
 
     from qiskit_qnn.circuits.layers import angle_encoding, strongly_entangling
 
     n = case.qubits
     if case.circuit == "textbook":
         encoding, ansatz = angle_encoding(n), strongly_entangling(n, case.layers)
+    elif case.circuit == "states":
+        encoding, ansatz = raw_feature_vector(2**n), strongly_entangling(n, case.layers)
     else:
         encoding, ansatz = zz_feature_map(n), efficient_su2(n, reps=case.layers)
     return {
@@ -109,6 +112,10 @@ def _pennylane_circuit(case: Case) -> Callable[[Any, Any], Any]:
         qml.AngleEmbedding(x, wires)
         qml.StronglyEntanglingLayers(w, wires)
 
+    def states(x: Any, w: Any) -> None:
+        qml.StatePrep(x, wires[::-1], validate_norm=False)  # Its first wire is the highest bit.
+        qml.StronglyEntanglingLayers(w, wires)
+
     def zz(x: Any, w: Any) -> None:
         for _ in range(2):
             for i in wires:
@@ -124,7 +131,7 @@ def _pennylane_circuit(case: Case) -> Callable[[Any, Any], Any]:
                 qml.RZ(w[layer, 1, i], i)
 
     def circuit(features: Any, weights: Any) -> Any:
-        (textbook if case.circuit == "textbook" else zz)(features, weights)
+        {"textbook": textbook, "zz": zz, "states": states}[case.circuit](features, weights)
         return [qml.expval(qml.Z(i)) for i in range(case.n_outputs)]
 
     return circuit
