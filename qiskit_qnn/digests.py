@@ -103,8 +103,8 @@ def digest(*parts: object) -> str:
 def _plain(value: object) -> object:
     if type(value) in STORED_FORMS:
         return stored_repr(value)
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        numbers = np.ascontiguousarray(value, dtype=float)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+        numbers = np.ascontiguousarray(value, dtype=complex if value.dtype.kind == "c" else float)
         return [value.shape, hashlib.sha256(numbers.data).hexdigest()]
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)
 

@@ -16,7 +16,7 @@ from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.estimators.callbacks import Callbacks, TakesCallbacks, with_callbacks
 from qiskit_qnn.estimators.fit import Fit
-from qiskit_qnn.estimators.trained import TrainedModel
+from qiskit_qnn.estimators.trained import TrainedModel, join_complex, split_complex
 from qiskit_qnn.model.data import Data, LabelForm
 from qiskit_qnn.model.roles import require_states
 from qiskit_qnn.planning.keywords import (
@@ -89,7 +89,8 @@ class BaseQNN(TakesCallbacks, TrainedModel, SharedKeywords, ABC):
         Parameters
         ----------
         X : array-like or DataFrame of shape (rows, features)
-            The training rows. They must be numbers, with none missing.
+            The training rows. They must be numbers, with none missing. Amplitude encoding also
+            takes complex rows, and a list of ``Statevector``s.
         y : array-like of shape (rows,) or (rows, columns)
             A classifier's labels, plain or one-hot (dense or sparse), or a regressor's targets.
         sample_weight : array-like of shape (rows,), optional
@@ -155,8 +156,8 @@ class BaseQNN(TakesCallbacks, TrainedModel, SharedKeywords, ABC):
             return self._plan_fit(X, y, sample_weight).estimate_usage(predict_rows, warn=True)
         if sample_weight is not None:
             raise DataError("sample_weight is for pricing a fit, so it needs y too.")
-        n_rows = len(self._read_rows(X))
-        return self._predictor(self._checked_keywords()).price(n_rows)
+        rows = self._read_rows(X)
+        return self._predictor(self._checked_keywords(), rows).price(len(rows))
 
     def _plan_fit(
         self,
@@ -174,9 +175,11 @@ class BaseQNN(TakesCallbacks, TrainedModel, SharedKeywords, ABC):
         reader = copy.copy(self)  # validate_data writes on it, and a failed fit must lose nothing.
         multi_output = self.__sklearn_tags__().target_tags.multi_output
         y, classes, form = self._plain_targets(y, classes)
+        real, imaginary = split_complex(X, keywords.loads_amplitudes)
         features, targets = validate_data(
-            reader, X, y, reset=not goes_on, dtype=float, multi_output=multi_output
+            reader, real, y, reset=not goes_on, dtype=float, multi_output=multi_output
         )
+        features = join_complex(features, imaginary)
         weights = _read_weights(sample_weight, len(features))
         before = previous.setup if previous else None
         targets, weights, found = self._read_targets(targets, weights, keywords, before, classes)

@@ -12,19 +12,20 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from qiskit import QuantumCircuit
 from qiskit.quantum_info import SparsePauliOp
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.resolve import resolve_backend
-from qiskit_qnn.circuits.amplitudes import preparations_in, with_preparations_as_gates
+from qiskit_qnn.circuits.amplitudes import as_rows, preparations_in, with_preparations_as_gates
 from qiskit_qnn.circuits.decomposition import flatten
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.migrations import take_pickled_model
 from qiskit_qnn.model.architecture import Architecture
 from qiskit_qnn.model.multiclass import margins
-from qiskit_qnn.model.roles import require_states
+from qiskit_qnn.model.roles import loads_amplitudes, require_states
 from qiskit_qnn.pickling import PickledByName
 from qiskit_qnn.planning.keywords import KEYWORDS, Keywords, SharedKeywords, check_keywords
 from qiskit_qnn.runs.run import Run
@@ -147,6 +148,30 @@ def fitted_attributes(fitted: Fitted) -> dict[str, Any]:
     return attributes
 
 
+def split_complex(X: Any, takes_states: bool) -> tuple[Any, Floats | None]:
+    """Take the imaginary parts, if there are any, off rows that scikit-learn is to check."""
+    X = as_rows(X)
+    if not takes_states:
+        if getattr(getattr(X, "dtype", None), "kind", None) == "c":
+            raise DataError(
+                "Complex data not supported by this encoding, whose angles must be real. "
+                "encoding='amplitude' takes complex rows and Statevectors."
+            )
+    elif np.iscomplexobj(X) and not issparse(X):
+        table = np.asarray(X)
+        return X.apply(np.real) if hasattr(X, "columns") else table.real, table.imag
+    return X, None
+
+
+def join_complex(checked: Floats, imaginary: Floats | None) -> Floats:
+    """Put the imaginary parts back. Rows without any stay real, and so take fewer gates."""
+    if imaginary is None or not imaginary.any():
+        return checked
+    rows = checked.astype(complex, order="C")
+    rows.imag = imaginary
+    return rows
+
+
 #: A chunk's place among the rows, and its (models, rows, scores).
 _Chunk = tuple[slice, Floats]
 
@@ -210,7 +235,8 @@ class TrainedModel(PickledByName, BaseEstimator):
         if hasattr(x, "columns"):
             row = self._read_rows(x)
         else:
-            row = check_array(np.atleast_2d(x), dtype=float)
+            real, imaginary = split_complex(np.atleast_2d(as_rows(x)), self._takes_states)
+            row = join_complex(check_array(real, dtype=float), imaginary)
         if row.shape != (1, self.n_features_in_):
             raise DataError(
                 f"x must be one row of {self.n_features_in_} features, not {row.shape}."
@@ -308,10 +334,17 @@ class TrainedModel(PickledByName, BaseEstimator):
     def _read_rows(self, X: ArrayLike) -> Floats:
         """Check rows that are to be predicted, and return them as an array."""
         check_is_fitted(self)
-        rows: Floats = validate_data(self, X, reset=False, dtype=[np.float64, np.float32])
+        real, imaginary = split_complex(X, self._takes_states)
+        checked = validate_data(self, real, reset=False, dtype=[np.float64, np.float32])
+        rows = join_complex(checked, imaginary)
         architecture = self._fitted.setup.architecture
         require_states(architecture.encoding, architecture.ansatz, architecture.input_params, rows)
         return rows
+
+    @property
+    def _takes_states(self) -> bool:
+        architecture = self._fitted.setup.architecture
+        return loads_amplitudes(architecture.encoding, architecture.ansatz)
 
     def _given_keywords(self) -> dict[str, Any]:
         """Read the keywords. ``get_params`` misses those that a subclass's ``__init__`` fixes."""
@@ -320,10 +353,13 @@ class TrainedModel(PickledByName, BaseEstimator):
     def _checked_keywords(self) -> Keywords:
         return check_keywords(self._given_keywords())
 
-    def _predictor(self, keywords: Keywords) -> Predictor:
+    def _predictor(self, keywords: Keywords, rows: Floats) -> Predictor:
         setup, backend = self._fitted.setup, resolve_backend(keywords.backend)
-        evaluator = backend.compile(setup.architecture.model.on(backend).lowered.program, Run())
-        return Predictor(setup, backend, evaluator, keywords.predict_shots, keywords.shots)
+        is_complex, shots = np.iscomplexobj(rows), (keywords.predict_shots, keywords.shots)
+        program = setup.architecture.model.on(backend, is_complex).lowered.program
+        return Predictor(
+            setup, backend, backend.compile(program, Run()), *shots, is_complex=is_complex
+        )
 
     def _predict(self, X: ArrayLike, read: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:
         """Score the rows a chunk at a time, and collect what ``read`` makes of each chunk.
@@ -344,10 +380,10 @@ class TrainedModel(PickledByName, BaseEstimator):
         keywords, known = self._checked_keywords(), self._known_scores
         seed = self._prediction_seed(keywords.seed())
         if known is None:
-            return self._predictor(keywords).scores(rows, self.weights_, seed)
+            return self._predictor(keywords, rows).scores(rows, self.weights_, seed)
         key = digest(rows, self.weights_, seed, id(self.backend), keywords.predict_shots)
         if key not in known:
-            known[key] = list(self._predictor(keywords).scores(rows, self.weights_, seed))
+            known[key] = list(self._predictor(keywords, rows).scores(rows, self.weights_, seed))
         return known[key]
 
     def _prediction_seed(self, seed: int | None) -> int:

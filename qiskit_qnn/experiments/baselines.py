@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 
+from qiskit_qnn.arrays import as_reals
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.estimators.base import BaseQNN
@@ -40,7 +41,8 @@ def usual_baselines(rows: GridData, need_probabilities: bool) -> dict[str, BaseE
 
 def matching_network(rows: GridData, fold: Fold, n_weights: int, seed: int) -> BaseEstimator:
     """A classical network with one hidden layer, and as nearly ``n_weights`` weights as can be."""
-    n_features, n_outputs = fold.X_train.shape[1], fold.y_train.size // len(fold.y_train)
+    n_features = as_reals(fold.X_train).shape[1]
+    n_outputs = fold.y_train.size // len(fold.y_train)
     if rows.stratified and (n_classes := len(set(fold.y_train.tolist()))) > 2:
         n_outputs = n_classes
     hidden = max(1, round((n_weights - n_outputs) / (n_features + 1 + n_outputs)))

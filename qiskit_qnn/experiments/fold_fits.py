@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from inspect import isfunction
 from pathlib import Path
@@ -17,6 +17,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import get_scorer, get_scorer_names
 
+from qiskit_qnn.arrays import as_reals
 from qiskit_qnn.backends.protocol import Backend, Usage
 from qiskit_qnn.errors import (
     BudgetError,
@@ -104,6 +105,8 @@ def attempt(
     try:
         # clone would copy the backend too, with the user's own device inside it.
         model = copy(model) if is_quantum else clone(model)
+        if not is_quantum:  # scikit-learn takes no complex numbers.
+            fold = replace(fold, X_train=as_reals(fold.X_train), X_test=as_reals(fold.X_test))
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model.fit(fold.X_train, fold.y_train)
         shots, n_weights = 0, model.weights_.size if is_quantum else 0

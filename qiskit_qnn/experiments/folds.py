@@ -24,6 +24,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from qiskit_qnn.arrays import as_reals
+from qiskit_qnn.circuits.amplitudes import as_rows
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.estimators.classifier import plain_labels
@@ -47,7 +49,7 @@ class Fold:
 
     @cached_property
     def digest(self) -> str:
-        train, test = (np.asarray(rows, dtype=float) for rows in (self.X_train, self.X_test))
+        train, test = (np.asarray(as_reals(rows), float) for rows in (self.X_train, self.X_test))
         return digest(train, describe(self.y_train), test, describe(self.y_test))
 
 
@@ -108,7 +110,7 @@ class GridData:
             X_train, X_test = steps.fit_transform(X_train, self.y[train]), steps.transform(X_test)
         try:
             for rows in (X_train, X_test):
-                check_array(rows, dtype=float, input_name="X")
+                check_array(as_reals(rows), dtype=float, input_name="X")
         except (TypeError, ValueError) as error:
             raise DataError(f"The model can't take these features: {error}") from error
         return Fold(X_train, self.y[train], X_test, self.y[test])
@@ -124,7 +126,7 @@ def repeat_seeds(seed: int, repeats: int) -> list[int]:
 def read_rows(X: Any, y: Any, folds: FoldsLike, stratified: bool, groups: Any = None) -> GridData:
     """Check ``crossval``'s data, and that it has enough rows for the folds."""
     splitter = _read_splitter(folds, stratified, groups is not None)
-    features = X if isinstance(X, pd.DataFrame) else np.asarray(X)
+    features = X if isinstance(X, pd.DataFrame) else np.asarray(as_rows(X))
     if not features.ndim:
         raise DataError(f"X must be a dense array or a DataFrame, not {type(X).__name__}.")
     try:

@@ -83,6 +83,11 @@ def amplitude_loadings(encoding: object, ansatz: object) -> list[Instruction]:
     return [preparation for preparation in preparations if preparation.is_parameterized()]
 
 
+def loads_amplitudes(encoding: object, ansatz: object) -> bool:
+    """Whether a row is made into a state's amplitudes."""
+    return encoding == "amplitude" or bool(amplitude_loadings(encoding, ansatz))
+
+
 def require_states(
     encoding: object, ansatz: object, input_params: Sequence[str] | None, X: Floats
 ) -> None:

@@ -293,12 +293,11 @@ class BaseNetwork(NeuralNetwork):
         return flat if len(shape) == 1 else flat.reshape(len(flat), *shape, *flat.shape[2:])
 
     def _validate_input(self, input_data: Any) -> tuple[Floats | None, tuple[int, ...] | None]:
-        input_data = as_rows(input_data)
-        # The base class copies its input, which would double the memory of a large table.
-        if getattr(input_data, "shape", ())[1:] == (self.num_inputs,):
-            features, shape = np.asarray(input_data), None
-        else:
-            features, shape = super()._validate_input(input_data)
+        # The base class would copy the input, and drop its imaginary parts.
+        features, shape = None if input_data is None else _as_array(input_data), None
+        if features is not None and features.shape[1:] != (self.num_inputs,):
+            table, shape = super()._validate_input(features.real)
+            features = features.reshape(np.shape(table))
         # Only more axes than a table's are restored: one row may meet many rows of weights.
         shape = shape if shape and len(shape) > 2 else None
         has_inner_axes = len(self._output_shape) > 1 or (shape and math.prod(shape[1:-1]) > 1)
@@ -408,15 +407,13 @@ class BaseNetwork(NeuralNetwork):
 
     def _checked(self, input_data: Any, weights: Any) -> tuple[Floats, Floats]:
         """Check the shapes, and return (rows, features), with weights as (n,) or (rows, n)."""
-        features = _NOTHING[None] if input_data is None else np.asarray(as_rows(input_data))
+        features = _NOTHING[None] if input_data is None else _as_array(input_data)
         if features.ndim < 2:
             features = features.reshape(1, -1)
         if features.shape[1:] != (self._num_inputs,):
             raise ValueError(
                 f"The inputs must have the shape (rows, {self.num_inputs}), not {features.shape}."
             )
-        if features.dtype == object:
-            features = np.array(features.tolist())
         weights = _NOTHING if weights is None else np.asarray(weights)
         if weights.dtype.kind == "c" and weights.imag.any():
             raise ValueError("The weights are angles, so they can't be complex.")
@@ -451,6 +448,13 @@ class BaseNetwork(NeuralNetwork):
         if cotangent.shape == wanted or is_one_line:
             return cotangent.reshape(shape)
         raise ValueError(f"pullback takes the outputs' shape {wanted}, not {cotangent.shape}.")
+
+
+def _as_array(rows: Any) -> Floats:
+    """Make rows, or ``Statevector``s, into an array of numbers, which are complex if any was."""
+    array = np.asarray(as_rows(rows))
+    array = np.array(array.tolist()) if array.dtype == object else array
+    return array if array.dtype.kind in "fc" else array.astype(float)
 
 
 def _weights_of(rows: slice, weights: Floats) -> Floats:

@@ -36,7 +36,7 @@ from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.losses import Loss
 from qiskit_qnn.model.architecture import HeadKind, Multiclass
 from qiskit_qnn.model.assembly import Ansatz, Encoding
-from qiskit_qnn.model.roles import amplitude_loadings, tied_weights
+from qiskit_qnn.model.roles import loads_amplitudes, tied_weights
 from qiskit_qnn.training.optimizers import OPTIMIZERS, optimizer_named
 from qiskit_qnn.training.optimizers.protocol import Optimizer, RateFunction
 
@@ -66,6 +66,8 @@ def _plain_number(value: object) -> object:
 
 
 def _array(value: Any) -> Any:
+    if np.iscomplexobj(value):
+        raise ValueError("not real")
     try:
         return None if value is None else np.array(value, dtype=float)
     except TypeError as error:
@@ -157,7 +159,8 @@ class SharedKeywords:
         """{"reuploading", "angle", "amplitude"} or QuantumCircuit, default="reuploading"
         How features enter the circuit. "reuploading" gives each qubit, in each layer, an angle
         that is a trained sum of all the features. "angle" is one ``rx`` for each feature, on a
-        qubit of its own. "amplitude" pads and normalises a row, and makes it the state.""",
+        qubit of its own. "amplitude" pads and normalises a row, which may be complex or a
+        ``Statevector``, and makes it the state.""",
         default="reuploading",
     )
     ansatz: Ansatz = _keyword(
@@ -198,7 +201,7 @@ class SharedKeywords:
     )
     observables: Observable | Sequence[Observable] | None = _keyword(
         _CHECKED_LATER,
-        """SparsePauliOp or a list of them, optional
+        """SparsePauliOp, matrix or a list of them, optional
         What is measured and passed to the head. By default, Z on each qubit.""",
     )
     initial_weights: ArrayLike | None = _keyword(
@@ -433,7 +436,7 @@ class Keywords(ClassifierKeywords):
     @property
     def loads_amplitudes(self) -> bool:
         """Whether a row is made into a state's amplitudes."""
-        return self.encoding == "amplitude" or bool(amplitude_loadings(self.encoding, self.ansatz))
+        return loads_amplitudes(self.encoding, self.ansatz)
 
     def seed(self) -> int | None:
         """Give the seed of ``random_state``. A generator doesn't move, so a rerun finds its run."""

@@ -118,7 +118,7 @@ class Predictor:
     """Runs rows through a model a chunk at a time, so that memory stays bounded.
 
     ``predict_shots`` and ``shots`` are the user's, if any. The latter count only under a recipe
-    that gives every circuit the same number.
+    that gives every circuit the same number. ``is_complex`` is as ``evaluator`` was compiled.
     """
 
     def __init__(
@@ -128,9 +128,14 @@ class Predictor:
         evaluator: Evaluator,
         predict_shots: int | None = None,
         shots: int | None = None,
+        *,
+        is_complex: bool = False,
     ) -> None:
         architecture = setup.architecture
-        self._model, self._n_models = architecture.model.on(backend), architecture.n_models
+        self._model, self._n_models = (
+            architecture.model.on(backend, is_complex),
+            architecture.n_models,
+        )
         if predict_shots is None and architecture.recipe.shot_rule == "equal":
             predict_shots = shots or backend.shots
         self._scaler, self._shots = setup.scaler, predict_shots or DEFAULT_SHOTS

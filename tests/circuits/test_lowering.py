@@ -113,11 +113,6 @@ def test_the_default_observable_follows_a_layout():
     np.testing.assert_allclose(actual, case.outputs(*data), atol=1e-9)
 
 
-def with_branch(circuit):
-    with circuit.if_test((0, 1)):
-        circuit.x(0)
-
-
 TROTTER = lib.PauliEvolutionGate(X_PLUS_Z, W[0])
 REFUSED = {
     "'measure'": lambda c: c.measure(0, 0),

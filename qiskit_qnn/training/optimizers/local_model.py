@@ -70,13 +70,14 @@ class LocalModel:
 
     def minimise(self, start: Floats, damping: float) -> Solution:
         """The weights that minimise the loss plus ½·damping·(the rows' mean of ‖δ‖²)."""
-        angle_map, jacobian = self._model.lowered.angles, self._jacobian
-        assert jacobian is not None
-        measured = angle_map(self._features, self._weights[: self._boundary]).angles
+        assert self._jacobian is not None
+        angle_map = self._model.lowered.angles
+        measured = angle_map.of_gates(self._features, self._weights[: self._boundary]).angles
+        jacobian = self._jacobian[..., : measured.shape[1]]  # No weight moves a loaded state.
         stiffness = (damping + self._anchor.on_angles) * self._row_weights[:, None]
 
         def objective(weights: Floats) -> tuple[float, Floats]:
-            trace = angle_map(self._features, weights[: self._boundary])
+            trace = angle_map.of_gates(self._features, weights[: self._boundary])
             delta = trace.angles - measured
             outputs = self._outputs + np.matvec(jacobian, np.sin(delta))
             row_losses, d_head, d_outputs = self._head_loss(weights[self._boundary :], outputs)
@@ -87,7 +88,7 @@ class LocalModel:
             return loss, self._model.unless_frozen(gradient + d_extra)
 
         weights = _minimum(objective, start, _ITERATIONS)
-        delta = angle_map(self._features, weights[: self._boundary]).angles - measured
+        delta = angle_map.of_gates(self._features, weights[: self._boundary]).angles - measured
         return self._solution(weights, self._outputs + np.matvec(jacobian, np.sin(delta)))
 
     def _head_loss(self, head: Floats, outputs: Floats) -> tuple[Floats, Floats, Floats]:
