@@ -160,7 +160,7 @@ class _Pass:
             elif any(self.by):
                 outputs, self.pullback = qnn._vjp(X, w, self.by)
             else:
-                outputs = qnn._forward(X, w)
+                outputs = BaseNetwork._forward(qnn, X, w)  # A subclass may make them sparse.
             return place.tensor(outputs.reshape((*leading, *qnn.output_shape)), like=inputs.real)
 
     def gradients(self, d_outputs: Tensor, inputs: Tensor, weights: Tensor) -> _TensorGradients:
