@@ -6,6 +6,7 @@ Pass an instance as an estimator's ``optimizer``. ``Optimizer`` has an example.
 from qiskit_qnn.training.optimizers.descent import Adagrad, Adam, Nesterov, Sgd, Spsa
 from qiskit_qnn.training.optimizers.gauss_newton import GaussNewton
 from qiskit_qnn.training.optimizers.lbfgs import Lbfgs
+from qiskit_qnn.training.optimizers.natural_gradient import NaturalGradient
 from qiskit_qnn.training.optimizers.protocol import Context, Measurement, Optimizer, Query, Update
 from qiskit_qnn.training.optimizers.schedules import Outline
 from qiskit_qnn.training.state import Settings, State
@@ -17,6 +18,7 @@ __all__ = [
     "GaussNewton",
     "Lbfgs",
     "Measurement",
+    "NaturalGradient",
     "Nesterov",
     "Optimizer",
     "Outline",

@@ -40,6 +40,17 @@ class Lowered:
         """The same, but keeping every gate in the outputs' light cone."""
         return self._lower_again(prunes=False)
 
+    @cached_property
+    def whole(self) -> "Lowered":
+        """The circuit with every gate that changes its state: it reads X, Y and Z on all qubits."""
+        assert self.program.source is not None
+        circuit = self.program.source.circuit
+        used = {circuit.find_bit(qubit).index for gate in circuit.data for qubit in gate.qubits}
+        terms = [(axis, [qubit], 1) for qubit in used.union(self.program.wires) for axis in "XYZ"]
+        return self._lower_again(
+            observables=[SparsePauliOp.from_sparse_list(terms, circuit.num_qubits)]
+        )
+
     def prepared(self, *, loads: bool, phases: bool = False, probes: bool = False) -> "Lowered":
         """The same function, with its first state made as these arguments of ``lower`` say."""
         is_other = not loads if self.program.loaded else phases or probes
@@ -146,7 +157,8 @@ def lower(
         loaded=len(loaded.qubits),
     )
     options = {"prunes": prunes, "loads": loads, "phases": phases, "probes": probes}
-    again = partial(lower, circuit, inputs, weights, observables, shorthands, **options)
+    given = {"observables": observables, "shorthands": shorthands}
+    again = partial(lower, circuit, inputs, weights, **given, **options)
     return Lowered(angles, program, reading, again)
 
 

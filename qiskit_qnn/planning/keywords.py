@@ -234,7 +234,7 @@ class SharedKeywords:
             f"{_OPTIMIZER_NAMES}, an instance of an Optimizer with a name of its own, or None",
         ),
         f"""str or Optimizer, optional
-        The update rule: {_OPTIMIZER_NAMES},
+        {_OPTIMIZER_NAMES},
         or your own from ``qiskit_qnn.optimizers``. By default it is "gauss_newton", which needs few
         jobs, on a backend with shots. It is "adam" on "exact", or if you give ``learning_rate``,
         ``momentum`` or a ``batch_size`` under 4.""",

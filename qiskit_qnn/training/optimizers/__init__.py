@@ -15,6 +15,7 @@ OPTIMIZERS = {
     "gauss_newton": f"{__name__}.gauss_newton:GaussNewton",
     "spsa": f"{__name__}.descent:Spsa",
     "lbfgs": f"{__name__}.lbfgs:Lbfgs",
+    "natural_gradient": f"{__name__}.natural_gradient:NaturalGradient",
 }
 
 
