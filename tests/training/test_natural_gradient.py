@@ -94,14 +94,15 @@ def test_bad_arguments_are_named():
 
 @pytest.mark.parametrize("frozen", [[], [1, 2]])
 def test_a_step_solves_the_damped_metric_of_the_free_weights(frozen):
-    start, free = np.linspace(0.2, 2, 6), np.setdiff1d(range(6), frozen)
+    start, free = np.linspace(0.2, 2, 12), np.setdiff1d(range(12), frozen)
     keywords = {"encoding": "angle", "head": "bitstrings", "initial_weights": start} | SMALL
-    keywords |= {"max_steps": 1, "learning_rate": 0.1, "frozen": np.isin(range(6), frozen)}
+    keywords |= {"n_layers": 2, "max_steps": 1, "learning_rate": 0.1}
+    keywords["frozen"] = np.isin(range(12), frozen)
     plain, natural = (
         QNNClassifier(optimizer=each, **keywords).fit(X, y)
         for each in ("sgd", NaturalGradient(damping=0.03))
     )
-    metric = (fubini_study_metric(plain, start, X) + 0.03 * np.eye(6))[np.ix_(free, free)]
+    metric = (fubini_study_metric(plain, start, X) + 0.03 * np.eye(12))[np.ix_(free, free)]
     steps = start - natural.weights_[0], start - plain.weights_[0]
     np.testing.assert_allclose(metric @ steps[0][free], steps[1][free], atol=1e-12)
     assert abs(steps[0]).max() > 0.01

@@ -7,12 +7,15 @@ from numbers import Integral
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
+from qiskit_qnn.circuits.lowering import Lowered
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.training.optimizers.protocol import Context, Measurement, Optimizer, Update
 from qiskit_qnn.training.optimizers.schedules import Outline, usual_schedule
 from qiskit_qnn.training.state import NamedArrays, Settings, State
 
-_RATE, _STEPS_FACTOR, _MOMENTUM = 0.05, 0.25, 0.0
+# A linear head's gain makes the loss steeper than it is with bitstrings.
+_RATES = {"linear": 0.1, "bitstrings": 0.3}
+_STEPS_FACTOR, _MOMENTUM = 0.25, 0.7
 # The metric of a lone rotation, which the head's weights take for theirs.
 _OF_THE_HEAD = 0.25
 # A step solves for all the weights together, in a time that grows with their cube.
@@ -35,8 +38,8 @@ class NaturalGradient(Optimizer):
     damping : float, default=0.01
         It limits the step in directions that hardly move the state.
     metric_rows : int, optional
-        The most rows of a batch that the metric is averaged over. By default, all for a small
-        circuit, and as few as two for a large one.
+        The most rows of a batch that the metric is averaged over. By default all, but as few as two
+        for a large circuit whose weights are plain angles.
     """
 
     name = "natural_gradient"
@@ -62,7 +65,8 @@ class NaturalGradient(Optimizer):
                 f"optimizer={self.name!r} takes a circuit of up to {_MOST_WEIGHTS:,} weights, and "
                 f"this one has {n_weights:,}. Use fewer features or layers, or another optimizer."
             )
-        usual = usual_schedule(self.name, outline, _RATE, _STEPS_FACTOR)
+        rate = _RATES[outline.architecture.head_kind]
+        usual = usual_schedule(self.name, outline, rate, _STEPS_FACTOR)
         return replace(usual, momentum=_MOMENTUM) if outline.asked.momentum is None else usual
 
     def init(self, weights: Floats, seed: int) -> NamedArrays:
@@ -74,7 +78,7 @@ class NaturalGradient(Optimizer):
         (measured,) = measurements
         model, rows = context.model, measured.rows
         metric, n_circuit = Metric(model.lowered), model.lowered.angles.n_weights
-        n_rows = self.metric_rows or max(_FEWEST_ROWS, int(_CYCLES_PER_STEP / (1 + metric.cycles)))
+        n_rows = self.metric_rows or _enough_rows(model.lowered, metric.cycles)
         free = np.flatnonzero(model.unless_frozen(np.ones(state.weights.shape[1]))[:n_circuit])
         gradient = context.penalised_gradient(measured)
         natural = gradient / (_OF_THE_HEAD + self.damping)
@@ -87,3 +91,11 @@ class NaturalGradient(Optimizer):
         velocity = context.settings.momentum * state.optimizer["velocity"]
         velocity += context.learning_rates(state) * natural
         return Update(state.weights - velocity, {"velocity": velocity})
+
+
+def _enough_rows(lowered: Lowered, cycles_per_row: int) -> int | None:
+    """How many rows of a batch the metric takes by default, or None for all."""
+    # Where weights mix the features, a few rows leave directions unseen, and steps overshoot there.
+    if lowered.angles.n_weights > len(lowered.whole.program.trainable):
+        return None
+    return max(_FEWEST_ROWS, int(_CYCLES_PER_STEP / (1 + cycles_per_row)))
