@@ -80,7 +80,7 @@ def test_too_few_outcomes_for_the_classes_are_refused():
 @every_model
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_every_optimizer_learns_and_spends_what_was_estimated(make, optimizer):
-    backend = "exact" if optimizer == "lbfgs" else "sampled"
+    backend = "exact" if optimizer in ("lbfgs", "natural_gradient") else "sampled"
     steps = 4 if optimizer == "gauss_newton" else 25
     model = make().set_params(optimizer=optimizer, backend=backend, max_steps=steps)
     estimate = model.estimate(X, ONE_HOT)

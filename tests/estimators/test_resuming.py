@@ -130,7 +130,10 @@ def test_an_unseeded_run_keeps_the_seed_that_was_drawn(iris, caplog):
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_every_optimizer_resumes_exactly_and_spends_its_estimate(iris, optimizer):
     keywords = {"optimizer": optimizer, "max_steps": 12, "validation_fraction": 0.2}
-    keywords |= {"multiclass": "ovo", "backend": "exact" if optimizer == "lbfgs" else "sampled"}
+    keywords |= {
+        "multiclass": "ovo",
+        "backend": "exact" if optimizer in ("lbfgs", "natural_gradient") else "sampled",
+    }
     whole = quick(**keywords).fit(*iris)
     resumed = cut(quick(checkpoint="runs", **keywords), iris, 5).fit(*iris)
     np.testing.assert_array_equal(resumed.weights_, whole.weights_)
