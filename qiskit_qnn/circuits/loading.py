@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from qiskit.circuit import Parameter, ParameterExpression
 
-from qiskit_qnn.arrays import Floats
+from qiskit_qnn.arrays import Floats, as_reals
 from qiskit_qnn.circuits.amplitudes import Tree, require_nonzero
 from qiskit_qnn.circuits.angles import AngleMap, Trace
 from qiskit_qnn.errors import CircuitError
@@ -75,18 +75,21 @@ class _Amplitudes:
         #: If each amplitude is 0 or a feature as it stands: their places, and those features.
         self.copied = None if computed or constants.any() else (self._places, self._columns)
 
-    def __call__(self, features: NDArray[Any]) -> tuple[NDArray[Any], Trace]:
-        """Give the vectors, and the trace that ``pullback`` needs."""
-        trace, dtype = self._map(features, np.zeros(0)), np.result_type(features, self._constants)
+    def __call__(self, features: NDArray[Any]) -> tuple[NDArray[Any], Trace | None]:
+        """Give the vectors, and the trace that ``pullback`` needs, unless they are the rows."""
+        dtype = np.result_type(features, self._constants)
         if self._is_the_row:
-            return features.astype(dtype, copy=False), trace
+            return features.astype(dtype, copy=False), None
+        trace = self._map(features, np.zeros(0))
         vectors = np.tile(self._constants.astype(dtype), (*features.shape[:-1], 1))
         vectors[..., self._places] = features[..., self._columns]
         vectors[..., self._computed] = trace.angles
         return vectors, trace
 
-    def pullback(self, trace: Trace, d_vectors: NDArray[Any]) -> NDArray[Any]:
+    def pullback(self, trace: Trace | None, d_vectors: NDArray[Any]) -> NDArray[Any]:
         """Take each row's derivatives by the vectors to those by the features."""
+        if trace is None:
+            return d_vectors
         d_computed = d_vectors[..., self._computed].real
         gradient = self._map.feature_gradient_by_row(trace, d_computed).astype(d_vectors.dtype)
         np.add.at(gradient, (..., self._columns), d_vectors[..., self._places])
@@ -114,6 +117,7 @@ class StateMap(_NarrowMap):
         rows = np.empty((*trace.angles.shape[:-1], self.n_slots))
         rows[..., : self.n_angles] = trace.angles
         norms = _normalise(vectors, out=rows[..., self.n_angles :].view(complex))
+        rows.flags.writeable = False  # So the simulator needn't copy them.
         return trace._replace(angles=rows, loaded=(np.iscomplexobj(features), norms, inner))
 
     def weight_gradient(self, trace: Trace, d_angles: Floats) -> Floats:
@@ -180,5 +184,7 @@ def _normalise(vectors: NDArray[Any], out: NDArray[Any]) -> Floats:
         require_nonzero(vectors)
         largest: Floats = np.abs(vectors).max(axis=-1, keepdims=True)
         return largest * _normalise(vectors / largest, out)
+    if np.iscomplexobj(vectors):  # As pairs of reals, which NumPy multiplies far faster.
+        vectors, out = as_reals(vectors), out.view(float)
     np.multiply(vectors, 1 / norms, out=out)
     return norms

@@ -54,7 +54,7 @@ class By(NamedTuple):
     def for_rows(self, features: Floats) -> "By":
         if features.dtype.kind != "c":
             return self
-        return self._replace(is_complex=self.inputs or bool(features.imag.any()))
+        return self._replace(is_complex=self.inputs or any(row.imag.any() for row in features))
 
 
 _BY_WEIGHTS = By(inputs=False, weights=True)

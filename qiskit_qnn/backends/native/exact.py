@@ -70,7 +70,8 @@ class AdjointEvaluator(_ExactEvaluator):
         key: str | None = None,
     ) -> Evaluation:
         angles = checked(angles, request.rows, self._n_slots)
-        differentiated = angles[: request.gradient_rows].copy()
+        # The pullback must outlive changes to the caller's angles, if they can be changed.
+        differentiated = np.array(angles[: request.gradient_rows], copy=angles.flags.writeable)
         values, kept = self.kernel.forward(angles, len(differentiated))
 
         def pullback(cotangent: Floats) -> Floats:
