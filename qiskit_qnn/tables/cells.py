@@ -93,6 +93,10 @@ def name_key(name: str) -> str:
 
 # Quotation marks, Markdown or HTML around a whole cell.
 _WRAPPED = re.compile(r"""(?:[*_`'"‘“„«]+|<\w+>)(.*?\w.*?)(?:[*_`'"’”“»]+|</\w+>)""")
+# A terminal's colour codes, punctuation, accents, invisible marks, and hyphens between words.
+_DECORATION = re.compile(
+    r"""\x1b\[[\d;]*m|[\s*?!,;:()\[\]`'"‘’“”\u0300-\u036f\u00ad\u200b-\u200f]|\b-\b"""
+)
 
 
 def category_key(cell: str) -> str:
@@ -108,8 +112,7 @@ def category_key(cell: str) -> str:
 
 def bare_letters(cell: str) -> str:
     """Drop a category's accents, spaces and punctuation, so that ``Adélie*`` becomes ``adelie``."""
-    plain = unicodedata.normalize("NFKD", category_key(cell))
-    return re.sub(r"""[\s*?!,;:()\[\]`'"‘’“”\u00ad\u0300-\u036f\u200b-\u200f]|\b-\b""", "", plain)
+    return _DECORATION.sub("", unicodedata.normalize("NFKD", category_key(cell)))
 
 
 def quoted(text: str) -> str:

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,12 @@ from qiskit_qnn.tables.cells import as_text, check_shape, listed, quoted
 from qiskit_qnn.tables.grid import Grid
 
 _LINE_SUFFIXES = (".jsonl", ".ndjson")
+_LABEL_NAMES = ("label", "target", "class")
 # An object, a list of objects or lists, or a whole line that is a list. [mm],[g] is a header.
-_START = re.compile(rb"""\s*(\{\s*["'}]|\[\s*[\[{\n]|\[[^\[\]\n]*,[^\[\]\n]*\][ \t]*\n)""")
-_SPACE = re.compile(r"\s*")
+_START = re.compile(
+    rb"""(?:\s|//.*|#.*)*+(\{\s*["'}]|\[\s*[\[{\n]|\[[^\[\]\n]*,[^\[\]\n]*\][ \t]*\n)"""
+)
+_SPACE = re.compile(r"(?:\s|//.*|#.*)*+")  # People add comments, though JSON has none.
 
 
 def is_json(suffix: str, text: bytes) -> bool:
@@ -68,8 +72,11 @@ def _from_value(source: str, value: Any) -> Grid:
     if value and all(isinstance(item, dict) for item in value.values()):
         return _from_frame(source, _by_rows_or_columns(source, value))
     lists = {key: item for key, item in value.items() if isinstance(item, list)}
+    is_flat = not any(map(_is_rows, lists.values()))
+    if is_flat and len(lists) == len(value) and len(set(map(len, lists.values()))) == 1:
+        return _from_frame(source, pd.DataFrame(lists, dtype=object))
     # Beside a single list of values, the other fields make it one row.
-    if len(lists) > 1 or any(map(_is_rows, lists.values())) or len(lists) == len(value) > 0:
+    if len(lists) > 1 or not is_flat:
         return from_named_arrays(source, {k: _array(source, k, item) for k, item in lists.items()})
     return _from_rows(source, [value])
 
@@ -84,8 +91,10 @@ def _from_rows(source: str, rows: list[Any]) -> Grid:
         row = is_object.index(False) + 1
         raise DataError(f"{source}: row {row} isn't an object, as other rows are. Delete it.")
     rows = [_flattened(row) for row in rows]
-    check_shape(source, len(rows), len(set().union(*rows)))
-    return _from_frame(source, pd.DataFrame(rows, dtype=object))
+    # The fullest row gives the order, since others may leave out their missing values.
+    names = list(dict.fromkeys(chain(max(rows, key=len), *rows)))
+    check_shape(source, len(rows), len(names))
+    return _from_frame(source, pd.DataFrame(rows, columns=names, dtype=object))
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -125,7 +134,9 @@ def _from_frame(source: str, frame: pd.DataFrame) -> Grid:
         blocks.append(block)
     check_shape(source, len(frame), len(names))
     table = pd.DataFrame(np.hstack(blocks) if blocks else None)
-    return Grid.from_values(source, table.infer_objects(), header=names)
+    # Writers often sort an object's fields, so the label needn't come last.
+    label = next((name for name in names[::-1] if name.lower() in _LABEL_NAMES), None)
+    return Grid.from_values(source, table.infer_objects(), header=names, label=label)
 
 
 def _array(source: str, name: str, items: list[Any]) -> np.ndarray:

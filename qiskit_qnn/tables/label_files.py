@@ -31,8 +31,11 @@ def read_labels(
     n_rows = len(features[0].cells)
     grid = _settle_header(read_grid(source, None), n_rows, have_header)
     columns, index = name_columns(grid)
-    key, *others = columns
-    twin = next((c for c in features if name_key(c.name) == name_key(key.name)), None)
+    by_name = {name_key(column.name): column for column in features}
+    key, *others = sorted(
+        columns, key=lambda c: not (name_key(c.name) in by_name and c.cells.is_unique)
+    )
+    twin = by_name.get(name_key(key.name))
     is_named = bool(grid.header) and key.name not in index and is_word(key.name)
     has_key = bool(others) and (bool(twin and is_named) or _identifies(key, key.name in index))
     label = _choose_label(grid, columns, others if has_key else columns, target)

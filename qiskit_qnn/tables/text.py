@@ -67,6 +67,8 @@ def read_text(source: str, suffix: str, content: bytes, lone_cells: Collection[s
     if b"\r" in text:
         text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     text = text if text.endswith(b"\n") else text + b"\n"
+    if text.startswith(b"```"):  # copied from Markdown
+        text = re.sub(rb"(?m)^```\w*$", b"", text)
     head = _first_lines(text)
     if is_json(suffix, text):
         grid = read_json(source, suffix, text)

@@ -83,12 +83,18 @@ def test_each_of_pandas_json_layouts_comes_back(orient):
         (TABLE.to_json(orient="records", lines=True), "b.jsonl"),
         (TABLE.to_json(orient="records", lines=True).encode("utf-16"), "b.txt"),
         ("\r\n".join(json.dumps(record, indent=1) for record in RECORDS), "b.json"),
-        (json.dumps([{k: v for k, v in r.items() if v} for r in RECORDS]), "b.json"),
+        (
+            json.dumps([{k: v for k, v in r.items() if v} for r in RECORDS]).replace(
+                "[", "// May\n["
+            ),
+            "b.json",
+        ),
+        (f"```json\n{json.dumps(RECORDS, indent=2)}\n```", "b.txt"),
         (json.dumps({"count": 6, "results": RECORDS}), "b.json"),
         (json.dumps(TABLE.to_dict("list")), "b.json"),
         (json.dumps([list(TABLE), *TABLE.to_numpy().tolist()]), "b.json"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_other_json_reads_as_the_clean_file(text, name):
     assert_is_birds(saved(text, name))
@@ -98,7 +104,7 @@ def test_other_json_reads_as_the_clean_file(text, name):
     "value",
     [
         {"target": Y.tolist(), "data": X.tolist(), "feature_names": list("abcd"), "DESCR": ""},
-        [{"x": row, "label": int(label)} for row, label in zip(X.tolist(), Y, strict=True)],
+        [{"label": int(label), "x": row} for row, label in zip(X.tolist(), Y, strict=True)],
         [{"a": {"b": r[0], "c": {"d": r[1:4]}}, "y": r[4]} for r in np.c_[X, Y].tolist()],
         np.c_[X, Y].tolist(),
     ],
