@@ -215,10 +215,10 @@ class _Opener:
     @contextmanager
     def holding(self, is_parent: bool = False) -> Iterator[None]:
         """Lock the run for the length of the block, and record how it ended."""
-        run, home, ended_well = self.run, state_folder(), False
+        run, ended_well = self.run, False
         try:
             with ExitStack() as lock:
-                run.folder = folder = self._lock(lock, home)
+                run.folder = folder = self._lock(lock)
                 try:
                     self._begin(folder, is_parent)
                     with self._watching_for_runs() if is_parent else nullcontext():
@@ -227,13 +227,13 @@ class _Opener:
                         run._save(run._record.replace(finished=True))
                     ended_well = not run._is_left_unfinished
                 finally:
-                    self._end(folder, lock, home, ended_well)
+                    self._end(folder, lock, ended_well)
         except KeyboardInterrupt:
             if self.is_paid:
                 repeats.release_current_work()
             raise
 
-    def _lock(self, lock: ExitStack, home: Path) -> Path:
+    def _lock(self, lock: ExitStack) -> Path:
         """Choose the folder, lock it and, if it is paid for, claim it."""
         if not self.is_paid:
             folder = self._permanent_folder()
@@ -245,7 +245,7 @@ class _Opener:
                 "This paid work can't be resumed if it is cut short, because a setting holds an "
                 "object that can't be compared from run to run. Its run.json says which."
             )
-        with Claims.editing(home) as claims:
+        with Claims.editing(state_folder()) as claims:
             folder = self._next_repeat(claims) if self.is_repeatable else self._permanent_folder()
             if not folder.exists():
                 self._tell_of_unfinished_siblings(claims)
@@ -283,7 +283,7 @@ class _Opener:
             has_stored = not before.issuperset(names_under(self.root))
             self.run._is_seed_in_use |= has_stored or last_spending() != spending
 
-    def _end(self, folder: Path, lock: ExitStack, home: Path, ended_well: bool) -> None:
+    def _end(self, folder: Path, lock: ExitStack, ended_well: bool) -> None:
         """Remove the folder if it holds nothing, and update the claim on a paid run."""
         run, has_begun = self.run, self.run._has_begun()
         run._record = None
@@ -292,7 +292,7 @@ class _Opener:
                 folders.remove(folder)
             return
         repeats.note_refusal(not (ended_well or has_begun))
-        with Claims.editing(home) as claims:
+        with Claims.editing(state_folder()) as claims:
             if not has_begun:
                 folders.remove(folder)
             lock.close()
