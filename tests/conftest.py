@@ -1,4 +1,5 @@
 import logging
+from importlib.util import find_spec
 
 import pytest
 
@@ -21,6 +22,17 @@ def same_notices_with_any_cache():
     from qiskit_qnn.notices import COMPILING
 
     logging.getLogger("qiskit_qnn").addFilter(lambda record: record.msg != COMPILING)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skips a test that sets callbacks where scikit-learn is too old to have any."""
+    try:
+        return (yield)
+    except ValueError as error:
+        if "need scikit-learn 1.9" in str(error) and not find_spec("sklearn.callback"):
+            pytest.skip(str(error))
+        raise
 
 
 @pytest.fixture

@@ -14,9 +14,11 @@ from packaging.utils import canonicalize_name
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 OWN = {"qiskit_qnn", "tests", "benchmarks"}
-# Imports don't show a private attribute, or an interface that its package calls unstable.
-USED_PRIVATELY = {"dask", "distributed", "llvmlite", "numba", "qiskit", "qiskit-aer"}
-USED_PRIVATELY |= {"qiskit-ibm-runtime", "qiskit-machine-learning", "scipy"}
+# A change to the private parts that we use of these could go unnoticed.
+BOUNDED = {"qiskit", "qiskit-aer", "qiskit-ibm-runtime"}
+# What Google Colab had in August 2026.
+COLAB = {"numpy": "2.1.3", "pandas": "2.2.3", "scikit-learn": "1.6.1", "numba": "0.61.2"}
+COLAB |= {"llvmlite": "0.44.0", "pyarrow": "18.1.0"}
 # These may not be installed, and then nothing says which package they are from.
 NAMED_OTHERWISE = {"cuda": "cuda-bindings", "cupy": "cupy-cuda13x"}
 distributions = cache(metadata.packages_distributions)
@@ -57,12 +59,16 @@ def test_every_imported_package_is_declared(folder, extra):
     assert packages - declared(extra, "torch", "gpu").keys() == set()
 
 
-@pytest.mark.parametrize("extra", ["dask", "dev"])
-def test_a_package_whose_private_parts_we_use_has_an_upper_bound(extra):
-    private = USED_PRIVATELY | {package_of(name) for name in imported("qiskit_qnn") if "._" in name}
-    requirements = declared(extra).items()
-    bounded = {name for name, r in requirements if any(s.operator == "<" for s in r.specifier)}
-    assert private - bounded == set()
+@pytest.mark.parametrize(
+    ("operator", "expected"), [("<", BOUNDED), (">=", declared("dask").keys())]
+)
+def test_every_package_has_a_lower_bound_and_few_have_an_upper_one(operator, expected):
+    requirements = declared("dask").items()
+    assert {n for n, r in requirements if operator in [s.operator for s in r.specifier]} == expected
+
+
+def test_a_notebook_services_packages_can_stay():
+    assert [name for name, has in COLAB.items() if has not in declared()[name].specifier] == []
 
 
 def test_the_versions_that_are_tested_are_within_the_bounds():

@@ -228,3 +228,17 @@ def test_train_reports_balanced_accuracy_and_for_two_classes_the_auc(run):
     assert "balanced accuracy" in words
     assert "Of its 25 weights, 19 (76%) are classical." in words
     assert not any(word in words for word in ("AUC", "shots", "jobs"))
+
+
+def test_labels_in_a_file_of_their_own_train_a_model_that_keeps_its_number_format(run, birds):
+    prices = (birds.mass * 1000).map("{:,.0f}".format).str.replace(",", ".")
+    birds[["wing"]].assign(price=prices).to_csv("X.tsv", sep="\t", decimal=",", index=False)
+    birds.species.to_csv("y.csv", index=False)
+    train = "train X.tsv --labels y.csv --backend exact --max-steps 2 --n-layers 1 --out"
+    assert "Label: species, with 3 classes" in run(f"{train} m.qnn")
+    assert main(shlex.split(f"{train} y.csv")) == 2
+    answers = []
+    for price in ("600.000", "600000"):
+        Path("new.tsv").write_text(f"wing\tprice\n40\t{price}\n")
+        answers.append(run("predict m.qnn new.tsv"))
+    assert answers[0] == answers[1]

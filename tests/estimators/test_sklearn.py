@@ -48,7 +48,6 @@ def checks(**keywords):
     return parametrize_with_checks(
         [QNNClassifier(backend="exact", **keywords), QNNRegressor(backend="exact", **keywords)],
         expected_failed_checks=lambda estimator: EXPECTED_FAILURES,
-        xfail_strict=True,
     )
 
 

@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import _lbfgsb_py
-from scipy.optimize._lbfgsb import setulb
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.errors import ConfigError
@@ -23,8 +21,6 @@ _CORRECTIONS, _LOSS_TOLERANCE, _GRADIENT_TOLERANCE, _LINE_SEARCH_TRIES = 10, 1e7
 _ACCEPTED_A_POINT, _NEEDS_A_LOSS = 1, 3
 # The sizes of its integer work arrays, apart from the one that grows with the weights.
 _COUNTERS = {"task": 2, "lsave": 4, "isave": 44, "ln_task": 2}
-# From SciPy 1.18, a build for 64-bit LAPACK has setulb take such integers too.
-_INTEGER = np.int64 if getattr(_lbfgsb_py, "HAS_ILP64", False) else np.int32
 
 
 class Lbfgs(Optimizer):
@@ -94,10 +90,15 @@ def _start(weights: Floats) -> NamedArrays:
 
 def _advance(arrays: NamedArrays, loss: float, gradient: Floats) -> int:
     """Call ``setulb`` once, with no bounds. It changes one model's arrays in place."""
+    # Imported here, so that a SciPy without these private parts can still run other optimizers.
+    from scipy.optimize import _lbfgsb, _lbfgsb_py
+
+    # From SciPy 1.18, a build for 64-bit LAPACK takes such integers here too.
+    integer = np.int64 if getattr(_lbfgsb_py, "HAS_ILP64", False) else np.int32
     point, unused = arrays["point"], np.zeros(len(gradient))
-    counters = {name: arrays[name].astype(_INTEGER) for name in (*_COUNTERS, "iwa")}
-    setulb(
-        *(_CORRECTIONS, point, unused, unused, unused.astype(_INTEGER), loss, gradient),
+    counters = {name: arrays[name].astype(integer) for name in (*_COUNTERS, "iwa")}
+    _lbfgsb.setulb(
+        *(_CORRECTIONS, point, unused, unused, unused.astype(integer), loss, gradient),
         *(_LOSS_TOLERANCE, _GRADIENT_TOLERANCE, arrays["wa"], counters["iwa"], counters["task"]),
         *(counters["lsave"], counters["isave"], arrays["dsave"]),
         *(_LINE_SEARCH_TRIES, counters["ln_task"]),
