@@ -84,6 +84,7 @@ def predict(
 @click.command()
 @model_options
 @click.option("--folds", type=int, default=5, show_default=True)
+@click.option("--groups", metavar="COLUMN", help="Keep rows that share its value in one fold.")
 @click.option("--repeats", type=int, default=1, help="Do it all this often, with other seeds.")
 @click.option("--scoring", multiple=True, help="scikit-learn's scorers, as in roc_auc,f1_macro")
 @click.option("--baselines/--no-baselines", default=True, help="Score classical models too.")
@@ -126,6 +127,7 @@ def crossval(
         dataset.y,
         inputs.grid or None,
         folds=folds,
+        groups=dataset.groups,
         repeats=repeats,
         scoring=listed_names(scoring),
         baselines=named_estimators(listed_names(baseline), dataset.task) or baselines,
@@ -158,6 +160,7 @@ def crossval(
 @model_options
 @test_size_option
 @click.option("--folds", type=int, help="Price crossval with this many folds, instead of train.")
+@click.option("--groups", metavar="COLUMN", help="As for crossval.")
 @click.option("--repeats", type=int, default=1, help="As for crossval.")
 @click.option(
     "--model",
@@ -187,12 +190,13 @@ def estimate(
         inputs = read_inputs(options)
         X, y, pipeline = inputs.dataset.X, inputs.dataset.y, inputs.pipeline()
         output.add(*inputs.dataset.describe(), "", data=inputs.dataset.describe())
-        if folds is not None or inputs.varied or repeats != 1:
+        if folds is not None or inputs.varied or repeats != 1 or options["groups"]:
             from qiskit_qnn.experiments import estimate_grid
 
             folds = 5 if folds is None else folds
             what = f"The grid, on {folds} folds,"
-            usage = estimate_grid(pipeline, X, y, inputs.grid or None, folds=folds, repeats=repeats)
+            split = {"folds": folds, "groups": inputs.dataset.groups, "repeats": repeats}
+            usage = estimate_grid(pipeline, X, y, inputs.grid or None, **split)
         else:
             test = inputs.test_rows(test_size, options["seed"] or 0)
             what = f"Training, and scoring {test.sum():,} held-out rows,"

@@ -95,6 +95,7 @@ def read_inputs(options: dict[str, Any]) -> CommandInputs:
         labels=options["labels"],
         features=listed_names(options["features"]),
         drop=listed_names(options["drop"]),
+        groups=options.get("groups"),
         task=options["task"],
     )
     preset_grid = TEXTBOOK_GRID if options["preset"] else {}

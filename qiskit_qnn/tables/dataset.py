@@ -57,6 +57,8 @@ class Dataset:
     notes: tuple[str, ...]
     separator: str
     decimal_marks: Mapping[str, str]
+    #: Each row's group, if a column was named for that.
+    groups: pd.Series | None = None
 
     def describe(self) -> list[str]:
         """Say what was read, as lines for the user."""
@@ -85,13 +87,15 @@ def read_dataset(
     labels: str | Path | None = None,
     features: Sequence[ColumnChoice] | None = None,
     drop: Sequence[ColumnChoice] | None = None,
+    groups: ColumnChoice | None = None,
     task: str = "classification",
 ) -> Dataset:
     """Read a data file, or a bundled set such as ``"iris"``.
 
     Columns are chosen by name, in any case, or by position from 1. The label is the last column
     unless ``target`` says otherwise, and is in the file ``labels`` if that is given. Identifiers
-    and copies of the label are left out unless ``features`` names them.
+    and copies of the label are left out unless ``features`` names them. The column ``groups`` is
+    read apart, and is no feature.
 
     Raises ``DataError`` where the table can be read in more than one way.
     """
@@ -126,6 +130,13 @@ def read_dataset(
         )
     y = read_measurements(label, label_style) if task == "regression" else read_classes(label)
 
+    grouping = None
+    if groups is not None:
+        column = columns[find_column(grid, layout, groups)]
+        if "" in column.counts:
+            raise column.error("", ", but every row needs a group.")
+        grouping, left_out[column.name] = column.cells, "it names the groups"
+
     data = {}
     for column in columns:
         if column is label or column.name in left_out or (chosen and column.name not in chosen):
@@ -159,8 +170,8 @@ def read_dataset(
     X = pd.DataFrame(data, copy=False)
     numbers = set(numeric)
     marks = _decimal_marks([c for c in columns if c.name in numbers], style)
-    kinds = numeric, categorical
-    return Dataset(grid.source, task, X, y, *kinds, layout, left_out, notes, grid.separator, marks)
+    kinds, written = (numeric, categorical), (grid.separator, marks)
+    return Dataset(grid.source, task, X, y, *kinds, layout, left_out, notes, *written, grouping)
 
 
 def preprocessor(dataset: Dataset) -> TablePreprocessor:
