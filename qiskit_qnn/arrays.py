@@ -1,5 +1,6 @@
 """The array types that pass between modules, and a matrix product that stays on one core."""
 
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
@@ -28,9 +29,15 @@ def as_reals(table: NDArray[Any]) -> NDArray[Any]:
     return np.ascontiguousarray(table, complex).view(float) if np.iscomplexobj(table) else table
 
 
+def one_thread() -> AbstractContextManager[object]:
+    """Keep BLAS on one thread, where it also rounds the same way on any number of cores."""
+    limiter: AbstractContextManager[object] = _blas().limit(limits=1)
+    return limiter
+
+
 def product(left: Floats, right: Floats) -> Floats:
     """``left @ right``, on one thread."""
     if left.size * right.shape[-1] <= _SINGLE_THREADED:
         return left @ right
-    with _blas().limit(limits=1):
+    with one_thread():
         return left @ right

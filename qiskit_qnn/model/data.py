@@ -14,6 +14,8 @@ from qiskit_qnn.digests import digest, stored_as
 _KEPT_HASHES = 512
 _HASH_BITS = 48
 _MOSTLY_DISTINCT = 0.9
+# A row whose weight is below this share of the mean has no say in the model's size or scaling.
+_NEGLIGIBLE_WEIGHT = 0.01
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 #: Plain labels have one column. The others are one-hot.
@@ -56,10 +58,10 @@ class Data:
         return None if self.classes is None else self.y
 
     @property
-    def effective_rows(self) -> float:
-        """How many rows of equal weight would give a mean as precise as these do (Kish, 1965)."""
-        relative = self.weights / self.weights.max()
-        return float(relative.sum() ** 2 / np.square(relative).sum())
+    def weighty(self) -> Self:
+        """The rows whose weight isn't negligible. The others hold under 1% of it together."""
+        counts = self.weights >= _NEGLIGIBLE_WEIGHT * self.weights.mean()
+        return self if counts.all() else self.take(counts)
 
     def take(self, rows: Bools | Ints) -> Self:
         """The rows that a mask, or an array of row numbers, selects."""
@@ -96,6 +98,12 @@ class RowTally:
         elif distinct == _KEPT_HASHES:
             distinct = round((_KEPT_HASHES - 1) * 2**_HASH_BITS / int(lowest[-1]))
         return RowTally(max(self.count, len(data.X), distinct), lowest)
+
+
+def effective_count(weights: Floats) -> float:
+    """How many rows of equal weight would give a mean as precise as these do (Kish, 1965)."""
+    relative = weights / weights.max()
+    return float(relative.sum() ** 2 / np.square(relative).sum())
 
 
 def _row_hashes(data: Data) -> Ints:

@@ -1,15 +1,16 @@
 """Scaling features for an encoding, and targets for a regressor, by the training rows alone.
 
-A ``Scaler`` takes a row through up to three stages:
+A ``Scaler`` takes a row through up to four stages:
 
 1. ``Compression`` shortens the long tails of skewed columns, so that a few rows don't set the
    scale for all.
 2. Each feature is shifted, scaled and clipped to its range.
-3. ``Reach`` draws the row in to where the training rows are. Clipping leaves the corners of a box,
+3. ``Whitening`` shrinks what correlated features share, where that drowns what tells rows apart.
+4. ``Reach`` draws the row in to where the training rows are. Clipping leaves the corners of a box,
    where an angle that sums many features would go round the Bloch sphere.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -23,6 +24,16 @@ from qiskit_qnn.model.data import Data
 
 # No standardised feature goes past this. An outlier would otherwise wrap round the Bloch sphere.
 _FARTHEST = 4.0
+# A nearly linear model stays so for this many standard deviations of its scores, and out to this
+# multiple of the farthest row's distance.
+_FARTHEST_LINEAR, _ROOMY_RADIUS = 6.0, 3.0
+# A target is wild if it lies this many times the others' range outside it. A feature can be
+# clipped sooner, since it has no mean to keep.
+_WILD_TARGET, _WILD_FEATURE = 100.0, 3.0
+# A target's scale is kept until the root mean square of the standardised targets passes this.
+_WIDEST_TARGETS = 1.5
+# A large table is scaled this many numbers at a time, and a huge one is kept in single precision.
+_NUMBERS_AT_ONCE, _MOST_DOUBLES = 1 << 21, 1 << 24
 
 # A normal column has a kurtosis of 3, and an exponential one of 9.
 _HEAVY_KURTOSIS = 6.0
@@ -31,9 +42,6 @@ _ONE_SIDED_SKEWNESS = 0.25
 
 # The reach is widened by this factor, so that rounding puts no training row outside it.
 _MARGIN = 1 + 1e-9
-_RIDGE = 0.03
-# Large tables are thinned until the ridge regression takes about this many multiplications.
-_MOST_WORK = 10**9
 # The directions of curvature: how many, in a space of how many dimensions, and for which tables.
 _N_CURVED, _CURVED_DIMENSIONS, _MOST_CURVED_FEATURES = 32, 3, 32
 # Along those, the reach holds this fraction of every class, and is never shorter than this limit.
@@ -75,15 +83,22 @@ class Compression:
         table[:, self.columns] = np.sinh(compressed[:, self.columns]) * self.width + self.centre
         return table
 
-    def without_outliers(self, table: Floats) -> Floats:
-        """Compress the table, and clip the values that still lie far from all the others."""
-        compressed = self(table)
-        for index in self.columns.tolist():
-            values = np.unique(compressed[:, index])
-            skipped = -(-len(values) // 100) if len(values) > 5 else 0
-            low, high = values[skipped], values[-1 - skipped]
-            compressed[:, index] = compressed[:, index].clip(2 * low - high, 2 * high - low)
-        return compressed
+
+@stored_as("Whitening", "directions factors gain")
+@dataclass(frozen=True)
+class Whitening:
+    """Shrinks a row along some orthonormal directions, each by its factor, and then magnifies it."""
+
+    #: (features, directions)
+    directions: Floats
+    factors: Floats
+    gain: float
+
+    def __call__(self, X: Floats) -> Floats:
+        # Unlike a matrix product, these give a row the same result in any batch.
+        removed = np.matvec(self.directions, np.vecmat(X, self.directions) * (1 - self.factors))
+        whitened: Floats = self.gain * (X - removed)
+        return whitened
 
 
 @stored_as("training.reach.Reach", "radius directions backwards forwards")
@@ -95,9 +110,9 @@ class Reach:
     straight towards the origin until it is inside.
 
     The first directions are those in which a linear model says that each target grows, and are cut
-    at the farthest row. A classifier also has directions of curvature, in which one class spreads
-    further than another, as a ring does round a disc. Its angles turn fastest along those, and a
-    few distant rows don't stop it from wrapping round, so they are cut where the rows thin out.
+    at the farthest row. A classifier also has directions of curvature, in which one class
+    spreads further than another, as a ring does round a disc. Its angles turn fastest along those,
+    and a few distant rows don't stop it from wrapping round, so they are cut where rows thin out.
     """
 
     radius: float
@@ -108,14 +123,13 @@ class Reach:
     forwards: Floats
 
     @classmethod
-    def of(cls, X: Floats, targets: Floats, weights: Floats, labels: Ints | None) -> "Reach":
-        """The reach of scaled rows, whose ``targets`` are scaled values or one-hot ``labels``."""
-        directions = _linear_directions(X, targets, weights)
-        limits = np.zeros(targets.shape[1])
+    def of(cls, X: Floats, slopes: Floats, weights: Floats, labels: Ints | None) -> "Reach":
+        """A reach that holds no rows yet. ``slopes`` are a linear model's, (features, targets)."""
+        directions, limits = slopes, np.zeros(slopes.shape[1])
         if labels is not None and X.shape[1] <= _MOST_CURVED_FEATURES:
-            directions = np.hstack([directions, _curved_directions(X, labels, weights)])
+            directions = np.hstack([slopes, _curved_directions(X, labels, weights)])
             limits = np.append(limits, np.full(_N_CURVED, _LEAST_CURVED_LIMIT))
-        return cls(0.0, directions, limits, limits).including(X, labels, targets.shape[1])
+        return cls(0.0, directions, limits, limits)
 
     def including(self, X: Floats, labels: Ints | None, n_targets: int) -> Self:
         """Widen the reach for more rows. ``n_targets`` counts the classes or the targets."""
@@ -170,6 +184,8 @@ class Scaler:
         The map that heavy-tailed features go through first.
     reach : Reach or None
         The region of the training rows, into which a scaled row is drawn last.
+    whitening : Whitening or None
+        The linear map that correlated features go through after they are clipped.
 
     Examples
     --------
@@ -186,10 +202,13 @@ class Scaler:
     high: Floats
     compression: Compression | None = None
     reach: Reach | None = None
+    whitening: Whitening | None = None
 
     def __call__(self, X: Floats) -> Floats:
         scaled = self._unclipped(self.compression(X) if self.compression else X)
         scaled.clip(self.low, self.high, out=scaled)
+        if self.whitening:
+            scaled = self.whitening(scaled)
         if self.reach:
             self.reach.draw_in(np.atleast_2d(scaled))
         return scaled
@@ -222,20 +241,73 @@ class Scaler:
         """This scaler without its reach, so that a model learns from every row as it is."""
         return replace(self, reach=None)
 
+    def whole_table(self, X: Floats) -> Floats:
+        """Scale a table of any size, in little more memory than the result takes."""
+        scaled = np.empty(X.shape, np.float32 if X.size > _MOST_DOUBLES else float)
+        for rows in _chunks(X):
+            scaled[rows] = self(X[rows])
+        return scaled
+
     def including(self, data: Data) -> "Scaler":
-        """Widen the bounds to hold more training rows. A ``feature_range`` stays as it is."""
-        if self.reach is None:
+        """This scaler for more training rows, of which it clips none but a wild one.
+
+        A standardised feature's bounds widen as far as ±4. Where that isn't enough, or under a
+        ``feature_range``, its unit grows until the rows fit. The weights keep their meaning at the
+        ends of the range, so no angle goes round the Bloch sphere.
+        """
+        tame = [_tame_range(column, _WILD_FEATURE) for column in _columns(data.X, self.compression)]
+        least, most = np.array(tame).T
+        # A column that was ignored has only its one value to keep.
+        is_new = np.isinf(self.unit) & ~np.isclose([least, most], self.origin, 1e-12, 0).all(axis=0)
+        farthest = np.maximum(most - self.origin, self.origin - least)
+        known = replace(self, unit=np.where(is_new, farthest / (_FARTHEST / 2), self.unit))
+        low, high = known._unclipped(np.array([least, most]))
+        low, high = np.minimum(self.low, low), np.maximum(self.high, high)
+        spare = _FARTHEST if self.reach else 0.0
+        new_low = low.clip(min=np.minimum(self.low, -spare) if spare else self.low)
+        new_high = high.clip(max=np.maximum(self.high, spare) if spare else self.high)
+        origin, unit = known.origin.copy(), known.unit.copy()
+        for j in np.flatnonzero((low < new_low - 1e-9) | (high > new_high + 1e-9)):
+            stretched = unit[j] * (high[j] - low[j]) / (new_high[j] - new_low[j])
+            origin[j] += (low[j] - self.start) * unit[j] - (new_low[j] - self.start) * stretched
+            unit[j] = stretched
+        return replace(self, origin=origin, unit=unit, low=new_low, high=new_high).reaching(data)
+
+    def reaching(self, data: Data) -> "Scaler":
+        """This scaler with its reach, if it has one, widened to hold these rows."""
+        if (reach := self.reach) is None:
             return self
-        columns = self.compression.without_outliers(data.X) if self.compression else data.X
-        scaled = self._unclipped(columns).clip(-_FARTHEST, _FARTHEST)
-        low, high = np.minimum(self.low, scaled.min(axis=0)), np.maximum(self.high, scaled.max(0))
-        reach = self.reach.including(scaled, data.labels, data.shape.targets)
+        for rows in _chunks(data.X):
+            labels = None if data.labels is None else data.labels[rows]
+            reach = reach.including(self.for_training()(data.X[rows]), labels, data.shape.targets)
+        return replace(self, reach=reach)
+
+    def with_room(self, X: Floats, n_targets: int) -> "Scaler":
+        """This scaler with room past its training rows, for a model that is linear out there."""
+        assert self.reach is not None
+        bare = replace(self, reach=None, whitening=None)(X)
+        low, high = _likely_range(bare)
+        scaled = self.whitening(bare) if self.whitening else bare
+        linear = self.reach.directions[:, :n_targets]
+        back, forth = _likely_range(along := scaled @ linear)
+        farthest = _FARTHEST_LINEAR * along.std(axis=0)
+        reach = Reach(
+            _ROOMY_RADIUS * self.reach.radius,
+            linear,
+            np.maximum(self.reach.backwards[:n_targets], np.minimum(-back, farthest)),
+            np.maximum(self.reach.forwards[:n_targets], np.minimum(forth, farthest)),
+        )
+        low, high = np.minimum(self.low, low), np.maximum(self.high, high)
         return replace(self, low=low, high=high, reach=reach)
 
     def takes(self, n_features: int) -> bool:
         """Whether all the scaler's parts are for that many features."""
         shapes = [part.shape for part in (self.origin, self.unit, self.low, self.high)]
         shapes += [self.reach.directions.shape[:1]] if self.reach else []
+        if whitening := self.whitening:
+            shapes.append(whitening.directions.shape[:1])
+            if whitening.directions.shape[1:] != whitening.factors.shape:
+                return False
         compressed = self.compression.columns.tolist() if self.compression else []
         return set(shapes) == {(n_features,)} and all(0 <= i < n_features for i in compressed)
 
@@ -257,12 +329,12 @@ class TargetScale:
     Attributes
     ----------
     mean, deviation : ndarray, shaped like one row of y
-        The mean and standard deviation of the training targets, after any compression.
+        The mean and standard deviation of the training targets.
     compression : Compression or None
-        The map that heavy-tailed targets go through first.
+        The map that heavy-tailed targets go through first. Only a model from release 0.2 has one.
     bounds : ndarray of shape (2, n_targets) or None
-        The lowest and highest compressed targets. Undoing the compression magnifies an
-        overshoot, so predictions are held between them.
+        The range that training holds the targets in, if one of them was wild. With a compression,
+        it is that of the compressed targets, and predictions are held in it too.
 
     Examples
     --------
@@ -278,20 +350,21 @@ class TargetScale:
     bounds: Floats | None = None
 
     @classmethod
-    def of(cls, y: Floats, weights: Floats, compression: Compression | None = None) -> Self:
+    def of(cls, y: Floats, weights: Floats) -> Self:
         """Fit the scale to weighted targets."""
-        columns, bounds = y.reshape(len(y), -1), None
-        if compression:
-            columns = compression.without_outliers(columns)
-            bounds = np.array([columns.min(axis=0), columns.max(axis=0)])
-        mean, deviation = _mean_and_deviation(columns, weights)
+        columns = y.reshape(len(y), -1)
+        bounds = np.array([_tame_range(column, _WILD_TARGET) for column in columns.T]).T
+        tame = columns.clip(*bounds)
+        mean, deviation = np.array([_mean_and_deviation(each, weights) for each in tame.T]).T
         deviation = np.where(deviation > 0, deviation, np.where(mean, np.abs(mean), 1.0))
-        return cls(mean.reshape(y.shape[1:]), deviation.reshape(y.shape[1:]), compression, bounds)
+        shaped = mean.reshape(y.shape[1:]), deviation.reshape(y.shape[1:])
+        return cls(*shaped, bounds=None if np.array_equal(tame, columns) else bounds)
 
     def __call__(self, y: Floats) -> Floats:
-        if self.compression and self.bounds is not None:
-            y = self.compression(y.reshape(len(y), -1)).clip(*self.bounds)
-        return (y.reshape(len(y), *self.mean.shape) - self.mean) / self.deviation
+        columns = y.reshape(len(y), -1)
+        columns = self.compression(columns) if self.compression else columns
+        columns = columns if self.bounds is None else columns.clip(*self.bounds)
+        return (columns.reshape(len(y), *self.mean.shape) - self.mean) / self.deviation
 
     def inverse(self, scores: ArrayLike) -> Floats:
         """Turn the head's scores into predictions.
@@ -313,47 +386,49 @@ class TargetScale:
             return self.compression.inverse(columns).reshape(y.shape)
         return y
 
-    def including(self, y: Floats) -> "TargetScale":
-        """Widen the bounds to hold more training targets, apart from outliers."""
-        if self.compression is None or self.bounds is None:
-            return self
-        known = np.vstack([self.bounds, self.compression.without_outliers(y.reshape(len(y), -1))])
-        return replace(self, bounds=np.array([known.min(axis=0), known.max(axis=0)]))
+    def including(self, y: Floats, weights: Floats, rows_before: int) -> "TargetScale":
+        """This scale for more training rows. It grows if they and those before have outgrown it."""
+        columns = y.reshape(len(y), -1)
+        columns = self.compression(columns) if self.compression else columns
+        least, most = np.array([_tame_range(column, _WILD_TARGET) for column in columns.T]).T
+        scaled = (columns.clip(least, most) - self.mean.ravel()) / self.deviation.ravel()
+        squares = len(y) * np.average(np.square(scaled), axis=0, weights=weights)
+        spread = np.sqrt((rows_before + squares) / (rows_before + len(y)))
+        growth = np.maximum(1, spread / _WIDEST_TARGETS).reshape(self.deviation.shape)
+        bounds = None
+        if self.bounds is not None:
+            bounds = np.array([np.minimum(self.bounds[0], least), np.maximum(self.bounds[1], most)])
+        elif (columns < least).any() or (columns > most).any():
+            bounds = np.array([least, most])
+        return replace(self, deviation=np.asarray(self.deviation * growth), bounds=bounds)
 
 
-def standardiser(
-    data: Data,
-    targets: Floats,
-    constant_unit: float,
-    compression: Compression | None = None,
-) -> Scaler:
-    """Fit a scaler that standardises each feature, and holds later rows within these rows' reach.
+def standardiser(data: Data, compression: Compression | None = None) -> Scaler:
+    """Fit a scaler that standardises each feature, and clips later rows to the range of these.
 
     A feature that would then pass ±4 is scaled down further, so that no training row is clipped.
-    ``targets`` are scaled values or one-hot classes, (rows, targets).
+    Nothing can be learnt about a constant column, so it is ignored.
     """
-    columns = compression.without_outliers(data.X) if compression else data.X
-    means, deviations = _mean_and_deviation(columns, data.weights)
-    farthest = np.maximum(columns.max(axis=0) - means, means - columns.min(axis=0))
-    unit = np.where(deviations > 0, np.maximum(deviations, farthest / _FARTHEST), constant_unit)
-    scaled = (columns - means) / unit
-    low, high = scaled.min(axis=0), scaled.max(axis=0)
-    reach = Reach.of(scaled, targets, data.weights, data.labels)
-    return Scaler(means, unit, 0.0, low, high, compression, reach)
+
+    def fitted(column: Floats) -> tuple[float, float, float, float]:
+        mean, deviation = _mean_and_deviation(column, data.weights)
+        farthest = max(column.max() - mean, mean - column.min())
+        unit = max(deviation, farthest / _FARTHEST) if deviation else np.inf
+        return mean, unit, (column.min() - mean) / unit, (column.max() - mean) / unit
+
+    origin, unit, low, high = np.array(list(map(fitted, _columns(data.X, compression)))).T.copy()
+    return Scaler(origin, unit, 0.0, low, high, compression)
 
 
 def range_scaler(
     X: Floats,
-    feature_range: tuple[float, float] | None,
+    feature_range: tuple[float, float],
     names: Sequence[str] | None,
-    constant_unit: float,
     compression: Compression | None = None,
 ) -> Scaler:
-    """Fit a scaler that maps these rows to the range, and clips later ones. None scales nothing."""
-    if feature_range is None:
-        return Scaler.identity(X.shape[1])
+    """Fit a scaler that maps these rows to the range, and clips later ones."""
     low, high = feature_range
-    X = compression.without_outliers(X) if compression else X
+    X = np.column_stack(list(_columns(X, compression))) if compression else X
     least, most = X.min(axis=0), X.max(axis=0)
     turns = (high - low) / (2 * np.pi)
     if round(turns) and abs(turns - round(turns)) < 1e-3:
@@ -364,24 +439,62 @@ def range_scaler(
                 f"feature_range=({low:.4g}, {high:.4g}) is a full turn, so both would give the "
                 "same state. Use feature_range=(0, 3.14159), or drop the column."
             )
-    unit = np.where(most > least, (most - least) / (high - low), constant_unit)
+    unit = np.where(most > least, (most - least) / (high - low), np.inf)
     return Scaler(least, unit, low, np.full(len(unit), low), np.full(len(unit), high), compression)
 
 
-def _mean_and_deviation(columns: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Each column's weighted mean and standard deviation, computed without overflow.
+def _chunks(X: Floats) -> Iterator[slice]:
+    size = max(1, _NUMBERS_AT_ONCE // X.shape[1])
+    return (slice(start, start + size) for start in range(0, len(X), size))
+
+
+def _columns(X: Floats, compression: Compression | None) -> Iterator[Floats]:
+    """Yield each column. A compressed one has any value that is still far out moved closer."""
+    places = {} if compression is None else {j: i for i, j in enumerate(compression.columns)}
+    for index, column in enumerate(X.T):
+        if compression and (i := places.get(index)) is not None:
+            own = Compression(np.zeros(1, np.intp), compression.centre[[i]], compression.width[[i]])
+            values = np.unique(column := own(column[:, None])[:, 0])
+            skipped = -(-len(values) // 100) if len(values) > 5 else 0
+            low, high = values[skipped], values[-1 - skipped]
+            column = column.clip(2 * low - high, 2 * high - low)
+        yield np.ascontiguousarray(column)
+
+
+def _likely_range(columns: Floats) -> tuple[Floats, Floats]:
+    """For each column, a range that will hold nearly all later values.
+
+    Each end goes further out by a multiple of what the last few values there span. That is next to
+    nothing where many rows end at a hard limit, and much where rows are few or the tail is long.
+    """
+    least, low, high, most = np.sort(columns, axis=0)[[0, 3, -4, -1]]
+    multiple = 1.5 + 100 / len(columns)
+    return least - multiple * (low - least), most + multiple * (most - high)
+
+
+def _tame_range(values: Floats, wild: float) -> tuple[float, float]:
+    """The range of the values, but for up to three at each end that are plainly mistakes.
+
+    Those lie further outside the others than ``wild`` times the others' range.
+    """
+    ordered = np.sort(values)
+    core = ordered[3:-3]
+    if np.count_nonzero(np.diff(core)) >= 10:
+        reach = wild * (core[-1] - core[0])
+        ordered = ordered[(ordered >= core[0] - reach) & (ordered <= core[-1] + reach)]
+    return ordered[0], ordered[-1]
+
+
+def _mean_and_deviation(column: Floats, weights: Floats) -> tuple[float, float]:
+    """The weighted mean and standard deviation, computed without overflow.
 
     A column that is constant but for rounding gets a deviation of 0.
     """
-    means, deviations = np.zeros((2, columns.shape[1]))
-    fractions = weights / weights.sum()
-    for index, column in enumerate(columns.T):
-        size = np.abs(column).max() or 1.0
-        relative = column / size
-        mean = relative @ fractions
-        deviation = np.sqrt((relative - mean) ** 2 @ fractions) if np.ptp(relative) > 1e-15 else 0.0
-        means[index], deviations[index] = mean * size, deviation * size
-    return means, deviations
+    fractions, size = weights / weights.sum(), np.abs(column).max() or 1.0
+    relative = column / size
+    mean = relative @ fractions
+    deviation = np.sqrt((relative - mean) ** 2 @ fractions) if np.ptp(relative) > 1e-15 else 0.0
+    return mean * size, deviation * size
 
 
 def _kurtosis(column: Floats) -> float:
@@ -402,25 +515,6 @@ def _centre_and_width(values: Floats) -> tuple[float, float]:
     if skewness < -_ONE_SIDED_SKEWNESS:
         return values[-1], values[-1] - min(high, values[-2])
     return median, (high - low) / 2
-
-
-def _linear_directions(X: Floats, targets: Floats, weights: Floats) -> Floats:
-    """The slopes of a ridge regression of the targets on the rows, (features, targets)."""
-    every = 1 + X.size * min(X.shape) // _MOST_WORK
-    fractions = weights[::every] / weights[::every].sum()
-    centred = targets[::every] - fractions @ targets[::every]
-    root = np.sqrt(fractions)[:, None]
-    return _ridge_regression(root * X[::every], root * centred)
-
-
-def _ridge_regression(X: Floats, targets: Floats) -> Floats:
-    """Solve for the slopes, over the features or over the rows, whichever are fewer."""
-    n_rows, n_features = X.shape
-    if n_features <= n_rows:
-        slopes = np.linalg.solve(X.T @ X + _RIDGE * np.eye(n_features), X.T @ targets)
-    else:
-        slopes = X.T @ np.linalg.solve(X @ X.T + _RIDGE * np.eye(n_rows), targets)
-    return slopes.astype(np.float64, copy=False)
 
 
 def _curved_directions(X: Floats, labels: Ints, weights: Floats) -> Floats:

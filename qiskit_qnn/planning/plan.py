@@ -48,7 +48,7 @@ def plan(
     if before:
         design = continued_design(keywords, data, before)
     else:
-        design = choose_design(keywords, data, more_to_come=is_partial)
+        design = choose_design(keywords, data)
     rows_seen = before.rows_seen.including(data) if before and is_partial else RowTally.of(data)
 
     outline: Outline = Outline(

@@ -1,12 +1,12 @@
 """Choosing a model's design: its size, scaling, penalty and starting slopes.
 
-A new model's is the winner of a race among a few candidates, each with the user's own settings in
+A new model is nearly linear, with the settings that suit a linear model of its table, unless a
+race shows that a richer candidate predicts better. Each candidate has the user's own settings in
 place of ours. Nothing here looks at the backend, the seed or the schedule.
 """
 
 import math
 from dataclasses import replace
-from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -18,24 +18,32 @@ from qiskit_qnn.circuits.amplitudes import qubits_for
 from qiskit_qnn.circuits.outputs import as_operators
 from qiskit_qnn.errors import CircuitError, ConfigError
 from qiskit_qnn.model.architecture import RECIPES, Architecture, Recipe
-from qiskit_qnn.model.data import Data
-from qiskit_qnn.model.scaling import Compression, Scaler, TargetScale, range_scaler, standardiser
+from qiskit_qnn.model.data import Data, effective_count
+from qiskit_qnn.model.scaling import Compression, Scaler, TargetScale, range_scaler
+from qiskit_qnn.planning.folds import Sample, thinned
 from qiskit_qnn.planning.keywords import Keywords
-from qiskit_qnn.planning.trials import Design, Race, remembered
+from qiskit_qnn.planning.linear import LinearFit, Survey
+from qiskit_qnn.planning.trials import Design, Race, is_quick_to_try, remembered
 from qiskit_qnn.training.fitted import Setup, TrialResult
 
-_NARROW, _WIDE, _WIDEST, _MOST_QUBITS = 4, 6, 8, 12
-_MANY_ROWS = 1000
-_GENTLE_SLOPES = 0.3
+_NARROW, _WIDE, _WIDEST = 4, 6, 8
+# Many classes get this share of a qubit each, up to the first limit. A linear model of them may
+# need more, up to the second.
+_QUBITS_PER_TARGET, _MOST_FOR_TARGETS, _MOST_QUBITS = 0.75, 12, 64
+_FEWEST_ROWS, _MANY_ROWS = 8, 1000
+_FLAT_SLOPES, _GENTLE_SLOPES = 0.1, 0.3
+# Without some penalty, the random starting slopes would never die away.
+_LEAST_ALPHA = 0.02
+# How far the nearly linear model's angles spread, in radians. Less would be lost in shot noise.
+_SMALL_ANGLE = 0.3
+_ON_HEAD = 1e-4, 100.0
+_K = 1.0
 # Steep slopes find wavy boundaries in few features, but make noise of more than this many.
 _MOST_FEATURES_FOR_STEEP_SLOPES = 32
 _MOST_LAYERS_OF_GIVEN_WEIGHTS = 16
-# The widest circuit in a race, and a little over the work of a row through 8 qubits and 4 layers.
-_MOST_RACED_QUBITS, _MOST_RACED_WORK = 9, 45_000
 
-#: (layers, whether it is wide, alpha, slopes), from nearly linear models to very wavy ones.
-_REUPLOADING = [
-    (2, False, 20.0, _GENTLE_SLOPES),
+#: The rivals of the nearly linear model: (layers, whether it is wide, alpha, slopes).
+_RICHER = [
     (2, False, 5.0, _GENTLE_SLOPES),
     (2, False, 1.0, _GENTLE_SLOPES),
     (2, True, 5.0, _GENTLE_SLOPES),
@@ -45,8 +53,7 @@ _REUPLOADING = [
     (6, False, 0.2, 1.0),
     (6, False, 0.05, 2.0),
 ]
-_LARGEST = (4, True, 3.0, _GENTLE_SLOPES)
-#: The other encodings fix the width, and have no slopes.
+#: The other encodings fix the width, and have no slopes. The first is the plainest.
 _ENCODED_ONCE = [(layers, False, alpha, 0.0) for layers, alpha in product((2, 4), (2.0, 0.1))]
 
 
@@ -57,6 +64,8 @@ class _Candidate(NamedTuple):
     n_qubits: int
     alpha: float
     initial_slopes: float
+    #: The share of the penalty that falls on the head, if not the recipe's.
+    on_head: float | None = None
 
 
 class _Scaling(NamedTuple):
@@ -66,18 +75,14 @@ class _Scaling(NamedTuple):
     target_scale: TargetScale | None
 
 
-def choose_design(keywords: Keywords, data: Data, more_to_come: bool) -> Design:
-    """Choose what the keywords leave open in a new model.
-
-    ``more_to_come`` is true in ``partial_fit``, where later rows may differ from these.
-    """
+def choose_design(keywords: Keywords, data: Data) -> Design:
+    """Choose what the keywords leave open in a new model."""
     given, keywords = keywords, _with_implied(keywords, data, is_new=True)
     mild = _mild_candidate(keywords, data)
-    inputs = data.digest, _architecture(keywords, data, mild), keywords.feature_noise, more_to_come
-    candidate, scaling, trial = remembered(
-        (*inputs, *_candidates(keywords, data)), lambda: _choose(keywords, data, more_to_come)
-    )
-    candidate = _sized_for_weights(_widened(candidate, keywords, data), keywords, data)
+    sizes = keywords.n_qubits, keywords.n_layers, keywords.alpha, keywords.initial_slopes
+    inputs = data.digest, _architecture(keywords, data, mild), keywords.feature_noise, *sizes
+    candidate, scaling, trial = remembered(inputs, lambda: _choose(keywords, data))
+    candidate = _sized_for_weights(candidate, keywords, data)
     # The architecture records the keywords as they were given, and a warm start compares them.
     return replace(_design(given, data, candidate, scaling), trial=trial)
 
@@ -98,11 +103,11 @@ def continued_design(keywords: Keywords, data: Data, before: Setup) -> Design:
     recipe = fitted.recipe if fitted.recipe.name == keywords.protocol else None
     architecture = _architecture(keywords, data, candidate, recipe)
     _require_same_meaning(architecture, fitted)
-    noise = keywords.feature_noise
+    noise, rows, targets = keywords.feature_noise, data.weighty, before.target_scale
     return Design(
         architecture,
-        before.scaler.including(data),
-        before.target_scale and before.target_scale.including(data.y),
+        before.scaler.including(rows),
+        targets and targets.including(rows.y, rows.weights, before.rows_seen.count),
         candidate.alpha,
         before.settings.feature_noise if noise is None else noise,
         candidate.initial_slopes,
@@ -110,27 +115,42 @@ def continued_design(keywords: Keywords, data: Data, before: Setup) -> Design:
     )
 
 
-def _choose(
-    keywords: Keywords, data: Data, more_to_come: bool
-) -> tuple[_Candidate, _Scaling, TrialResult | None]:
-    """Choose the scaling and then the candidate, each by a race if one can be run."""
-    scalings, listed = _scalings(keywords, data, more_to_come), _candidates(keywords, data)
-    can_race = keywords.protocol != "textbook" and Race.has_enough_rows(data)
-    entrants = [each for each in listed if can_race and _is_cheap(each, keywords, data)]
-    if not entrants or len(listed) == len(scalings) == 1:
-        return _mild_candidate(keywords, data), scalings[0], None
+def _choose(keywords: Keywords, data: Data) -> tuple[_Candidate, _Scaling, TrialResult | None]:
+    """Choose the scaling, and then the candidate, by a race if one can be run."""
+    weighty = data.weighty
+    target_scale = TargetScale.of(weighty.y, weighty.weights) if data.classes is None else None
+    rows, is_mixed = thinned(weighty), keywords.encoding == "reuploading"
+    is_textbook = keywords.protocol == "textbook"
+    if is_textbook and not is_mixed:
+        scaling = _Scaling(_ranged(keywords, weighty, None), target_scale)
+        return _mild_candidate(keywords, data), scaling, None
 
-    @cache  # The race knows a design that it has tried by its identity.
-    def design(candidate: _Candidate, scaling: int) -> Design:
-        return _design(keywords, data, candidate, scalings[scaling])
+    inputs = weighty, rows, target_scale, is_mixed
+    survey = remembered((data.digest, is_mixed), lambda: Survey.of(*inputs))
+    scaling = _Scaling(survey.scaler, target_scale)
+    if not is_mixed or keywords.feature_range is None:
+        scaling = _Scaling(_ranged(keywords, weighty, survey.scaler.compression), target_scale)
+    if is_textbook or len(rows.X) < _FEWEST_ROWS:
+        return _mild_candidate(keywords, data), scaling, None
 
-    race, scaling = Race(data), 0
-    if len(scalings) > 1:  # Scalings are compared on the least penalised small candidate.
-        probes = [design(min(entrants), number) for number in range(len(scalings))]
-        scaling = probes.index(race.leader(probes))
-    designs = [design(candidate, scaling) for candidate in entrants]
-    winner, result = race.winner(designs)
-    return entrants[designs.index(winner)], scalings[scaling], result
+    sample = Sample.of(data, rows, survey.groups)
+    listed = _candidates(keywords, data, sample, survey)
+    designs = {_design(keywords, data, each, scaling): each for each in listed}
+    (winner, *richer), result = designs, None
+    if richer and is_quick_to_try(winner, rows.shape):
+        entrants = [each for each in richer if is_quick_to_try(each, rows.shape)]
+        winner, result = Race(sample, winner).winner(entrants)
+    candidate = designs[winner]
+    if candidate == listed[0] and candidate.on_head and scaling.scaler.reach:
+        scaling = scaling._replace(scaler=scaling.scaler.with_room(rows.X, data.shape.targets))
+    return candidate, scaling, result
+
+
+def _ranged(keywords: Keywords, data: Data, compression: Compression | None) -> Scaler:
+    """The scaler that ``feature_range`` asks for."""
+    if keywords.feature_range is None:
+        return Scaler.identity(data.shape.features)
+    return range_scaler(data.X, keywords.feature_range, data.feature_names, compression)
 
 
 def _design(keywords: Keywords, data: Data, candidate: _Candidate, scaling: _Scaling) -> Design:
@@ -143,6 +163,8 @@ def _architecture(
 ) -> Architecture:
     """The architecture that the keywords describe, at this candidate's size."""
     recipe, shape = recipe or RECIPES[keywords.protocol], data.shape
+    if size.on_head is not None:
+        recipe = replace(recipe, penalty_factors=(*recipe.penalty_factors[:2], size.on_head))
     if keywords.label_smoothing is not None:
         recipe = replace(recipe, label_smoothing=keywords.label_smoothing)
     observables = None if keywords.observables is None else as_operators(keywords.observables)
@@ -196,21 +218,46 @@ def _with_implied(keywords: Keywords, data: Data, is_new: bool) -> Keywords:
     return replace(keywords, **implied)
 
 
-def _candidates(keywords: Keywords, data: Data) -> list[_Candidate]:
-    """List the distinct candidates for this table, with the user's settings in place of ours."""
-    rows = _REUPLOADING if keywords.encoding == "reuploading" else _ENCODED_ONCE
-    if data.shape.features > _MOST_FEATURES_FOR_STEEP_SLOPES:
-        rows = [row for row in rows if row[-1] <= _GENTLE_SLOPES]
-    wide = _WIDE
-    if data.shape.rows >= _MANY_ROWS:  # They can pin down more weights, and pay for more trials.
-        wide, rows = _WIDEST, [_LARGEST if row[:2] == (3, True) else row for row in rows]
+def _candidates(keywords: Keywords, data: Data, sample: Sample, survey: Survey) -> list[_Candidate]:
+    """List the distinct candidates, plainest first, with the user's settings in place of ours."""
+    is_mixed, shape = keywords.encoding == "reuploading", data.shape
+    narrow = _NARROW
+    if data.classes is None or keywords.multiclass == "softmax":
+        for_targets = min(_MOST_FOR_TARGETS, math.ceil(_QUBITS_PER_TARGET * shape.targets))
+        narrow = max(narrow, for_targets, min(survey.linear.rank, _MOST_QUBITS) * is_mixed)
+    wide = max(narrow, _WIDEST if shape.rows >= _MANY_ROWS else _WIDE)
+    # Copies of a row, or a few heavy rows, can be learnt by heart as a small table can.
+    caution = sample.redundancy * sample.rows_per_row
+    has_many_features = shape.features > _MOST_FEATURES_FOR_STEEP_SLOPES
     listed = [
-        _with_given_settings(
-            keywords, data, _Candidate(layers, wide if is_wide else _NARROW, alpha, slopes)
-        )
-        for layers, is_wide, alpha, slopes in rows
+        _Candidate(layers, wide if is_wide else narrow, _rounded(alpha * caution), slopes)
+        for layers, is_wide, alpha, slopes in (_RICHER if is_mixed else _ENCODED_ONCE)
+        if slopes <= _GENTLE_SLOPES or not has_many_features
     ]
-    return list(dict.fromkeys(listed))
+    if is_mixed:
+        listed.insert(0, _nearly_linear(keywords, data, narrow, sample, survey.linear))
+    return list(dict.fromkeys(_with_given_settings(keywords, data, each) for each in listed))
+
+
+def _nearly_linear(
+    keywords: Keywords, data: Data, n_qubits: int, sample: Sample, linear: LinearFit
+) -> _Candidate:
+    """The candidate whose angles stay small, and whose penalty acts as the linear model's does.
+
+    Its scores' slopes are gain·W·A/√d, and the penalty is on |W|² + on_head·|A|². For given slopes
+    that is least where the two are equal. So ``on_head`` sets how large the angles are, and with
+    ``alpha`` how much the slopes shrink.
+    """
+    gain = _architecture(keywords, data, _mild_candidate(keywords, data)).head.gain
+    root = math.sqrt(data.shape.features)
+    on_head = float(np.clip((_SMALL_ANGLE**2 * gain * root * linear.steepness) ** 2, *_ON_HEAD))
+    n_rows = sample.rows_per_row * len(sample.rows.X)
+    alpha = max(_LEAST_ALPHA, _K * n_rows * linear.pressure * gain / root / math.sqrt(on_head))
+    return _Candidate(2, n_qubits, _rounded(alpha), _FLAT_SLOPES, _rounded(on_head))
+
+
+def _rounded(alpha: float) -> float:
+    return float(f"{alpha:.3g}")
 
 
 def _mild_candidate(keywords: Keywords, data: Data) -> _Candidate:
@@ -218,22 +265,22 @@ def _mild_candidate(keywords: Keywords, data: Data) -> _Candidate:
     slopes = min(1.0, max(_GENTLE_SLOPES, 6 / data.shape.features))
     # The penalty is divided by the rows, and a few rows must still be able to outweigh it.
     alpha = min(1.0, data.shape.rows / 2000)
+    alpha *= round(data.shape.rows / effective_count(data.weights), 6)
     return _with_given_settings(keywords, data, _Candidate(3, _NARROW, alpha, slopes))
 
 
 def _with_given_settings(keywords: Keywords, data: Data, listed: _Candidate) -> _Candidate:
-    """Put the user's settings into a candidate, and raise its penalty for unequal row weights."""
+    """Put the user's settings into a candidate."""
     is_reuploading = keywords.encoding == "reuploading"
     is_whole = isinstance(keywords.ansatz, QuantumCircuit) or keywords.ansatz == "qcnn"
     is_taken_as_written = is_whole and not is_reuploading
     slopes = listed.initial_slopes if keywords.initial_slopes is None else keywords.initial_slopes
-    # Where a few rows carry most of the weight, they can be learnt by heart as a small table can.
-    alpha = listed.alpha * round(data.shape.rows / data.effective_rows, 6)
     return _Candidate(
         keywords.n_layers or (1 if is_taken_as_written else listed.n_layers),
         _given_width(keywords, data) or max(listed.n_qubits, _fewest_qubits(keywords, data)),
-        alpha if keywords.alpha is None else keywords.alpha,
+        listed.alpha if keywords.alpha is None else keywords.alpha,
         slopes if is_reuploading else 0.0,
+        listed.on_head if keywords.alpha is None else None,
     )
 
 
@@ -256,19 +303,6 @@ def _fewest_qubits(keywords: Keywords, data: Data) -> int:
     return qubits_for(data.shape.targets) if is_one_per_class else 1
 
 
-def _widened(candidate: _Candidate, keywords: Keywords, data: Data) -> _Candidate:
-    """The candidate with enough outputs for the head to tell many classes or targets apart.
-
-    This comes after the trials, since they would take many times as long at that width.
-    """
-    if _given_width(keywords, data) or (
-        data.classes is not None and keywords.multiclass != "softmax"
-    ):
-        return candidate
-    needed = min(_MOST_QUBITS, math.ceil(0.75 * data.shape.targets))
-    return candidate._replace(n_qubits=max(candidate.n_qubits, needed))
-
-
 def _sized_for_weights(candidate: _Candidate, keywords: Keywords, data: Data) -> _Candidate:
     """Resize the candidate, if need be, so that it has as many weights as ``initial_weights``."""
     if keywords.initial_weights is None:
@@ -285,54 +319,6 @@ def _sized_for_weights(candidate: _Candidate, keywords: Keywords, data: Data) ->
         if keywords.initial_weights.size in map(math.prod, counts):
             return resized
     return candidate
-
-
-def _is_cheap(candidate: _Candidate, keywords: Keywords, data: Data) -> bool:
-    """Whether the candidate's trials take no more than a few seconds."""
-    if candidate.n_qubits > _MOST_RACED_QUBITS:
-        return False
-    architecture = _architecture(keywords, data, candidate)
-    # Every weight takes a multiplication, and every gate one for each amplitude.
-    on_weights = architecture.n_models * architecture.n_weights / 4
-    if on_weights > _MOST_RACED_WORK:  # Even lowering it would be slow.
-        return False
-    n_gates = architecture.n_models * len(architecture.model.lowered.program.gates)
-    return bool(on_weights + n_gates * 2**candidate.n_qubits <= _MOST_RACED_WORK)
-
-
-def _scalings(keywords: Keywords, data: Data, more_to_come: bool) -> list[_Scaling]:
-    """List the scalings to try: with and without compression of heavy tails.
-
-    The first is the one to use if no trial can be made.
-    """
-    # Nothing is learnt about a constant column, so it is ignored unless later rows may vary it.
-    constant_unit = 1.0 if more_to_come else np.inf
-    of_features: list[Compression | None] = [None]
-    of_targets: list[Compression | None] = [None]
-    if keywords.protocol != "textbook" and (found := Compression.of(data.X)):
-        # A class seldom depends on how far out a value lies, but a target may be linear in it.
-        is_safer = data.classes is not None and keywords.encoding == "reuploading"
-        of_features.insert(0 if is_safer else 1, found)
-    if data.classes is None and (found := Compression.of(data.y.reshape(len(data.y), -1))):
-        of_targets.append(found)
-
-    scalings = []
-    for features, targets in product(of_features, of_targets):
-        target_scale = None
-        if data.classes is None:
-            target_scale = TargetScale.of(data.y, data.weights, targets)
-            wanted = target_scale(data.y).reshape(len(data.y), -1)
-        else:
-            wanted = np.eye(len(data.classes))[data.y]
-        if keywords.feature_range is None:
-            scaler = Scaler.identity(data.shape.features)
-        elif keywords.encoding == "reuploading":
-            scaler = standardiser(data, wanted, constant_unit, features)
-        else:
-            names = data.feature_names
-            scaler = range_scaler(data.X, keywords.feature_range, names, constant_unit, features)
-        scalings.append(_Scaling(scaler, target_scale))
-    return scalings
 
 
 def _require_same_meaning(now: Architecture, before: Architecture) -> None:

@@ -5,16 +5,14 @@ shows how many steps a design needs. The rows and seeds of both are fixed, so on
 decides. Their weights are discarded: no simulated value or weight enters the fit.
 """
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from qiskit_qnn.arrays import Floats, Ints
+from qiskit_qnn.arrays import Floats, Ints, one_thread
 from qiskit_qnn.backends.protocol import Backend
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.digests import digest
@@ -22,7 +20,8 @@ from qiskit_qnn.errors import TooWideError
 from qiskit_qnn.model.architecture import Architecture
 from qiskit_qnn.model.data import Data, RowTally, TableShape
 from qiskit_qnn.model.multiclass import probabilities
-from qiskit_qnn.model.scaling import Compression, Scaler, TargetScale
+from qiskit_qnn.model.scaling import Scaler, TargetScale
+from qiskit_qnn.planning.folds import Sample
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.fitted import Predictor, Setup, TrialResult
 from qiskit_qnn.training.loop import Trainer, train
@@ -37,20 +36,25 @@ from qiskit_qnn.training.optimizers.schedules import (
 from qiskit_qnn.training.problem import Problem, start_anew
 from qiskit_qnn.training.state import Settings
 
-_FOLDS, _MOST_RACE_ROWS = 4, 8000
-_FEWEST_ROWS, _FEWEST_INFORMATIVE_ROWS = 40, 8
+_FOLDS = 4
 # Folds are run until about this many rows have been scored.
 _ENOUGH_SCORED_ROWS = 600
 # A fit in a race takes this share of the steps of a whole fit on exact.
 _SHARE_OF_STEPS = 0.4
-# In standard errors of the difference from the best: who drops out, and who ties at the end.
-_BEHIND, _TIED = 2.0, 0.75
+# In standard errors of a difference: who drops out, who ties with the best, and by how much a
+# design must beat the plainest one.
+_BEHIND, _TIED, _PROVEN = 2.0, 0.75, 1.5
 # After two folds, a field of more than this many is thinned further, to save time.
 _CROWD = 5
 # In regression, the error that counts as much as one wrong class.
 _SMALL_SQUARED_ERROR = 0.1
 # As a share of the errors of always naming the commonest class: one point, for two equal classes.
 _SMALL_GAIN = 0.02
+# How much more than an even guess one row's cross-entropy can count.
+_MOST_ROW_LOSS = 3.0
+
+# The most processor cycles that one trial of a race may take: a few seconds.
+_MOST_TRIAL_CYCLES = 1.2e10
 
 _DIFFICULTY_ROWS, _DIFFICULTY_STEPS = 1024, 16
 # About 20 seconds of two cores. It is a count of work, so that every machine makes the same plan.
@@ -83,15 +87,16 @@ class Design:
 
 
 class _RowScores(NamedTuple):
-    """A design's results on each scored row. Less is better in all but ``weight``."""
+    """A design's results on each scored row, with the row's weight and its group of copies."""
 
-    #: What designs are compared by. One bad row can't outweigh all the others in it.
+    #: What designs are compared by.
     error: Floats
     #: The cross-entropy, or the squared error of the standardised targets.
     loss: Floats
     #: 1 for a wrong class, or that same squared error.
     miss: Floats
     weight: Floats
+    group: Floats
 
     def mean(self, values: Floats) -> float:
         return float(np.average(values, weights=self.weight))
@@ -101,29 +106,24 @@ _Standings = dict[Design, _RowScores]
 
 
 class Race:
-    """Trains and scores designs fold by fold, on one table. Those that fall behind drop out."""
+    """Trains and scores designs fold by fold, on one sample. Those that fall behind drop out.
 
-    def __init__(self, data: Data) -> None:
-        self._rows = _sample(data)
-        n_folds = math.ceil(_FOLDS * _ENOUGH_SCORED_ROWS / _informative_rows(self._rows))
-        self._folds = _folds(self._rows, min(_FOLDS, n_folds))
+    ``plainest`` runs to the end, and wins unless another is shown to be better.
+    """
+
+    def __init__(self, sample: Sample, plainest: Design) -> None:
+        self._sample, self._plainest = sample, plainest
+        self._folds = list(sample.folds(_FOLDS, _ENOUGH_SCORED_ROWS))
         self._scored: dict[tuple[Design, int], _RowScores] = {}
 
-    @staticmethod
-    def has_enough_rows(data: Data) -> bool:
-        """Whether the table is large enough for a race to tell designs apart."""
-        return len(data.X) >= _FEWEST_ROWS and _informative_rows(data) >= _FEWEST_INFORMATIVE_ROWS
-
-    def leader(self, designs: Sequence[Design]) -> Design:
-        """The design with the least error."""
-        return _leader(self._run(designs))
-
     def winner(self, designs: Sequence[Design]) -> tuple[Design, TrialResult]:
-        """The smallest design that ties with the leader, and how it did."""
-        standings = self._run(designs)
+        """The smallest proven design that ties with the best of them, and how it did."""
+        standings = self._run([self._plainest, *designs])
+        plainest = standings[self._plainest]
+        proven = {d: rows for d, rows in standings.items() if self._beats(rows, plainest, _PROVEN)}
+        tied = self._close_to_leader(proven, _TIED) if proven else [self._plainest]
         losses = {design: rows.mean(rows.loss) for design, rows in standings.items()}
         # The loss decides among the smallest, since it shows best whose probabilities are right.
-        tied = self._close_to_leader(standings, _TIED)
         winner = min(tied, key=lambda design: (design.size, losses[design]))
         rows = standings[winner]
         return winner, TrialResult(losses[winner], 1 - rows.mean(rows.miss))
@@ -133,38 +133,35 @@ class Race:
         standings = {design: self._scores(design, 0) for design in designs}
         for fold in range(1, len(self._folds)):
             left = self._close_to_leader(standings, _BEHIND)
-            if len(left) == 1:
-                break
             if fold >= 2 and len(left) > _CROWD:
                 left = _ahead_of_all_smaller({design: standings[design] for design in left})
             standings = {
                 design: _RowScores(*np.hstack([standings[design], self._scores(design, fold)]))
-                for design in left
+                for design in dict.fromkeys([self._plainest, *left])
             }
         return standings
 
     def _close_to_leader(self, standings: _Standings, standard_errors: float) -> list[Design]:
-        """The designs within that many standard errors of the leader, compared row by row.
+        best = standings[_leader(standings)]
+        return [d for d, rows in standings.items() if not self._beats(best, rows, standard_errors)]
+
+    def _beats(self, one: _RowScores, other: _RowScores, standard_errors: float) -> bool:
+        """Whether one design leads the other by that many standard errors, group by group.
 
         Where nearly every row is right, tiny gaps would be significant. So two more gaps are
         ignored: one row's worth, and one that isn't worth a larger circuit.
         """
-        best, table = standings[_leader(standings)], self._rows
-        fractions = best.weight / best.weight.sum()
-        one_row, small_gain = float(np.square(fractions).sum()), 0.0
+        table, groups = self._sample.rows, one.group.astype(np.intp)
+        fractions, differences = one.weight / one.weight.sum(), other.error - one.error
+        one_row, small_gain = float(np.square(np.bincount(groups, fractions)).sum()), 0.0
         if table.classes is None:
             one_row *= _SMALL_SQUARED_ERROR
         else:
             frequencies = np.bincount(table.y, table.weights) / table.weights.sum()
             small_gain = _SMALL_GAIN * (1 - float(frequencies.max()))
-
-        def is_close(rows: _RowScores) -> bool:
-            differences = rows.error - best.error
-            gap = rows.mean(differences)
-            standard_error = np.sqrt(np.sum((fractions * (differences - gap)) ** 2))
-            return bool(gap <= max(standard_errors * standard_error + one_row, small_gain))
-
-        return [design for design, rows in standings.items() if is_close(rows)]
+        gap = one.mean(differences)
+        standard_error = np.linalg.norm(np.bincount(groups, fractions * (differences - gap)))
+        return bool(gap > max(standard_errors * standard_error + one_row, small_gain))
 
     def _scores(self, design: Design, fold: int) -> _RowScores:
         if (design, fold) not in self._scored:
@@ -173,29 +170,36 @@ class Race:
 
     def _try(self, design: Design, fold: int) -> _RowScores:
         """Train the design without one fold, and score it on that fold."""
-        training, scored = self._folds[fold]
+        held_out, rows = self._folds[fold], self._sample.rows
+        training, scored = rows.take(~held_out), rows.take(held_out)
         settings = _race_settings(design, training.shape)
-        problem = _trial_problem(design, settings, training, len(training.X), seed=fold)
+        rows_seen = round(len(training.X) * self._sample.rows_per_row)
+        problem = _trial_problem(design, settings, training, rows_seen, seed=fold)
         evaluator = problem.compile(Run())
         *_, state = train(problem, start_anew(problem), evaluator)
         predictor = Predictor(problem.setup, problem.backend, evaluator)
         chunks = predictor.scores(scored.X, state.best_weights(), seed=0)
         scores = np.concatenate([chunk for _, chunk in chunks], axis=1)
         if design.target_scale is None:
-            predicted = probabilities(design.architecture, scores)
-            return _class_scores(predicted, scored.y, scored.weights)
-        (low, high, deviation), shape = self._usual_targets, (len(scored.y), -1)
-        predicted = design.target_scale.inverse(scores[0]).reshape(shape)
-        residuals = (predicted - scored.y.reshape(shape).clip(low, high)) / deviation
-        return _value_scores(residuals, scored.weights)
+            errors = _class_errors(probabilities(design.architecture, scores), scored.y)
+        else:
+            wanted = design.target_scale(scored.y).reshape(scores[0].shape)
+            errors = (np.square(scores[0] - wanted).mean(axis=1),) * 3
+        return _RowScores(*errors, scored.weights, 1.0 * self._sample.groups[held_out])
 
-    @cached_property
-    def _usual_targets(self) -> tuple[Floats, Floats, Floats]:
-        """Each target's minimum, maximum and standard deviation, once outliers are clipped."""
-        y = self._rows.y.reshape(len(self._rows.y), -1)
-        if compression := Compression.of(y):
-            y = compression.inverse(compression.without_outliers(y))
-        return y.min(axis=0), y.max(axis=0), TargetScale.of(y, self._rows.weights).deviation
+
+def is_quick_to_try(design: Design, shape: TableShape) -> bool:
+    """Whether one trial of the design, on a sample of this shape, takes a few seconds at most."""
+    architecture, settings = design.architecture, _race_settings(design, shape)
+    cycles_per_row = _MOST_TRIAL_CYCLES / ((settings.max_steps or 1) * settings.batch_size)
+    cycles_per_row = cycles_per_row / architecture.n_models - architecture.n_weights
+    if cycles_per_row < 0:  # Even lowering it would be slow.
+        return False
+    try:
+        evaluator = _exact().compile(architecture.model.lowered.program, Run())
+    except TooWideError:
+        return False
+    return 4 * evaluator.cycles <= cycles_per_row
 
 
 def difficulty(
@@ -272,7 +276,7 @@ def _steps_to_the_end(trial: Problem, initial_weights: Floats | None) -> int | N
     trainer, state = Trainer(trial, evaluator), start_anew(trial, initial_weights)
     losses: list[float] = []
     # BLAS rounds differently on more threads, and that could tip the count.
-    with threadpool_limits(limits=1, user_api="blas"):
+    with one_thread():
         while state.steps_left and not _has_levelled_off(losses):
             state = trainer.step(state)
             # The first of these is the loss of the untrained circuit, under its best head.
@@ -322,45 +326,11 @@ def _ahead_of_all_smaller(standings: _Standings) -> list[Design]:
     ]
 
 
-def _folds(data: Data, count: int) -> list[tuple[Data, Data]]:
-    """The first folds' rows to train on and rows to score, stratified by class or by target."""
-    order = np.random.default_rng(0).permutation(len(data.X))
-    order = order[np.argsort(data.y.reshape(len(order), -1)[order, 0], kind="stable")]
-    fold_of_row = np.argsort(order) % _FOLDS
-    return [(data.take(fold_of_row != k), data.take(fold_of_row == k)) for k in range(count)]
+def _class_errors(predicted: Floats, labels: Ints) -> tuple[Floats, Floats, Floats]:
+    """The error, loss and miss of predicted probabilities.
 
-
-def _informative_rows(data: Data) -> float:
-    """The number of rows in a balanced, unweighted table that is as informative as this one."""
-    if data.classes is None:
-        return data.effective_rows
-    return min(data.effective_rows, 2.0 * (len(data.y) - np.bincount(data.y).max()))
-
-
-def _sample(data: Data) -> Data:
-    """Sample a large table down by thinning its common classes, whose kept rows weigh more."""
-    if len(data.X) <= _MOST_RACE_ROWS:
-        return data
-    strata = np.zeros(len(data.X), np.intp) if data.classes is None else data.y
-    sizes = np.bincount(strata)
-    caps = np.arange(1, _MOST_RACE_ROWS + 1)
-    cap = caps[np.searchsorted(sum(np.minimum(size, caps) for size in sizes), _MOST_RACE_ROWS)]
-    chances = np.minimum(1.0, cap / sizes[strata])
-    kept = np.random.default_rng(0).random(len(strata)) < chances
-    return replace(data, weights=data.weights / chances).take(kept)
-
-
-def _class_scores(predicted: Floats, labels: Ints, weights: Floats) -> _RowScores:
-    """Score predicted probabilities. The error is the mean of the Brier score and the 0-1 loss."""
-    of_label = predicted[np.arange(len(labels)), labels]
-    brier = np.vecdot(predicted, predicted) - 2 * of_label + 1
+    The error is the mean of the other two, with a limit to what one row can lose.
+    """
     miss = 1.0 * (predicted.argmax(axis=1) != labels)
-    loss = -np.log(np.maximum(of_label, 1e-15))
-    return _RowScores((brier + miss) / 2, loss, miss, weights)
-
-
-def _value_scores(residuals: Floats, weights: Floats) -> _RowScores:
-    """Score residuals. The error is Huber's: square up to one standard deviation, then linear."""
-    sizes, squared = np.abs(residuals), np.square(residuals).mean(axis=1)
-    huber = np.where(sizes < 1, sizes**2, 2 * sizes - 1).mean(axis=1)
-    return _RowScores(huber, squared, squared, weights)
+    loss = -np.log(np.maximum(predicted[np.arange(len(labels)), labels], 1e-15))
+    return (np.minimum(loss, _MOST_ROW_LOSS + np.log(predicted.shape[1])) + miss) / 2, loss, miss

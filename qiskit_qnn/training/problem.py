@@ -66,7 +66,7 @@ class Problem:
         rng = generator(self.seed, Stream.VALIDATION)
         held_out = hold_out(strata, setup.settings.validation_fraction, rng)
         task = Task(
-            features=setup.scaler.for_training()(data.X),
+            features=setup.scaler.for_training().whole_table(data.X),
             labels=labels,
             codes=codes,
             row_weights=data.weights,

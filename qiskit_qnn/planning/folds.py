@@ -1,0 +1,158 @@
+"""The rows that trials train and score on: a sample of the table, in folds that don't leak.
+
+A model that has trained on one copy of a row knows the others, so a fold that held them would
+reward learning by heart. Copies and near-copies therefore form a group, which stays in one fold.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from sklearn.neighbors import NearestNeighbors
+
+from qiskit_qnn.arrays import Bools, Floats, Ints
+from qiskit_qnn.model.data import Data, TableShape, effective_count
+
+_MOST_ROWS, _LEAST_SAMPLE = 8000, 1000
+# A sample is cut down until rows × features², and rows × targets, are within these.
+_MOST_PRODUCTS, _MOST_SCORES = 5 * 10**9, 300_000
+
+_NEIGHBOURS = 40
+# Near-copies are at most this far apart, beside the next row and beside two random rows.
+_NEAR_BESIDE_NEXT, _NEAR_BESIDE_ANY = 0.7, 0.35
+# Their gap to the next row is one that scattered rows would show less often than this.
+_BY_CHANCE = 0.005
+# Their targets differ by at most this many standard deviations.
+_NEAR_TARGETS = 0.5
+# Fewer groups than this are the shape of the data, such as four clusters, and not copies.
+_FEWEST_GROUPS = 10
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows of a table, each with the number of its group."""
+
+    rows: Data
+    groups: Ints
+    #: A penalty is divided by the table's rows. This many of those weigh against it as one here.
+    rows_per_row: float
+
+    @classmethod
+    def of(cls, table: Data, rows: Data, groups: Ints) -> Self:
+        """The sample that holds these ``thinned`` rows of the table."""
+        share = informative_rows(rows) / informative_rows(table)
+        return cls(rows, groups, share * len(table.X) / len(rows.X))
+
+    @cached_property
+    def redundancy(self) -> float:
+        """How many of these rows say as much as one row would, of equal weight and with no copy."""
+        by_group = np.bincount(self.groups, self.rows.weights).astype(float)
+        return len(self.groups) / effective_count(by_group)
+
+    def folds(self, count: int, enough_rows: int) -> Iterator[Bools]:
+        """Mask the rows that each of ``count`` folds holds out, until enough rows are scored.
+
+        Groups are dealt out in the order of their class or target, so the folds are stratified.
+        """
+        first = np.unique(self.groups, return_index=True)[1]
+        order = np.random.default_rng(0).permutation(len(first))
+        targets = self.rows.y.reshape(len(self.groups), -1)[first, 0]
+        order = order[np.argsort(targets[order], kind="stable")]
+        count = min(count, len(first))
+        fold_of_row = (np.argsort(order) % count)[self.groups]
+        n_rows = min(informative_rows(self.rows), len(self.groups) / self.redundancy)
+        needed = int(np.ceil(count * enough_rows / max(1.0, n_rows)))
+        return (fold_of_row == fold for fold in range(min(count, needed)))
+
+
+def informative_rows(data: Data) -> float:
+    """The number of rows in a balanced, unweighted table that is as informative as this one."""
+    if data.classes is None:
+        return effective_count(data.weights)
+    return min(effective_count(data.weights), 2.0 * max(1, len(data.y) - np.bincount(data.y).max()))
+
+
+def thinned(data: Data) -> Data:
+    """Sample a large table down by thinning its common classes, whose kept rows weigh more."""
+    if len(data.X) <= (wanted := _sample_size(data.shape)):
+        return data
+    strata = np.zeros(len(data.X), np.intp) if data.classes is None else data.y
+    sizes = np.bincount(strata)
+    caps = np.arange(1, wanted + 1)
+    cap = caps[np.searchsorted(sum(np.minimum(size, caps) for size in sizes), wanted)]
+    chances = np.minimum(1.0, cap / sizes[strata])
+    kept = np.random.default_rng(0).random(len(strata)) < chances
+    return replace(data, weights=data.weights / chances).take(kept)
+
+
+def groups_of_copies(rows: Data, scaled: Floats, targets: Floats) -> Ints:
+    """Number the groups of these rows from 0. Their features and targets come scaled."""
+    groups = _copies(scaled, targets)
+    if groups.max() + 1 < _FEWEST_GROUPS:
+        return np.arange(len(groups))
+    # A class that is one tight cluster must be trained on too.
+    for label in [] if rows.labels is None else np.unique(rows.labels):
+        own = np.flatnonzero(rows.labels == label)
+        if np.ptp(groups[own]) == 0:
+            groups[own] = groups.max() + 1 + np.arange(len(own))
+    return np.unique(groups, return_inverse=True)[1]
+
+
+def _sample_size(shape: TableShape) -> int:
+    affordable = min(_MOST_PRODUCTS // shape.features**2, _MOST_SCORES // shape.targets)
+    return min(_MOST_ROWS, max(_LEAST_SAMPLE, affordable))
+
+
+def _copies(X: Floats, y: Floats) -> Ints:
+    """Number the rows, so that copies and near-copies share a number."""
+    as_bytes = np.ascontiguousarray(X + 0.0).view(f"V{X.itemsize * X.shape[1]}").ravel()
+    _, first, same = np.unique(as_bytes, return_index=True, return_inverse=True)
+    distinct = X[first]
+    if len(distinct) < _FEWEST_GROUPS:
+        return same
+    search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(distinct) - 1))
+    distances, neighbours = search.fit(distinct).kneighbors()
+    disagrees = np.bincount(same, (y != y[first][same]).any(axis=1))[np.bincount(same) > 1] > 0
+    if len(disagrees) and _repeats_by_chance(distinct, neighbours[:, 0], disagrees):
+        return np.arange(len(X))
+    typical = np.sqrt(2 * distinct.var(axis=0).sum())
+    rows, ranks = np.nonzero(_are_near_copies(distances / typical))
+    # Rows that are close but differ in their targets are a cluster, which new rows will join.
+    differs = np.abs(y[first[rows]] - y[first[neighbours[rows, ranks]]]).max(axis=1) > _NEAR_TARGETS
+    agree = ~np.isin(rows, rows[differs])
+    rows, ranks = rows[agree], ranks[agree]
+    links = coo_array((np.ones(len(rows)), (rows, neighbours[rows, ranks])), (len(distinct),) * 2)
+    groups: Ints = connected_components(links, directed=False)[1].astype(np.intp)[same]
+    return groups
+
+
+def _repeats_by_chance(distinct: Floats, nearest: Ints, disagrees: Bools) -> bool:
+    """Whether rows repeat because few are possible, as with categories. New rows will repeat too.
+
+    Such rows fill a grid, so each has a neighbour that differs in one feature, which is two
+    columns if it is one-hot. Either the features take few values, or equal rows' targets differ.
+    """
+    if np.median(np.count_nonzero(distinct != distinct[nearest], axis=1)) > 2:
+        return False
+    n_values = 1 + np.count_nonzero(np.diff(np.sort(distinct, axis=0), axis=0), axis=0)
+    return bool(2 * n_values.max() <= len(distinct) or disagrees.mean() > 0.2)
+
+
+def _are_near_copies(distances: Floats) -> Bools:
+    """Mask the neighbours of each row that lie before a wide gap. The nearest come first.
+
+    Among rows scattered in D dimensions, the distance to neighbour j is less than r times that
+    to the next with probability r^(jD). D is estimated from how fast the distances grow.
+    """
+    logarithms, count = np.log(np.maximum(distances, 1e-300)), distances.shape[1]
+    growth = np.median(logarithms[:, -1] - logarithms[:, count // 2 - 1])
+    dimension = np.log(2) / max(growth, 1e-3)
+    widest = np.minimum(_NEAR_BESIDE_NEXT, _BY_CHANCE ** (1 / (dimension * np.arange(1, count))))
+    inner = distances[:, :-1]
+    is_before_gap = (inner < widest * distances[:, 1:]) & (inner < _NEAR_BESIDE_ANY)
+    near: Bools = np.logical_or.accumulate(is_before_gap[:, ::-1], axis=1)[:, ::-1]
+    return near
