@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from qiskit_qnn.arrays import Bools, Floats, Ints
+from qiskit_qnn.arrays import Bools, Floats, Ints, as_reals
 from qiskit_qnn.digests import digest, stored_as
 
 # With this many hashes kept, a count of distinct rows is good to about 4%.
@@ -109,7 +109,7 @@ def effective_count(weights: Floats) -> float:
 def _row_hashes(data: Data) -> Ints:
     """A hash of each row's features and targets."""
     hashes = np.zeros(len(data.X), np.uint64)
-    for column in [*data.X.T, *data.y.reshape(len(data.y), -1).T]:
+    for column in [*as_reals(data.X).T, *data.y.reshape(len(data.y), -1).T]:
         hashes = _mixed(hashes ^ column.astype(float).view(np.uint64))
     if len(np.unique(hashes)) < _MOSTLY_DISTINCT * len(hashes):
         # Where equal rows are common, a row that was seen before may well be a new one. So only

@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qiskit_qnn.arrays import Floats, Ints
+from qiskit_qnn.circuits.amplitudes import as_rows
 from qiskit_qnn.digests import stored_as
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.model.data import Data
@@ -87,7 +88,7 @@ class Compression:
 @stored_as("Whitening", "directions factors gain")
 @dataclass(frozen=True)
 class Whitening:
-    """Shrinks a row along some orthonormal directions, each by its factor, and then magnifies it."""
+    """Shrinks a row along some orthonormal directions, each by its factor, then magnifies it."""
 
     #: (features, directions)
     directions: Floats
@@ -95,8 +96,9 @@ class Whitening:
     gain: float
 
     def __call__(self, X: Floats) -> Floats:
-        # Unlike a matrix product, these give a row the same result in any batch.
-        removed = np.matvec(self.directions, np.vecmat(X, self.directions) * (1 - self.factors))
+        # A product for each row, so that a row has the same result in any batch.
+        along = (X[..., None, :] @ self.directions) * (1 - self.factors)
+        removed = (along @ self.directions.T)[..., 0, :]
         whitened: Floats = self.gain * (X - removed)
         return whitened
 
@@ -205,6 +207,8 @@ class Scaler:
     whitening: Whitening | None = None
 
     def __call__(self, X: Floats) -> Floats:
+        if np.iscomplexobj(X):  # Amplitudes are never scaled.
+            return X
         scaled = self._unclipped(self.compression(X) if self.compression else X)
         scaled.clip(self.low, self.high, out=scaled)
         if self.whitening:
@@ -232,7 +236,8 @@ class Scaler:
         ndarray of shape (n_rows, n_features)
             The values of the circuit's parameters ``x``.
         """
-        rows = np.asarray(X, dtype=float)
+        rows = np.asarray(as_rows(X))
+        rows = rows if np.iscomplexobj(rows) else rows.astype(float)
         if rows.shape[1:] != self.origin.shape:
             raise DataError(f"X must have the shape (rows, {len(self.origin)}), not {rows.shape}.")
         return self(rows)
@@ -243,6 +248,8 @@ class Scaler:
 
     def whole_table(self, X: Floats) -> Floats:
         """Scale a table of any size, in little more memory than the result takes."""
+        if X.size <= _NUMBERS_AT_ONCE or np.iscomplexobj(X):
+            return self(X)
         scaled = np.empty(X.shape, np.float32 if X.size > _MOST_DOUBLES else float)
         for rows in _chunks(X):
             scaled[rows] = self(X[rows])
@@ -255,6 +262,8 @@ class Scaler:
         ``feature_range``, its unit grows until the rows fit. The weights keep their meaning at the
         ends of the range, so no angle goes round the Bloch sphere.
         """
+        if np.isinf(self.low).all():
+            return self
         tame = [_tame_range(column, _WILD_FEATURE) for column in _columns(data.X, self.compression)]
         least, most = np.array(tame).T
         # A column that was ignored has only its one value to keep.

@@ -14,9 +14,16 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from qiskit_qnn.arrays import Floats, Ints, one_thread
+from qiskit_qnn.losses import CrossEntropy, SquaredError
 from qiskit_qnn.model.data import Data
-from qiskit_qnn.model.losses import CrossEntropy, SquaredError
-from qiskit_qnn.model.scaling import Compression, Reach, Scaler, TargetScale, Whitening, standardiser
+from qiskit_qnn.model.scaling import (
+    Compression,
+    Reach,
+    Scaler,
+    TargetScale,
+    Whitening,
+    standardiser,
+)
 from qiskit_qnn.planning.folds import Sample, groups_of_copies
 
 _FOLDS, _ENOUGH_SCORED_ROWS, _FEW_ROWS = 5, 1500, 100
@@ -96,10 +103,7 @@ class Survey:
         cls, table: Data, rows: Data, target_scale: TargetScale | None, is_mixed: bool
     ) -> "Survey":
         """Survey a table by a sample of its rows. ``is_mixed`` if the circuit sums the features."""
-        if target_scale:
-            targets = target_scale(rows.y).reshape(len(rows.y), -1)
-        else:
-            targets = np.eye(table.shape.targets)[rows.y]
+        targets = scaled_targets(rows, target_scale)
         with one_thread():
             compressions = [found, None] if (found := Compression.of(rows.X)) else [None]
             scalers = [standardiser(table, each) for each in compressions]
@@ -109,9 +113,18 @@ class Survey:
                 scalers.reverse()
             fits = [LinearFit.of(scaler(rows.X), targets, sample) for scaler in scalers]
             chosen = -1 if _CLEAR_GAIN * fits[-1].loss < fits[0].loss else 0
-            scaler, linear = replace(scalers[chosen], whitening=fits[chosen].whitening), fits[chosen]
+            linear = fits[chosen]
+            scaler = replace(scalers[chosen], whitening=linear.whitening)
             reach = Reach.of(scaler(rows.X), linear.slopes, rows.weights, rows.labels)
             return cls(replace(scaler, reach=reach).reaching(table), sample.groups, linear)
+
+
+def scaled_targets(rows: Data, target_scale: TargetScale | None) -> Floats:
+    """The rows' standardised targets, or their classes as one-hot columns."""
+    if target_scale:
+        return target_scale(rows.y).reshape(len(rows.y), -1)
+    one_hot: Floats = np.eye(rows.shape.targets)[rows.y]
+    return one_hot
 
 
 def _principal_axes(X: Floats) -> tuple[Floats, Floats]:

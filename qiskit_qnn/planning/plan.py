@@ -15,7 +15,7 @@ from qiskit_qnn.model.data import Data, RowTally
 from qiskit_qnn.planning.budget import within_budget
 from qiskit_qnn.planning.controls import check_loss, controls_of, require_code
 from qiskit_qnn.planning.keywords import Keywords
-from qiskit_qnn.planning.size import choose_design, continued_design
+from qiskit_qnn.planning.size import choose_design, continued_design, has_outgrown
 from qiskit_qnn.planning.trials import difficulty
 from qiskit_qnn.runs.identity import describe
 from qiskit_qnn.training.fitted import Fitted, Setup
@@ -45,10 +45,10 @@ def plan(
     """
     require_code(keywords)
     before = previous.setup if previous else None
-    if before:
-        design = continued_design(keywords, data, before)
-    else:
-        design = choose_design(keywords, data)
+    design = continued_design(keywords, data, before) if before else choose_design(keywords, data)
+    stage = stage_of(previous, is_partial)
+    if before and not is_partial and has_outgrown(design, before):
+        stage = "first"  # A warm start's short, gentle schedule wouldn't do.
     rows_seen = before.rows_seen.including(data) if before and is_partial else RowTally.of(data)
 
     outline: Outline = Outline(
@@ -56,7 +56,7 @@ def plan(
         shape=data.shape,
         rows_seen=rows_seen.count,
         backend=backend,
-        stage=stage_of(previous, is_partial),
+        stage=stage,
         asked=_asked(keywords, backend),
         alpha=design.alpha,
         feature_noise=design.feature_noise,

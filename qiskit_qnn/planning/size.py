@@ -14,47 +14,39 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.quantum_info import SparsePauliOp
 
+from qiskit_qnn.arrays import as_reals
 from qiskit_qnn.circuits.amplitudes import qubits_for
+from qiskit_qnn.circuits.dynamic import as_unitary
 from qiskit_qnn.circuits.outputs import as_operators
 from qiskit_qnn.errors import CircuitError, ConfigError
 from qiskit_qnn.model.architecture import RECIPES, Architecture, Recipe
 from qiskit_qnn.model.data import Data, effective_count
-from qiskit_qnn.model.scaling import Compression, Scaler, TargetScale, range_scaler
-from qiskit_qnn.planning.folds import Sample, thinned
+from qiskit_qnn.model.scaling import Scaler, TargetScale, range_scaler
+from qiskit_qnn.planning.folds import Sample, groups_of_copies, thinned
 from qiskit_qnn.planning.keywords import Keywords
-from qiskit_qnn.planning.linear import LinearFit, Survey
+from qiskit_qnn.planning.linear import LinearFit, Survey, scaled_targets
 from qiskit_qnn.planning.trials import Design, Race, is_quick_to_try, remembered
 from qiskit_qnn.training.fitted import Setup, TrialResult
 
-_NARROW, _WIDE, _WIDEST = 4, 6, 8
+_NARROW, _WIDE, _WIDEST = 4, 8, 16
+_MOST_GROWTH = 1.5
+_NEARLY_PERFECT = 0.985
 # Many classes get this share of a qubit each, up to the first limit. A linear model of them may
 # need more, up to the second.
 _QUBITS_PER_TARGET, _MOST_FOR_TARGETS, _MOST_QUBITS = 0.75, 12, 64
-_FEWEST_ROWS, _MANY_ROWS = 8, 1000
+_FEWEST_ROWS, _MOST_ROWS_OF_A_TRUTH_TABLE = 8, 64
 _FLAT_SLOPES, _GENTLE_SLOPES = 0.1, 0.3
 # Without some penalty, the random starting slopes would never die away.
 _LEAST_ALPHA = 0.02
 # How far the nearly linear model's angles spread, in radians. Less would be lost in shot noise.
-_SMALL_ANGLE = 0.3
+_SMALL_ANGLE = 0.2
 _ON_HEAD = 1e-4, 100.0
-_K = 1.0
+_K = 1.2
 # Steep slopes find wavy boundaries in few features, but make noise of more than this many.
 _MOST_FEATURES_FOR_STEEP_SLOPES = 32
 _MOST_LAYERS_OF_GIVEN_WEIGHTS = 16
-
-#: The rivals of the nearly linear model: (layers, whether it is wide, alpha, slopes).
-_RICHER = [
-    (2, False, 5.0, _GENTLE_SLOPES),
-    (2, False, 1.0, _GENTLE_SLOPES),
-    (2, True, 5.0, _GENTLE_SLOPES),
-    (3, True, 3.0, _GENTLE_SLOPES),
-    (4, False, 1.5, _GENTLE_SLOPES),
-    (4, False, 0.03, 1.0),
-    (6, False, 0.2, 1.0),
-    (6, False, 0.05, 2.0),
-]
-#: The other encodings fix the width, and have no slopes. The first is the plainest.
-_ENCODED_ONCE = [(layers, False, alpha, 0.0) for layers, alpha in product((2, 4), (2.0, 0.1))]
+# A scale that grows by more than this factor leaves the weights far from where they should be.
+_OUTGROWN = 1.2
 
 
 class _Candidate(NamedTuple):
@@ -66,6 +58,27 @@ class _Candidate(NamedTuple):
     initial_slopes: float
     #: The share of the penalty that falls on the head, if not the recipe's.
     on_head: float | None = None
+
+
+#: The rivals of the nearly linear model, from gentle curves to very wavy ones.
+_RICHER = [
+    _Candidate(2, _NARROW, 1.0, _GENTLE_SLOPES),
+    _Candidate(2, _WIDE, 4.0, _GENTLE_SLOPES),
+    _Candidate(2, _WIDE, 0.1, 1.5),
+    _Candidate(4, _NARROW, 1.5, _GENTLE_SLOPES),
+    _Candidate(4, _NARROW, 0.03, 1.0),
+    _Candidate(6, _NARROW, 0.2, 1.0),
+    _Candidate(6, _NARROW, 0.05, 2.0),
+]
+#: Those that join in once the data has proved not to be linear.
+_WIDER = [
+    _Candidate(2, _WIDEST, 2.0, _GENTLE_SLOPES),
+    _Candidate(2, _WIDEST, 0.3, 1.0),
+]
+#: The other encodings fix the width, and have no slopes. The first is the plainest.
+_ENCODED_ONCE = [
+    _Candidate(layers, _NARROW, alpha, 0.0) for layers in (2, 4) for alpha in (2.0, 0.1)
+]
 
 
 class _Scaling(NamedTuple):
@@ -115,41 +128,78 @@ def continued_design(keywords: Keywords, data: Data, before: Setup) -> Design:
     )
 
 
+def has_outgrown(design: Design, before: Setup) -> bool:
+    """Whether the rows have stretched a fitted model's scaling so far that it must learn anew."""
+    scales = [(design.scaler.unit, before.scaler.unit)]
+    if design.target_scale and before.target_scale:
+        scales.append((design.target_scale.deviation, before.target_scale.deviation))
+    return any(((now < then) | (now > _OUTGROWN * then)).any() for now, then in scales)
+
+
 def _choose(keywords: Keywords, data: Data) -> tuple[_Candidate, _Scaling, TrialResult | None]:
     """Choose the scaling, and then the candidate, by a race if one can be run."""
-    weighty = data.weighty
+    weighty, is_mixed = data.weighty, keywords.encoding == "reuploading"
+    is_textbook, is_scaled = keywords.protocol == "textbook", keywords.feature_range is not None
     target_scale = TargetScale.of(weighty.y, weighty.weights) if data.classes is None else None
-    rows, is_mixed = thinned(weighty), keywords.encoding == "reuploading"
-    is_textbook = keywords.protocol == "textbook"
-    if is_textbook and not is_mixed:
-        scaling = _Scaling(_ranged(keywords, weighty, None), target_scale)
+    rows, survey = thinned(weighty), None
+    if is_mixed or (is_scaled and not is_textbook):
+        inputs = weighty, rows, target_scale, is_mixed
+        survey = remembered((data.digest, is_mixed), lambda: Survey.of(*inputs))
+    scaling = _Scaling(_scaler(keywords, weighty, survey), target_scale)
+    if is_textbook or len(rows.X) < _FEWEST_ROWS or _is_truth_table(rows):
         return _mild_candidate(keywords, data), scaling, None
 
-    inputs = weighty, rows, target_scale, is_mixed
-    survey = remembered((data.digest, is_mixed), lambda: Survey.of(*inputs))
-    scaling = _Scaling(survey.scaler, target_scale)
-    if not is_mixed or keywords.feature_range is None:
-        scaling = _Scaling(_ranged(keywords, weighty, survey.scaler.compression), target_scale)
-    if is_textbook or len(rows.X) < _FEWEST_ROWS:
-        return _mild_candidate(keywords, data), scaling, None
-
-    sample = Sample.of(data, rows, survey.groups)
-    listed = _candidates(keywords, data, sample, survey)
-    designs = {_design(keywords, data, each, scaling): each for each in listed}
-    (winner, *richer), result = designs, None
-    if richer and is_quick_to_try(winner, rows.shape):
-        entrants = [each for each in richer if is_quick_to_try(each, rows.shape)]
-        winner, result = Race(sample, winner).winner(entrants)
-    candidate = designs[winner]
-    if candidate == listed[0] and candidate.on_head and scaling.scaler.reach:
+    targets = scaled_targets(rows, target_scale)
+    groups = survey.groups if survey else groups_of_copies(rows, as_reals(rows.X), targets)
+    sample, linear = Sample.of(data, rows, groups), survey.linear if survey and is_mixed else None
+    candidate, result = _race(keywords, data, sample, linear, scaling)
+    if candidate.on_head and scaling.scaler.reach:
         scaling = scaling._replace(scaler=scaling.scaler.with_room(rows.X, data.shape.targets))
     return candidate, scaling, result
 
 
-def _ranged(keywords: Keywords, data: Data, compression: Compression | None) -> Scaler:
-    """The scaler that ``feature_range`` asks for."""
+def _race(
+    keywords: Keywords, data: Data, sample: Sample, linear: LinearFit | None, scaling: _Scaling
+) -> tuple[_Candidate, TrialResult | None]:
+    """Race the candidates. Wider ones are tried only where a richer one has beaten the plainest."""
+    candidates: dict[Design, _Candidate] = {}
+
+    def entered(listed: list[_Candidate]) -> list[Design]:
+        for each in (_with_given_settings(keywords, data, each) for each in listed):
+            if each not in candidates.values():
+                candidates[_design(keywords, data, each, scaling)] = each
+        return [each for each in candidates if is_quick_to_try(each, sample.rows.shape)]
+
+    narrow = _narrow_width(keywords, data, linear)
+    listed = _listed(_RICHER if linear else _ENCODED_ONCE, data, narrow, sample)
+    if linear:
+        listed.insert(0, _nearly_linear(keywords, data, narrow, sample, linear))
+    entrants, plainest = entered(listed), next(iter(candidates))
+    if len(candidates) == 1 or plainest not in entrants:
+        return candidates[plainest], None
+    race = Race(sample, plainest)
+    winner, result = race.winner(entrants)
+    if linear and winner is not plainest and result.score < _NEARLY_PERFECT:
+        winner, result = race.winner(entered(_listed(_WIDER, data, narrow, sample)))
+    return _widened(candidates[winner], keywords, data, sample, winner is plainest), result
+
+
+def _is_truth_table(rows: Data) -> bool:
+    """Whether the rows are each pattern of a few bits, once. Then there is nothing to predict."""
+    n_rows, n_features = rows.X.shape
+    if rows.classes is None or n_rows != 2**n_features or n_rows > _MOST_ROWS_OF_A_TRUTH_TABLE:
+        return False
+    is_binary = all(len(np.unique(column)) == 2 for column in rows.X.T)
+    return is_binary and len(np.unique(rows.X, axis=0)) == n_rows
+
+
+def _scaler(keywords: Keywords, data: Data, survey: Survey | None) -> Scaler:
+    """The scaler that the encoding and ``feature_range`` ask for."""
     if keywords.feature_range is None:
         return Scaler.identity(data.shape.features)
+    if survey and keywords.encoding == "reuploading":
+        return survey.scaler
+    compression = survey.scaler.compression if survey else None
     return range_scaler(data.X, keywords.feature_range, data.feature_names, compression)
 
 
@@ -201,7 +251,7 @@ def _own_copy(role: str, part: Any, observables: list[SparsePauliOp] | None) -> 
                 f"circuit on {len(last)} qubits as it was before transpiling, and name the device "
                 "in backend: the whole model is then laid out for it."
             )
-    return part.copy()
+    return as_unitary(part).copy()
 
 
 def _with_implied(keywords: Keywords, data: Data, is_new: bool) -> Keywords:
@@ -218,25 +268,34 @@ def _with_implied(keywords: Keywords, data: Data, is_new: bool) -> Keywords:
     return replace(keywords, **implied)
 
 
-def _candidates(keywords: Keywords, data: Data, sample: Sample, survey: Survey) -> list[_Candidate]:
-    """List the distinct candidates, plainest first, with the user's settings in place of ours."""
-    is_mixed, shape = keywords.encoding == "reuploading", data.shape
-    narrow = _NARROW
-    if data.classes is None or keywords.multiclass == "softmax":
-        for_targets = min(_MOST_FOR_TARGETS, math.ceil(_QUBITS_PER_TARGET * shape.targets))
-        narrow = max(narrow, for_targets, min(survey.linear.rank, _MOST_QUBITS) * is_mixed)
-    wide = max(narrow, _WIDEST if shape.rows >= _MANY_ROWS else _WIDE)
+def _narrow_width(keywords: Keywords, data: Data, linear: LinearFit | None) -> int:
+    """The least width, which has enough outputs for the head to tell all classes apart."""
+    if data.classes is not None and keywords.multiclass != "softmax":
+        return _NARROW
+    for_targets = min(_MOST_FOR_TARGETS, math.ceil(_QUBITS_PER_TARGET * data.shape.targets))
+    return max(_NARROW, for_targets, min(linear.rank, _MOST_QUBITS) if linear else 0)
+
+
+def _listed(table: list[_Candidate], data: Data, narrow: int, sample: Sample) -> list[_Candidate]:
+    """The candidates of a table that suit these rows, at least ``narrow`` qubits wide."""
     # Copies of a row, or a few heavy rows, can be learnt by heart as a small table can.
     caution = sample.redundancy * sample.rows_per_row
-    has_many_features = shape.features > _MOST_FEATURES_FOR_STEEP_SLOPES
-    listed = [
-        _Candidate(layers, wide if is_wide else narrow, _rounded(alpha * caution), slopes)
-        for layers, is_wide, alpha, slopes in (_RICHER if is_mixed else _ENCODED_ONCE)
-        if slopes <= _GENTLE_SLOPES or not has_many_features
+    has_many_features = data.shape.features > _MOST_FEATURES_FOR_STEEP_SLOPES
+    return [
+        each._replace(n_qubits=max(narrow, each.n_qubits), alpha=_rounded(caution * each.alpha))
+        for each in table
+        if not has_many_features or (each.initial_slopes <= _GENTLE_SLOPES and each.n_layers == 2)
     ]
-    if is_mixed:
-        listed.insert(0, _nearly_linear(keywords, data, narrow, sample, survey.linear))
-    return list(dict.fromkeys(_with_given_settings(keywords, data, each) for each in listed))
+
+
+def _widened(
+    candidate: _Candidate, keywords: Keywords, data: Data, sample: Sample, is_linear: bool
+) -> _Candidate:
+    """The winner for the whole table. If width won on a sample, more rows can pin down more."""
+    if is_linear or candidate.n_qubits < _WIDEST or _given_width(keywords, data):
+        return candidate
+    growth = min(_MOST_GROWTH, math.sqrt(data.shape.rows / len(sample.rows.X)))
+    return candidate._replace(n_qubits=max(candidate.n_qubits, round(growth * _WIDEST)))
 
 
 def _nearly_linear(
@@ -308,7 +367,7 @@ def _sized_for_weights(candidate: _Candidate, keywords: Keywords, data: Data) ->
     if keywords.initial_weights is None:
         return candidate
     given = _given_width(keywords, data)
-    widths = [given] if given else [_NARROW, _WIDE, _WIDEST, *range(1, _MOST_QUBITS + 1)]
+    widths = [given] if given else [_NARROW, 6, _WIDE, *range(1, _MOST_QUBITS + 1)]
     depths = (
         [keywords.n_layers] if keywords.n_layers else range(1, _MOST_LAYERS_OF_GIVEN_WEIGHTS + 1)
     )

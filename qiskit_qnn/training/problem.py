@@ -50,7 +50,7 @@ class Problem:
     @cached_property
     def model(self) -> Model:
         """The circuit, head and loss, as the backend runs them."""
-        model = self.setup.architecture.model.on(self.backend)
+        model = self.setup.architecture.model.on(self.backend, np.iscomplexobj(self.data.X))
         return replace(model, loss=self.controls.loss or model.loss, frozen=self.controls.frozen)
 
     @cached_property

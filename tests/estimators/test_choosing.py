@@ -11,7 +11,8 @@ from sklearn.datasets import load_digits
 from benchmarks import synthetic
 from qiskit_qnn import QNNClassifier, load, textbook_classifier
 from qiskit_qnn.planning import trials
-from qiskit_qnn.planning.trials import Race, _sample
+from qiskit_qnn.planning.folds import thinned
+from qiskit_qnn.planning.trials import Race
 
 
 def exact(**keywords):
@@ -75,8 +76,8 @@ def test_an_estimate_and_its_fit_share_their_trials_and_obey_what_is_given(iris,
     ("model", "n_rows"),
     [
         (exact(n_qubits=4, n_layers=2, alpha=1.0, initial_slopes=0.3), 150),
-        (exact(n_qubits=11), 150),
-        (exact(), 30),
+        (exact(n_qubits=18, ansatz="strongly_entangling", batch_size=2), 150),
+        (exact(), 6),
         (textbook_classifier(backend="exact", max_steps=1), 150),
     ],
     ids=["all is given", "too wide", "too few rows", "textbook"],
@@ -120,7 +121,7 @@ def test_initial_weights_set_the_size_that_was_left_out(iris):
 def test_a_large_tables_sample_keeps_every_rare_row_and_each_classes_weight():
     X, _ = synthetic.linear(np.random.default_rng(0), 100_000, 1, 0)
     y = np.arange(len(X)) < 50
-    sample = _sample(exact()._plan_fit(X, y).data)
+    sample = thinned(exact()._plan_fit(X, y).data)
     assert len(sample.X) == pytest.approx(8000, rel=0.05)
     assert sample.y.sum() == 50
     np.testing.assert_allclose(np.bincount(sample.y, sample.weights), np.bincount(y), rtol=0.05)
