@@ -18,7 +18,7 @@ def test_train_takes_a_loss_the_natural_gradient_and_a_frozen_part(run):
 
 def test_crossval_keeps_a_groups_rows_together(run, capsys):
     # The feature tells the patient apart, and so the label, but says nothing about a new patient.
-    patients = np.arange(12).repeat(5)
+    patients = np.arange(12).repeat(12)
     table = pd.DataFrame({"patient": patients, "x": patients + 0.5, "label": patients % 2})
     table.to_csv("visits.csv", index=False)
     line = f"crossval visits.csv {SMALL} --backend exact --folds 3 --baseline KNeighborsClassifier"

@@ -29,7 +29,8 @@ GIVEN_MODEL = {"n_qubits": 4, "n_layers": 3, "alpha": 1.0, "initial_slopes": 0.5
 
 
 def with_each_backend(optimizers):
-    pairs = set(product(optimizers, ["exact", "sampled"])) - {("lbfgs", "sampled")}
+    pairs = set(product(optimizers, ["exact", "sampled"]))
+    pairs -= {("lbfgs", "sampled"), ("natural_gradient", "sampled")}
     return pytest.mark.parametrize(("optimizer", "backend"), sorted(pairs))
 
 

@@ -41,23 +41,15 @@ SOURCE = dedent("""
 """)
 
 
-def killed_in_second_job(server):
+@pytest.mark.slow
+def test_the_same_code_resumes_with_no_job_paid_twice_and_changed_code_takes_nothing(ibm_server):
     script = Script(SOURCE)
-    when_waiting_for_job(server, 2, lambda: script.send(signal.SIGKILL))
+    when_waiting_for_job(ibm_server, 2, lambda: script.send(signal.SIGKILL))
     assert script.wait().status == -signal.SIGKILL
-    assert len(server.jobs) == 2
+    assert len(ibm_server.jobs) == 2
 
-
-@pytest.mark.slow
-def test_it_resumes_with_no_job_paid_twice(ibm_server):
-    killed_in_second_job(ibm_server)
-    ending = Script("# A comment was added, which moved every line.\n" + SOURCE).wait()
-    assert ending.reports == [[4, ["job0", "job1", "job2"]]], ending.printed
-    assert_paid_once(ibm_server, 4)
-
-
-@pytest.mark.slow
-def test_changed_code_takes_nothing_from_that_run(ibm_server):
-    killed_in_second_job(ibm_server)
-    ending = Script(SOURCE.replace("np.tanh", "np.sign")).wait()
-    assert ending.reports == [[4, ["job2", "job3", "job4"]]], ending.printed
+    changed = Script(SOURCE.replace("np.tanh", "np.sign")).wait()
+    assert changed.reports == [[4, ["job2", "job3", "job4"]]], changed.printed
+    resumed = Script("# A comment was added, which moved every line.\n" + SOURCE).wait()
+    assert resumed.reports == [[4, ["job0", "job1", "job6"]]], resumed.printed
+    assert_paid_once(ibm_server, 8)
