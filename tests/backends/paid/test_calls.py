@@ -8,7 +8,8 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.providers.fake_provider import GenericBackendV2
 
-from qiskit_qnn import QNN
+from qiskit_qnn import QNN, QNNClassifier
+from qiskit_qnn.backends.providers.device import ProviderDevice
 from qiskit_qnn.backends.resolve import resolve_backend
 from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.files import runs_folder, state_folder
@@ -17,6 +18,7 @@ from qiskit_qnn.runs.identity import Description, settings_of
 from qiskit_qnn.runs.ledger import Ledger
 from qiskit_qnn.runs.repeats import ended_cleanly, was_cut_short
 from qiskit_qnn.runs.run import Run, open_run
+from tests.support.fits import X, y
 from tests.support.paid import PROGRAM, assert_paid_once, call, ibm, interrupt, predict, train
 
 
@@ -147,3 +149,14 @@ def test_a_jobs_record_and_charge_would_outlast_a_power_cut_before_it_is_sent(
     predict(ibm())
     assert len(outcomes) > 12
     assert all(outcomes)
+
+
+def test_a_budget_in_shots_counts_a_job_that_was_cut_short(monkeypatch):
+    device = GenericBackendV2(2, seed=0)
+    small = {"n_qubits": 2, "n_layers": 1, "alpha": 1, "initial_slopes": 0.5, "random_state": 0}
+    model = QNNClassifier(backend=device, budget_shots=12_000, max_steps=3, **small)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ProviderDevice, "sample", lambda *_: interrupt(None))
+        model.fit(X[::4], y[::4])
+    assert 0 < model.fit(X[::4], y[::4]).n_iter_ < 3
+    assert Ledger(device.name).spent() <= 12_000
