@@ -90,12 +90,12 @@ class QuantumLayer(torch.nn.Module):
     def estimate(self, inputs: Tensor | None = None) -> Usage:
         """Work out what ``layer(inputs)`` and its backward pass would spend. Nothing runs.
 
-        Only the shape of ``inputs`` counts, and which of them and the weights require gradients.
+        Only the inputs' shape and dtype count, and whether they and the weights require gradients.
         Under ``torch.no_grad()``, this is the price of the outputs alone.
         """
         inputs = self._checked(inputs)
-        by = _wanted(inputs, self.weight)
-        return self.qnn._estimate(math.prod(inputs.shape[:-1]), by if any(by) else None)
+        by = _wanted(inputs, self.weight)._replace(is_complex=inputs.is_complex())
+        return self.qnn._estimate(math.prod(inputs.shape[:-1]), by)
 
     def extra_repr(self) -> str:
         qnn = self.qnn
@@ -259,7 +259,8 @@ class _Host:
     """Exchanges tensors with NumPy's arrays of double precision."""
 
     def array(self, tensor: Tensor) -> NDArray[Any]:
-        return tensor.cpu().to(_double(tensor)).numpy(force=True)
+        array: NDArray[Any] = tensor.cpu().to(_double(tensor)).numpy(force=True)
+        return array
 
     def tensor(self, array: NDArray[Any], like: Tensor) -> Tensor:
         # The dtype comes first, because some devices have no double precision.

@@ -43,10 +43,10 @@ def gradients(layer, x):
     return torch.autograd.grad(layer(x).square().sum(), (x, layer.weight))
 
 
-def amplitudes():
+def amplitudes(backend="exact"):
     encoding, ansatz = raw_feature_vector(4), real_amplitudes(2, reps=1)
     parts = {"input_params": encoding.parameters, "weight_params": ansatz.parameters}
-    return QNN(circuit=encoding.compose(ansatz), **parts, backend="exact")
+    return QNN(circuit=encoding.compose(ansatz), **parts, backend=backend)
 
 
 def probabilities():
@@ -71,6 +71,14 @@ def test_gradcheck(network, leading):
     assert torch.autograd.gradcheck(function, (x, w))
     assert torch.autograd.gradcheck(function, (x.detach(), w))
     assert torch.autograd.gradcheck(function, (x, w.detach()))
+
+
+def test_complex_amplitudes():
+    x = torch.randn(2, 4, dtype=torch.complex128, requires_grad=True)
+    assert torch.autograd.gradcheck(as_function(QuantumLayer(amplitudes())), (x, draw(4)))
+    layer = QuantumLayer(amplitudes("sampled"))
+    assert layer(x).dtype == torch.float64
+    assert layer.qnn.usage == layer.estimate(x)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])

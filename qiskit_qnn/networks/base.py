@@ -158,7 +158,7 @@ class BaseNetwork(NeuralNetwork):
         if not (isinstance(rows, int | np.integer) and rows >= 0):
             raise ValueError(f"rows must be a number of rows, such as len(X), not {rows!r}.")
         by_inputs = self.input_gradients if inputs is None else inputs
-        return self._estimate(int(rows), By(by_inputs, True) if gradient else None)
+        return self._estimate(int(rows), By(gradient and by_inputs, gradient))
 
     @overload
     def vjp(
@@ -237,11 +237,11 @@ class BaseNetwork(NeuralNetwork):
             # Copies, because the caller may change its arrays before it calls the pullback.
             return self._vjp_in_chunks(features.copy(), weights.copy(), by)
         trace, evaluation = self._run(features, weights, by, *requests)
-        return self._unflattened(
-            observables.outputs(evaluation.values)
-        ), lambda d_outputs: self._chain_rule(
-            trace, evaluation, self._as_cotangent(d_outputs, rows), by
-        )
+
+        def pullback(d_outputs: ArrayLike) -> Gradients:
+            return self._chain_rule(trace, evaluation, self._as_cotangent(d_outputs, rows), by)
+
+        return self._unflattened(observables.outputs(evaluation.values)), pullback
 
     def _vjp_on_card(
         self, backend: Backend, card: "Card", features: Any, weights: Any, by: By
@@ -262,15 +262,14 @@ class BaseNetwork(NeuralNetwork):
     ) -> tuple[Floats, Callable[[ArrayLike], Gradients]]:
         def pullback(d_outputs: ArrayLike) -> Gradients:
             cotangent = self._as_cotangent(d_outputs, len(features))
-            d_features = (
-                np.empty(features.shape, np.result_type(features, float)) if by.inputs else None
-            )
+            dtype = complex if by.is_complex else float
+            d_features = np.empty(features.shape, dtype) if by.inputs else None
             d_weights = np.zeros(weights.shape) if by.weights else None
             for rows, trace, evaluation in self._chunks(features, weights, by, gradients=True):
                 by_features, by_weights = self._chain_rule(trace, evaluation, cotangent[rows], by)
                 if d_features is not None:
                     d_features[rows] = by_features
-                if d_weights is not None:
+                if d_weights is not None and by_weights is not None:
                     _weights_of(rows, d_weights)[:] += by_weights
             return d_features, d_weights
 
@@ -361,12 +360,13 @@ class BaseNetwork(NeuralNetwork):
                 self._shortcut = self._evaluators[by].shortcut(lowered.angles)
         return self._evaluators[by]
 
-    def _estimate(self, rows: int, by: By | None) -> Usage:
+    def _estimate(self, rows: int, by: By) -> Usage:
         """Price a ``vjp`` with these derivatives, or without any a ``forward``."""
-        evaluator = self._evaluator(by or _BY_WEIGHTS)
-        if by is None:
-            return evaluator.estimate(self._requests(evaluator, rows, gradients=False))
-        return evaluator.estimate(self._step_requests(evaluator, rows))
+        if by.inputs or by.weights:
+            evaluator = self._evaluator(by)
+            return evaluator.estimate(self._step_requests(evaluator, rows))
+        evaluator = self._evaluator(by._replace(weights=True))
+        return evaluator.estimate(self._requests(evaluator, rows, gradients=False))
 
     def _step_requests(self, evaluator: Evaluator, rows: int) -> list[Request]:
         """List the calls of a ``vjp``: one for everything, or else the outputs' and the shifts'."""
