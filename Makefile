@@ -7,7 +7,7 @@ LOWEST_PYTHON ?= 3.11
 NEWEST_PYTHON ?= 3.14
 UV := PATH="$(ENVS)/python$(NEWEST_PYTHON)/bin:$$PATH" $(ENVS)/uv/bin/uv
 
-.PHONY: demo test test-slow test-lowest test-newest torch gpu lint bench notebooks
+.PHONY: demo test test-slow test-lowest test-newest torch gpu lint bench bench-gpu notebooks
 
 demo: $(VENV)/.base
 	$(BIN)/qiskit-qnn train iris
@@ -74,6 +74,14 @@ bench: $(VENV)/.bench $(VENV)/mindquantum torch
 	$(BIN)/python -m benchmarks.layer
 	$(BIN)/python -m benchmarks.states
 	$(BIN)/python -m benchmarks.tables
+
+# On a machine with a GPU. A peer that doesn't install is left out of the table.
+bench-gpu: $(VENV)/.bench torch gpu
+	-$(BIN)/pip install -q "jax[cuda13]" tensorcircuit-ng flagquantum
+	$(BIN)/python -c "from qiskit_qnn.backends.native.cuda import card; card.current_card()"
+	$(BIN)/pytest -q tests/backends/native/test_cuda.py tests/test_gpu.py
+	$(BIN)/pytest -q tests/backends/test_contract.py -k gpu
+	$(BIN)/python -m benchmarks.gpu
 
 # It pins an old rich, so the two get a folder of their own. Some platforms have no build of it.
 $(VENV)/mindquantum: | $(VENV)/.bench
