@@ -306,7 +306,10 @@ class Budget:
 
 def last_spending() -> int:
     """Give the time at which any ledger last changed, in nanoseconds, or 0 if there is none."""
-    databases = (state_folder() / "ledgers").glob("*.sqlite")
+    try:
+        databases = (state_folder() / "ledgers").glob("*.sqlite")
+    except StorageError:  # With no state folder, nothing can be spent.
+        return 0
     return max((path.stat().st_mtime_ns for path in databases), default=0)
 
 
