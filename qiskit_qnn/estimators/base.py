@@ -81,7 +81,16 @@ class BaseQNN(TakesCallbacks, TrainedModel, SharedKeywords, ABC):
         """Undo any one-hot encoding, and return the targets, any known classes, and y's form."""
         return y, classes, "plain"
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_val: ArrayLike | None = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
+    ) -> Self:
         """Train the model from the start or, with ``warm_start``, from where the last fit ended.
 
         With a ``checkpoint``, or on a paid backend, repeating an interrupted fit resumes it.
@@ -95,6 +104,9 @@ class BaseQNN(TakesCallbacks, TrainedModel, SharedKeywords, ABC):
             A classifier's labels, plain or one-hot (dense or sparse), or a regressor's targets.
         sample_weight : array-like of shape (rows,), optional
             How much each row counts in the loss. By default, all count alike.
+        X_val, y_val, sample_weight_val : array-like, optional
+            Your own rows to validate on, in place of a ``validation_fraction`` of ``X``. The model
+            keeps the weights that score best on them.
 
         Returns
         -------
@@ -113,7 +125,8 @@ class BaseQNN(TakesCallbacks, TrainedModel, SharedKeywords, ABC):
         >>> QNNClassifier(backend="exact", random_state=0).fit(X, y).score(X, y)
         1.0
         """
-        return self._run_fit(self._plan_fit(X, y, sample_weight), X, y, sample_weight)
+        fit = self._plan_fit(X, y, sample_weight, validation=(X_val, y_val, sample_weight_val))
+        return self._run_fit(fit, X, y, sample_weight)
 
     def estimate(
         self,
@@ -122,6 +135,9 @@ class BaseQNN(TakesCallbacks, TrainedModel, SharedKeywords, ABC):
         sample_weight: ArrayLike | None = None,
         *,
         predict_rows: int = 0,
+        X_val: ArrayLike | None = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
     ) -> Usage:
         """Work out what a fit or a prediction would spend, without submitting anything.
 
@@ -136,6 +152,8 @@ class BaseQNN(TakesCallbacks, TrainedModel, SharedKeywords, ABC):
             With ``y``, the rows' weights, as for ``fit``. They can change the plan.
         predict_rows : int, default=0
             With ``y``, also count the prediction of this many rows after the fit.
+        X_val, y_val, sample_weight_val : array-like, optional
+            With ``y``, your own validation rows, as for ``fit``.
 
         Returns
         -------
@@ -153,9 +171,10 @@ class BaseQNN(TakesCallbacks, TrainedModel, SharedKeywords, ABC):
         400
         """
         if y is not None:
-            return self._plan_fit(X, y, sample_weight).estimate_usage(predict_rows, warn=True)
-        if sample_weight is not None:
-            raise DataError("sample_weight is for pricing a fit, so it needs y too.")
+            fit = self._plan_fit(X, y, sample_weight, validation=(X_val, y_val, sample_weight_val))
+            return fit.estimate_usage(predict_rows, warn=True)
+        if sample_weight is not None or X_val is not None:
+            raise DataError("X_val or sample_weight is for pricing a fit, so it needs y too.")
         rows = self._read_rows(X)
         return self._predictor(self._checked_keywords(), rows).price(len(rows))
 
@@ -167,22 +186,43 @@ class BaseQNN(TakesCallbacks, TrainedModel, SharedKeywords, ABC):
         *,
         partial: bool = False,
         classes: ArrayLike | None = None,
+        validation: tuple[Any, Any, Any] = (None, None, None),
     ) -> Fit:
         """Check the arguments of ``fit`` or ``partial_fit``, and leave the estimator as it is."""
         keywords = self._checked_keywords()
         goes_on = (partial or keywords.warm_start) and self.__sklearn_is_fitted__()
         previous = self._fitted.with_weights(self.weights_) if goes_on else None
         reader = copy.copy(self)  # validate_data writes on it, and a failed fit must lose nothing.
+        before = previous.setup if previous else None
+        data = reader._read_data(keywords, X, y, sample_weight, before, classes, is_new=not goes_on)
+        own = reader._read_validation(keywords, data, *validation)
+        if own and np.iscomplexobj(own.X):  # The circuit is chosen by the training rows' type.
+            data = replace(data, X=data.X.astype(complex))
+        backend = resolve_backend(keywords.backend)
+        return Fit(
+            keywords, data, backend, previous, partial, parent=self._parent_run, validation=own
+        )
+
+    def _read_data(
+        self,
+        keywords: Keywords,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        previous: Setup | None,
+        classes: ArrayLike | None,
+        is_new: bool,
+    ) -> Data:
+        """Check rows, their targets and their weights. With ``is_new``, note the rows' columns."""
         multi_output = self.__sklearn_tags__().target_tags.multi_output
         y, classes, form = self._plain_targets(y, classes)
         real, imaginary = split_complex(X, keywords.loads_amplitudes)
         features, targets = validate_data(
-            reader, real, y, reset=not goes_on, dtype=float, multi_output=multi_output
+            self, real, y, reset=is_new, dtype=float, multi_output=multi_output
         )
         features = join_complex(features, imaginary)
         weights = _read_weights(sample_weight, len(features))
-        before = previous.setup if previous else None
-        targets, weights, found = self._read_targets(targets, weights, keywords, before, classes)
+        targets, weights, found = self._read_targets(targets, weights, keywords, previous, classes)
         kept = weights > 0
         if not kept.any():
             raise DataError("Every row's weight is zero, so there is nothing to learn from.")
@@ -191,10 +231,24 @@ class BaseQNN(TakesCallbacks, TrainedModel, SharedKeywords, ABC):
             require_states(keywords.encoding, keywords.ansatz, keywords.input_params, counted)
         if not kept.all():
             features, targets, weights = features[kept], targets[kept], weights[kept]
-        names = reader.feature_names_in_.tolist() if hasattr(reader, "feature_names_in_") else None
-        data = Data(features, targets, weights, found, names, form)
-        backend = resolve_backend(keywords.backend)
-        return Fit(keywords, data, backend, previous, partial, parent=self._parent_run)
+        names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
+        return Data(features, targets, weights, found, names, form)
+
+    def _read_validation(
+        self, keywords: Keywords, training: Data, X: Any, y: Any, sample_weight: Any
+    ) -> Data | None:
+        """Check the user's validation rows, if there are any, against the training rows."""
+        if X is None and y is None and sample_weight is None:
+            return None
+        if X is None or y is None:
+            raise DataError("To validate on your own rows, give both X_val and y_val.")
+        try:
+            own = self._read_data(keywords, X, y, sample_weight, None, training.classes, False)
+        except ValueError as error:
+            raise DataError(f"The validation rows can't be used: {error}") from error
+        if own.shape.targets != training.shape.targets:
+            raise DataError(f"y_val must have {training.shape.targets} columns, as y has.")
+        return replace(own, y=own.y.reshape(-1, *training.y.shape[1:]))
 
     def _run_fit(
         self, fit: Fit, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None

@@ -49,6 +49,8 @@ class Fit:
     table: dict[str, Any] | None = None
     #: The run of the grid or the command that this fit is a part of.
     parent: Run | None = None
+    #: The user's own rows to validate on.
+    validation: Data | None = None
 
     def run(self, callbacks: Callbacks, keep: Callable[[Fitted], None]) -> None:
         """Train or resume the fit, and pass the finished model to ``keep``.
@@ -81,9 +83,17 @@ class Fit:
         keywords, data, backend, previous = self.keywords, self.data, self.backend, self.previous
         if stored:
             setup, state = stored.fitted.setup, stored.fitted.state
-            controls = controls_of(keywords, setup.architecture)
+            controls = controls_of(keywords, setup.architecture, self.validation)
             return Problem(setup, data, backend, state.seed, controls), state
-        problem = plan(keywords, data, backend, previous, seed=seed, is_partial=self.is_partial)
+        problem = plan(
+            keywords,
+            data,
+            backend,
+            previous,
+            seed=seed,
+            is_partial=self.is_partial,
+            validation=self.validation,
+        )
         return problem, first_state(problem, keywords, previous)
 
     @property
@@ -104,6 +114,7 @@ class Fit:
             "backend": self.backend.identity(),
             "random_state": self.keywords.seed(),
             "row_weights": data.weights if (data.weights != 1).any() else None,
+            "validation_rows": self.validation and self.validation.digest,
             "stage": self.stage,
             "start": start,
         }
@@ -115,7 +126,7 @@ class Fit:
     def open_run(self, dry: bool = False) -> AbstractContextManager[Run]:
         """Open this fit's run. With ``dry``, only look at it, and change nothing."""
         seed, checkpoint = self.keywords.seed(), self.keywords.checkpoint
-        if root := self.backend.runs_root(checkpoint):
+        if not self.validation and (root := self.backend.runs_root(checkpoint)):
             adopt_fit(self, root)
         return self.backend.open_run(
             lambda: self.description, seed=seed, checkpoint=checkpoint, parent=self.parent, dry=dry

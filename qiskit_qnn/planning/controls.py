@@ -13,6 +13,7 @@ from qiskit_qnn.arrays import Bools
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.losses import Hinge, Huber, Logistic, Loss, OnProbabilities, SquaredError
 from qiskit_qnn.model.architecture import Architecture
+from qiskit_qnn.model.data import Data
 from qiskit_qnn.notices import notify
 from qiskit_qnn.planning.keywords import CODE_KEYWORDS, Keywords, is_left_out
 from qiskit_qnn.training.optimizers.protocol import Optimizer, RateFunction
@@ -32,7 +33,9 @@ def require_code(keywords: Keywords) -> None:
             )
 
 
-def controls_of(keywords: Keywords, architecture: Architecture) -> Controls:
+def controls_of(
+    keywords: Keywords, architecture: Architecture, validation: Data | None
+) -> Controls:
     """Work out the keywords' controls for this architecture.
 
     The user's objects are copied, so that one which changes itself still identifies its run.
@@ -43,6 +46,7 @@ def controls_of(keywords: Keywords, architecture: Architecture) -> Controls:
         loss=_loss(keywords.loss, architecture),
         rate_at=rate if isinstance(rate, RateFunction) else None,
         frozen=None if keywords.frozen is None else _mask(keywords.frozen, architecture),
+        validation=validation,
     )
 
 

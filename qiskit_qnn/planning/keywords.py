@@ -320,7 +320,8 @@ class SharedKeywords:
     warm_start: bool = _keyword(
         _Accepts(bool, "True or False"),
         """bool, default=False
-        Whether ``fit`` goes on from the last fit's weights, which may be from another backend.""",
+        Whether ``fit`` goes on from the last fit's weights, which may be from another backend.
+        A larger ``n_layers`` then adds layers.""",
         default=False,
     )
     verbose: int = _keyword(

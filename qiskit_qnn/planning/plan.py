@@ -37,11 +37,13 @@ def plan(
     *,
     seed: int,
     is_partial: bool = False,
+    validation: Data | None = None,
 ) -> Problem:
     """Decide every setting that the keywords leave out. Nothing is submitted to the backend.
 
     ``previous`` is the model to train on from, whose design and seed are kept. ``is_partial`` is
-    true in ``partial_fit``. The seed has no say in any setting.
+    true in ``partial_fit``. ``validation`` holds the user's own rows for that. The seed has no say
+    in any setting.
     """
     require_code(keywords)
     before = previous.setup if previous else None
@@ -50,6 +52,7 @@ def plan(
     if before and not is_partial and has_outgrown(design, before):
         stage = "first"  # A warm start's short, gentle schedule wouldn't do.
     rows_seen = before.rows_seen.including(data) if before and is_partial else RowTally.of(data)
+    asked, start_at = _asked(keywords, backend), None if before else keywords.initial_weights
 
     outline: Outline = Outline(
         architecture=design.architecture,
@@ -57,15 +60,16 @@ def plan(
         rows_seen=rows_seen.count,
         backend=backend,
         stage=stage,
-        asked=_asked(keywords, backend),
+        asked=asked._replace(validation_fraction=0.0) if validation else asked,
         alpha=design.alpha,
         feature_noise=design.feature_noise,
-        difficulty=cache(lambda: difficulty(design, data, outline, keywords.initial_weights)),
+        difficulty=cache(lambda: difficulty(design, data, outline, start_at)),
     )
-    controls = controls_of(keywords, design.architecture)
+    controls = controls_of(keywords, design.architecture, validation)
     name = keywords.optimizer if isinstance(keywords.optimizer, str) else None
     optimizer = controls.optimizer or optimizer_named(name or _default_optimizer(outline))
-    steering = [describe(each) for each in (keywords.loss, controls.frozen) if each is not None]
+    given = keywords.loss, controls.frozen, validation and validation.digest
+    steering = [describe(each) for each in given if each is not None]
     setup = Setup(
         architecture=design.architecture,
         settings=settings_from(optimizer, outline),

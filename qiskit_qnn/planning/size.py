@@ -103,7 +103,8 @@ def choose_design(keywords: Keywords, data: Data) -> Design:
 def continued_design(keywords: Keywords, data: Data, before: Setup) -> Design:
     """The design of a fitted model that trains on, with its scaling widened to hold these rows.
 
-    The penalty and the noise may be changed. Any change to what the weights mean is refused.
+    Layers may be added, and the penalty and the noise changed. Any change to what the weights mean
+    is refused.
     """
     implied, fitted = _with_implied(keywords, data, is_new=False), before.architecture
     candidate = _Candidate(
@@ -129,7 +130,9 @@ def continued_design(keywords: Keywords, data: Data, before: Setup) -> Design:
 
 
 def has_outgrown(design: Design, before: Setup) -> bool:
-    """Whether the rows have stretched a fitted model's scaling so far that it must learn anew."""
+    """Whether a fitted model must learn anew: it has new layers, or a far wider scaling."""
+    if design.architecture.n_layers > before.architecture.n_layers:
+        return True
     scales = [(design.scaler.unit, before.scaler.unit)]
     if design.target_scale and before.target_scale:
         scales.append((design.target_scale.deviation, before.target_scale.deviation))
@@ -363,8 +366,9 @@ def _fewest_qubits(keywords: Keywords, data: Data) -> int:
 
 
 def _sized_for_weights(candidate: _Candidate, keywords: Keywords, data: Data) -> _Candidate:
-    """Resize the candidate, if need be, so that it has as many weights as ``initial_weights``."""
-    if keywords.initial_weights is None:
+    """Resize the candidate, if need be, to match ``initial_weights`` or a ``frozen`` mask."""
+    by_weight = keywords.frozen if keywords.initial_weights is None else keywords.initial_weights
+    if not isinstance(by_weight, np.ndarray):
         return candidate
     given = _given_width(keywords, data)
     widths = [given] if given else [_NARROW, 6, _WIDE, *range(1, _MOST_QUBITS + 1)]
@@ -375,7 +379,7 @@ def _sized_for_weights(candidate: _Candidate, keywords: Keywords, data: Data) ->
         resized = candidate._replace(n_qubits=n_qubits, n_layers=n_layers)
         sized = _architecture(keywords, data, resized)
         counts = product((1, sized.n_models), (sized.n_weights, sized.n_circuit_weights))
-        if keywords.initial_weights.size in map(math.prod, counts):
+        if by_weight.size in map(math.prod, counts):
             return resized
     return candidate
 
@@ -384,6 +388,7 @@ def _require_same_meaning(now: Architecture, before: Architecture) -> None:
     """Refuse to train on if the keywords no longer describe the fitted model."""
     if now.recipe.name == before.recipe.name:  # Only label_smoothing can differ, and it may.
         now = replace(now, recipe=before.recipe)
+    now = replace(now, n_layers=min(now.n_layers, before.n_layers))
     if changed := now.differences(before):
         named = " and ".join(changed).replace("recipe", "protocol").replace("head_kind", "head")
         raise ConfigError(

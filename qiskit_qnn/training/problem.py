@@ -30,6 +30,8 @@ class Controls(NamedTuple):
     rate_at: RateFunction | None = None
     #: A mask over one model's weights.
     frozen: Bools | None = None
+    #: The rows to validate on, in place of some of the training rows.
+    validation: Data | None = None
 
 
 @dataclass(frozen=True)
@@ -56,20 +58,26 @@ class Problem:
     @cached_property
     def batcher(self) -> Batcher:
         """The scaled rows, split into training batches and validation rows for each model."""
-        setup, data, n_rows = self.setup, self.data, len(self.data.X)
+        setup, data, own = self.setup, self.data, self.controls.validation
+        features, y, weights = setup.scaler.for_training().whole_table(data.X), data.y, data.weights
+        if own:  # They are scaled as in a prediction.
+            features = np.concatenate([features, setup.scaler(own.X)], dtype=features.dtype)
+            y, weights = np.concatenate([y, own.y]), np.concatenate([weights, own.weights])
+        n_rows = len(y)
         if setup.target_scale is None:
-            labels, (codes, trains_on) = data.y, class_codes(setup.architecture)
+            labels, (codes, trains_on) = y, class_codes(setup.architecture)
             strata, members = labels, trains_on[:, labels]
         else:
-            labels, codes = np.arange(n_rows), setup.target_scale(data.y).reshape(1, n_rows, -1)
+            labels, codes = np.arange(n_rows), setup.target_scale(y).reshape(1, n_rows, -1)
             strata, members = np.zeros(n_rows, int), np.ones((1, n_rows), bool)
         rng = generator(self.seed, Stream.VALIDATION)
         held_out = hold_out(strata, setup.settings.validation_fraction, rng)
+        held_out[len(data.X) :] = True
         task = Task(
-            features=setup.scaler.for_training().whole_table(data.X),
+            features=features,
             labels=labels,
             codes=codes,
-            row_weights=data.weights,
+            row_weights=weights,
             training_rows=[np.flatnonzero(rows & ~held_out) for rows in members],
             validation_rows=[np.flatnonzero(rows & held_out) for rows in members],
             seed=self.seed,
@@ -126,7 +134,10 @@ def start_from(problem: Problem, previous: Fitted) -> State:
     now, before, state = problem.setup, previous.setup, previous.state
     weights, per_epoch = state.best_weights(), problem.batcher.per_epoch
     rows_changed = now.task_digest != before.task_digest
-    if now.backend_digest != before.backend_digest:
+    if n_added := now.architecture.n_weights - before.architecture.n_weights:
+        # New layers come after the others. At 0, their rotations do nothing.
+        weights = np.insert(weights, [before.architecture.n_circuit_weights] * n_added, 0, axis=1)
+    if n_added or now.backend_digest != before.backend_digest:
         state = _fresh(problem, weights)._replace(step=state.step)
     elif rows_changed:
         # Scores on other rows don't compare, and new rows are read from an epoch's start.

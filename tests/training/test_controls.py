@@ -8,8 +8,8 @@ from qiskit.circuit.library import real_amplitudes
 from sklearn.base import clone
 from sklearn.datasets import make_blobs
 
-from qiskit_qnn import QNNClassifier, load
-from qiskit_qnn.errors import ConfigError
+from qiskit_qnn import QNNClassifier, QNNRegressor, load
+from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.training.optimizers import OPTIMIZERS
 
 X, y = make_blobs(40, centers=[[0, 0], [3, 0], [0, 3]], cluster_std=1.2, random_state=0)
@@ -105,3 +105,72 @@ def test_a_function_sees_the_model_after_every_step_and_only_true_stops_it():
     assert model.set_callbacks().fit(X, y).n_iter_ == 9
     with pytest.raises(ConfigError, match="must take one argument: the model so far"):
         model.set_callbacks(lambda weights, loss: None)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "gauss_newton"])
+@pytest.mark.parametrize("kind", [QNNClassifier, QNNRegressor])
+def test_the_users_rows_validate_and_never_train(kind, optimizer):
+    keywords = SMALL | {"backend": "exact", "optimizer": optimizer, "max_steps": 8}
+    X_val, y_val = 1.5 * X[:9] + 0.5, y[:9]
+    model = kind(validation_fraction=0.5, **keywords).fit(X, y, X_val=X_val, y_val=y_val)
+    plain = kind(**keywords).fit(X, y)
+    losses = [[step["loss"] for step in each.history_] for each in (model, plain)]
+    np.testing.assert_allclose(*losses, rtol=1e-5)
+    best = max(step["validation_score"] for step in model.history_)
+    if kind is QNNRegressor:
+        assert best == pytest.approx(1 - np.mean((model.predict(X_val) - y_val) ** 2) / y.var())
+    else:
+        assert best == pytest.approx(model.score(X_val, y_val))
+
+
+def test_validation_rows_are_priced_weighed_and_part_of_the_run(caplog):
+    model = classifier(backend="sampled", multiclass="ovo", checkpoint="kept")
+    own = {"X_val": X[:6], "y_val": y[:6]}
+    assert model.estimate(X, y).shots < model.fit(X, y, **own).usage_.shots
+    assert model.usage_ == model.estimate(X, y, **own)
+    model.fit(X, y, **own, sample_weight_val=np.arange(6))
+    assert "already finished" not in caplog.text
+    model.fit(X, y, **own)
+    assert "already finished" in caplog.text
+
+
+def test_complex_validation_rows_go_with_real_training_rows():
+    model = classifier(encoding="amplitude", n_qubits=1, backend="sampled", max_steps=2)
+    model.fit(X, y, X_val=X * [1, 1j], y_val=y)
+    assert 0 < model.history_[-1]["validation_score"] <= 1
+
+
+@pytest.mark.parametrize(
+    ("own", "message"),
+    [
+        ({"X_val": X}, "both X_val and y_val"),
+        ({"X_val": X[:, :1], "y_val": y}, "validation rows can't be used.*1 features"),
+        ({"X_val": X, "y_val": y + 1}, "validation rows can't be used.*class 3"),
+        ({"X_val": X, "y_val": np.eye(4)[y]}, "y_val must have 3 columns"),
+    ],
+)
+def test_validation_rows_that_do_not_match_are_refused(own, message):
+    with pytest.raises(DataError, match=message):
+        classifier().fit(X, y, **own)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"multiclass": "ovr"}, {"encoding": "angle"}])
+def test_added_layers_start_by_changing_nothing_and_then_learn(keywords):
+    model = classifier(max_steps=30, warm_start=True, **keywords).fit(X, y)
+    before, old = model.predict_proba(X), model.weights_.copy()
+    model.set_params(n_layers=3, max_steps=1, learning_rate=lambda step: 0).fit(X, y)
+    np.testing.assert_allclose(model.predict_proba(X), before, atol=1e-12)
+    n_old = (model.weights_.shape[1] - old.shape[1]) // 2
+    model.set_params(frozen=np.arange(3 * n_old) < n_old, learning_rate=None, max_steps=30)
+    model.fit(X, y).save("model.qnn")
+    np.testing.assert_array_equal(load("model.qnn").weights_[:, :n_old], old[:, :n_old])
+    assert model.weights_[:, n_old : 3 * n_old].any(axis=1).all()
+    assert model.history_[-1]["loss"] < model.history_[29]["loss"]
+    with pytest.raises(ConfigError, match="n_layers changed"):
+        model.set_params(n_layers=2).fit(X, y)
+
+
+def test_a_mask_sets_the_size_that_was_left_out():
+    frozen = np.arange(3 * 2 * 6) < 5
+    model = classifier(n_qubits=None, n_layers=2, frozen=frozen).fit(X, y)
+    assert model.n_qubits_ == 3
