@@ -296,7 +296,8 @@ class BaseNetwork(NeuralNetwork):
         features, shape = None if input_data is None else _as_array(input_data), None
         if features is not None and features.shape[1:] != (self.num_inputs,):
             table, shape = super()._validate_input(features.real)
-            features = features.reshape(np.shape(table))
+            assert table is not None
+            features = features.reshape(table.shape)
         # Only more axes than a table's are restored: one row may meet many rows of weights.
         shape = shape if shape and len(shape) > 2 else None
         has_inner_axes = len(self._output_shape) > 1 or (shape and math.prod(shape[1:-1]) > 1)
