@@ -57,7 +57,7 @@ def test_another_backend_fine_tunes_gently_from_the_best_weights(iris):
 def test_a_warm_start_names_what_it_cannot_change(iris):
     model = quick(max_steps=1, warm_start=True).fit(*iris)
     with pytest.raises(ConfigError, match="n_layers changed"):
-        model.set_params(n_layers=7).fit(*iris)
+        model.set_params(n_layers=2).fit(*iris)
 
 
 def test_a_warm_start_renews_a_patience_that_ran_out(iris):
