@@ -31,6 +31,7 @@ from tests.support.reference import Case
 SHOTS = 40_000
 #: Five standard deviations of the difference between two means.
 TOLERANCE = 5 * np.sqrt(2 / SHOTS)
+_LISTED_ERRORS = {"device": "fake_fez", "noise": "calibration", "max_copies": 1}
 SIMULATORS = {"aer": {"kind": "aer"}, "native": {"kind": "native", "sampling": True}}
 on_both = pytest.mark.parametrize("simulator", SIMULATORS.values(), ids=list(SIMULATORS))
 WIDTHS = {"id": 1, "u": 1, "rz": 1, "h": 1, "ry": 1, "rzz": 2, "ecr": 2, "cz": 2, "cx": 2}
@@ -273,7 +274,7 @@ def test_a_noiseless_backend_runs_the_same_program_with_barriers_and_delays():
 
 
 def rehearsal(simulator):
-    return {**simulator, "device": "fake_fez", "readout_correction": False, "max_copies": 1}
+    return {**simulator, **_LISTED_ERRORS, "readout_correction": False}
 
 
 @on_both
@@ -304,7 +305,7 @@ def test_a_lone_pulse_between_barriers_has_the_error_that_it_has_in_qiskit(simul
 
 
 def test_readout_correction_leaves_the_noise_of_gates_between_barriers():
-    backend = {**SIMULATORS["native"], "device": "fake_fez", "max_copies": 1}
+    backend = SIMULATORS["native"] | _LISTED_ERRORS
     assert ours(backend, repeated(401, lambda circuit: circuit.cz(0, 1)), ["IZ"])[0] < 0.8
 
 

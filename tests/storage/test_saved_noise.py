@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit
+from qiskit.circuit import Delay
 from qiskit.circuit.library import RXGate, RZZGate
 from qiskit.quantum_info import SuperOp
 from qiskit_aer import AerSimulator, noise
@@ -10,7 +11,6 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
 from qiskit_qnn import QNNClassifier, load
 from qiskit_qnn.circuits.aer_noise import NoiseTables, as_plain, from_plain
-from qiskit_qnn.runs.identity import describe
 
 X, Y = np.random.default_rng(0).normal(size=(12, 2)), np.arange(12) % 2
 
@@ -42,10 +42,13 @@ def test_a_loaded_model_predicts_under_the_same_noise(name):
     np.testing.assert_allclose(load("model.qnn").predict_proba(X), model.predict_proba(X))
 
 
-def test_a_devices_model_keeps_its_identity_and_the_noise_of_its_delays():
+def test_a_devices_model_keeps_its_errors_and_the_noise_of_its_delays():
     model = noise.NoiseModel.from_backend(FakeManilaV2())
-    assert model._custom_noise_passes
-    assert describe(from_plain(as_plain(model))) == describe(model)
+    before, after = NoiseTables(model), NoiseTables(from_plain(as_plain(model)))
+    assert SuperOp(after.error("cx", (1, 2))) == SuperOp(before.error("cx", (1, 2)))
+    assert after.misreads(3) == before.misreads(3)
+    (waited,), (expected,) = (each.relaxations(Delay(9000), 2) for each in (after, before))
+    assert SuperOp(waited) == SuperOp(expected)
 
 
 def test_an_error_with_a_gate_of_the_users_own_is_kept_as_its_channel():

@@ -117,6 +117,9 @@ _SMALL = {"n_qubits": 2, "n_layers": 2}
 _CONES = {"encoding": "angle", "n_layers": 2}
 _SIZES = {"n_layers": [1, 2]}
 
+#: The rehearsal as it was released.
+_CALIBRATED = {"kind": "native", "sampling": True, "device": "fake_fez", "noise": "calibration"}
+
 CASES = {
     "exact-classifier": partial(_classify, _IRIS, "exact"),
     "exact-regressor": partial(_regress, _WIDTHS, "exact"),
@@ -171,11 +174,11 @@ CASES = {
     ),
     "sampled-wine-estimate": partial(_estimate, QNNClassifier, _WINE, "sampled"),
     "sampled-textbook-estimate": partial(_estimate, textbook_classifier, _IRIS, "sampled"),
-    "fake_fez-classifier": partial(_classify, _FEW, "fake_fez", **_SMALL),
-    "fake_fez-adam": partial(_classify, _FEW, "fake_fez", optimizer="adam", max_steps=3, **_SMALL),
-    "fake_fez-budget": partial(_classify, _FEW, "fake_fez", budget_seconds=8, **_SMALL),
-    "fake_fez-own-circuits": partial(_classify, _PETALS, "fake_fez", max_steps=2, **_OWN),
-    "fake_fez-warm-start": partial(_warm_start, "fake_fez", max_steps=2),
+    "fake_fez-classifier": partial(_classify, _FEW, _CALIBRATED, **_SMALL),
+    "fake_fez-adam": partial(_classify, _FEW, _CALIBRATED, optimizer="adam", max_steps=3, **_SMALL),
+    "fake_fez-budget": partial(_classify, _FEW, _CALIBRATED, budget_seconds=8, **_SMALL),
+    "fake_fez-own-circuits": partial(_classify, _PETALS, _CALIBRATED, max_steps=2, **_OWN),
+    "fake_fez-warm-start": partial(_warm_start, _CALIBRATED, max_steps=2),
     "fake_fez-classifier-estimate": partial(_estimate, QNNClassifier, _IRIS, "fake_fez"),
     "fake_fez-regressor-estimate": partial(_estimate, QNNRegressor, _WIDTHS, "fake_fez"),
     "fake_fez-budget-estimate": partial(

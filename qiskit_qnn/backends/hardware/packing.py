@@ -19,7 +19,7 @@ from qiskit.transpiler import Target
 
 from qiskit_qnn.arrays import Floats, Ints
 from qiskit_qnn.backends.config import DeviceEntry
-from qiskit_qnn.backends.hardware.chip import Chip, scheduled_seconds
+from qiskit_qnn.backends.hardware.chip import Chip, scheduled_seconds, with_qubits
 from qiskit_qnn.backends.hardware.device import Device, Job
 from qiskit_qnn.backends.hardware.layout import lay_out, on_tiles, reading_only, require_isa
 from qiskit_qnn.backends.protocol import Group, Usage
@@ -200,6 +200,13 @@ class Arrangement:
                 max_rows=min(rows, (device.max_circuits or rows * count) // count),
                 max_step_values=min(_VALUES_PER_CIRCUIT, _VALUES_PER_JOB // count),
             )
+
+    @property
+    def read_qubits(self) -> Ints:
+        """The physical qubit behind each of the (tiles, bits) that are read."""
+        circuit = self.circuits[0]
+        reads = [(s.clbits[0], on[0]) for s, on in with_qubits(circuit) if s.name == "measure"]
+        return np.reshape([dict(reads)[bit] for bit in circuit.clbits], (len(self.tiles), -1))
 
     def usages(self, plan: CallPlan, is_first_call: bool) -> list[Usage]:
         """Estimate the usage of each of a call's jobs."""

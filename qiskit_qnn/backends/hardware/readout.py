@@ -19,10 +19,14 @@ POOLED_SHOTS = 1000
 #: A later job adds this many, and the oldest drop out, so the pool follows slow drift.
 TOP_UP_SHOTS = 100
 
-# A qubit with less contrast than this is left uncorrected, since that would amplify only noise.
-_UNREADABLE_CONTRAST = 0.25
-# Never divide by less than this, which a pool can't measure. A long parity may have less.
+# A pool can't measure less contrast than this. So a qubit with less is left uncorrected, and a long
+# parity with less is divided only by this.
 _LEAST_CONTRAST = 0.1
+# A qubit is bad if its contrast is this far below the median qubit's.
+_BAD_QUBITS_LOSS = 0.2
+# A tile strays if its squared distance from the others is this many times the median tile's, over
+# enough cells on enough tiles to tell.
+_STRAYING, _FEWEST_CELLS, _FEWEST_TILES = 3.0, 24, 4
 # The contrast of a qubit that is misread once in 20 times, which is poor for one that is chosen.
 _POOR_READING = 0.9
 # The most parities to calibrate and read one by one, which is enough for any bins of six bits.
@@ -103,6 +107,11 @@ class CalibrationPool:
         kept = int(np.searchsorted(shots[::-1].cumsum(), POOLED_SHOTS)) + 1
         return CalibrationPool(self.reads, shots[-kept:], ones[-kept:])
 
+    def bad_bits(self) -> Bools:
+        """Mark the (tiles, bits) that tell 0 from 1 far worse than the others do."""
+        zero, one = self.ones.sum(axis=0)[..., : self.reads.shape[1]] / self.shots.sum()
+        return np.asarray(one - zero < np.median(one - zero) - _BAD_QUBITS_LOSS)
+
     def readout(self) -> ReadoutCorrection:
         """Work out the correction from the pooled counts."""
 
@@ -116,7 +125,7 @@ class CalibrationPool:
         # that may leave a parity whole, which the product alone would then amplify.
         sign = (-1) ** self.reads.sum(axis=1)
         excess = (parity_zero - product(zero) + sign * (parity_one - product(one))) / 2
-        unreadable = (contrast < _UNREADABLE_CONTRAST) @ self.reads.T
+        unreadable = (contrast < _LEAST_CONTRAST) @ self.reads.T
         return ReadoutCorrection(
             self.reads, (zero + one) / 2, product(contrast) + excess, unreadable
         )
@@ -179,6 +188,23 @@ def nearest_probabilities(probabilities: Floats) -> Floats:
     sums_of_largest = np.sort(probabilities, axis=1)[:, ::-1].cumsum(axis=1)
     excess = (sums_of_largest - 1) / np.arange(1, probabilities.shape[1] + 1)
     return np.asarray((probabilities - excess.max(axis=1, keepdims=True)).clip(min=0))
+
+
+def trust_in_tiles(tiles: Ints, totals: Floats, weights: Floats, row_means: Floats) -> Floats:
+    """Give the share of each cell's weight to keep, so that a tile that strays counts for less.
+
+    Calibration rows can't show an error of phase, but tiles that ran the same row can be compared.
+    ``tiles`` is (cells,). The rest are (cells, values), and ``row_means`` is over all the tiles.
+    """
+    counts = np.bincount(tiles)
+    is_judged = counts >= _FEWEST_CELLS
+    if is_judged.sum() < _FEWEST_TILES:
+        return np.ones_like(totals)
+    distances = np.zeros((len(counts), totals.shape[1]))
+    np.add.at(distances, tiles, (totals - weights * row_means) ** 2 / weights / counts[tiles, None])
+    # A value that is nearly certain has little shot noise, so small differences would stand out.
+    ratios = distances / np.maximum(np.median(distances[is_judged], axis=0), 0.25)
+    return 1 / np.where(is_judged[:, None] & (ratios > _STRAYING), ratios, 1.0)[tiles]
 
 
 class _TermReader:

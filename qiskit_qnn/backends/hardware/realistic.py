@@ -184,7 +184,8 @@ def schedule(operations: Sequence[Operation], target: Target) -> list[Timed]:
         start = end - duration_of(operation.instruction, operation.qubits, target)
         needed_at.update(dict.fromkeys(operation.qubits, start))
         backward.append(Timed(start, end, operation))
-    return sorted(backward[::-1], key=lambda timed: timed.start)
+    backward.reverse()  # The sort is stable, so operations that take no time keep their order.
+    return sorted(backward, key=lambda timed: timed.start)
 
 
 def _with_decoupling(timed: list[Timed], target: Target) -> list[Timed]:

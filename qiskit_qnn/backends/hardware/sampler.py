@@ -1,7 +1,8 @@
 """Sampling on a device: each call is packed onto the tiles, run as one job, and corrected."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from zlib import crc32
 
@@ -24,12 +25,13 @@ from qiskit_qnn.backends.hardware.readout import (
     ReadoutCorrection,
     nearest_probabilities,
     reader_for,
+    trust_in_tiles,
 )
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Group, Sampler, Samples, Usage
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.circuits.written import with_pauses
-from qiskit_qnn.errors import CircuitError, JobError, TooWideError
+from qiskit_qnn.errors import CircuitError, ConfigError, JobError, TooWideError
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.run import Run
 
@@ -37,6 +39,8 @@ from qiskit_qnn.runs.run import Run
 _ROWS_AT_A_TIME = 4096
 # How many outcomes are fetched or simulated at a time, and how many are turned into floats.
 _BLOCK_BITS, _BATCH_NUMBERS = 1 << 24, 1 << 19
+# Tiles are compared by their cells' sums, which are kept if a cell has at most this many.
+_MOST_COMPARED = 64
 
 
 class DeviceBackend(Backend):
@@ -72,7 +76,7 @@ class PackedSampler(Sampler):
         self._reader = reader_for(program, current.template.measured)
         self._reads = self._reader.reads
         self.chunk_rows = min(max(current.capacity.prediction_rows, 2048), 16_384)
-        self._told_of_unreadable = False
+        self._told_of_unreadable, self._could_not_leave = False, frozenset[int]()
         self._memory: dict[str, Floats] = {}
 
     @property
@@ -121,10 +125,12 @@ class PackedSampler(Sampler):
         if self._corrects:
             pool = pool.topped_up(shots.calibration)
             readout = pool.readout()
-            self._tell_of_unreadable(readout, len(arrangement.tiles))
+            self._tell_of_unreadable(readout, pool, arrangement)
             if self._program.written is not None and self._entry.gate_correction:
                 readout = readout.sparing_gates()
         means = np.tensordot(arrangement.weights, shots.means(self._reader, readout), axes=1)
+        if self._corrects and arrangement is self._current and self._leaves_bad_qubits(pool):
+            arrangement, pool = self._current, self._empty_pool(self._current)
         self._memory = self._memory_of(arrangement, calls + 1, pool)
 
         # Bring corrected values back in range, but not the shifts', whose difference it would bias.
@@ -157,12 +163,17 @@ class PackedSampler(Sampler):
     def recall(self, memory: dict[str, Floats]) -> None:
         self._memory = memory
         self.device.recall(memory)
+        avoided = frozenset(map(int, memory.get("avoided", ())))
+        if avoided != self._current.avoided:
+            self._current = self._arranged(self._current.target, avoided)
 
     def _memory_of(
         self, arrangement: Arrangement, calls: int, pool: CalibrationPool
     ) -> dict[str, Floats]:
         """Collect the state for a checkpoint: the tiles, the call count and the calibration."""
+        avoided = np.array(sorted(arrangement.avoided), dtype=float)
         return {
+            **({"avoided": avoided} if len(avoided) else {}),
             "tiles": np.array(arrangement.tiles, dtype=float),
             "factors": np.array(arrangement.factors),
             "reads": self._reads.astype(float),
@@ -174,9 +185,7 @@ class PackedSampler(Sampler):
 
     def _recalled(self, arrangement: Arrangement) -> tuple[int, CalibrationPool]:
         """Give the number of calls that have run on these tiles, and their calibration."""
-        empty = CalibrationPool.empty(
-            self._reads, len(arrangement.tiles) * len(arrangement.factors)
-        )
+        empty = self._empty_pool(arrangement)
         own = self._memory_of(arrangement, 0, empty)
         # A memory that names no noise factors is of the plain circuit.
         memory = {"factors": np.ones(1)} | self._memory
@@ -185,15 +194,43 @@ class PackedSampler(Sampler):
             pool = CalibrationPool(
                 self._reads, memory["calibration_shots"], memory["calibration_ones"]
             )
-            if not self._corrects or pool.shots.sum() >= POOLED_SHOTS:
+            if not self._corrects or arrangement.avoided or pool.shots.sum() >= POOLED_SHOTS:
                 return int(memory["calls"][0]), pool
         return 0, empty
+
+    def _empty_pool(self, arrangement: Arrangement) -> CalibrationPool:
+        return CalibrationPool.empty(self._reads, len(arrangement.tiles) * len(arrangement.factors))
+
+    def _arranged(self, target: Target, avoided: frozenset[int]) -> Arrangement:
+        return Arrangement(self._program, self.device, self._entry, target, avoided)
+
+    def _leaves_bad_qubits(self, pool: CalibrationPool) -> bool:
+        """Move the circuit if most of its tiles have shown a bad qubit, and say if it has moved.
+
+        It moves only where as many copies fit, and the new tiles' pool fills as it is topped up.
+        So the work costs what was estimated.
+        """
+        old = self._current
+        is_bad = pool.bad_bits()[: len(old.tiles)]
+        bad = frozenset(old.read_qubits[is_bad].tolist()) if is_bad.any(axis=1).mean() > 0.5 else ()
+        if not bad or bad == self._could_not_leave:
+            return False
+        with suppress(TooWideError, CircuitError, ConfigError):
+            if (new := self._arranged(old.target, old.avoided.union(bad))).capacity == old.capacity:
+                self._current = new
+                notify(
+                    f"On {self.device.name}, {_named(bad)} read far worse than the calibration "
+                    "says, so the circuit has moved to other qubits."
+                )
+                return True
+        self._could_not_leave = frozenset(bad)
+        return False
 
     def _arrangement_for(self, key: str | None) -> Arrangement:
         target = self.device.target_for(key, self._moves_to)
         if target is self._current.target:
             return self._current
-        return Arrangement(self._program, self.device, self._entry, target)
+        return self._arranged(target, self._current.avoided)
 
     def _moves_to(self, target: Target) -> bool:
         """Lay the circuit out anew if a tile is bad in this calibration, and say if so."""
@@ -203,7 +240,7 @@ class PackedSampler(Sampler):
             return False
         news = f"On {name}, {', '.join(bad)} {'has' if len(bad) == 1 else 'have'} gone bad"
         try:
-            self._current = Arrangement(self._program, self.device, self._entry, target)
+            self._current = self._arranged(target, old.avoided)
         except (TooWideError, CircuitError):
             raise JobError(
                 f"{news}, and the circuit fits nowhere else on it. Nothing more was sent. "
@@ -246,14 +283,20 @@ class PackedSampler(Sampler):
                     f"{result.bits.shape}, where {job.shape} were asked for."
                 )
 
-    def _tell_of_unreadable(self, readout: ReadoutCorrection, n_tiles: int) -> None:
+    def _tell_of_unreadable(
+        self, readout: ReadoutCorrection, pool: CalibrationPool, arrangement: Arrangement
+    ) -> None:
+        n_tiles = len(arrangement.tiles)
         unreadable = readout.unreadable.any(axis=1).reshape(-1, n_tiles).any(axis=0)
         if unreadable.any() and not self._told_of_unreadable:
             self._told_of_unreadable = True
+            bad = arrangement.read_qubits[pool.bad_bits()[:n_tiles] & unreadable[:, None]]
+            advice = f" The entry's 'qubits' can leave out {_named(bad)}." if len(bad) else ""
             notify(
                 f"On {self.device.name}, {unreadable.sum()} of {n_tiles} copies of the "
                 "circuit have a qubit that can hardly tell 0 from 1, through bad readout or too "
                 "deep a circuit. Its values are mostly noise, and other copies' are preferred."
+                + advice
             )
 
 
@@ -284,6 +327,11 @@ class _CallShots:
         """Compute the corrected (factors, rows, values) means of the call's rows."""
         n_tiles, n_shots = self._plan.capacity.n_tiles, self._plan.shots
         totals, weights = np.zeros((2, self._n_factors, self._n_rows, reader.n_totals))
+        groups = self._plan.groups
+        is_spread = [not g.paired and g.shots > n_shots and n_tiles > 1 for g in groups]
+        compares = np.repeat(is_spread, [g.rows for g in groups])
+        compares &= reader.n_totals <= _MOST_COMPARED
+        kept: list[list[tuple[Ints, Floats, Floats]]] = [[] for _ in range(self._n_factors)]
         for cells in self._batches(reader.n_totals):
             levels, tiles = np.divmod(cells, n_tiles)
             counted = np.arange(n_shots) < self._shots_of_cell[cells, None]
@@ -293,6 +341,15 @@ class _CallShots:
                 total, weight = reader.totals(readout, CellShots(cells, own_tiles, bits, counted))
                 np.add.at(totals[factor], self._row_of_cell[cells], total)
                 np.add.at(weights[factor], self._row_of_cell[cells], weight)
+                if (own := compares[self._row_of_cell[cells]]).any():
+                    kept[factor].append((cells[own], total[own], weight[own]))
+        for factor, batches in enumerate(kept if compares.any() else ()):
+            cells, total, weight = map(np.concatenate, zip(*batches, strict=True))
+            rows = self._row_of_cell[cells]
+            means = totals[factor, rows] / weights[factor, rows]
+            doubt = 1 - trust_in_tiles(cells % n_tiles, total, weight, means)
+            np.subtract.at(totals[factor], rows, doubt * total)
+            np.subtract.at(weights[factor], rows, doubt * weight)
         return reader.values(totals / weights)
 
     def _batches(self, n_totals: int) -> Iterator[Ints]:
@@ -324,6 +381,11 @@ class _CallShots:
                 block[first - start : last - start, :, factor] = bits
             job_start += rows
         return block.reshape(end - start, plan.shots, self._n_factors * plan.capacity.n_tiles, -1)
+
+
+def _named(qubits: Iterable[int]) -> str:
+    numbers = sorted(map(int, qubits))
+    return f"qubit{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
 
 
 def _cell_contents(plan: CallPlan, cells: list[Ints]) -> tuple[Ints, Ints]:

@@ -111,7 +111,8 @@ class Bench(Device):
     def run(self, jobs, rng, key):
         results = []
         for job in jobs:
-            parts = [replace(job, circuit=circuit, folded=()) for circuit in job.circuits]
+            whole = replace(job, folded=(), bare_rows=0)
+            parts = [replace(whole, circuit=circuit, values=rows) for circuit, rows in job.pubs]
             bits = np.concatenate([self._sample(part, rng) for part in parts])
             results.append(JobResult(bits, job.usage, f"job-{len(self.jobs)}"))
         return results

@@ -55,7 +55,8 @@ def test_extrapolation_cuts_the_error_on_the_rehearsal(corrects):
     angles, request = random_angles(program, 12), Request(12, 0, 0, 60_000)
 
     def error(**keys):
-        entry = {"kind": "aer", "device": "fake_manila", "readout_correction": corrects, **keys}
+        entry = {"kind": "aer", "device": "fake_manila", "noise": "calibration", **keys}
+        entry["readout_correction"] = corrects
         evaluator = resolve_backend(entry).compile(program, Run())
         values = evaluator.evaluate(angles, request, np.random.default_rng(0)).values
         return np.sqrt(np.mean((values - exact(program, angles)) ** 2))
