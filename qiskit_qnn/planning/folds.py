@@ -19,13 +19,14 @@ from qiskit_qnn.model.data import Data, TableShape, effective_count
 
 _MOST_ROWS, _LEAST_SAMPLE = 8000, 1000
 # A sample is cut down until rows × features², and rows × targets, are within these.
-_MOST_PRODUCTS, _MOST_SCORES = 5 * 10**9, 300_000
+_MOST_PRODUCTS, _MOST_SCORES = 2_500_000_000, 300_000
 
-_NEIGHBOURS = 40
+_NEIGHBOURS = 48
 # Near-copies are at most this far apart, beside the next row and beside two random rows.
 _NEAR_BESIDE_NEXT, _NEAR_BESIDE_ANY = 0.7, 0.35
-# Their gap to the next row is one that scattered rows would show less often than this.
-_BY_CHANCE = 0.005
+# Their gap to the next row is one that scattered rows would show less often than the first share,
+# and more than the second share of rows must show one.
+_BY_CHANCE, _FEWEST_COPIED = 0.001, 0.1
 # Their targets differ by at most this many standard deviations.
 _NEAR_TARGETS = 0.5
 # Fewer groups than this are the shape of the data, such as four clusters, and not copies.
@@ -146,13 +147,13 @@ def _are_near_copies(distances: Floats) -> Bools:
     """Mask the neighbours of each row that lie before a wide gap. The nearest come first.
 
     Among rows scattered in D dimensions, the distance to neighbour j is less than r times that
-    to the next with probability r^(jD). D is estimated from how fast the distances grow.
+    to the next with probability r^(jD). D is estimated from how fast distances grow past each gap,
+    since a curve has fewer dimensions close up than from afar.
     """
-    logarithms, count = np.log(np.maximum(distances, 1e-300)), distances.shape[1]
-    growth = np.median(logarithms[:, -1] - logarithms[:, count // 2 - 1])
-    dimension = np.log(2) / max(growth, 1e-3)
-    widest = np.minimum(_NEAR_BESIDE_NEXT, _BY_CHANCE ** (1 / (dimension * np.arange(1, count))))
-    inner = distances[:, :-1]
-    is_before_gap = (inner < widest * distances[:, 1:]) & (inner < _NEAR_BESIDE_ANY)
+    ranks = np.arange(1, distances.shape[1] // 2)
+    inner, outer, further = (distances[:, each] for each in (ranks - 1, ranks, 2 * ranks + 1))
+    growth = np.median(np.log2((further + 1e-300) / (outer + 1e-300)), axis=0)
+    widest = np.minimum(_NEAR_BESIDE_NEXT, _BY_CHANCE ** (growth / ranks))
+    is_before_gap = (inner < widest * outer) & (inner < _NEAR_BESIDE_ANY)
     near: Bools = np.logical_or.accumulate(is_before_gap[:, ::-1], axis=1)[:, ::-1]
-    return near
+    return near & (near[:, 0].mean() > _FEWEST_COPIED)
