@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import time
 from collections.abc import Callable, Sequence
+from itertools import product
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -34,6 +35,8 @@ PEERS = {
 MOST_FOR_OTHERS, MOST_FOR_TRAINING = 24, 20
 #: The multiply-adds that apply an operation to one amplitude, and undo it with its overlaps.
 MULTIPLY_ADDS = {GATE: 8 + 22, PHASE: 4 + 10}
+# The card's rate is measured on rows with so many amplitudes in all, where launches are no burden.
+_AMPLITUDES = 1 << 27
 _SECONDS, _REPEATS = 0.5, 1 << 14
 
 
@@ -83,10 +86,8 @@ def require_agreement(name: str, case: Case, found: Floats, expected: Floats, rt
         raise SystemExit(f"{name} is off on {case.label}, by {error:.2g} of the largest entry.")
 
 
-def against_the_peers(bench: Bench, cases: Sequence[Case]) -> dict[Case, float]:
-    """Print the gradient's table, and give our times."""
+def against_the_peers(bench: Bench, cases: Sequence[Case]) -> None:
     heading("A gradient", "Qubits × rows", "Contender", "Warm, ms", "× ours", "Target")
-    seconds = {}
     for case in cases:
         own, single = (bench.ours(b, case) for b in (contenders.ours, contenders.ours_in_single))
         require_agreement("Single precision", case, single.answer, own.answer, 1e-3)
@@ -100,7 +101,6 @@ def against_the_peers(bench: Bench, cases: Sequence[Case]) -> dict[Case, float]:
         fastest = min(timed.keys() & PEERS, key=lambda name: timed[name].seconds, default=None)
         target = 10 if case.qubits >= 12 else 2 if (case.qubits, case.rows) == (8, 4096) else None
 
-        seconds[case] = own.seconds
         line(case.label, "`gpu`", milliseconds(own.seconds), "", "")
         for name, timing in {"`gpu`, in single precision": single, **others}.items():
             if isinstance(timing, str):
@@ -109,16 +109,17 @@ def against_the_peers(bench: Bench, cases: Sequence[Case]) -> dict[Case, float]:
                 ratio = timing.seconds / own.seconds
                 outcome = verdict(ratio, target) if target and name == fastest else ""
                 line("", name, milliseconds(timing.seconds), figure(ratio), outcome)
-    return seconds
 
 
-def against_the_card(seconds: dict[Case, float]) -> None:
+def against_the_card(bench: Bench, widths: Sequence[int]) -> None:
     rate = measured_rate()
     title = f"The share of the card's {figure(2e-12 * rate)} TFLOPS in double precision"
-    heading(title, "Qubits × rows", "Per cent", "Target")
-    for case, taken in seconds.items():
-        share = 100 * case.rows * multiply_adds(case) / taken / rate
-        line(case.label, figure(share), verdict(share, 100 / 3) if case.qubits >= 14 else "")
+    heading(title, "Qubits × rows", "Warm, ms", "Per cent", "Target")
+    for qubits, layers in product(widths, (3, 10)):
+        case = Case(qubits, max(1, _AMPLITUDES >> qubits), layers=layers)
+        seconds = bench.ours(contenders.ours, case).seconds
+        share = 100 * case.rows * multiply_adds(case) / seconds / rate
+        line(case.label, milliseconds(seconds), figure(share), verdict(share, 100 / 3))
 
 
 def multiply_adds(case: Case) -> int:
@@ -186,9 +187,9 @@ def main() -> None:
         print(f"{name}, beside {os.cpu_count()} CPU cores.")
     else:
         print("A trial of this program: every contender runs on the CPU, `gpu` too.")
-    seconds = against_the_peers(bench, cases)
+    against_the_peers(bench, cases)
     if options.device == "cuda":
-        against_the_card(seconds)
+        against_the_card(bench, sorted({case.qubits for case in cases if case.qubits >= 14}))
     against_the_cpu(bench, [case for case in cases if case.qubits <= MOST_FOR_TRAINING])
 
 

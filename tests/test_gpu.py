@@ -17,7 +17,7 @@ from qiskit_qnn.errors import CircuitError, DataError
 from tests.support.cards import any_card, has_gpu  # noqa: F401
 from tests.support.reference import Case, textbook_case
 
-pytestmark = pytest.mark.usefixtures("any_card")
+pytestmark = [pytest.mark.usefixtures("any_card"), pytest.mark.slow]
 CPU = {"kind": "native", "processor": "cpu"}
 
 
@@ -87,6 +87,7 @@ def test_bad_rows_get_the_errors_that_they_get_on_the_cpu():
         (QNNClassifier, {"multiclass": "ovo"}),
         (QNNClassifier, {"optimizer": "spsa", "feature_noise": 0.1}),
         (QNNRegressor, {"optimizer": "gauss_newton"}),
+        (QNNRegressor, {"optimizer": "natural_gradient"}),
     ],
 )
 def test_a_fit(estimator, keywords):

@@ -127,7 +127,8 @@ class FakeCupy:
     def _launch(self, path, grid, block, arguments):
         assert 0 < grid[0] < 2**31 and 0 < block[0] <= 1024
         self.launches += 1
-        self.run(path, grid, block, [a if type(a) is int else Pointer(a.held) for a in arguments])
+        given = [int(a) if type(a) is np.int64 else Pointer(a.held) for a in arguments]
+        self.run(path, grid, block, given)
 
 
 class Pointer:

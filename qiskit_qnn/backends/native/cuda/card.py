@@ -12,6 +12,7 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
@@ -67,8 +68,9 @@ class Card:
         if (kernel, dtypes) not in self._loaded:
             module = self.xp.RawModule(path=_cached_cubin(kernel, dtypes, self.capability))
             self._loaded[kernel, dtypes] = module.get_function(_ENTRY)
-        # CuPy passes an array as its address, and a Python integer in 64 bits.
-        self._loaded[kernel, dtypes]((-(-count // threads),), (threads,), tuple(given))
+        # CuPy passes an array as its address, and a NumPy number as it is.
+        passed = tuple(np.int64(a) if isinstance(a, int) else a for a in given)
+        self._loaded[kernel, dtypes]((-(-count // threads),), (threads,), passed)
 
 
 def current_card() -> Card:
