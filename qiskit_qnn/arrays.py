@@ -1,4 +1,4 @@
-"""The array types that pass between modules, and a matrix product that stays on one core."""
+"""The array types that pass between modules, and the matrix products that they share."""
 
 from contextlib import AbstractContextManager
 from functools import cache
@@ -33,6 +33,16 @@ def one_thread() -> AbstractContextManager[object]:
     """Keep BLAS on one thread, where it also rounds the same way on any number of cores."""
     limiter: AbstractContextManager[object] = _blas().limit(limits=1)
     return limiter
+
+
+def matvec(matrices: Floats, vectors: Floats) -> Floats:
+    """Multiply each matrix by its vector, as ``np.matvec`` does from NumPy 2.2."""
+    return (matrices @ vectors[..., None])[..., 0]
+
+
+def vecmat(vectors: Floats, matrices: Floats) -> Floats:
+    """Multiply each vector by its matrix, as ``np.vecmat`` does from NumPy 2.2."""
+    return (vectors[..., None, :] @ matrices)[..., 0, :]
 
 
 def product(left: Floats, right: Floats) -> Floats:

@@ -102,7 +102,7 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
         If the lock file can't be made.
     """
     try:
-        held = FileLock(path, blocking=wait).acquire()
+        held = FileLock(path).acquire(blocking=wait)
     except Timeout as error:
         raise RunBusyError(f"{path} is held by another process or thread.") from error
     except OSError as error:

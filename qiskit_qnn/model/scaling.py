@@ -17,7 +17,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qiskit_qnn.arrays import Floats, Ints
+from qiskit_qnn.arrays import Floats, Ints, vecmat
 from qiskit_qnn.circuits.amplitudes import as_rows
 from qiskit_qnn.digests import stored_as
 from qiskit_qnn.errors import DataError
@@ -162,7 +162,7 @@ class Reach:
         for start in range(0, len(distant), _ROWS_AT_ONCE):
             rows = distant[start : start + _ROWS_AT_ONCE]
             # Unlike a matrix product, this gives a row the same result in any batch.
-            along = np.vecmat(X[rows], self.directions)
+            along = vecmat(X[rows], self.directions)
             overshoot = np.maximum(along / forwards, along / -backwards).max(axis=1, initial=1.0)
             X[rows] /= np.maximum(overshoot, radii[rows] / radius)[:, None]
 

@@ -6,6 +6,7 @@ import pytest
 from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, textbook_classifier
+from qiskit_qnn.arrays import matvec
 from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.model.scaling import Scaler
 from qiskit_qnn.runs.run import Run
@@ -127,7 +128,7 @@ def test_a_jacobian_at_two_points_matches_finite_differences():
         nudge = 1e-6 * rng.normal(size=angles[real].shape)
         change = (outputs(angles[real] + nudge) - outputs(angles[real] - nudge)) / 2
         np.testing.assert_allclose(measured.outputs[real], outputs(angles[real]), atol=1e-12)
-        np.testing.assert_allclose(np.matvec(measured.jacobian[real], nudge), change, atol=1e-12)
+        np.testing.assert_allclose(matvec(measured.jacobian[real], nudge), change, atol=1e-12)
 
 
 @pytest.mark.parametrize("backend", ["exact", "sampled"])

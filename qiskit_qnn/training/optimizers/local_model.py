@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from qiskit_qnn.arrays import Floats
+from qiskit_qnn.arrays import Floats, matvec, vecmat
 from qiskit_qnn.model.architecture import Model
 from qiskit_qnn.training.optimizers.protocol import Measurement
 
@@ -79,9 +79,9 @@ class LocalModel:
         def objective(weights: Floats) -> tuple[float, Floats]:
             trace = angle_map.of_gates(self._features, weights[: self._boundary])
             delta = trace.angles - measured
-            outputs = self._outputs + np.matvec(jacobian, np.sin(delta))
+            outputs = self._outputs + matvec(jacobian, np.sin(delta))
             row_losses, d_head, d_outputs = self._head_loss(weights[self._boundary :], outputs)
-            d_angles = np.vecmat(d_outputs, jacobian) * np.cos(delta) + stiffness * delta
+            d_angles = vecmat(d_outputs, jacobian) * np.cos(delta) + stiffness * delta
             gradient = np.concatenate([angle_map.weight_gradient(trace, d_angles), d_head])
             extra, d_extra = self._penalties(weights)
             loss = row_losses.sum() + extra + np.vdot(stiffness * delta, delta) / 2
@@ -89,7 +89,7 @@ class LocalModel:
 
         weights = _minimum(objective, start, _ITERATIONS)
         delta = angle_map.of_gates(self._features, weights[: self._boundary]).angles - measured
-        return self._solution(weights, self._outputs + np.matvec(jacobian, np.sin(delta)))
+        return self._solution(weights, self._outputs + matvec(jacobian, np.sin(delta)))
 
     def _head_loss(self, head: Floats, outputs: Floats) -> tuple[Floats, Floats, Floats]:
         """Each row's part in the loss, and the loss's derivatives by the head and the outputs."""
