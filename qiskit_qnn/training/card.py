@@ -36,7 +36,7 @@ class CardMeter(Meter):
         rng: np.random.Generator,
         key: str,
     ) -> Answer:
-        if query.want == "jacobian":  # The optimizer takes it by the angles, on the host.
+        if query.want == "jacobian" or query.angles:  # The optimizer works on the host's angles.
             return super().answer(query, active, validation, rng, key)
         batch, measurements = self._batcher.batch(query.batches, active), []
         for place, point in enumerate([*query.points, *query.references]):

@@ -75,7 +75,9 @@ class Trainer:
         self._settings = settings = problem.setup.settings
         self._evaluator, self._batcher = evaluator, problem.batcher
         self._optimizer, self._model = problem.optimizer, problem.model
-        self._context = Context(settings, self._model, problem.penalty, problem.controls.rate_at)
+        self._context = Context(
+            settings, self._model, problem.penalty, self._batcher, problem.controls.rate_at
+        )
         self._rows_per_call = max(1, evaluator.chunk_rows // problem.setup.architecture.n_models)
         self._meter = _meter_type(problem)(
             problem.model, self._batcher, evaluator, self._rows_per_call
@@ -195,7 +197,7 @@ class Trainer:
             )
         weights = self._model.unless_frozen(np.asarray(update.weights, float), state.weights)
         gradient = measurements[0].gradient if update.gradient is None else update.gradient
-        return Update(weights, arrays, gradient, update.converged)
+        return update._replace(weights=weights, arrays=arrays, gradient=gradient)
 
     def _within_budget(self, state: State) -> State:
         """Cut the remaining steps if jobs cost more than planned and the budget is short."""
@@ -306,11 +308,12 @@ def _updated(state: State, update: Update, active: Bools) -> State:
 
 def _record(step: int, answer: Answer, update: Update, active: Bools) -> StepRecord:
     """The entry of ``history_`` for a step."""
-    summed = sum(float(measurement.loss.sum()) for measurement in answer.measurements)
+    losses = [each.loss for each in answer.measurements] if update.loss is None else [update.loss]
+    summed = sum(float(loss.sum()) for loss in losses)
     gradient = update.gradient
     return StepRecord(
         step=step,
-        loss=summed / (len(answer.measurements) * int(np.count_nonzero(active))),
+        loss=summed / (len(losses) * int(np.count_nonzero(active))),
         validation_score=None,
         validation_loss=None,
         gradient_norm=None if gradient is None else math.sqrt(np.vdot(gradient, gradient)),

@@ -67,6 +67,8 @@ class Meter:
         model, batch = self._model, self._batcher.batch(query.batches, active)
         points = [*query.points, *query.references]
         traces = [model.lowered.angles(batch.features, model.split(p)[0]) for p in points]
+        for trace, given in zip(traces, query.angles, strict=False):
+            np.copyto(trace.angles, given, where=~np.isnan(given))
         angles = [trace.angles[batch.real] for trace in traces]
         measurements: list[Measurement] = []
         totals = np.zeros((2, len(active)))

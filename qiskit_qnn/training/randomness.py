@@ -32,6 +32,7 @@ class Stream(IntEnum):
     TEST = 6
     FEATURE_NOISE = 7
     PERTURBATION = 8
+    SURROGATE = 9
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

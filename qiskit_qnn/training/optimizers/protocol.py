@@ -18,7 +18,7 @@ from qiskit_qnn.arrays import Bools, Floats, Ints
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.model.architecture import Model
 from qiskit_qnn.runs.code import IdentifiedByCode, identify_code
-from qiskit_qnn.training.batches import PaddedRows
+from qiskit_qnn.training.batches import Batcher, PaddedRows
 from qiskit_qnn.training.optimizers.schedules import Outline, usual_rate, usual_schedule
 from qiskit_qnn.training.state import NamedArrays, Settings, State
 
@@ -41,6 +41,9 @@ class Query(NamedTuple):
     output_shots: int
     #: More sets of weights to compare with on those rows, at which only values are wanted.
     references: Sequence[Floats] = ()
+    #: Gate angles to measure in place of the rows' own, which NaN keeps. It has a (models, rows,
+    #: gate angles) array for each point and reference. Only outputs and Jacobians then make sense.
+    angles: Sequence[Floats] = ()
 
 
 class Measurement(NamedTuple):
@@ -68,6 +71,8 @@ class Update(NamedTuple):
     gradient: Floats | None = None
     #: The models that have nothing left to gain, and so end early.
     converged: Bools | None = None
+    #: Each model's loss for the history, if it isn't the measurements' mean.
+    loss: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +98,8 @@ class Context(NamedTuple):
     model: Model
     #: One for each of a model's weights.
     penalty: Floats
+    #: All the rows, and how they are dealt into batches.
+    batcher: Batcher
     rate_at: RateFunction | None = None
 
     def learning_rates(self, state: State) -> Floats:
