@@ -116,7 +116,8 @@ def compile_kernel(
     from cuda.bindings import nvjitlink
     from numba import cuda, from_dtype, types
 
-    signature = tuple(types.int64 if d is None else types.CPointer(from_dtype(d)) for d in dtypes)
+    pointer_to: Any = types.CPointer
+    signature = tuple(types.int64 if d is None else pointer_to(from_dtype(d)) for d in dtypes)
     ptx, _ = cuda.compile_ptx(kernel, signature, cc=capability, launch_bounds=_BOUNDS)
     (mangled,) = re.findall(r"\.entry (\w+)", ptx)
     ptx = ptx.replace(mangled, _ENTRY)

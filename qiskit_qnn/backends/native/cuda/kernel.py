@@ -17,9 +17,12 @@ from qiskit_qnn.backends.native.schedule import Schedule, Span
 from qiskit_qnn.backends.protocol import Shortcut
 from qiskit_qnn.circuits.angles import AngleMap
 
-# The shares of the card's memory for one row, and for a chunk of several. A chunk of that size
-# keeps the card busy, and leaves the rest to PyTorch and to states that wait for their pullback.
-_FOR_A_ROW, _FOR_A_CHUNK = 0.85, 1 / 16
+# The share of the card's memory for one row's two states. CuPy's pool may hold on to a third, if
+# it has cut a small array out of one that was freed.
+_FOR_A_ROW = 0.65
+# The share for a chunk of rows. It keeps the card busy, and leaves the rest to PyTorch and to the
+# states that wait for their pullback.
+_FOR_A_CHUNK = 1 / 16
 # Each share of a row's blocks has sums of its own for every operation. These bound their number.
 _MOST_SHARE_BITS, _MOST_SUM_BITS = 12, 22
 
@@ -103,9 +106,8 @@ class CudaKernel(Kernel):
             if not 0 < 8 * len(features) * angle_map.n_slots <= _FOR_A_CHUNK * card.n_bytes:
                 return None
             X = card.upload(features.astype(complex if np.iscomplexobj(features) else float))
-            values, pullback = circuit.vjp(
-                card, X, card.upload(weights), inputs=False, weights=True
-            )
+            w = card.upload(weights)
+            values, pullback = circuit.vjp(card, X, w, inputs=False, weights=True)
             return card.download(values), lambda d: card.download(pullback(card.upload(d))[1])
 
         return shortcut

@@ -124,8 +124,8 @@ def differentiate_turns(
 
 
 @_inlined
-def _parities(index: int, masks: Pointer, n_masks: int) -> int:
-    bits = 0
+def _parities(index: int, masks: Pointer, n_masks: int) -> Any:
+    bits = np.int64(0)
     for bit in range(n_masks):
         bits |= (np.int64(cuda.popc(index & masks[bit])) & 1) << bit
     return bits

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qiskit_qnn.arrays import Floats, Ints
 from qiskit_qnn.backends.native.frame import GATE, Operation, parity
@@ -65,7 +66,7 @@ class Tables(NamedTuple):
     #: (operations, RECORD)
     operations: Ints
     #: (operations, the threads of a team)
-    starts: Ints
+    starts: NDArray[np.int32]
     #: Each turn's axis and slot, and its angle if that is a constant.
     turns: Ints
     constants: Floats
