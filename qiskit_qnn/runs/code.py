@@ -27,6 +27,7 @@ from qiskit_qnn.runs.identity import (
 )
 
 _OURS = "qiskit_qnn"
+_NEVER_THE_USERS = {_OURS, "abc", "builtins", "functools", "numpy", "scipy"}
 # What a class holds besides its behaviour.
 _BOOKKEEPING = {"__repr__", "_abc_impl"}
 
@@ -47,7 +48,7 @@ def identify_code(value: object, label: str) -> str:
     """Hash an object or a function, with all the user's code and values that it can reach."""
     definitions = [value] if inspect.isfunction(value) else type(value).__mro__
     # The user's own package may be installed, and then it looks like a library.
-    packages = {_package(each) for each in definitions} - {_OURS, "abc", "builtins"}
+    packages = {_package(each) for each in definitions} - _NEVER_THE_USERS
     try:
         return hashed(label, _Reader(packages).read(value))
     except Exception:  # It holds something like an open file, whose ``__reduce__`` refuses.

@@ -2,10 +2,14 @@
 
 import importlib
 import sys
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy.interpolate import interp1d
 
+from qiskit_qnn.planning.keywords import as_rate
 from qiskit_qnn.runs.identity import describe, is_unidentified
 
 SOURCE = '''
@@ -127,3 +131,17 @@ def test_an_installed_packages_code_counts_too(monkeypatch):
 
 def test_code_that_holds_something_unknowable_matches_no_run():
     assert is_unidentified(identity(SOURCE.replace("SCALE = 2.0", "SCALE = (n for n in [2])")))
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        lambda rate: lambda step: rate,
+        lambda rate: partial(pow, rate),
+        lambda rate: np.poly1d([rate]),
+        lambda rate: interp1d([0, 9], [rate, 0]),
+    ],
+)
+def test_a_rates_function_counts_with_its_settings(schedule):
+    first, again, other = (describe(as_rate(schedule(rate))) for rate in (0.1, 0.1, 0.2))
+    assert first == again != other
