@@ -157,8 +157,9 @@ def lower(
         loaded=len(loaded.qubits),
     )
     options = {"prunes": prunes, "loads": loads, "phases": phases, "probes": probes}
-    given = {"observables": observables, "shorthands": shorthands}
-    again = partial(lower, circuit, inputs, weights, **given, **options)
+    again = partial(
+        lower, circuit, inputs, weights, observables=observables, shorthands=shorthands, **options
+    )
     return Lowered(angles, program, reading, again)
 
 

@@ -195,8 +195,8 @@ def estimate(
 
             folds = 5 if folds is None else folds
             what = f"The grid, on {folds} folds,"
-            split = {"folds": folds, "groups": inputs.dataset.groups, "repeats": repeats}
-            usage = estimate_grid(pipeline, X, y, inputs.grid or None, **split)
+            grid, groups = inputs.grid or None, inputs.dataset.groups
+            usage = estimate_grid(pipeline, X, y, grid, folds=folds, groups=groups, repeats=repeats)
         else:
             test = inputs.test_rows(test_size, options["seed"] or 0)
             what = f"Training, and scoring {test.sum():,} held-out rows,"

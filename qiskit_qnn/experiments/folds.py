@@ -123,7 +123,7 @@ def repeat_seeds(seed: int, repeats: int) -> list[int]:
     return [seed, *np.random.SeedSequence([seed, 1]).generate_state(int(repeats) - 1).tolist()]
 
 
-def read_rows(X: Any, y: Any, folds: FoldsLike, stratified: bool, groups: Any = None) -> GridData:
+def read_rows(X: Any, y: Any, folds: Any, stratified: bool, groups: Any = None) -> GridData:
     """Check ``crossval``'s data, and that it has enough rows for the folds."""
     splitter = _read_splitter(folds, stratified, groups is not None)
     features = X if isinstance(X, pd.DataFrame) else np.asarray(as_rows(X))
@@ -144,7 +144,6 @@ def read_rows(X: Any, y: Any, folds: FoldsLike, stratified: bool, groups: Any = 
         raise DataError(f"groups must have one value for each of the {len(targets)} rows.")
     if splitter:
         return GridData(features, targets, 0, stratified, splitter, groups)
-    assert isinstance(folds, Integral)
     # R² needs two rows in each fold.
     values, counts = np.unique(targets, return_counts=True)
     most = counts.max() if stratified else len(targets) // 2

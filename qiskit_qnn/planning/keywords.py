@@ -118,7 +118,7 @@ def _optimizer(value: object) -> object:
 
 def as_rate(value: object) -> object:
     """Wrap a ``learning_rate`` that is a function, so that a run can be identified by its code."""
-    return RateFunction(value) if callable(value) and type(value) is not RateFunction else value
+    return value if isinstance(value, RateFunction) or not callable(value) else RateFunction(value)
 
 
 def without_code(value: object) -> object:

@@ -88,7 +88,7 @@ def test_weights_decide_between_labels_that_the_features_cannot(optimizer):
     X, y = np.zeros((40, 1)), np.array(["a"] * 30 + ["b"] * 10)
 
     def share_of_b(sample_weight=None, **keywords):
-        steps = 10 if optimizer == "gauss_newton" else 300
+        steps = {"gauss_newton": 10, "natural_gradient": 30}.get(optimizer, 300)
         model = quick(optimizer=optimizer, batch_size=40, max_steps=steps, **keywords)
         return model.fit(X, y, sample_weight).predict_proba(X[:1])[0, 1]
 
