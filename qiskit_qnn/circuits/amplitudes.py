@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from qiskit import QuantumCircuit
-from qiskit.circuit import Instruction, Operation, ParameterVector
+from qiskit.circuit import CircuitInstruction, Instruction, Operation, ParameterVector
 from qiskit.circuit.library import Initialize, RYGate, RZGate, StatePreparation
 from qiskit.quantum_info import Statevector
 from scipy.linalg import hadamard
@@ -110,7 +110,7 @@ def qubits_for(n_amplitudes: int) -> int:
     return max(1, (n_amplitudes - 1).bit_length())
 
 
-def is_amplitude_encoding(operation: Operation) -> bool:
+def is_amplitude_encoding(operation: Operation | CircuitInstruction) -> bool:
     return bool(operation.name == _AMPLITUDES)
 
 

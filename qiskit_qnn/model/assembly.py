@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import ParameterVector
+from qiskit.circuit import Instruction, Parameter, ParameterVector
 
 from qiskit_qnn.arrays import Bools
 from qiskit_qnn.circuits.amplitudes import amplitude_encoding, is_amplitude_encoding, qubits_for
@@ -134,13 +134,36 @@ def _append_rebound(circuit: QuantumCircuit, part: QuantumCircuit, values: dict[
     """Append a user's circuit, with each parameter replaced by the value for its name."""
     if any(instruction.clbits for instruction in part.data):
         part = flatten(part)  # A nested circuit may hold idle clbits, and the model has none.
+    part, states = _without_plain_amplitudes(part, values)
     ordered = [values[parameter.name] for parameter in part.parameters]
     # By way of other names, since the user's parameters may be called x or w too.
     interim = ParameterVector("_interim", len(ordered))
     rebound = part.assign_parameters(list(interim)).assign_parameters(ordered)
     wires = dict(zip(part.qubits, circuit.qubits, strict=True))
-    for instruction in rebound.data:  # Not compose, which would want the part's idle clbits.
+    # Not compose, which would want the part's idle clbits.
+    for place, instruction in enumerate(rebound.data):
         operation = instruction.operation
         if is_amplitude_encoding(operation):  # One from a model file has lost its definition.
-            operation = amplitude_encoding(operation.params)
+            operation = amplitude_encoding(states.get(place, operation.params))
         circuit.append(operation, [wires[qubit] for qubit in instruction.qubits])
+
+
+def _without_plain_amplitudes(
+    part: QuantumCircuit, values: dict[str, Any]
+) -> tuple[QuantumCircuit, dict[int, list[Any]]]:
+    """Empty each amplitude encoding of plain parameters, and give its values by its place.
+
+    Qiskit's time to assign one instruction's parameters grows with the square of their number.
+    """
+    states = {
+        place: [values[amplitude.name] for amplitude in step.params]
+        for place, step in enumerate(part.data)
+        if is_amplitude_encoding(step) and all(isinstance(a, Parameter) for a in step.params)
+    }
+    if not states:
+        return part, states
+    rest = part.copy_empty_like()
+    for place, step in enumerate(part.data):
+        empty = Instruction(step.name, len(step.qubits), 0, [])
+        rest.append(step.replace(operation=empty) if place in states else step)
+    return rest, states

@@ -237,7 +237,10 @@ class Scaler:
             The values of the circuit's parameters ``x``.
         """
         rows = np.asarray(as_rows(X))
-        rows = rows if np.iscomplexobj(rows) else rows.astype(float)
+        if not np.iscomplexobj(rows):
+            rows = rows.astype(float)
+        elif self.origin.any() or (self.unit != 1).any() or np.isfinite(self.high).any():
+            raise DataError("Complex data can't be scaled. Only amplitude encoding takes it.")
         if rows.shape[1:] != self.origin.shape:
             raise DataError(f"X must have the shape (rows, {len(self.origin)}), not {rows.shape}.")
         return self(rows)

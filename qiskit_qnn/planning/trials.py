@@ -177,7 +177,8 @@ class Race:
         problem = _trial_problem(design, settings, training, rows_seen, seed=fold)
         evaluator = problem.compile(Run())
         *_, state = train(problem, start_anew(problem), evaluator)
-        predictor = Predictor(problem.setup, problem.backend, evaluator)
+        is_complex = np.iscomplexobj(problem.data.X)
+        predictor = Predictor(problem.setup, problem.backend, evaluator, is_complex=is_complex)
         chunks = predictor.scores(scored.X, state.best_weights(), seed=0)
         scores = np.concatenate([chunk for _, chunk in chunks], axis=1)
         if design.target_scale is None:

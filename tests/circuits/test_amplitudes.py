@@ -13,6 +13,7 @@ from qiskit_machine_learning.circuit.library import raw_feature_vector
 from qiskit_qnn import QNN, ProbabilityQNN
 from qiskit_qnn.backends.native import NativeBackend
 from qiskit_qnn.circuits.amplitudes import amplitude_encoding, append_tree, tree_angles
+from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import CircuitError, DataError
 
 
@@ -124,6 +125,7 @@ def test_a_loaded_state_on_some_qubits_with_expressions_and_constants(qubits):
         qnn.forward(rows * 1j, weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_qubits", "reps"), [(12, 1), (13, 0)])
 def test_a_state_wider_than_a_block_is_loaded_without_gates(n_qubits, reps):
     encoding, ansatz = raw_feature_vector(2**n_qubits), efficient_su2(n_qubits, reps=reps)
@@ -213,6 +215,17 @@ def test_shots_measure_input_gradients_even_at_zeros(backend, phase):
     np.testing.assert_allclose(qnn.forward(rows, weights), exact.forward(rows, weights), atol=0.1)
     measured, expected = qnn.backward(rows, weights)[0], exact.backward(rows, weights)[0]
     np.testing.assert_allclose(measured, expected, atol=0.2 if backend == "fake_fez" else 0.1)
+
+
+@pytest.mark.parametrize(
+    ("by_features", "released"), [(False, "cefaa12554dc88aa"), (True, "94e340d92df60682")]
+)
+def test_a_device_gets_the_released_gates_and_angles_for_real_rows(by_features, released):
+    """A paid run builds its jobs again when it resumes. The digests are version 0.2.0's."""
+    (qnn, _), rows = network(raw_feature_vector(4)), np.array([[-1, -0.0, 0, 0], [0, 3, 4, -3]])
+    lowered = qnn._lowered.prepared(loads=False, probes=by_features)
+    angles = lowered.angles(rows, np.ones(8)).angles.round(12)
+    assert digest(lowered.program.gates, angles) == released
 
 
 @pytest.mark.parametrize("state", ["1+", 2, [0, 0.6, 0.8j, 0], "bound"])
