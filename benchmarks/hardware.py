@@ -179,8 +179,13 @@ def entries(study):
     changes = {
         "The defaults": {},
         "`max_copies = 1`": {"max_copies": 1},
+        '`noise = "calibration"`': {"noise": "calibration"},
+        "`gate_correction = false`": {"gate_correction": False},
         "`readout_correction = false`": {"readout_correction": False},
         "`zne = [1, 3, 5]`": {"zne": [1, 3, 5]},
+        "`dynamical_decoupling = true`": {"dynamical_decoupling": True},
+        "`twirling = true`": {"twirling": True},
+        "`twirling` and `zne`": {"twirling": True, "zne": [1, 3, 5]},
     }
     _, fit, (rows, _) = next(study.splits("Wine"))
     models = {
