@@ -15,6 +15,7 @@ from qiskit_qnn import losses
 from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.backends.noise import lowered_for
 from qiskit_qnn.backends.protocol import Backend
+from qiskit_qnn.circuits.amplitudes import without_preparation
 from qiskit_qnn.circuits.decomposition import circuit_digest
 from qiskit_qnn.circuits.dynamic import require_readable
 from qiskit_qnn.circuits.expressions import ONE, Terms
@@ -176,7 +177,13 @@ class Architecture:
 
     @cached_property
     def _digest(self) -> str:
-        return digest(describe(self))
+        """A hash for use in memory. A run's id spells a state out as gates, which is slow."""
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        if isinstance(self.encoding, QuantumCircuit) and (
+            split := without_preparation(self.encoding)
+        ):
+            fields["encoding"] = split[0], str(split[1])
+        return digest(describe(fields))
 
     def differences(self, other: "Architecture") -> list[str]:
         """The names of the fields that differ. Circuits are compared by their gates."""

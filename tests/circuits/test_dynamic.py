@@ -68,7 +68,13 @@ def switch(circuit, bits):
             circuit.ry(W[4], 1)
 
 
-@pytest.mark.parametrize("pool", [if_else, register, nested, expression, switch])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        nested,
+        *(pytest.param(f, marks=pytest.mark.slow) for f in (if_else, register, expression, switch)),
+    ],
+)
 def test_conditions_give_what_aer_does(pool):
     circuit, bits = measured()
     pool(circuit, bits)
