@@ -24,6 +24,7 @@ from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.estimators.base import BaseQNN, split_pipeline
 from qiskit_qnn.networks.base import BaseNetwork
+from qiskit_qnn.planning.keywords import CODE_KEYWORDS
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.fitted import Setup
 
@@ -104,6 +105,7 @@ def ensemble_at_width(model: BaseQNN | Pipeline, width: int) -> Ensemble:
     # With these settled, nothing is left for trial fits to choose.
     settled = {"n_qubits": width, "n_layers": n_layers, "alpha": 0.0, "initial_slopes": None}
     plain = dict.fromkeys(["initial_weights", "observables", "budget_seconds", "budget_shots"])
+    plain |= dict.fromkeys(["frozen", *CODE_KEYWORDS])
     resized = clone(estimator).set_params(**settled, **plain, backend={"kind": "native"})
     if estimator.encoding == "reuploading":
         resized.set_params(initial_slopes=1.0)

@@ -8,6 +8,7 @@ import pytest
 from sklearn.datasets import make_blobs
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, crossval, load, losses, textbook_classifier
+from qiskit_qnn.analysis import gradient_variance
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.losses import Loss
 from qiskit_qnn.optimizers import Adam, Optimizer, Update
@@ -93,6 +94,11 @@ def test_a_saved_model_predicts_without_its_code_and_trains_on_with_it():
     np.testing.assert_array_equal(loaded.set_params(**own).fit(X, y).weights_, at_once.weights_)
     loaded.weights_ = loaded.weights_ / 2
     assert loaded.fit(X, y).n_iter_ == 9
+
+
+def test_a_loaded_model_is_analysed_at_other_widths_without_its_code_or_its_mask():
+    lion(max_steps=1, frozen=np.arange(21) < 3).fit(X, y).save("model.qnn")
+    assert (gradient_variance(load("model.qnn"), widths=[1, 3], samples=20) > 0).all()
 
 
 def test_built_in_objects_pickle_by_public_names_and_default_ones_are_saved_by_name():
