@@ -287,10 +287,18 @@ def test_nothing_cancels_across_a_barrier_on_a_device(simulator):
     assert many < few - 0.15
 
 
+@pytest.fixture(scope="module")
+def fez_on_aer():
+    device = FakeFez()
+    return device, AerSimulator.from_backend(device, method="density_matrix", seed_simulator=0)
+
+
 @on_both
 @pytest.mark.parametrize("gate", ["x", "sx"])
-def test_a_lone_pulse_between_barriers_has_the_error_that_it_has_in_qiskit(simulator, gate):
-    circuit, device = QuantumCircuit(1), FakeFez()
+def test_a_lone_pulse_between_barriers_has_the_error_that_it_has_in_qiskit(
+    simulator, gate, fez_on_aer
+):
+    circuit, (device, aer) = QuantumCircuit(1), fez_on_aer
     for _ in range(800):
         getattr(circuit, gate)(0)
         circuit.barrier()
@@ -298,7 +306,6 @@ def test_a_lone_pulse_between_barriers_has_the_error_that_it_has_in_qiskit(simul
     (tile,) = resolve_backend(rehearsal(simulator)).compile(program, Run()).sampler.tiles
     measured = circuit.measure_all(inplace=False)
     sent = transpile(measured, device, optimization_level=1, initial_layout=list(tile))
-    aer = AerSimulator.from_backend(device, method="density_matrix", seed_simulator=0)
     expected = 1 - 2 * aer.run(sent, shots=SHOTS).result().get_counts()["1"] / SHOTS
     assert expected < 1 - 3 * TOLERANCE
     assert ours(rehearsal(simulator), circuit, ["Z"]) == pytest.approx([expected], abs=TOLERANCE)

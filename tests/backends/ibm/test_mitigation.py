@@ -41,3 +41,16 @@ def test_a_folded_job_in_flight_is_taken_up(ibm_server):
         train(backend, [0], show_status=interrupt)
     train(backend, range(2))
     assert_paid_once(ibm_server, 2)
+
+
+@pytest.mark.parametrize("keys", [{}, {"twirling": True, "zne": [1, 3]}], ids=str)
+def test_readout_alone_is_calibrated_within_the_job(ibm_server, keys):
+    backend = ibm(readout_correction=True, gate_correction=False, **keys)
+    request = Request(4, 0, 0, 500)
+    evaluation = backend.compile(PROGRAM, Run()).evaluate(
+        angles(0), request, np.random.default_rng(0)
+    )
+    assert evaluation.values == pytest.approx(EXPECTED)
+    (job,) = ibm_server.jobs.values()
+    entangles = ["cx" in circuit.count_ops() for circuit in job.program.circuits.to_python()]
+    assert entangles == [True, False] * len(keys.get("zne", [1]))
