@@ -17,6 +17,7 @@ from qiskit.providers import BackendV2
 from qiskit_qnn.arrays import Floats, Ints
 from qiskit_qnn.backends.config import Entry
 from qiskit_qnn.backends.identity import identify
+from qiskit_qnn.backends.shots import Shots, Spread, Tally
 from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.digests import stored_as
@@ -88,13 +89,15 @@ class Request(NamedTuple):
 
     The first ``gradient_rows`` of the ``rows`` are differentiated, at ``shots`` per shifted
     circuit. Every row's values take ``output_shots`` separate shots, and 0 skips them.
-    An exact backend ignores both counts.
+    An exact backend ignores both counts. A call without gradient rows may ask to keep its shots,
+    which changes neither its cost nor its values.
     """
 
     rows: int
     gradient_rows: int = 0
     shots: int = 0
     output_shots: int = 0
+    keeps_shots: bool = False
 
 
 class Evaluation(NamedTuple):
@@ -115,6 +118,8 @@ class Evaluation(NamedTuple):
     usage: Usage
     job_ids: tuple[str, ...] = ()
     jacobian: Callable[[], Floats] | None = None
+    #: The shots behind the values, if there are any and the request keeps them.
+    shots: Shots | None = None
 
 
 #: A function from (rows, features) and weights, both of the right size, to the terms' values and a
@@ -256,12 +261,14 @@ class Group(NamedTuple):
     """Consecutive rows that take the same number of shots.
 
     In a ``paired`` group, rows 2k and 2k + 1 are the two shifts of one angle. They must see the
-    same noise model, so a device runs them on the same qubits.
+    same noise model, so a device runs them on the same qubits. A group that ``keeps_shots`` is the
+    only one of its call.
     """
 
     rows: int
     shots: int
     paired: bool = False
+    keeps_shots: bool = False
 
 
 class Samples(NamedTuple):
@@ -269,11 +276,16 @@ class Samples(NamedTuple):
 
     ``means`` is (rows, terms): each term's ±1 outcome, averaged over the row's shots. For a program
     with bins it is (rows, bins): the fraction of the row's shots in each bin.
+
+    A call that keeps its shots has ``tallies``, one for each row. If its means are corrected, and
+    so don't follow from those alone, it has their ``spread`` too.
     """
 
     means: Floats
     usage: Usage
     job_ids: tuple[str, ...] = ()
+    tallies: Sequence[Tally] = ()
+    spread: Spread | None = None
 
 
 class Sampler(CompiledProgram, ABC):

@@ -15,6 +15,7 @@ from qiskit_qnn.backends.protocol import (
     Samples,
     Usage,
 )
+from qiskit_qnn.backends.shots import Shots
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.circuits.shifts import BinDerivatives, Shifts, measure_in_z
 
@@ -86,7 +87,8 @@ class ShiftEvaluator(Evaluator):
         """Count the rows and shots of a request's output circuits and of its shifted ones."""
         output_rows = request.rows * len(self._bases.angles) if request.output_shots else 0
         shift_rows = request.gradient_rows * shifts.n_circuits
-        return Group(output_rows, request.output_shots), Group(shift_rows, request.shots, True)
+        outputs = Group(output_rows, request.output_shots, keeps_shots=request.keeps_shots)
+        return outputs, Group(shift_rows, request.shots, paired=True)
 
     def _evaluate(
         self,
@@ -107,6 +109,9 @@ class ShiftEvaluator(Evaluator):
         samples = Samples(np.empty((0, bases.program.n_values)), Usage())
         if groups := [group for group in (outputs, shifted) if group.rows]:
             samples = sample(circuits, groups)
+        shots = None
+        if samples.tallies:
+            shots = Shots(self._program, bases, samples.tallies, samples.spread)
         values = np.zeros((request.rows, self._program.n_values))
         if self._program.bins:
             values[: outputs.rows] = samples.means[: outputs.rows]
@@ -115,13 +120,13 @@ class ShiftEvaluator(Evaluator):
                 read_shifts, samples.means[outputs.rows :].reshape(shape), n_slots
             )
             return Evaluation(
-                values, slopes.pullback, samples.usage, samples.job_ids, slopes.jacobian
+                values, slopes.pullback, samples.usage, samples.job_ids, slopes.jacobian, shots
             )
         if outputs.rows:
             by_basis = samples.means[: outputs.rows].reshape(request.rows, len(bases.angles), -1)
             values = by_basis[:, bases.basis_of_term, bases.parity_of_term]
         pullback = read_shifts(samples.means[outputs.rows :])
-        return Evaluation(values, pullback, samples.usage, samples.job_ids)
+        return Evaluation(values, pullback, samples.usage, samples.job_ids, shots=shots)
 
     def admit(self, usage: Usage) -> None:
         self.sampler.admit(usage)

@@ -97,19 +97,23 @@ class QNNClassifier(ClassifierMixin, BaseQNN, ClassifierKeywords):
         fit = self._plan_fit(X, y, sample_weight, partial=True, classes=classes)
         return self._run_fit(fit, X, y, sample_weight)
 
-    def decision_function(self, X: ArrayLike) -> Floats:
+    def decision_function(self, X: ArrayLike, return_std: bool = False) -> Any:
         """Compute each row's class scores, of which the highest wins.
 
         Parameters
         ----------
         X : array-like of shape (rows, features)
             The rows, with the columns that ``fit`` was given.
+        return_std : bool, default=False
+            Also give the standard errors from shots, which take no more shots.
 
         Returns
         -------
-        ndarray of shape (rows, classes), or (rows,) for two classes
+        scores : ndarray of shape (rows, classes), or (rows,) for two classes
             The scores, in the order of ``classes_``. With two classes, the one score is positive
             where the second class wins.
+        std : ndarray of the same shape
+            Only with ``return_std``. It is 0 on an exact backend.
 
         Examples
         --------
@@ -119,21 +123,27 @@ class QNNClassifier(ClassifierMixin, BaseQNN, ClassifierKeywords):
         >>> model.classes_[1], model.decision_function([[0.0], [1.0]]) > 0
         (np.str_('low'), array([ True, False]))
         """
-        return self._predict(X, lambda scores: decision(self._fitted.setup.architecture, scores))
+        return self._predict(
+            X, lambda scores: decision(self._fitted.setup.architecture, scores), return_std
+        )
 
-    def predict_proba(self, X: ArrayLike) -> Floats:
+    def predict_proba(self, X: ArrayLike, return_std: bool = False) -> Any:
         """Compute each row's class probabilities.
 
         Parameters
         ----------
         X : array-like of shape (rows, features)
             The rows, with the columns that ``fit`` was given.
+        return_std : bool, default=False
+            Also give the standard errors from shots, which take no more shots.
 
         Returns
         -------
-        ndarray of shape (rows, classes)
+        probabilities : ndarray of shape (rows, classes)
             The probabilities, in the order of ``classes_``. A row's sum to 1, and are highest for
             the class that ``predict`` gives.
+        std : ndarray of the same shape
+            Only with ``return_std``. It is 0 on an exact backend.
 
         Examples
         --------
@@ -144,7 +154,7 @@ class QNNClassifier(ClassifierMixin, BaseQNN, ClassifierKeywords):
         array([[0., 1.]])
         """
         return self._predict(
-            X, lambda scores: probabilities(self._fitted.setup.architecture, scores)
+            X, lambda scores: probabilities(self._fitted.setup.architecture, scores), return_std
         )
 
     def predict(self, X: ArrayLike) -> Any:

@@ -77,18 +77,22 @@ class QNNRegressor(RegressorMixin, BaseQNN):
         """
         return self._run_fit(self._plan_fit(X, y, sample_weight, partial=True), X, y, sample_weight)
 
-    def predict(self, X: ArrayLike) -> Floats:
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """Predict each row's targets.
 
         Parameters
         ----------
         X : array-like of shape (rows, features)
             The rows, with the columns that ``fit`` was given.
+        return_std : bool, default=False
+            Also give the standard errors from shots, which take no more shots.
 
         Returns
         -------
-        ndarray of shape (rows,) or (rows, targets)
+        predictions : ndarray of shape (rows,) or (rows, targets)
             The predictions, in the units and the shape of the ``y`` that ``fit`` was given.
+        std : ndarray of the same shape
+            Only with ``return_std``. It is 0 on an exact backend.
 
         Examples
         --------
@@ -103,7 +107,7 @@ class QNNRegressor(RegressorMixin, BaseQNN):
             assert scale is not None
             return scale.inverse(scores[0])
 
-        return self._predict(X, rescaled)
+        return self._predict(X, rescaled, return_std)
 
     def _read_targets(
         self,

@@ -30,7 +30,7 @@ from qiskit_qnn.pickling import PickledByName
 from qiskit_qnn.planning.keywords import KEYWORDS, Keywords, SharedKeywords, check_keywords
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.storage.model_file import Saved, pack_saved, write_saved
-from qiskit_qnn.training.fitted import Fitted, Predictor
+from qiskit_qnn.training.fitted import Fitted, Prediction, Predictor
 
 
 class WeightCounts(NamedTuple):
@@ -172,8 +172,8 @@ def join_complex(checked: Floats, imaginary: Floats | None) -> Floats:
     return rows
 
 
-#: A chunk's place among the rows, and its (models, rows, scores).
-_Chunk = tuple[slice, Floats]
+#: Makes an array, with a row for each of its rows, of a chunk's prediction.
+_Reading = Callable[[Prediction], NDArray[Any]]
 
 
 class TrainedModel(PickledByName, BaseEstimator):
@@ -183,8 +183,8 @@ class TrainedModel(PickledByName, BaseEstimator):
     weights_: Floats
     #: The seed that a generator in ``random_state`` gave once the latest fit had moved it on.
     _seed_after_fit: int | None = None
-    #: Inside ``reusing_predictions``, the scores so far, by all that decides them.
-    _known_scores: dict[str, list[_Chunk]] | None = None
+    #: Inside ``reusing_predictions``, the predictions so far, by all that decides them.
+    _known_scores: dict[str, list[Prediction]] | None = None
 
     @property
     def circuit_(self) -> QuantumCircuit:
@@ -249,6 +249,79 @@ class TrainedModel(PickledByName, BaseEstimator):
         # In standard gates, because OpenQASM can't write a gate with complex parameters.
         return flatten(with_preparations_as_gates(bound)[0])
 
+    def expectation_values(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """Compute the circuit's outputs for each row, before the head.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, features)
+            The rows, with the columns that ``fit`` was given.
+        return_std : bool, default=False
+            Also give the standard errors from shots, which take no more shots.
+
+        Returns
+        -------
+        values : ndarray of shape (rows, outputs), or (rows, models, outputs) for several models
+            The values of ``head_.observables``, or with ``head="bitstrings"`` the probabilities.
+        std : ndarray of the same shape
+            Only with ``return_std``. It is 0 on an exact backend.
+
+        Examples
+        --------
+        >>> from qiskit_qnn import QNNClassifier
+        >>> X, y = [[0.0], [0.1], [0.9], [1.0]], ["low", "low", "high", "high"]
+        >>> model = QNNClassifier(n_qubits=2, backend="exact", random_state=0).fit(X, y)
+        >>> values, std = model.set_params(backend="sampled").expectation_values(X, return_std=True)
+        >>> values.shape, bool(std.max() < 0.032)
+        ((4, 2), True)
+        """
+
+        def by_row(by_model: Floats) -> Floats:
+            return by_model[0] if len(by_model) == 1 else by_model.swapaxes(0, 1)
+
+        return self._collect(
+            X, lambda c: by_row(c.outputs), lambda c: by_row(c.outputs_std()), return_std
+        )
+
+    def counts(self, X: ArrayLike) -> list[Any]:
+        """Run the rows, and give the bitstrings that were read, with no correction.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, features)
+            The rows, with the columns that ``fit`` was given.
+
+        Returns
+        -------
+        list
+            For each row, a dict from bitstrings in Qiskit's order to counts. Its ``basis`` says
+            which qubits were read, and how, as in ``"IXZ"``. A row that takes several circuits has
+            a list of dicts, with one binary model's bases after another's.
+
+        Raises
+        ------
+        ConfigError
+            If the backend is exact, and so takes no shots.
+
+        Examples
+        --------
+        >>> from qiskit_qnn import QNNClassifier
+        >>> X, y = [[0.0], [0.1], [0.9], [1.0]], ["low", "low", "high", "high"]
+        >>> model = QNNClassifier(n_qubits=2, backend="exact", random_state=0).fit(X, y)
+        >>> first = model.set_params(backend="sampled").counts(X)[0]
+        >>> first.basis, sum(first.values())
+        ('ZZ', 1024)
+        """
+        rows, backend = self._read_rows(X), resolve_backend(self._checked_keywords().backend)
+        if not backend.has_shot_noise:
+            raise ConfigError(
+                f"The backend {backend.name!r} takes no shots, so it has no counts. "
+                "set_params(backend='sampled') gives those of a perfect device."
+            )
+        n_qubits = self._fitted.setup.architecture.n_qubits
+        by_row = (own for chunk in self._run(rows, True) for own in chunk.counts(n_qubits))
+        return [own[0] if len(own) == 1 else own for own in by_row]
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model and its training state to one file, for ``qiskit_qnn.load``.
 
@@ -309,8 +382,8 @@ class TrainedModel(PickledByName, BaseEstimator):
     def reusing_predictions(self) -> Iterator[None]:
         """Run the circuit only once for the same rows, inside a ``with`` block.
 
-        ``predict``, ``predict_proba`` and ``decision_function`` then share one run, so several
-        scores cost no more shots than one.
+        ``predict``, ``predict_proba``, ``decision_function``, ``expectation_values`` and ``counts``
+        then share one run, so several of them cost no more jobs than one.
 
         Returns
         -------
@@ -361,29 +434,39 @@ class TrainedModel(PickledByName, BaseEstimator):
             setup, backend, backend.compile(program, Run()), *shots, is_complex=is_complex
         )
 
-    def _predict(self, X: ArrayLike, read: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:
-        """Score the rows a chunk at a time, and collect what ``read`` makes of each chunk.
+    def _predict(
+        self, X: ArrayLike, read: Callable[[Floats], NDArray[Any]], return_std: bool = False
+    ) -> Any:
+        """Give what ``read`` makes of the (models, rows, scores), and perhaps its errors."""
+        return self._collect(
+            X, lambda chunk: read(chunk.scores()), lambda chunk: chunk.std_of(read), return_std
+        )
 
-        ``read`` gets scores of the shape (models, rows, scores).
-        """
-        rows, result = self._read_rows(X), None
-        for place, scores in self._scores(rows):
-            chunk = read(scores)
-            if result is None:
-                result = np.empty((len(rows), *chunk.shape[1:]), chunk.dtype)
-            result[place] = chunk
-        assert result is not None
-        return result
+    def _collect(self, X: ArrayLike, values: _Reading, std: _Reading, return_std: bool) -> Any:
+        """Run the rows a chunk at a time, and collect their values, or those and their errors."""
+        rows, results = self._read_rows(X), list[NDArray[Any]]()
+        for chunk in self._run(rows, return_std):
+            parts = [values(chunk), std(chunk)] if return_std else [values(chunk)]
+            results = results or [np.empty((len(rows), *p.shape[1:]), p.dtype) for p in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[chunk.rows] = part
+        return tuple(results) if return_std else results[0]
 
-    def _scores(self, rows: Floats) -> Iterable[_Chunk]:
-        """Run the rows through the model, unless their scores are known already."""
+    def _run(self, rows: Floats, keeps_shots: bool) -> Iterable[Prediction]:
+        """Run the rows through the model, unless what they give is known already."""
         keywords, known = self._checked_keywords(), self._known_scores
         seed = self._prediction_seed(keywords.seed())
+
+        def run() -> Iterable[Prediction]:
+            return self._predictor(keywords, rows).run(rows, self.weights_, seed, keeps_shots)
+
         if known is None:
-            return self._predictor(keywords, rows).scores(rows, self.weights_, seed)
+            return run()
         key = digest(rows, self.weights_, seed, id(self.backend), keywords.predict_shots)
-        if key not in known:
-            known[key] = list(self._predictor(keywords, rows).scores(rows, self.weights_, seed))
+        lacks_shots = keeps_shots and key in known and known[key][0].lacks_shots
+        # A simulator draws the very same shots again, which is cheaper than always keeping them.
+        if key not in known or (lacks_shots and not resolve_backend(keywords.backend).is_paid):
+            known[key] = list(run())
         return known[key]
 
     def _prediction_seed(self, seed: int | None) -> int:

@@ -1,7 +1,7 @@
 """A fitted model: how it was set up, where its training stands, and its scores for new rows."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import DEFAULT_SHOTS, Backend, Evaluator, Request, Usage
+from qiskit_qnn.backends.shots import Counts, Shots, Spread
 from qiskit_qnn.digests import stored_as
-from qiskit_qnn.model.architecture import Architecture
+from qiskit_qnn.errors import ConfigError, StorageError
+from qiskit_qnn.model.architecture import Architecture, Model
 from qiskit_qnn.model.data import LabelForm, RowTally
 from qiskit_qnn.model.scaling import Scaler, TargetScale
 from qiskit_qnn.training.optimizers import OPTIMIZERS, optimizer_named
@@ -114,6 +116,66 @@ class Fitted:
         return replace(self, state=state._replace(optimizer=arrays))
 
 
+@dataclass(frozen=True)
+class Prediction:
+    """What a model's circuits gave for a chunk of rows."""
+
+    #: The chunk's place among all the rows.
+    rows: slice
+    #: (models, rows, outputs).
+    outputs: Floats
+    #: False on an exact backend.
+    has_shot_noise: bool
+    #: The shots behind the outputs, if they were kept.
+    shots: Shots | None
+    model: Model
+    head_weights: Floats
+
+    @property
+    def lacks_shots(self) -> bool:
+        return self.has_shot_noise and self.shots is None
+
+    def scores(self, outputs: Floats | None = None) -> Floats:
+        """Apply the head, to other outputs if they are given: (models, rows, scores)."""
+        return self.model.head.scores(
+            self.head_weights, self.outputs if outputs is None else outputs
+        )
+
+    def outputs_std(self) -> Floats:
+        """The standard errors of the outputs."""
+        return self._spread().std if self.has_shot_noise else np.zeros_like(self.outputs)
+
+    def std_of(self, read: Callable[[Floats], Floats]) -> Floats:
+        """The standard errors of what ``read`` makes of the scores."""
+        if not self.has_shot_noise:
+            return np.zeros_like(read(self.scores()))
+        n_models, _, n_outputs = self.outputs.shape
+        unit = np.tile(np.eye(n_outputs), (n_models, 1, 1))
+        matrices = self.scores(unit) - self.scores(0 * unit)
+        return self._spread().times(matrices[:, None]).std_of(read, self.scores())
+
+    def counts(self, n_qubits: int) -> list[list[Counts]]:
+        """Each row's counts, with one model's bases after another's."""
+        counts = np.array(self._kept().counts(n_qubits)).reshape(*self.outputs.shape[:2], -1)
+        return [own.ravel().tolist() for own in counts.swapaxes(0, 1)]
+
+    def _spread(self) -> Spread:
+        if self._kept().tallies[0].counts.sum() < 2:
+            raise ConfigError(
+                "One shot shows no spread: return_std needs predict_shots of 2 or more."
+            )
+        spread = self._kept().spread(self.model.lowered.observables)
+        return Spread(*(part.reshape(*self.outputs.shape[:2], *part.shape[1:]) for part in spread))
+
+    def _kept(self) -> Shots:
+        if self.shots is None:
+            raise StorageError(
+                "These rows' result was paid for earlier, and stored without its shots, so it has "
+                "no errors or counts. Predict them without return_std to get its values."
+            )
+        return self.shots
+
+
 class Predictor:
     """Runs rows through a model a chunk at a time, so that memory stays bounded.
 
@@ -139,7 +201,7 @@ class Predictor:
         if predict_shots is None and architecture.recipe.shot_rule == "equal":
             predict_shots = shots or backend.shots
         self._scaler, self._shots = setup.scaler, predict_shots or DEFAULT_SHOTS
-        self._evaluator = evaluator
+        self._backend, self._evaluator = backend, evaluator
 
     def price(self, n_rows: int) -> Usage:
         """What predicting this many rows would spend."""
@@ -147,6 +209,14 @@ class Predictor:
 
     def scores(self, X: Floats, weights: Floats, seed: int) -> Iterator[tuple[slice, Floats]]:
         """Yield each chunk's slice of ``X``, with its (models, rows, scores) array."""
+        return ((chunk.rows, chunk.scores()) for chunk in self.run(X, weights, seed))
+
+    def run(
+        self, X: Floats, weights: Floats, seed: int, keeps_shots: bool = False
+    ) -> Iterator[Prediction]:
+        """Run each chunk of ``X``. Shots that were paid for are always kept, in case of need."""
+        has_shot_noise = self._backend.has_shot_noise
+        keeps_shots = keeps_shots or self._backend.is_paid
         lowered, (circuit_weights, head_weights) = self._model.lowered, self._model.split(weights)
         self._evaluator.admit(self.price(len(X)))
         with closing(self._evaluator):
@@ -156,10 +226,14 @@ class Predictor:
                 # The same rows meet the same shot noise again, and other rows other noise.
                 rng = generator(seed, Stream.PREDICTION, rows.start, zlib.crc32(features.data))
                 flat = angles.reshape(request.rows, lowered.angles.n_slots)
-                values = self._evaluator.evaluate(flat, request, rng).values
-                outputs = lowered.observables.outputs(values)
+                found = self._evaluator.evaluate(
+                    flat, request._replace(keeps_shots=keeps_shots), rng
+                )
+                outputs = lowered.observables.outputs(found.values)
                 by_model = outputs.reshape(self._n_models, len(features), -1)
-                yield rows, self._model.head.scores(head_weights, by_model)
+                yield Prediction(
+                    rows, by_model, has_shot_noise, found.shots, self._model, head_weights
+                )
 
     def _chunks(self, n_rows: int) -> Iterator[tuple[slice, Request]]:
         size = max(1, self._evaluator.chunk_rows // self._n_models)

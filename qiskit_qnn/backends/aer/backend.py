@@ -1,6 +1,6 @@
 """The ``aer`` kind of backend: a program's values from Aer's shots, with or without noise."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from qiskit_qnn.backends.aer.runner import AerRunner, Counts
 from qiskit_qnn.backends.config import AerEntry
 from qiskit_qnn.backends.noise import NoisyCircuit, compile_with_noise
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Group, Sampler, Samples, Usage
+from qiskit_qnn.backends.shots import Tally
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.runs.run import Run
 
@@ -55,8 +56,7 @@ class AerSampler(Sampler):
         key: str | None = None,
     ) -> Samples:
         shots = np.repeat([group.shots for group in groups], [group.rows for group in groups])
-        means = [self._means(batch) for batch in self._runner.run(angles, shots, rng)]
-        return Samples(np.concatenate(means), self.estimate([groups]))
+        return self._samples(self._runner.run(angles, shots, rng), groups)
 
     def sample_from(
         self,
@@ -69,8 +69,17 @@ class AerSampler(Sampler):
         shots = np.repeat([group.shots for group in groups], [group.rows for group in groups])
         order = np.argsort(owners, kind="stable")
         batches = self._runner.run_from(states, owners[order], angles[order], shots[order], rng)
-        means = np.concatenate([self._means(batch) for batch in batches])
-        return Samples(means[order.argsort()], self.estimate([groups]))
+        # A call that keeps its shots has no shifts, so its tallies are in order already.
+        samples = self._samples(batches, groups)
+        return samples._replace(means=samples.means[order.argsort()])
+
+    def _samples(self, batches: Iterable[Counts], groups: Sequence[Group]) -> Samples:
+        means, tallies = [], []
+        for batch in batches:
+            means.append(self._means(batch))
+            if groups[0].keeps_shots:
+                tallies += [Tally(batch.outcomes[own > 0], own[own > 0]) for own in batch.counts]
+        return Samples(np.concatenate(means), self.estimate([groups]), tallies=tallies)
 
     def _means(self, batch: Counts) -> Floats:
         outcomes, counts = batch.outcomes, batch.counts.astype(float)

@@ -34,6 +34,8 @@ _MOST_PARITIES = 63
 _MOST_ANALYSED_BITS = 20
 # How often each shot's flips are drawn. So many draws add little to the shot noise.
 _DRAWS = 4
+# The most errors of a tile's calibration in one prepared state that are followed one by one.
+_MOST_ERRORS = 16
 
 
 @dataclass(frozen=True)
@@ -100,12 +102,32 @@ class CalibrationPool:
 
         ``bits`` is (rows, shots, tiles, bits), from rows that prepare 0 and 1 in turn.
         """
-        parities = [np.logical_xor.reduce(bits[..., read], axis=-1) for read in self.reads]
-        seen = np.concatenate([bits, np.stack(parities, axis=-1)], axis=-1)
+        seen = self._with_parities(bits)
         ones = np.concatenate([self.ones, [[seen[state::2].sum(axis=(0, 1)) for state in (0, 1)]]])
         shots = np.append(self.shots, bits[::2, :, 0, 0].size)
         kept = int(np.searchsorted(shots[::-1].cumsum(), POOLED_SHOTS)) + 1
         return CalibrationPool(self.reads, shots[-kept:], ones[-kept:])
+
+    def as_it_might_be(self, bits: Bools) -> list["CalibrationPool"]:
+        """Give pools that are off by one standard error, each in a way independent of the rest.
+
+        ``bits`` is the latest job's calibration, which shows how the counts vary together.
+        """
+        seen, pools = self._with_parities(bits), []
+        for state in (0, 1):
+            by_tile = seen[state::2].reshape(-1, *seen.shape[2:]).swapaxes(0, 1)
+            deviations = by_tile - by_tile.mean(axis=1, keepdims=True)
+            sizes, ways = np.linalg.eigh(deviations.mT @ deviations / by_tile.shape[1])
+            errors = (ways * np.sqrt(self.shots.sum() * sizes.clip(min=0))[:, None]).T
+            for error in folded(errors[sizes.max(axis=0) > 1e-9], _MOST_ERRORS):
+                ones = self.ones.copy()
+                ones[-1, state] += error.T
+                pools.append(CalibrationPool(self.reads, self.shots, ones))
+        return pools
+
+    def _with_parities(self, bits: Bools) -> Bools:
+        parities = [np.logical_xor.reduce(bits[..., read], axis=-1) for read in self.reads]
+        return np.concatenate([bits, np.stack(parities, axis=-1)], axis=-1)
 
     def bad_bits(self) -> Bools:
         """Mark the (tiles, bits) that tell 0 from 1 far worse than the others do."""
@@ -129,6 +151,17 @@ class CalibrationPool:
         return ReadoutCorrection(
             self.reads, (zero + one) / 2, product(contrast) + excess, unreadable
         )
+
+
+def folded(errors: Floats, most: int) -> Floats:
+    """Add up independent errors, along the first axis, until there are at most so many.
+
+    They take random signs, which keeps the sum of their squares right on average.
+    """
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], len(errors))
+    sums = np.zeros((min(most, len(errors)), *errors.shape[1:]))
+    np.add.at(sums, np.arange(len(errors)) % most, (errors.T * signs).T)
+    return sums
 
 
 class CellShots(NamedTuple):

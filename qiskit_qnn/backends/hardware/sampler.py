@@ -27,8 +27,10 @@ from qiskit_qnn.backends.hardware.readout import (
     reader_for,
     trust_in_tiles,
 )
+from qiskit_qnn.backends.hardware.spread import ReadCells, spread_of, when_clipped
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Group, Sampler, Samples, Usage
 from qiskit_qnn.backends.shift import ShiftEvaluator
+from qiskit_qnn.backends.shots import Tally
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.circuits.written import with_pauses
 from qiskit_qnn.errors import CircuitError, ConfigError, JobError, TooWideError
@@ -118,17 +120,22 @@ class PackedSampler(Sampler):
         results = self.device.run(jobs, rng, key)
         self._check_shapes(jobs, results)
         shots = _CallShots(plan, cells, jobs, results)
+        calibration = shots.calibration
 
         # Each noise factor has its own correction. Calibration rows pass through the gates, so
         # with a shared one, extrapolation would remove some of the gates' noise a second time.
-        readout = ReadoutCorrection.perfect(self._reads, shots.calibration.shape[2])
+        readout = ReadoutCorrection.perfect(self._reads, calibration.shape[2])
         if self._corrects:
-            pool = pool.topped_up(shots.calibration)
-            readout = pool.readout()
+            pool = pool.topped_up(calibration)
+            readout = self._readout(pool)
             self._tell_of_unreadable(readout, pool, arrangement)
-            if self._program.written is not None and self._entry.gate_correction:
-                readout = readout.sparing_gates()
         means = np.tensordot(arrangement.weights, shots.means(self._reader, readout), axes=1)
+        tallies, spread = list[Tally](), None
+        if groups[0].keeps_shots:
+            others = map(self._readout, pool.as_it_might_be(calibration) if self._corrects else ())
+            read, tallies = shots.read_cells(arrangement.weights), shots.tallies()
+            spread = spread_of(read, len(means), self._reader, readout, list(others))
+            spread = when_clipped(spread, means, least=0 if self._program.bins else -1)
         if self._corrects and arrangement is self._current and self._leaves_bad_qubits(pool):
             arrangement, pool = self._current, self._empty_pool(self._current)
         self._memory = self._memory_of(arrangement, calls + 1, pool)
@@ -144,7 +151,13 @@ class PackedSampler(Sampler):
             means,
             sum((result.usage for result in results), Usage()),
             tuple(result.job_id for result in results if result.job_id),
+            tallies,
+            spread,
         )
+
+    def _readout(self, pool: CalibrationPool) -> ReadoutCorrection:
+        spares_gates = self._program.written is not None and self._entry.gate_correction
+        return pool.readout().sparing_gates() if spares_gates else pool.readout()
 
     def admit(self, usage: Usage) -> None:
         self.device.admit(usage)
@@ -317,6 +330,9 @@ class _CallShots:
         self._block_rows = max(1, _BLOCK_BITS // (plan.shots * self._n_factors * n_clbits))
         self._start = max(0, min(plan.rows - self._block_rows, plan.first_calibration))
         self._block = self._read(self._start, plan.rows)
+        # If the call keeps its shots: each factor's batches, and the cells' shares of their rows.
+        self._batches_read: list[list[CellShots]] = [[] for _ in range(self._n_factors)]
+        self._shares = np.empty(0)
 
     @property
     def calibration(self) -> Bools:
@@ -332,13 +348,19 @@ class _CallShots:
         compares = np.repeat(is_spread, [g.rows for g in groups])
         compares &= reader.n_totals <= _MOST_COMPARED
         kept: list[list[tuple[Ints, Floats, Floats]]] = [[] for _ in range(self._n_factors)]
+        if keeps_shots := groups[0].keeps_shots:
+            self._shares = np.zeros((self._n_factors, len(self._row_of_cell), reader.n_totals))
         for cells in self._batches(reader.n_totals):
             levels, tiles = np.divmod(cells, n_tiles)
             counted = np.arange(n_shots) < self._shots_of_cell[cells, None]
             for factor in range(self._n_factors):
                 own_tiles = factor * n_tiles + tiles
                 bits = self._block[levels - self._start, :, own_tiles]
-                total, weight = reader.totals(readout, CellShots(cells, own_tiles, bits, counted))
+                shots = CellShots(cells, own_tiles, bits, counted)
+                total, weight = reader.totals(readout, shots)
+                if keeps_shots:
+                    self._batches_read[factor].append(shots)
+                    self._shares[factor, cells] = weight
                 np.add.at(totals[factor], self._row_of_cell[cells], total)
                 np.add.at(weights[factor], self._row_of_cell[cells], weight)
                 if (own := compares[self._row_of_cell[cells]]).any():
@@ -350,7 +372,29 @@ class _CallShots:
             doubt = 1 - trust_in_tiles(cells % n_tiles, total, weight, means)
             np.subtract.at(totals[factor], rows, doubt * total)
             np.subtract.at(weights[factor], rows, doubt * weight)
+            if keeps_shots:
+                self._shares[factor, cells] *= 1 - doubt
+        if keeps_shots:
+            self._shares /= weights[:, self._row_of_cell]
         return reader.values(totals / weights)
+
+    def read_cells(self, factor_weights: Floats) -> list[ReadCells]:
+        """Give the shots that ``means`` has kept, with their shares of the extrapolated values."""
+        return [
+            ReadCells(shots, self._row_of_cell[shots.cells], weight * shares[shots.cells])
+            for batches, shares, weight in zip(
+                self._batches_read, self._shares, factor_weights, strict=True
+            )
+            for shots in batches
+        ]
+
+    def tallies(self) -> list[Tally]:
+        """Count each row's kept shots on all its tiles, at the lowest noise factor."""
+        by_row: list[list[Bools]] = [[] for _ in range(self._n_rows)]
+        for cells, _, bits, counted in self._batches_read[0]:
+            for row, own, wanted in zip(self._row_of_cell[cells], bits, counted, strict=True):
+                by_row[row].append(own[wanted])
+        return [Tally.of(np.concatenate(parts)) for parts in by_row]
 
     def _batches(self, n_totals: int) -> Iterator[Ints]:
         """Give the cells in use a batch at a time, with the block that they lie in loaded."""

@@ -1,7 +1,7 @@
 """Drawing shots without noise, from a program's whole state or from a few qubits at a time."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qiskit_qnn.arrays import Floats, Ints
+from qiskit_qnn.backends.native.bitstrings import Bitstrings
 from qiskit_qnn.backends.native.cpu.kernel import CpuKernel
 from qiskit_qnn.backends.native.instructions import LANES, Pointer, advance, bit_count, pointer_to
 from qiskit_qnn.backends.native.jit import INTEGERS, MATRIX, compiled_on_use, inner
@@ -16,6 +17,7 @@ from qiskit_qnn.backends.native.kernel import CALL_CYCLES, NARROW_QUBITS, Kernel
 from qiskit_qnn.backends.native.schedule import state_bits
 from qiskit_qnn.backends.native.threads import estimate_seconds
 from qiskit_qnn.backends.protocol import Group, Sampler, Samples, Usage
+from qiskit_qnn.backends.shots import Tally
 from qiskit_qnn.circuits.program import Program
 
 if TYPE_CHECKING:
@@ -53,8 +55,9 @@ class NativeSampler(Sampler):
             is_slow = program.bins and bits > wide.simulator.width + _BITS_FOR_STREAMING
             if is_slow or not fits(bits, 2):
                 return
-        kernel = kernel_type.of(program, threads, outcomes=True)
-        self._ways.append(_FromBins(kernel) if program.bins else _FromOutcomes(kernel))
+        kernel_of = partial(kernel_type.of, threads=threads, outcomes=True)
+        kernel, way = kernel_of(program), _FromBins if program.bins else _FromOutcomes
+        self._ways.append(way(kernel, Bitstrings(program, kernel, kernel_of)))
 
     def sample(
         self,
@@ -65,12 +68,12 @@ class NativeSampler(Sampler):
     ) -> Samples:
         angles = checked(angles, sum(group.rows for group in groups), self._program.n_columns)
         means = np.zeros((len(angles), self._program.n_values))
-        end = 0
+        end, tallies = 0, list[Tally]() if groups[0].keeps_shots else None
         for shots, alike in groupby(groups, key=lambda group: group.shots):
             start, end = end, end + sum(group.rows for group in alike)
             way = min(self._ways, key=lambda way: way.cycles(shots))
-            way.draw_into(means[start:end], angles[start:end], shots, rng)
-        return Samples(means, self.estimate([groups]))
+            way.draw_into(means[start:end], angles[start:end], shots, rng, tallies)
+        return Samples(means, self.estimate([groups]), tallies=tallies or ())
 
     def sample_from(
         self,
@@ -82,13 +85,14 @@ class NativeSampler(Sampler):
     ) -> Samples:
         (way,), size = self._ways, max(LANES, _CALL_NUMBERS // self._program.n_columns)
         means, end = np.zeros((len(angles), self._program.n_values)), 0
+        tallies = list[Tally]() if groups[0].keeps_shots else None
         for group in groups:
             start, end = end, end + group.rows
             for first in range(start, end, size):
                 rows = slice(first, min(first + size, end))
                 whole_rows = np.hstack([angles[rows], states[owners[rows]]])
-                way.draw_into(means[rows], whole_rows, group.shots, rng)
-        return Samples(means, self.estimate([groups]))
+                way.draw_into(means[rows], whole_rows, group.shots, rng, tallies)
+        return Samples(means, self.estimate([groups]), tallies=tallies or ())
 
     def simulation_seconds(self, usage: Usage) -> float:
         shots = usage.shots // max(1, usage.circuits)
@@ -109,8 +113,9 @@ def streamed(program: Program, threads: int | None) -> "StreamedSampler":
 class _FromOutcomes:
     """Draws shots from the probabilities of all outcomes, and averages each term over them."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, bitstrings: Bitstrings) -> None:
         assert kernel.schedule.readout is not None
+        self._bitstrings = bitstrings
         self._kernel, self._readout = kernel, kernel.schedule.readout
         self._n_outcomes, self._cycles = kernel.schedule.n_values, kernel.schedule.cycles
         self._most_searched = _SHOTS_PER_BINOMIAL * self._n_outcomes
@@ -122,16 +127,27 @@ class _FromOutcomes:
         return self._cycles + _CYCLES_PER_OUTCOME * self._n_outcomes + drawing
 
     def draw_into(
-        self, means: Floats, angles: Floats, shots: int, rng: np.random.Generator
+        self,
+        means: Floats,
+        angles: Floats,
+        shots: int,
+        rng: np.random.Generator,
+        tallies: list[Tally] | None,
     ) -> None:
         """Fill in each term's ±1 outcome for each row, averaged over the shots."""
         numbers = self._n_outcomes + min(shots, self._most_searched)
         size = min(max(2, _CALL_NUMBERS // numbers), max(32, CALL_CYCLES // (self._cycles + 1)))
         for first in range(0, len(angles), size):
-            self._draw_chunk(means[first : first + size], angles[first : first + size], shots, rng)
+            rows = slice(first, first + size)
+            self._draw_chunk(means[rows], angles[rows], shots, rng, tallies)
 
     def _draw_chunk(
-        self, means: Floats, angles: Floats, shots: int, rng: np.random.Generator
+        self,
+        means: Floats,
+        angles: Floats,
+        shots: int,
+        rng: np.random.Generator,
+        tallies: list[Tally] | None,
     ) -> None:
         weights, _ = self._kernel.forward(angles)
         totals = weights.sum(axis=1, keepdims=True)
@@ -145,13 +161,18 @@ class _FromOutcomes:
         _tally.compiled(weights, uniforms, self._readout.term_masks, drawn, means)
         means /= shots
         means[np.isnan(totals[:, 0])] = np.nan
+        if tallies is not None:
+            for sums, own in zip(weights, uniforms, strict=False):  # The shots that were searched.
+                found = sums[:-1].searchsorted(sums[-1] * own, side="right")
+                sums[:] = np.bincount(found, minlength=len(sums))
+            tallies += self._bitstrings.tallies(angles, weights.astype(int), rng)
 
 
 class _FromBins:
     """Draws shots straight from the bins' probabilities."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        self._kernel, self._count = kernel, kernel.schedule.n_values
+    def __init__(self, kernel: Kernel, bitstrings: Bitstrings) -> None:
+        self._kernel, self._count, self._bitstrings = kernel, kernel.schedule.n_values, bitstrings
         self._cycles = kernel.schedule.cycles + _CYCLES_PER_BIN * self._count
 
     def cycles(self, shots: int) -> float:
@@ -159,7 +180,12 @@ class _FromBins:
         return self._cycles
 
     def draw_into(
-        self, means: Floats, angles: Floats, shots: int, rng: np.random.Generator
+        self,
+        means: Floats,
+        angles: Floats,
+        shots: int,
+        rng: np.random.Generator,
+        tallies: list[Tally] | None,
     ) -> None:
         """Fill ``means`` with the fraction of each row's shots that fall in each bin."""
         size = min(max(4, _CALL_NUMBERS // self._count), max(32, CALL_CYCLES // self._cycles))
@@ -168,6 +194,8 @@ class _FromBins:
             totals = chances.sum(axis=1, keepdims=True)
             counts = rng.multinomial(shots, np.nan_to_num(chances / totals))
             means[first : first + size] = np.where(np.isnan(totals), np.nan, counts / shots)
+            if tallies is not None:
+                tallies += self._bitstrings.tallies(angles[first : first + size], counts, rng)
 
 
 @compiled_on_use(MATRIX, MATRIX, INTEGERS, INTEGERS, MATRIX)

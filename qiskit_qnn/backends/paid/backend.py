@@ -95,10 +95,11 @@ class _PaidEvaluator(ShiftEvaluator):
         is_in_fit = key is not None and self._run.folder is not None
         if is_in_fit or not any(group.rows for group in self._groups(request, self.shifts)):
             return super().evaluate(angles, request, rng, key)
-        migrations.adopt_released_calls(self._backend.identity(), self._program, angles, request)
-        is_unrounded = migrations.is_stored_unrounded(self._settings, angles, request)
+        size = request._replace(keeps_shots=False)  # The jobs are the same either way.
+        migrations.adopt_released_calls(self._backend.identity(), self._program, angles, size)
+        is_unrounded = migrations.is_stored_unrounded(self._settings, angles, size)
         named = angles if is_unrounded else calls.rounded(angles)
-        description = calls.describe_call(self._settings, named, request)
+        description = calls.describe_call(self._settings, named, size)
         with (
             self._one_call_at_a_time,
             self._backend.open_run(description, seed=None, checkpoint=None) as run,

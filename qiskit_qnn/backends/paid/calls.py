@@ -6,6 +6,7 @@ After that it is only the result.
 
 import base64
 import hashlib
+import io
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Request, Samples, Usage
+from qiskit_qnn.backends.shots import Spread, Tally
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.digests import stored_fields, stored_repr
 from qiskit_qnn.errors import StorageError
@@ -98,6 +100,8 @@ class CallResult(Document):
     job_ids: tuple[str, ...]
     device: str
     memory: _StoredMemory
+    #: The tallies and the spread, if the call kept its shots: NumPy's npz, in base 64.
+    shots: str | None = None
 
     @classmethod
     def of(cls, samples: Samples, device: str, memory: dict[str, Floats]) -> Self:
@@ -108,6 +112,7 @@ class CallResult(Document):
             job_ids=samples.job_ids,
             device=device,
             memory=_StoredMemory.of(memory),
+            shots=_packed_shots(samples),
         )
 
     @classmethod
@@ -117,7 +122,8 @@ class CallResult(Document):
     @property
     def samples(self) -> Samples:
         means = np.frombuffer(base64.b64decode(self.means), "<f8").reshape(self.rows, -1)
-        return Samples(means.astype(float), self.usage, self.job_ids)
+        kept = _unpacked_shots(self.shots) if self.shots else ((), None)
+        return Samples(means.astype(float), self.usage, self.job_ids, *kept)
 
     def save(self, folder: Path) -> None:
         """Store the result, and remove the journal and the snapshot, which are now needless."""
@@ -127,6 +133,26 @@ class CallResult(Document):
                 shutil.rmtree(path, ignore_errors=True)
             elif path.name not in (_RESULT, SINGLE_SHIFTS):
                 path.unlink(missing_ok=True)
+
+
+def _packed_shots(samples: Samples) -> str | None:
+    if samples.spread is None:
+        return None
+    outcomes, counts = zip(*samples.tallies, strict=True)
+    np.savez_compressed(
+        file := io.BytesIO(),
+        ends=np.cumsum(list(map(len, counts))),
+        outcomes=np.concatenate(outcomes),
+        counts=np.concatenate(counts),
+        **samples.spread._asdict(),
+    )
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def _unpacked_shots(text: str) -> tuple[list[Tally], Spread]:
+    with np.load(io.BytesIO(base64.b64decode(text))) as arrays:
+        by_row = (np.split(arrays[name], arrays["ends"][:-1]) for name in Tally._fields)
+        return list(map(Tally, *by_row)), Spread(arrays["own"], arrays["shared"])
 
 
 def holds_nothing(folder: Path) -> bool:

@@ -14,6 +14,7 @@ from qiskit_qnn.backends.native.noisy.simulator import NoisySimulator
 from qiskit_qnn.backends.native.threads import CYCLES_PER_SECOND
 from qiskit_qnn.backends.noise import Engine, NoisyCircuit, QubitReadout, compile_with_noise
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Group, Sampler, Samples, Usage
+from qiskit_qnn.backends.shots import Tally
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.runs.run import Run
 
@@ -74,33 +75,47 @@ class NoisySampler(Sampler):
     ) -> Samples:
         angles = checked(angles, sum(group.rows for group in groups), self._program.n_slots)
         means = np.empty((len(angles), self._program.n_values))
-        end = 0
+        end, tallies = 0, list[Tally]() if groups[0].keeps_shots else None
         for group in groups:
             start, end = end, end + group.rows
-            self.draw_into(means[start:end], angles[start:end], group.shots, rng)
-        return Samples(means, self.estimate([groups]))
+            self.draw_into(means[start:end], angles[start:end], group.shots, rng, tallies)
+        return Samples(means, self.estimate([groups]), tallies=tallies or ())
 
     def draw_into(
-        self, means: Floats, angles: Floats, shots: int, rng: np.random.Generator
+        self,
+        means: Floats,
+        angles: Floats,
+        shots: int,
+        rng: np.random.Generator,
+        tallies: list[Tally] | None = None,
     ) -> None:
-        """Fill in each row's mean of each term, or the fraction of its shots in each bin."""
+        """Fill in each row's mean of each term, or the fraction of its shots in each bin.
+
+        Each row's tally is added to ``tallies``, if that is given.
+        """
         size = max(1, _BITS_AT_ONCE // (self._n_bits * shots))
         for first in range(0, len(angles), size):
-            shares = self._count(angles[first : first + size], shots, rng) / shots
+            shares = self._count(angles[first : first + size], shots, rng, tallies) / shots
             means[first : first + size] = shares if self._program.bins else 1 - 2 * shares
         means[~np.isfinite(angles).all(axis=1)] = np.nan
 
-    def _count(self, angles: Floats, shots: int, rng: np.random.Generator) -> Floats:
+    def _count(
+        self, angles: Floats, shots: int, rng: np.random.Generator, tallies: list[Tally] | None
+    ) -> Floats:
         """Count the shots that fall in each bin, or that give each term -1, as (rows, values)."""
         counts = np.zeros((len(angles), self._program.n_values))
-        most = _BITS_AT_ONCE // self._n_bits
+        most, kept = _BITS_AT_ONCE // self._n_bits, []
         for done in range(0, shots, most):
             bits = self._engine.sample(angles, min(most, shots - done), rng)
+            if tallies is not None:
+                kept.append(bits)
             if bins := self._program.bins:
                 counts += bins.totals(bins.of_bits(bits[..., self._program.bit_order]))
             else:
                 bits = np.ascontiguousarray(bits)
                 _count_odd.compiled(bits, self._term_starts, self._term_bits, counts)
+        if tallies is not None:
+            tallies += map(Tally.of, np.concatenate(kept, axis=1))
         return counts
 
 
