@@ -218,15 +218,15 @@ class PackedSampler(Sampler):
         return Arrangement(self._program, self.device, self._entry, target, avoided)
 
     def _leaves_bad_qubits(self, pool: CalibrationPool) -> bool:
-        """Move the circuit if most of its tiles have shown a bad qubit, and say if it has moved.
+        """Move the circuit if half of the tiles read a bit badly, and say if it has moved.
 
         It moves only where as many copies fit, and the new tiles' pool fills as it is topped up.
         So the work costs what was estimated.
         """
         old = self._current
         is_bad = pool.bad_bits()[: len(old.tiles)]
-        bad = frozenset(old.read_qubits[is_bad].tolist()) if is_bad.any(axis=1).mean() > 0.5 else ()
-        if not bad or bad == self._could_not_leave:
+        bad = frozenset(old.read_qubits[is_bad].tolist())
+        if is_bad.mean(axis=0).max() < 0.5 or bad == self._could_not_leave:
             return False
         with suppress(TooWideError, CircuitError, ConfigError):
             if (new := self._arranged(old.target, old.avoided.union(bad))).capacity == old.capacity:
@@ -236,7 +236,7 @@ class PackedSampler(Sampler):
                     "says, so the circuit has moved to other qubits."
                 )
                 return True
-        self._could_not_leave = frozenset(bad)
+        self._could_not_leave = bad
         return False
 
     def _arrangement_for(self, key: str | None) -> Arrangement:
