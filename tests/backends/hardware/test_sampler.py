@@ -27,7 +27,9 @@ def error_of(sampler, rows=12, shots=20_000, seed=0):
 @pytest.mark.parametrize("limits", [{}, SMALL_JOBS])
 def test_every_row_gets_its_own_answer(limits):
     sampler = packed(PROGRAM, line(19), limits=limits)
-    means, usage, job_ids = call(sampler, [Group(5, 9000), Group(8, 4001, True), Group(3, 5000)])
+    means, usage, job_ids, *_ = call(
+        sampler, [Group(5, 9000), Group(8, 4001, True), Group(3, 5000)]
+    )
     expected = exact(PROGRAM, random_angles(PROGRAM, 16))
     np.testing.assert_allclose(means, expected, atol=4.5 / np.sqrt(4001))
     assert len(job_ids) == usage.jobs == len(sampler.device.jobs)
