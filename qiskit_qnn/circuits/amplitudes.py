@@ -91,10 +91,10 @@ class Tree:
     def _typed(self, vectors: NDArray[Any]) -> NDArray[Any]:
         # Adding 0 turns -0.0 into 0.0, whose angle differs by a whole turn.
         if self._has_phases:
-            return vectors + 0j
+            return np.asarray(vectors + 0j)
         if vectors.imag.any():
             raise ValueError("These gates prepare only real vectors.")
-        return vectors.real + 0.0
+        return np.asarray(vectors.real + 0.0)
 
 
 def amplitude_encoding(amplitudes: Sequence[Any]) -> Instruction:
