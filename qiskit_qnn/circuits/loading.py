@@ -92,7 +92,7 @@ class _Amplitudes:
             return d_vectors
         d_computed = d_vectors[..., self._computed].real
         gradient = self._map.feature_gradient_by_row(trace, d_computed).astype(d_vectors.dtype)
-        np.add.at(gradient, (..., self._columns), d_vectors[..., self._places])
+        np.add.at(gradient.T, self._columns, d_vectors[..., self._places].T)
         return gradient
 
 
@@ -134,7 +134,8 @@ class StateMap(_NarrowMap):
         across = d_states - states * np.vecdot(states, d_states)[..., None]
         d_vectors = np.ascontiguousarray(across / norms).view(complex)
         gradient = self._amplitudes.pullback(inner, d_vectors if is_complex else d_vectors.real)
-        return gradient + super().feature_gradient_by_row(trace, d_angles[..., : self.n_angles])
+        through_gates = super().feature_gradient_by_row(trace, d_angles[..., : self._n_angles])
+        return np.asarray(gradient + through_gates)
 
 
 class TreeMap(_NarrowMap):
