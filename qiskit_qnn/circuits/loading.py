@@ -134,7 +134,7 @@ class StateMap(_NarrowMap):
         across = d_states - states * np.vecdot(states, d_states)[..., None]
         d_vectors = np.ascontiguousarray(across / norms).view(complex)
         gradient = self._amplitudes.pullback(inner, d_vectors if is_complex else d_vectors.real)
-        through_gates = super().feature_gradient_by_row(trace, d_angles[..., : self._n_angles])
+        through_gates = super().feature_gradient_by_row(trace, d_angles[..., : self.n_angles])
         return np.asarray(gradient + through_gates)
 
 
