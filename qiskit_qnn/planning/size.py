@@ -41,7 +41,6 @@ _LEAST_ALPHA = 0.02
 # How far the nearly linear model's angles spread, in radians. Less would be lost in shot noise.
 _SMALL_ANGLE = 0.2
 _ON_HEAD = 1e-4, 100.0
-_K = 1.2
 # Steep slopes find wavy boundaries in few features, but make noise of more than this many.
 _MOST_FEATURES_FOR_STEEP_SLOPES = 32
 _MOST_LAYERS_OF_GIVEN_WEIGHTS = 16
@@ -287,7 +286,8 @@ def _listed(table: list[_Candidate], data: Data, narrow: int, sample: Sample) ->
     return [
         each._replace(n_qubits=max(narrow, each.n_qubits), alpha=_rounded(caution * each.alpha))
         for each in table
-        if not has_many_features or (each.initial_slopes <= _GENTLE_SLOPES and each.n_layers == 2)
+        if not (has_many_features and each.initial_slopes > _GENTLE_SLOPES)
+        if not ((has_many_features or narrow > _WIDE) and each.n_layers > 2 and each.initial_slopes)
     ]
 
 
@@ -314,7 +314,7 @@ def _nearly_linear(
     root = math.sqrt(data.shape.features)
     on_head = float(np.clip((_SMALL_ANGLE**2 * gain * root * linear.steepness) ** 2, *_ON_HEAD))
     n_rows = sample.rows_per_row * len(sample.rows.X)
-    alpha = max(_LEAST_ALPHA, _K * n_rows * linear.pressure * gain / root / math.sqrt(on_head))
+    alpha = max(_LEAST_ALPHA, n_rows * linear.pressure * gain / root / math.sqrt(on_head))
     return _Candidate(2, n_qubits, _rounded(alpha), _FLAT_SLOPES, _rounded(on_head))
 
 

@@ -50,8 +50,6 @@ _CROWD = 5
 _SMALL_SQUARED_ERROR = 0.1
 # As a share of the errors of always naming the commonest class: one point, for two equal classes.
 _SMALL_GAIN = 0.02
-# How much more than an even guess one row's cross-entropy can count.
-_MOST_ROW_LOSS = 3.0
 
 # The most processor cycles that one trial of a race may take: a few seconds.
 _MOST_TRIAL_CYCLES = 1.2e10
@@ -119,10 +117,15 @@ class Race:
     def winner(self, designs: Sequence[Design]) -> tuple[Design, TrialResult]:
         """The smallest proven design that ties with the best of them, and how it did."""
         standings = self._run([self._plainest, *designs])
-        plainest = standings[self._plainest]
-        proven = {d: rows for d, rows in standings.items() if self._beats(rows, plainest, _PROVEN)}
-        tied = self._close_to_leader(proven, _TIED) if proven else [self._plainest]
         losses = {design: rows.mean(rows.loss) for design, rows in standings.items()}
+
+        def is_proven(design: Design) -> bool:
+            # One whose probabilities are worse must be right far more often.
+            margin = _PROVEN * (1 if losses[design] < losses[self._plainest] else 2)
+            return self._beats(standings[design], standings[self._plainest], margin)
+
+        proven = {design: rows for design, rows in standings.items() if is_proven(design)}
+        tied = self._close_to_leader(proven, _TIED) if proven else [self._plainest]
         # The loss decides among the smallest, since it shows best whose probabilities are right.
         winner = min(tied, key=lambda design: (design.size, losses[design]))
         rows = standings[winner]
@@ -330,8 +333,9 @@ def _ahead_of_all_smaller(standings: _Standings) -> list[Design]:
 def _class_errors(predicted: Floats, labels: Ints) -> tuple[Floats, Floats, Floats]:
     """The error, loss and miss of predicted probabilities.
 
-    The error is the mean of the other two, with a limit to what one row can lose.
+    The error is the mean of the Brier score and the miss.
     """
+    of_label = predicted[np.arange(len(labels)), labels]
+    brier = np.vecdot(predicted, predicted) - 2 * of_label + 1
     miss = 1.0 * (predicted.argmax(axis=1) != labels)
-    loss = -np.log(np.maximum(predicted[np.arange(len(labels)), labels], 1e-15))
-    return (np.minimum(loss, _MOST_ROW_LOSS + np.log(predicted.shape[1])) + miss) / 2, loss, miss
+    return (brier + miss) / 2, -np.log(np.maximum(of_label, 1e-15)), miss
