@@ -29,7 +29,9 @@ _SIZES = {"Under 100 rows": (0, 100), "100 rows or more": (100, np.inf), "**All*
 
 
 def ours(table, backend):
-    model = (QNNRegressor if table.is_regression else QNNClassifier)(backend=backend, random_state=0)
+    model = (QNNRegressor if table.is_regression else QNNClassifier)(
+        backend=backend, random_state=0
+    )
     return _scores(model.fit(table.X, table.y, table.weights), table)
 
 

@@ -29,6 +29,7 @@ from qiskit_qnn.training.fitted import Fitted, Predictor
 from qiskit_qnn.training.loop import price, rough_price, train
 from qiskit_qnn.training.optimizers.schedules import Stage
 from qiskit_qnn.training.problem import Problem
+from qiskit_qnn.training.restarts import best_of_starts
 from qiskit_qnn.training.state import State
 
 # Keywords that don't change what is learnt.
@@ -99,6 +100,12 @@ class Fit:
     @property
     def stage(self) -> Stage:
         return stage_of(self.previous, self.is_partial)
+
+    @property
+    def _may_start_again(self) -> bool:
+        """Whether the start was ours to choose, and another would cost next to nothing."""
+        is_ours = self.keywords.initial_weights is None and self.keywords.protocol != "textbook"
+        return self.stage == "first" and is_ours and not self.backend.is_costly
 
     @cached_property
     def description(self) -> Description:
@@ -179,6 +186,8 @@ class Fit:
                 if state.steps_left:  # Stopped by a callback. A fit without it goes on from here.
                     checkpoints.write(state, callbacks.have_stopped)
                 ended = next(states)
+                if self._may_start_again and not callbacks.have_stopped:
+                    ended = best_of_starts(problem, ended, evaluator)
                 evaluator.close()  # Closing a session takes long enough for Ctrl-C to come.
             except KeyboardInterrupt:
                 if run.folder is None:

@@ -63,6 +63,8 @@ class Recipe:
     penalty_factors: tuple[float, float, float]
     #: Whether a classifier's biases start at the logarithms of the classes' frequencies, or at 0.
     starts_at_class_shares: bool = False
+    #: A further factor for the slopes of later layers, which make products of features.
+    on_later_slopes: float = 1.0
 
 
 RECIPES = {
@@ -280,6 +282,8 @@ class Architecture:
         on_slopes, on_angles, on_head = self.recipe.penalty_factors
         head, (slopes, first_offsets) = self.head, self.assembly.upload_weights()
         circuit = np.where(slopes, on_slopes, on_angles) * ~first_offsets
+        is_later = first_offsets.cumsum() == first_offsets.sum()
+        circuit[slopes & is_later] *= self.recipe.on_later_slopes
         matrix = np.full(head.n_weights - head.n_biases, on_head)
         return np.concatenate([circuit, matrix, np.zeros(head.n_biases)])
 

@@ -481,7 +481,8 @@ def _likely_range(columns: Floats) -> tuple[Floats, Floats]:
     """
     least, low, high, most = np.sort(columns, axis=0)[[0, 3, -4, -1]]
     multiple = 1.5 + 100 / len(columns)
-    return least - multiple * (low - least), most + multiple * (most - high)
+    unseen = (20 / len(columns)) ** 2 * (most - least)  # A few rows may show only one side.
+    return least - multiple * (low - least) - unseen, most + multiple * (most - high) + unseen
 
 
 def _tame_range(values: Floats, wild: float) -> tuple[float, float]:

@@ -26,7 +26,7 @@ _NEIGHBOURS = 48
 _NEAR_BESIDE_NEXT, _NEAR_BESIDE_ANY = 0.7, 0.35
 # Their gap to the next row is one that scattered rows would show less often than the first share,
 # and more than the second share of rows must show one.
-_BY_CHANCE, _FEWEST_COPIED = 0.001, 0.1
+_BY_CHANCE, _FEWEST_COPIED = 0.001, 0.15
 # Their targets differ by at most this many standard deviations.
 _NEAR_TARGETS = 0.5
 # Fewer groups than this are the shape of the data, such as four clusters, and not copies.
@@ -152,7 +152,7 @@ def _are_near_copies(distances: Floats) -> Bools:
     """
     ranks = np.arange(1, distances.shape[1] // 2)
     inner, outer, further = (distances[:, each] for each in (ranks - 1, ranks, 2 * ranks + 1))
-    growth = np.median(np.log2((further + 1e-300) / (outer + 1e-300)), axis=0)
+    growth = np.quantile(np.log2((further + 1e-300) / (outer + 1e-300)), 0.7, axis=0)
     widest = np.minimum(_NEAR_BESIDE_NEXT, _BY_CHANCE ** (growth / ranks))
     is_before_gap = (inner < widest * outer) & (inner < _NEAR_BESIDE_ANY)
     near: Bools = np.logical_or.accumulate(is_before_gap[:, ::-1], axis=1)[:, ::-1]

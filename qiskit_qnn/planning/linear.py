@@ -30,7 +30,9 @@ _FOLDS, _ENOUGH_SCORED_ROWS, _FEW_ROWS = 5, 1500, 100
 # The penalty starts at this multiple of the strongest direction's variance, and falls in steps.
 _FIRST_PENALTY, _PENALTY_STEP, _MOST_PENALTIES = 10.0, 4.0, 18
 _ITERATIONS = 40
-_CAUTION, _MOST = 1.2, 10
+# A circuit can fit a little more than a line, so it is held this much harder, but never by more
+# than this share of what would flatten it.
+_CAUTION, _MOST_PRESSURE = 1.15, 0.8
 # A linear model's loss must fall by this factor for the less safe treatment of heavy tails to win.
 _CLEAR_GAIN = 1.02
 # Whitening pays once the strongest direction has this many times the variance that is kept.
@@ -82,8 +84,8 @@ class LinearFit:
         whitening, stretch = _whitening(variances, axes, max(used, spared))
         sizes = np.linalg.norm(solutions / stretch, "nuc", axis=(1, 2)) + 1e-300
         pressures = penalties * squares / sizes
-        # The first would take the slopes to 0, which a ridge never does.
-        pressure = min(_CAUTION * math.exp(beliefs @ np.log(pressures)), _MOST * pressures[0])
+        likely = math.exp(beliefs @ np.log(pressures))
+        pressure = min(_CAUTION * likely, _MOST_PRESSURE * pressures[0])
         strengths = np.linalg.svdvals(slopes * np.sqrt(variances))[::-1] ** 2
         rank = np.count_nonzero(strengths.cumsum() > _NEGLIGIBLE_VARIANCE * strengths.sum())
         steepness = sizes[best] / (strengths.sum() + 1e-300)

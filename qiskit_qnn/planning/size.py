@@ -40,7 +40,8 @@ _FLAT_SLOPES, _GENTLE_SLOPES = 0.1, 0.3
 _LEAST_ALPHA = 0.02
 # How far the nearly linear model's angles spread, in radians. Less would be lost in shot noise.
 _SMALL_ANGLE = 0.2
-_ON_HEAD = 1e-4, 100.0
+# The limits of its head's share of the penalty, and the factor that keeps products of features out.
+_ON_HEAD, _ON_LATER_SLOPES = (1e-4, 100.0), 100.0
 # Steep slopes find wavy boundaries in few features, but make noise of more than this many.
 _MOST_FEATURES_FOR_STEEP_SLOPES = 32
 _MOST_LAYERS_OF_GIVEN_WEIGHTS = 16
@@ -55,7 +56,7 @@ class _Candidate(NamedTuple):
     n_qubits: int
     alpha: float
     initial_slopes: float
-    #: The share of the penalty that falls on the head, if not the recipe's.
+    #: The share of the penalty that falls on the head. Only the nearly linear model has its own.
     on_head: float | None = None
 
 
@@ -216,7 +217,8 @@ def _architecture(
     """The architecture that the keywords describe, at this candidate's size."""
     recipe, shape = recipe or RECIPES[keywords.protocol], data.shape
     if size.on_head is not None:
-        recipe = replace(recipe, penalty_factors=(*recipe.penalty_factors[:2], size.on_head))
+        factors = (*recipe.penalty_factors[:2], size.on_head)
+        recipe = replace(recipe, penalty_factors=factors, on_later_slopes=_ON_LATER_SLOPES)
     if keywords.label_smoothing is not None:
         recipe = replace(recipe, label_smoothing=keywords.label_smoothing)
     observables = None if keywords.observables is None else as_operators(keywords.observables)
