@@ -1,6 +1,7 @@
 """Standard errors from shots, and the counts behind them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from pytest import approx
 from qiskit import QuantumCircuit
@@ -8,11 +9,13 @@ from qiskit.circuit import ParameterVector
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import SparsePauliOp, Statevector
 
-from qiskit_qnn import QNNClassifier, QNNRegressor
+from qiskit_qnn import QNNClassifier, QNNRegressor, load, save
 from qiskit_qnn.backends.paid import calls
 from qiskit_qnn.errors import ConfigError, StorageError
+from qiskit_qnn.estimators.saving import with_preprocessor
 from qiskit_qnn.runs.ledger import Ledger
 from qiskit_qnn.runs.repeats import was_cut_short
+from qiskit_qnn.tables import TablePreprocessor
 
 X = np.random.default_rng(0).normal(size=(12, 3))
 y = np.arange(12) % 3
@@ -135,3 +138,15 @@ def test_a_paid_result_gives_its_errors_and_counts_with_no_new_job(
             with pytest.raises(StorageError, match="without its shots"):
                 model.predict_proba(X, return_std=True)
     assert Ledger(device.name).spent() == spent > 0
+
+
+def test_a_loaded_pipeline_gives_errors_for_a_raw_table(tmp_path):
+    table = pd.DataFrame(X, columns=list("abc"))
+    save(
+        with_preprocessor(TablePreprocessor(), QNNClassifier(**SIZE)).fit(table, y), tmp_path / "m"
+    )
+    pipeline = load(tmp_path / "m", backend="sampled")
+    prepared = pipeline[:-1].transform(table)
+    both = pipeline.predict_proba(table, return_std=True)
+    assert np.array_equal(both, pipeline[-1].predict_proba(prepared, return_std=True))
+    assert (both[1] > 0).all()

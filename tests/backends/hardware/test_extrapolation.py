@@ -33,7 +33,7 @@ def test_each_row_gets_its_own_answer_with_readout_corrected_at_every_factor(lim
     sampler = packed(program, line(8), (0.03, 0.12), limits, zne=[1, 3, 5])
     angles, groups = random_angles(program, 8), [Group(2, 9000), Group(6, 9000, True)]
     planned = sampler.estimate([groups])
-    means, usage, _ = sampler.sample(angles, groups, np.random.default_rng(0))
+    means, usage, *_ = sampler.sample(angles, groups, np.random.default_rng(0))
     # Shot noise is 0.015 after extrapolation, and calibration adds about as much.
     np.testing.assert_allclose(means, exact(program, angles), atol=0.07)
     assert planned == usage

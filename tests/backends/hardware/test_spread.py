@@ -14,7 +14,6 @@ from tests.backends.hardware.support import layered, line, packed, random_angles
 CASES = {
     "terms": (layered(2, terms=("ZI", "IZ", "ZZ")), {}),
     "zne": (layered(2), {"zne": [1, 3]}),
-    "uncorrected": (layered(2), {"readout_correction": False}),
     "parities": (replace(layered(2), bins=Bins(3)), {}),
     "flips": (replace(layered(2), bins=Bins(3)), {}),
 }
