@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -63,7 +63,7 @@ def _qubit_numbers(value: object) -> object:
     if value is None:
         return None
     listed = list(value) if isinstance(value, list | tuple | set | range | np.ndarray) else []
-    if not listed or not all(isinstance(q, Integral) and type(q) is not bool for q in listed):
+    if not listed or not all(np.issubdtype(type(q), np.integer) for q in listed):
         raise ValueError("should list the numbers of physical qubits, such as [0, 1, 2, 3]")
     if min(listed) < 0:
         raise ValueError("should list qubits that are numbered from 0")

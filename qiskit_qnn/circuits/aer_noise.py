@@ -75,7 +75,7 @@ def as_plain(model: "NoiseModel") -> dict[str, Any]:
             raise TypeError(f"the noise model's {type(noise_pass).__name__} can't be stored.")
         names = [name for name, gate in _STANDARD.items() if gate.base_class in settings[1]]
         passes.append([*settings[0], names])
-    errors = [(key, None, error) for key, error in tables.everywhere.items()]
+    errors: list[Any] = [(key, None, error) for key, error in tables.everywhere.items()]
     errors += [(key, *placed) for key, own in tables.local.items() for placed in own.items()]
     readouts = [(None, model._default_readout_error), *tables.local_readout.items()]
     return {

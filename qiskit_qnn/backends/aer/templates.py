@@ -7,7 +7,6 @@ gates is sent as one ``u`` gate with three plain parameters, whose values are wo
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -20,7 +19,7 @@ from qiskit_aer.noise import pauli_error
 from qiskit_qnn.arrays import Complexes, Floats
 from qiskit_qnn.backends.memory import require_memory, usable_bytes
 from qiskit_qnn.backends.noise import Action
-from qiskit_qnn.circuits.bonds import bond_bits
+from qiskit_qnn.circuits.bonds import Link, bond_bits
 from qiskit_qnn.circuits.program import Channel, Entangler, Fixed, Rotation, fold_run, qubits_of
 from qiskit_qnn.circuits.written import STANDARD_GATES
 
@@ -127,12 +126,11 @@ class CircuitSize:
     @classmethod
     def of(cls, steps: Sequence[Action], n_qubits: int) -> Self:
         """Measure a circuit. Noise on two qubits may entangle them, if no gate just has."""
-        pairs = [step for step in steps if len(qubits_of(step)) == 2]
-        links = [
-            (min(qubits_of(step)), max(qubits_of(step)))
-            for before, step in pairwise([None, *pairs])
-            if isinstance(step, Entangler) or not (before and _share_qubits(before, step))
-        ]
+        links: list[Link] = []
+        for step in steps:
+            if len(qubits := qubits_of(step)) == 2:
+                link = min(qubits), max(qubits)
+                links += [link] if isinstance(step, Entangler) or [link] != links[-1:] else []
         has_gate_noise = any(isinstance(step, Channel) for step in steps)
         bond = 2 ** bond_bits(range(n_qubits), links)
         return cls(n_qubits, bond, len(_fuse(steps)), has_gate_noise)
@@ -177,10 +175,6 @@ class CircuitSize:
         if method in _TENSOR_METHODS:
             return float(_FIXED_PRODUCT_WORK + _PRODUCT_WORK * min(self.bond, 2**100) ** 3)
         return float(min(self.amplitudes(method), 2**1000))
-
-
-def _share_qubits(one: Action, other: Action) -> bool:
-    return set(qubits_of(one)) == set(qubits_of(other))
 
 
 def _fuse(steps: Sequence[Action]) -> list[_Operation]:

@@ -300,10 +300,10 @@ class PackedSampler(Sampler):
         self, readout: ReadoutCorrection, pool: CalibrationPool, arrangement: Arrangement
     ) -> None:
         n_tiles = len(arrangement.tiles)
-        unreadable = readout.unreadable.any(axis=1).reshape(-1, n_tiles).any(axis=0)
+        unreadable = readout.unreadable.reshape(-1, n_tiles, len(self._reads)).any(axis=(0, 2))
         if unreadable.any() and not self._told_of_unreadable:
             self._told_of_unreadable = True
-            bad = arrangement.read_qubits[pool.bad_bits()[:n_tiles] & unreadable[:, None]]
+            bad = arrangement.read_qubits[pool.bad_bits()[:n_tiles] & np.reshape(unreadable, (-1, 1))]
             advice = f" The entry's 'qubits' can leave out {_named(bad)}." if len(bad) else ""
             notify(
                 f"On {self.device.name}, {unreadable.sum()} of {n_tiles} copies of the "
