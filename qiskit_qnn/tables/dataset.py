@@ -102,9 +102,8 @@ def read_dataset(
     if task not in TASKS:
         raise DataError(f"There is no task {task!r}. Choose from {listed(TASKS)}.")
     grid = read_grid(source)
-    grid = settle_header(
-        grid, grid.header is None and _has_header(grid, None if labels else target)
-    )
+    has_header = grid.header is None and _has_header(grid, None if labels else target)
+    grid = settle_header(grid, has_header)
     columns, index = name_columns(grid)
     notes, style, left_out = grid.notes, NumberStyle.of(columns, grid.separator), {}
     if not grid.header:
@@ -137,10 +136,9 @@ def read_dataset(
             raise column.error("", ", but every row needs a group.")
         grouping, left_out[column.name] = column.cells, "it names the groups"
 
+    wanted = [c for c in columns if c is not label and c.name not in left_out]
     data = {}
-    for column in columns:
-        if column is label or column.name in left_out or (chosen and column.name not in chosen):
-            continue
+    for column in [c for c in wanted if c.name in chosen] if chosen else wanted:
         # With no header to say otherwise, a first column of 1 to n in any order numbers the rows.
         may_be_shuffled = not grid.header and column is columns[0]
         if column.name in dropped:
@@ -151,8 +149,8 @@ def read_dataset(
             left_out[column.name] = reason
         else:
             data[column.name] = read_feature(column, style)
-    copies = [n for n in data if not chosen and recodes(data[n], y, task == "regression")]
-    if len(copies) < len(data):
+    copies = [name for name in data if recodes(data[name], y, task == "regression")]
+    if not chosen and len(copies) < len(data):
         left_out |= dict.fromkeys(copies, "it only repeats the label; --features keeps it")
         data = {name: values for name, values in data.items() if name not in copies}
     if not data:
@@ -167,11 +165,20 @@ def read_dataset(
     fix = "Leave out the columns with the most categories, or save a sample of its rows"
     check_limit(grid.source, len(y) * width, MAX_CELLS, "cells once one-hot encoded", fix)
 
-    X = pd.DataFrame(data, copy=False)
-    numbers = set(numeric)
-    marks = _decimal_marks([c for c in columns if c.name in numbers], style)
-    kinds, written = (numeric, categorical), (grid.separator, marks)
-    return Dataset(grid.source, task, X, y, *kinds, layout, left_out, notes, *written, grouping)
+    return Dataset(
+        source=grid.source,
+        task=task,
+        X=pd.DataFrame(data, copy=False),
+        y=y,
+        numeric=numeric,
+        categorical=categorical,
+        layout=layout,
+        left_out=left_out,
+        notes=notes,
+        separator=grid.separator,
+        decimal_marks=_decimal_marks([c for c in wanted if c.name in numeric], style),
+        groups=grouping,
+    )
 
 
 def preprocessor(dataset: Dataset) -> TablePreprocessor:
