@@ -14,7 +14,6 @@ from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike, NDArray
 from pandas.api.types import is_bool_dtype, is_integer_dtype, is_numeric_dtype
 from sklearn.base import is_classifier
-from sklearn.inspection import DecisionBoundaryDisplay
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.errors import ConfigError, DataError
@@ -119,11 +118,8 @@ def _draw_classes(
     palette = colours(len(classes))
     pale = [tuple(0.25 * colour + 0.75) for colour in palette]
     response = np.searchsorted(classes, answers).reshape(mesh[0].shape)
-    display = DecisionBoundaryDisplay(
-        xx0=mesh[0], xx1=mesh[1], n_classes=len(classes), response=response, multiclass_colors=pale
-    )
-    binary = {"cmap": ListedColormap(pale)} if len(classes) == 2 else {}
-    display.plot("pcolormesh", ax=ax, vmin=-0.5, vmax=len(classes) - 0.5, rasterized=True, **binary)
+    norm = Normalize(-0.5, len(classes) - 0.5)
+    ax.pcolormesh(*mesh, response, cmap=ListedColormap(pale), norm=norm, rasterized=True)
     # In one shuffled scatter, so that no class hides the others. An unseen class is black.
     fills = np.vstack([palette, [0, 0, 0, 1]])[pd.Index(classes).get_indexer(truth)]
     ax.scatter(spots[:, 0], spots[:, 1], c=fills, **_dot_style(len(spots)))

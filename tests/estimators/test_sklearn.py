@@ -14,6 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from qiskit_qnn import QNNClassifier, QNNRegressor
 from qiskit_qnn.training.optimizers import OPTIMIZERS
+from tests.support.callbacks import FitCallback
 
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": (
@@ -164,7 +165,7 @@ def test_no_batch_is_larger_than_was_asked(iris, batch_size):
     assert min(batch_size, 150) / 2 <= usage.circuits <= batch_size
 
 
-class StopAt:
+class StopAt(FitCallback):
     def __init__(self, step):
         self.step = step
 

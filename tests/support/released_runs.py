@@ -39,6 +39,7 @@ from qiskit_aer import AerSimulator
 
 from qiskit_qnn import QNN, QNNClassifier, QNNRegressor, crossval, load, textbook_classifier
 from qiskit_qnn.cli import main
+from tests.support.callbacks import FitCallback
 from tests.support.ibm_cloud import ServedJob
 from tests.support.ibm_server import IbmServer, Request
 from tests.support.isolation import isolate
@@ -50,7 +51,7 @@ FOLDER = Path(__file__).parents[1] / "data" / "runs"
 # What stands in for the user, for IBM and for another provider.
 
 
-class StepCounter:
+class StepCounter(FitCallback):
     """A callback that counts a fit's steps, and presses Ctrl-C after ``interrupt_after``."""
 
     def __init__(self, interrupt_after=None):
