@@ -180,12 +180,13 @@ class StopAt(FitCallback):
 @every_optimizer
 def test_callbacks_score_and_stop(iris, optimizer):
     make = pytest.importorskip("sklearn.callback").ScoringMonitor
-    # scikit-learn 1.10 renamed the keyword.
+    # scikit-learn 1.10 renamed the keyword and the log.
     keyword = "scoring" if "scoring" in inspect.signature(make).parameters else "scoring_train"
     monitor = make(**{keyword: "accuracy"})
     model = quick(optimizer=optimizer).set_callbacks(monitor, StopAt(6)).fit(*iris)
     assert model.n_iter_ == 6
-    scores = [row["accuracy"] for row in monitor.get_logs().data]
+    log = monitor.get_logs()
+    scores = [row["accuracy"] for row in (log.data if keyword == "scoring" else log.train_scores)]
     assert len(scores) == 7
     assert model.score(*iris) in scores
     assert len(set(scores)) > 1
