@@ -57,7 +57,7 @@ def _from_value(source: str, value: Any) -> Grid:
     """Tell the layout of a parsed file, and read it."""
     if not isinstance(value, dict):
         return _from_rows(source, value if isinstance(value, list) else [value])
-    names, rows = value.get("columns"), value.get("data")
+    names, rows = value.get("columns"), value.get("data", [])
     if isinstance(rows, list) and value.keys() == {"name", "index", "data"}:  # a split Series
         names, rows = [value["name"]], [[item] for item in rows]
     if isinstance(names, list) and _is_rows(rows) and isinstance(rows[0], list):
@@ -99,7 +99,7 @@ def _from_rows(source: str, rows: list[Any]) -> Grid:
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Name the fields of nested objects as ``size.wing``, and keep their order."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, item in record.items():
         flat |= (
             _flattened(item, f"{prefix}{key}.") if isinstance(item, dict) else {prefix + key: item}

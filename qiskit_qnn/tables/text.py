@@ -111,7 +111,7 @@ def _refuse_fragments(grid: Grid) -> None:
     ):
         # A header shows that the cells are meant as they are.
         if 2 * sum(map(test, rows)) > len(rows) and (test is is_cut_up or test(rows[0])):
-            sample = quoted(joined(next(filter(test, rows)), grid.separator))
+            sample = quoted(joined(next(row for row in rows if test(row)), grid.separator))
             raise DataError(f"{grid.source} holds {problem}, as in {sample}. {_SAVE_AS_TABLE}")
 
 
