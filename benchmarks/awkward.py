@@ -1,7 +1,7 @@
 """Tables on which a linear model does well, made awkward by traits that are composed at random.
 
 ``table(seed)`` gives the training rows, and fresh rows from the same source to score on. What is
-done to the training rows alone, such as copying them or spoiling a few, leaves the fresh ones clean.
+done to the training rows alone, such as copying or spoiling them, leaves the fresh ones clean.
 """
 
 from dataclasses import dataclass

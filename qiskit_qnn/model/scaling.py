@@ -33,11 +33,11 @@ _FARTHEST_LINEAR, _ROOMY_RADIUS = 6.0, 3.0
 _WILD_TARGET, _WILD_FEATURE = 100.0, 3.0
 # A target's scale is kept until the root mean square of the standardised targets passes this.
 _WIDEST_TARGETS = 1.5
-# A large table is scaled this many numbers at a time, and a huge one is kept in single precision.
-_NUMBERS_AT_ONCE, _MOST_DOUBLES = 1 << 21, 1 << 24
+# A large table is scaled this many numbers at a time, and a huge, wide one is kept as float32.
+_NUMBERS_AT_ONCE, _MOST_DOUBLES, _WIDE_TABLE = 1 << 21, 1 << 24, 256
 
 # A normal column has a kurtosis of 3, and an exponential one of 9.
-_HEAVY_KURTOSIS = 6.0
+_HEAVY_KURTOSIS, _LEAST_SPACINGS = 6.0, 20
 # In terms of deciles, a normal column has a skewness of 0, and an exponential one of 0.46.
 _ONE_SIDED_SKEWNESS = 0.25
 
@@ -65,7 +65,7 @@ class Compression:
         shapes = {
             index: _centre_and_width(values)
             for index, column in enumerate(table.T)
-            if _kurtosis(column) > _HEAVY_KURTOSIS and len(values := np.unique(column)) > 2
+            if _kurtosis(column) > _HEAVY_KURTOSIS and _has_tail(values := np.unique(column))
         }
         if not shapes:
             return None
@@ -253,7 +253,8 @@ class Scaler:
         """Scale a table of any size, in little more memory than the result takes."""
         if X.size <= _NUMBERS_AT_ONCE or np.iscomplexobj(X):
             return self(X)
-        scaled = np.empty(X.shape, np.float32 if X.size > _MOST_DOUBLES else float)
+        is_huge = X.size > _MOST_DOUBLES and X.shape[1] > _WIDE_TABLE
+        scaled = np.empty(X.shape, np.float32 if is_huge else float)
         for rows in _chunks(X):
             scaled[rows] = self(X[rows])
         return scaled
@@ -514,6 +515,12 @@ def _kurtosis(column: Floats) -> float:
     relative = column / (np.abs(column).max() or 1.0)
     squares = np.square(relative - relative.mean())
     return float(np.square(squares).mean() / squares.mean() ** 2) if squares.any() else 0.0
+
+
+def _has_tail(values: Floats) -> bool:
+    """Whether sorted distinct values reach far beside their spacing, as small counts don't."""
+    spacings = np.sort(np.diff(values))
+    return len(values) > 2 and spacings.sum() > _LEAST_SPACINGS * spacings[(len(values) - 2) // 2]
 
 
 def _centre_and_width(values: Floats) -> tuple[float, float]:

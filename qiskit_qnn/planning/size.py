@@ -29,8 +29,9 @@ from qiskit_qnn.planning.trials import Design, Race, is_quick_to_try, remembered
 from qiskit_qnn.training.fitted import Setup, TrialResult
 
 _NARROW, _WIDE, _WIDEST = 4, 8, 16
+# The widest circuit grows by up to this factor for a table that is larger than the race's sample.
 _MOST_GROWTH = 1.5
-_NEARLY_PERFECT = 0.985
+_NEARLY_PERFECT, _MANY_ROWS = 0.985, 2500
 # Many classes get this share of a qubit each, up to the first limit. A linear model of them may
 # need more, up to the second.
 _QUBITS_PER_TARGET, _MOST_FOR_TARGETS, _MOST_QUBITS = 0.75, 12, 64
@@ -173,18 +174,23 @@ def _race(
                 candidates[_design(keywords, data, each, scaling)] = each
         return [each for each in candidates if is_quick_to_try(each, sample.rows.shape)]
 
-    narrow = _narrow_width(keywords, data, linear)
+    rank = min(linear.rank, _MOST_QUBITS) if linear else 0
+    # Curved outputs tell classes apart with fewer qubits than straight ones need.
+    curved = rank if data.classes is None else math.ceil(_QUBITS_PER_TARGET * rank)
+    narrow = _least_width(keywords, data, curved)
     listed = _listed(_RICHER if linear else _ENCODED_ONCE, data, narrow, sample)
     if linear:
-        listed.insert(0, _nearly_linear(keywords, data, narrow, sample, linear))
+        n_qubits = _least_width(keywords, data, rank)
+        listed.insert(0, _nearly_linear(keywords, data, n_qubits, sample, linear))
     entrants, plainest = entered(listed), next(iter(candidates))
     if len(candidates) == 1 or plainest not in entrants:
         return candidates[plainest], None
     race = Race(sample, plainest)
     winner, result = race.winner(entrants)
-    if linear and winner is not plainest and result.score < _NEARLY_PERFECT:
+    if linear and winner is not plainest and _may_need_width(data, result):
         winner, result = race.winner(entered(_listed(_WIDER, data, narrow, sample)))
-    return _widened(candidates[winner], keywords, data, sample, winner is plainest), result
+        return _widened(candidates[winner], keywords, data, sample), result
+    return candidates[winner], result
 
 
 def _is_truth_table(rows: Data) -> bool:
@@ -272,12 +278,19 @@ def _with_implied(keywords: Keywords, data: Data, is_new: bool) -> Keywords:
     return replace(keywords, **implied)
 
 
-def _narrow_width(keywords: Keywords, data: Data, linear: LinearFit | None) -> int:
-    """The least width, which has enough outputs for the head to tell all classes apart."""
+def _least_width(keywords: Keywords, data: Data, n_outputs: int) -> int:
+    """The least width with that many outputs, and enough for the head to tell all classes apart."""
     if data.classes is not None and keywords.multiclass != "softmax":
         return _NARROW
     for_targets = min(_MOST_FOR_TARGETS, math.ceil(_QUBITS_PER_TARGET * data.shape.targets))
-    return max(_NARROW, for_targets, min(linear.rank, _MOST_QUBITS) if linear else 0)
+    return max(_NARROW, for_targets, n_outputs)
+
+
+def _may_need_width(data: Data, result: TrialResult) -> bool:
+    """Whether errors remain, there are directions for more qubits to see, and rows to find them."""
+    rows, features = data.shape.rows, data.shape.features
+    has_rows = features <= _MOST_FEATURES_FOR_STEEP_SLOPES or rows >= _MANY_ROWS
+    return result.score < _NEARLY_PERFECT and features > _NARROW and has_rows
 
 
 def _listed(table: list[_Candidate], data: Data, narrow: int, sample: Sample) -> list[_Candidate]:
@@ -293,11 +306,9 @@ def _listed(table: list[_Candidate], data: Data, narrow: int, sample: Sample) ->
     ]
 
 
-def _widened(
-    candidate: _Candidate, keywords: Keywords, data: Data, sample: Sample, is_linear: bool
-) -> _Candidate:
+def _widened(candidate: _Candidate, keywords: Keywords, data: Data, sample: Sample) -> _Candidate:
     """The winner for the whole table. If width won on a sample, more rows can pin down more."""
-    if is_linear or candidate.n_qubits < _WIDEST or _given_width(keywords, data):
+    if candidate.n_qubits < _WIDEST or _given_width(keywords, data):
         return candidate
     growth = min(_MOST_GROWTH, math.sqrt(data.shape.rows / len(sample.rows.X)))
     return candidate._replace(n_qubits=max(candidate.n_qubits, round(growth * _WIDEST)))

@@ -95,6 +95,8 @@ def compile_steps(
     is_steered = context.rate_at is not None or model.frozen is not None
     if rule is None or loss is None or not has_known_outputs or is_steered:
         return None
+    if task.features.dtype == np.float32:  # The loop would need a copy of twice the size.
+        return None
     products = as_products(model.lowered.angles, task.features)
     # Noise goes on the features, before any function of them.
     if products is None or (batcher.feature_noise and products.columns is not task.features):
