@@ -42,8 +42,8 @@ _ENOUGH_SCORED_ROWS = 600
 # A fit in a race takes this share of the steps of a whole fit on exact.
 _SHARE_OF_STEPS = 0.4
 # In standard errors of a difference: who drops out, who ties with the best, and by how much a
-# design must beat the plainest one.
-_BEHIND, _TIED, _PROVEN = 2.0, 0.75, 1.5
+# design must beat the plainest one, in its error or else in its misses alone.
+_BEHIND, _TIED, _PROVEN, _PROVEN_BY_MISSES = 2.0, 0.75, 1.5, 2.5
 # After two folds, a field of more than this many is thinned further, to save time.
 _CROWD = 5
 # In regression, the error that counts as much as one wrong class.
@@ -119,17 +119,21 @@ class Race:
         standings = self._run([self._plainest, *designs])
         losses = {design: rows.mean(rows.loss) for design, rows in standings.items()}
 
-        def is_proven(design: Design) -> bool:
-            # One whose probabilities are worse must be right far more often.
-            margin = _PROVEN * (1 if losses[design] < losses[self._plainest] else 2)
-            return self._beats(standings[design], standings[self._plainest], margin)
-
-        proven = {design: rows for design, rows in standings.items() if is_proven(design)}
+        proven = {d: rows for d, rows in standings.items() if self._is_proven(d, standings)}
         tied = self._close_to_leader(proven, _TIED) if proven else [self._plainest]
         # The loss decides among the smallest, since it shows best whose probabilities are right.
         winner = min(tied, key=lambda design: (design.size, losses[design]))
         rows = standings[winner]
         return winner, TrialResult(losses[winner], 1 - rows.mean(rows.miss))
+
+    def _is_proven(self, design: Design, standings: _Standings) -> bool:
+        """Whether the design is shown to be better than the plainest."""
+        own, plain = standings[design], standings[self._plainest]
+        if own.mean(own.loss) < plain.mean(plain.loss):
+            return self._beats(own, plain, _PROVEN, design.size > self._plainest.size)
+        # With worse probabilities, it must be right far more often.
+        own, plain = (rows._replace(error=rows.miss) for rows in (own, plain))
+        return self._beats(own, plain, _PROVEN_BY_MISSES)
 
     def _run(self, designs: Sequence[Design]) -> _Standings:
         """Score the designs fold by fold, dropping those behind, and give the survivors' scores."""
@@ -148,7 +152,9 @@ class Race:
         best = standings[_leader(standings)]
         return [d for d, rows in standings.items() if not self._beats(best, rows, standard_errors)]
 
-    def _beats(self, one: _RowScores, other: _RowScores, standard_errors: float) -> bool:
+    def _beats(
+        self, one: _RowScores, other: _RowScores, standard_errors: float, is_larger: bool = True
+    ) -> bool:
         """Whether one design leads the other by that many standard errors, group by group.
 
         Where nearly every row is right, tiny gaps would be significant. So two more gaps are
@@ -159,7 +165,7 @@ class Race:
         one_row, small_gain = float(np.square(np.bincount(groups, fractions)).sum()), 0.0
         if table.classes is None:
             one_row *= _SMALL_SQUARED_ERROR
-        else:
+        elif is_larger:
             frequencies = np.bincount(table.y, table.weights) / table.weights.sum()
             small_gain = _SMALL_GAIN * (1 - float(frequencies.max()))
         gap = one.mean(differences)
