@@ -35,7 +35,7 @@ _NEARLY_PERFECT, _MANY_ROWS = 0.985, 2500
 # Many classes get this share of a qubit each, up to the first limit. A linear model of them may
 # need more, up to the second.
 _QUBITS_PER_TARGET, _MOST_FOR_TARGETS, _MOST_QUBITS = 0.75, 12, 64
-_FEWEST_ROWS, _MOST_ROWS_OF_A_TRUTH_TABLE = 8, 64
+_FEWEST_ROWS, _MOST_ROWS_OF_A_TRUTH_TABLE = 5, 64
 _FLAT_SLOPES, _GENTLE_SLOPES = 0.1, 0.3
 # Without some penalty, the random starting slopes would never die away.
 _LEAST_ALPHA = 0.02

@@ -77,7 +77,7 @@ def test_an_estimate_and_its_fit_share_their_trials_and_obey_what_is_given(iris,
     [
         (exact(n_qubits=4, n_layers=2, alpha=1.0, initial_slopes=0.3), 150),
         (exact(n_qubits=18, ansatz="strongly_entangling", batch_size=2), 150),
-        (exact(), 6),
+        (exact(), 3),
         (textbook_classifier(backend="exact", max_steps=1), 150),
     ],
     ids=["all is given", "too wide", "too few rows", "textbook"],

@@ -25,7 +25,7 @@ from tests.support.released_fits import X, Y
 FOLDER = Path(__file__).parents[1] / "data" / "plans"
 
 _IRIS = X[::2], Y[::2]
-#: Under 40 rows, no trials choose the size.
+#: Few rows, so that the trials that choose the size are quick.
 _FEW = X[::5], Y[::5]
 _PETALS = X[::5, 2:], Y[::5]
 _WIDTHS = X[::2, :3], X[::2, 3]
