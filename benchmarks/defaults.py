@@ -1,7 +1,8 @@
-"""The default model on the suite of tables, and the time that a default fit takes.
+"""The default model on the suite of tables, and the time and memory that a default fit takes.
 
 python -m benchmarks.defaults scores held-out [--results FILE]
 python -m benchmarks.defaults time
+python -m benchmarks.defaults images
 """
 
 import io
@@ -12,32 +13,29 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import time
+import tracemalloc
 import warnings
 from pathlib import Path
 
 import click
 import numpy as np
+from scipy.ndimage import affine_transform
+from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import StratifiedKFold
 
 from benchmarks import tuned
+from benchmarks.accuracy import DATA
 from benchmarks.report import heading, line
 from benchmarks.suite import HALVES
 from qiskit_qnn import QNNClassifier, QNNRegressor
 
 ROOT = Path(__file__).parents[1]
-RELEASED = "fdfc6eb"
+RELEASED = "6880986"
 OURS, SVM = "QNN", "Tuned SVC or SVR"
-MOST_TIME_RATIO = 3
-_TIMED = (
-    "glass",
-    "pima",
-    "diabetes",
-    "vowel",
-    "splice",
-    "separable(16)",
-    "checkerboard(4, 2)",
-    "wide(500)",
-)
+MOST_TIME_RATIO = 1.5
+IMAGES, MOST_SECONDS, MOST_MEMORY, LEAST_ACCURACY = 60_000, 60, 2, 0.965
 
 
 def _default_model(is_regression, n_features):
@@ -100,16 +98,57 @@ def _show(title, rows):
 @main.command("time")
 def time_fits():
     """A default fit on exact, with its trials, beside the released version's."""
-    tables = [table for table in HALVES["development"] if table.name in _TIMED]
-    work = [(table.is_regression, [split[:2] for split in table.splits()[:3]]) for table in tables]
+    names, folds = list(DATA)[:6], StratifiedKFold(5, shuffle=True, random_state=0)
+    tables = (DATA[name]() for name in names)
+    work = [(False, [(X[rows], y[rows]) for rows, _ in folds.split(X, y)][:3]) for X, y in tables]
     archive = subprocess.check_output(["git", "archive", RELEASED], cwd=ROOT)
     with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         tar.extractall(folder, filter="data")
         released, ours = (_seconds(work, version) for version in (folder, ROOT))
     heading("A default fit", "", "Released, s", "Now, s", f"Ratio, at most {MOST_TIME_RATIO}")
-    for table, before, now in zip(tables, released, ours, strict=True):
-        line(table.name, f"{before:.2f}", f"{now:.2f}", f"{now / before:.1f}")
-    line("All", f"{sum(released):.2f}", f"{sum(ours):.2f}", f"{sum(ours) / sum(released):.1f}")
+    rows = zip([*names, "All"], [*released, sum(released)], [*ours, sum(ours)], strict=True)
+    for name, before, now in rows:
+        line(name, f"{before:.2f}", f"{now:.2f}", _judged(now / before, MOST_TIME_RATIO))
+
+
+def _judged(value, most):
+    return f"{value:.2f}: {'met' if value <= most else f'OVER by {value / most - 1:.0%}'}"
+
+
+@main.command()
+def images():
+    """A default fit on 60,000 images of 784 pixels: digits that are enlarged and distorted."""
+    rng, (digits, labels) = np.random.default_rng(0), load_digits(return_X_y=True)
+    order = rng.permutation(len(digits))
+    # The test images come from other digits than the training images do.
+    rows, fresh = rng.choice(order[:1400], IMAGES), rng.choice(order[1400:], 5000)
+    X, X_fresh = (_distorted(rng, digits[each]) for each in (rows, fresh))
+    _default_model(False, 0).fit(digits[:50], labels[:50] % 2)  # Compiling is not timed.
+    start = time.perf_counter()
+    model = _default_model(False, 0).fit(X, labels[rows])
+    seconds, accuracy = time.perf_counter() - start, model.score(X_fresh, labels[fresh])
+
+    # Tracing slows a fit, so memory has one of its own. One pixel differs, to plan it anew.
+    X[0, 0] += 1
+    tracemalloc.start()
+    size = {"n_qubits": model.n_qubits_, "n_layers": model.n_layers_, "max_steps": 10}
+    QNNClassifier(backend="exact", **size).fit(X, labels[rows])
+    memory = 1 + tracemalloc.get_traced_memory()[1] / X.nbytes
+    limits = f"Seconds, at most {MOST_SECONDS}", f"Memory with the data, at most {MOST_MEMORY} ×"
+    heading("60,000 images", "Qubits × layers", f"Accuracy, at least {LEAST_ACCURACY}", *limits)
+    verdict = "met" if accuracy >= LEAST_ACCURACY else f"SHORT by {LEAST_ACCURACY - accuracy:.3f}"
+    costs = _judged(seconds, MOST_SECONDS), _judged(memory, MOST_MEMORY)
+    line(f"{model.n_qubits_} × {model.n_layers_}", f"{accuracy:.3f}: {verdict}", *costs)
+
+
+def _distorted(rng, digits):
+    """Enlarge 8 × 8 images to 28 × 28, each with a random slant, size and shift."""
+    enlarged = np.empty((len(digits), 28, 28))
+    for image, digit in zip(enlarged, digits, strict=True):
+        matrix = 0.35 * (np.eye(2) + rng.normal(0, 0.07, (2, 2)))
+        offset = 3.5 - matrix @ [13.5, 13.5] + rng.normal(0, 0.2, 2)
+        affine_transform(16 * digit.reshape(8, 8), matrix, offset, output=image, order=1)
+    return enlarged.round(out=enlarged).reshape(len(digits), -1)
 
 
 def _seconds(work, version):

@@ -20,8 +20,8 @@ class QNNRegressor(RegressorMixin, BaseQNN):
     __doc__ = f"""A quantum neural network regressor, for one or several targets of any scale.
 
     Features enter a small parameterized circuit, and a linear head turns its expectation values
-    into predictions. The loss is the squared error of the standardised targets. Targets with heavy
-    tails are compressed first, if trials show that to predict better.
+    into predictions. The loss is the squared error of the standardised targets. So it predicts
+    their mean, however skewed they are.
 
     A setting that you leave out is chosen at ``fit``, and can be read afterwards with a trailing
     underscore, as ``n_qubits_``. The size, ``alpha`` and ``initial_slopes`` are chosen by short

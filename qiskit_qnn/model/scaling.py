@@ -17,17 +17,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qiskit_qnn.arrays import Floats, Ints, vecmat
+from qiskit_qnn.arrays import Floats, Ints
 from qiskit_qnn.circuits.amplitudes import as_rows
 from qiskit_qnn.digests import stored_as
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.model.data import Data
+from qiskit_qnn.model.reach import Reach, likely_range
 
 # No standardised feature goes past this. An outlier would otherwise wrap round the Bloch sphere.
 _FARTHEST = 4.0
-# A nearly linear model stays so for this many standard deviations of its scores, and out to this
-# multiple of the farthest row's distance.
-_FARTHEST_LINEAR, _ROOMY_RADIUS = 6.0, 3.0
 # A target is wild if it lies this many times the others' range outside it. A feature can be
 # clipped sooner, since it has no mean to keep.
 _WILD_TARGET, _WILD_FEATURE = 100.0, 3.0
@@ -40,14 +38,6 @@ _NUMBERS_AT_ONCE, _MOST_DOUBLES, _WIDE_TABLE = 1 << 21, 1 << 24, 256
 _HEAVY_KURTOSIS, _LEAST_SPACINGS = 6.0, 20
 # In terms of deciles, a normal column has a skewness of 0, and an exponential one of 0.46.
 _ONE_SIDED_SKEWNESS = 0.25
-
-# The reach is widened by this factor, so that rounding puts no training row outside it.
-_MARGIN = 1 + 1e-9
-# The directions of curvature: how many, in a space of how many dimensions, and for which tables.
-_N_CURVED, _CURVED_DIMENSIONS, _MOST_CURVED_FEATURES = 32, 3, 32
-# Along those, the reach holds this fraction of every class, and is never shorter than this limit.
-_HELD_FRACTION, _LEAST_CURVED_LIMIT = 0.99, 2.5
-_MOST_ROWS_OF_A_CLASS, _ROWS_AT_ONCE = 5000, 1024
 
 
 @stored_as("training.tails.Compression", "columns centre width")
@@ -101,70 +91,6 @@ class Whitening:
         removed = (along @ self.directions.T)[..., 0, :]
         whitened: Floats = self.gain * (X - removed)
         return whitened
-
-
-@stored_as("training.reach.Reach", "radius directions backwards forwards")
-@dataclass(frozen=True)
-class Reach:
-    """The region that the scaled training rows fill, into which later rows are drawn.
-
-    It is a ball around the origin, cut off at both ends of some directions. A row outside moves
-    straight towards the origin until it is inside.
-
-    The first directions are those in which a linear model says that each target grows, and are cut
-    at the farthest row. A classifier also has directions of curvature, in which one class
-    spreads further than another, as a ring does round a disc. Its angles turn fastest along those,
-    and a few distant rows don't stop it from wrapping round, so they are cut where rows thin out.
-    """
-
-    radius: float
-    #: (features, directions)
-    directions: Floats
-    #: The limit along each direction, backwards and forwards. Both are 0 or more.
-    backwards: Floats
-    forwards: Floats
-
-    @classmethod
-    def of(cls, X: Floats, slopes: Floats, weights: Floats, labels: Ints | None) -> "Reach":
-        """A reach that holds no rows yet. ``slopes`` are a linear model's, (features, targets)."""
-        directions, limits = slopes, np.zeros(slopes.shape[1])
-        if labels is not None and X.shape[1] <= _MOST_CURVED_FEATURES:
-            directions = np.hstack([slopes, _curved_directions(X, labels, weights)])
-            limits = np.append(limits, np.full(_N_CURVED, _LEAST_CURVED_LIMIT))
-        return cls(0.0, directions, limits, limits)
-
-    def including(self, X: Floats, labels: Ints | None, n_targets: int) -> Self:
-        """Widen the reach for more rows. ``n_targets`` counts the classes or the targets."""
-        linear, curved = np.hsplit(self.directions, [n_targets])
-        along = _MARGIN * (X @ linear)
-        backwards, forwards = -along.min(axis=0), along.max(axis=0)
-        if labels is not None and curved.size:
-            backwards = np.append(backwards, _class_limits(X, labels, -curved))
-            forwards = np.append(forwards, _class_limits(X, labels, curved))
-        return type(self)(
-            max(self.radius, _MARGIN * float(np.sqrt(np.vecdot(X, X).max()))),
-            self.directions,
-            np.maximum(self.backwards, backwards),
-            np.maximum(self.forwards, forwards),
-        )
-
-    def draw_in(self, X: Floats) -> None:
-        """Shrink, in place, the rows that lie outside. The others stay exactly as they are."""
-        radius, backwards, forwards = (
-            # A limit of 0 means that the training rows said nothing about that direction.
-            np.where(limit, limit, np.inf)
-            for limit in (self.radius, self.backwards, self.forwards)
-        )
-        # Most rows of a narrow table are too near the origin to pass any limit.
-        steepest = np.linalg.norm(self.directions, axis=0) / np.minimum(backwards, forwards)
-        radii = np.sqrt(np.vecdot(X, X))
-        distant = np.flatnonzero(_MARGIN * radii * max(steepest.max(), 1 / radius) > 1)
-        for start in range(0, len(distant), _ROWS_AT_ONCE):
-            rows = distant[start : start + _ROWS_AT_ONCE]
-            # Unlike a matrix product, this gives a row the same result in any batch.
-            along = vecmat(X[rows], self.directions)
-            overshoot = np.maximum(along / forwards, along / -backwards).max(axis=1, initial=1.0)
-            X[rows] /= np.maximum(overshoot, radii[rows] / radius)[:, None]
 
 
 @stored_as("training.scaling.Scaler", "origin unit start low high compression reach")
@@ -299,17 +225,8 @@ class Scaler:
         """This scaler with room past its training rows, for a model that is linear out there."""
         assert self.reach is not None
         bare = replace(self, reach=None, whitening=None)(X)
-        low, high = _likely_range(bare)
-        scaled = self.whitening(bare) if self.whitening else bare
-        linear = self.reach.directions[:, :n_targets]
-        back, forth = _likely_range(along := scaled @ linear)
-        farthest = _FARTHEST_LINEAR * along.std(axis=0)
-        reach = Reach(
-            _ROOMY_RADIUS * self.reach.radius,
-            linear,
-            np.maximum(self.reach.backwards[:n_targets], np.minimum(-back, farthest)),
-            np.maximum(self.reach.forwards[:n_targets], np.minimum(forth, farthest)),
-        )
+        reach = self.reach.with_room(self.whitening(bare) if self.whitening else bare, n_targets)
+        low, high = likely_range(bare)
         low, high = np.minimum(self.low, low), np.maximum(self.high, high)
         return replace(self, low=low, high=high, reach=reach)
 
@@ -474,18 +391,6 @@ def _columns(X: Floats, compression: Compression | None) -> Iterator[Floats]:
         yield np.ascontiguousarray(column)
 
 
-def _likely_range(columns: Floats) -> tuple[Floats, Floats]:
-    """For each column, a range that will hold nearly all later values.
-
-    Each end goes further out by a multiple of what the last few values there span. That is next to
-    nothing where many rows end at a hard limit, and much where rows are few or the tail is long.
-    """
-    least, low, high, most = np.sort(columns, axis=0)[[0, 3, -4, -1]]
-    multiple = 1.5 + 100 / len(columns)
-    unseen = (20 / len(columns)) ** 2 * (most - least)  # A few rows may show only one side.
-    return least - multiple * (low - least) - unseen, most + multiple * (most - high) + unseen
-
-
 def _tame_range(values: Floats, wild: float) -> tuple[float, float]:
     """The range of the values, but for up to three at each end that are plainly mistakes.
 
@@ -535,37 +440,3 @@ def _centre_and_width(values: Floats) -> tuple[float, float]:
     if skewness < -_ONE_SIDED_SKEWNESS:
         return values[-1], values[-1] - min(high, values[-2])
     return median, (high - low) / 2
-
-
-def _curved_directions(X: Floats, labels: Ints, weights: Floats) -> Floats:
-    """Unit vectors, spread over the few dimensions where the classes' second moments differ most.
-
-    They are drawn with a fixed seed, so they depend on the data alone.
-    """
-    priors = np.bincount(labels, weights)[np.unique(labels), None, None] / weights.sum()
-    moments = np.array(
-        [(X[rows].T * weights[rows]) @ X[rows] / weights[rows].sum() for rows in _by_class(labels)]
-    )
-    contrasts = priors * (moments - (priors * moments).sum(axis=0))
-    strengths, axes = np.linalg.eigh((contrasts @ contrasts).sum(axis=0))
-    strongest = (axes * strengths)[:, ::-1][:, :_CURVED_DIMENSIONS]
-    directions = strongest @ np.random.default_rng(0).normal(size=(strongest.shape[1], _N_CURVED))
-    lengths = np.linalg.norm(directions, axis=0)
-    units: Floats = directions / np.where(lengths > 0, lengths, 1.0)
-    return units
-
-
-def _class_limits(X: Floats, labels: Ints, directions: Floats) -> Floats:
-    """How far along each direction one must go to hold nearly all the rows of every class."""
-    by_class = [
-        np.quantile(X[rows] @ directions, _HELD_FRACTION, axis=0, method="higher")
-        for rows in _by_class(labels)
-    ]
-    limits: Floats = _MARGIN * np.max(by_class, axis=0)
-    return limits
-
-
-def _by_class(labels: Ints) -> list[Ints]:
-    """The rows of each class that occurs, thinned evenly if there are many."""
-    members = (np.flatnonzero(labels == label) for label in np.unique(labels))
-    return [rows[:: 1 + len(rows) // _MOST_ROWS_OF_A_CLASS] for rows in members]

@@ -16,9 +16,9 @@ from scipy.special import softmax
 from qiskit_qnn.arrays import Floats, Ints, one_thread
 from qiskit_qnn.losses import CrossEntropy, SquaredError
 from qiskit_qnn.model.data import Data
+from qiskit_qnn.model.reach import Reach
 from qiskit_qnn.model.scaling import (
     Compression,
-    Reach,
     Scaler,
     TargetScale,
     Whitening,

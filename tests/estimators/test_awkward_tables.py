@@ -34,7 +34,8 @@ def shifted_class(rng, n_rows, n_positive):
 
 
 def test_the_first_small_tables_of_the_benchmark_are_not_far_behind():
-    tables = (table for table in map(awkward.table, range(1000)) if 100 <= len(table.X) <= 500)
+    tables = map(awkward.table, range(1000))
+    tables = (t for t in tables if len(t.X) >= 100 and t.X.size <= 4000 and t.y.size <= 500)
     shortfalls = [
         linear_rivals.shortfall(linear_rivals.ours(table, "exact"), linear_rivals.theirs(table))
         for table in itertools.islice(tables, 5)

@@ -120,7 +120,7 @@ def test_balancing_a_few_rare_rows_ranks_as_logistic_regression_does(rng):
 def test_heavy_tails_are_learnt_and_saved(rng, draw, target):
     X, fresh = draw(rng, (2, 500, 3))
     fresh = fresh[((fresh >= X.min(axis=0)) & (fresh <= X.max(axis=0))).all(axis=1)]
-    model = QNNRegressor(**SMALL).fit(X, target(X))
+    model = QNNRegressor(**EXACT).fit(X, target(X))
     assert model.score(fresh, target(fresh)) > 0.95
     model.save("m.qnn")
     np.testing.assert_array_equal(load("m.qnn").predict(9 * fresh), model.predict(9 * fresh))

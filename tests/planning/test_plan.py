@@ -66,9 +66,9 @@ def test_the_cores_have_no_say_in_whether_a_wide_model_is_tried(
 
 
 def test_an_estimate_takes_the_weights_that_its_fit_takes():
-    """On a wavy boundary, unequal weights change which model is chosen, and so its price."""
+    """Weights that hide the wavy part of a boundary change the model, and so its price."""
     wavy = np.sin(3 * X[:, 0]) > 0
-    weights = np.random.default_rng(0).lognormal(sigma=2, size=len(X))
+    weights = np.where(np.abs(X[:, 0]) < 1, 1, 1e-4)
     model = QNNClassifier(backend="sampled", n_qubits=2, random_state=0)
     estimate = model.estimate(X, wavy, sample_weight=weights)
     assert estimate == model.fit(X, wavy, sample_weight=weights).usage_
