@@ -56,7 +56,7 @@ def stated_over_seen(model, X, seeds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=40, help="ten times as many on 'sampled'")
+    parser.add_argument("--seeds", type=int, default=25, help="ten times as many on 'sampled'")
     seeds = parser.parse_args().seeds
     heading(
         "Stated error ÷ spread", "Model", "Backend", "Outputs", "Scores", "Probabilities", "±10%"

@@ -142,9 +142,8 @@ def test_a_paid_result_gives_its_errors_and_counts_with_no_new_job(
 
 def test_a_loaded_pipeline_gives_errors_for_a_raw_table(tmp_path):
     table = pd.DataFrame(X, columns=list("abc"))
-    save(
-        with_preprocessor(TablePreprocessor(), QNNClassifier(**SIZE)).fit(table, y), tmp_path / "m"
-    )
+    fitted = with_preprocessor(TablePreprocessor(list("abc")), QNNClassifier(**SIZE)).fit(table, y)
+    save(fitted, tmp_path / "m")
     pipeline = load(tmp_path / "m", backend="sampled")
     prepared = pipeline[:-1].transform(table)
     both = pipeline.predict_proba(table, return_std=True)

@@ -332,7 +332,7 @@ class _CallShots:
         self._block = self._read(self._start, plan.rows)
         # If the call keeps its shots: each factor's batches, and the cells' shares of their rows.
         self._batches_read: list[list[CellShots]] = [[] for _ in range(self._n_factors)]
-        self._shares = np.empty(0)
+        self._shares: Floats = np.empty(0)
 
     @property
     def calibration(self) -> Bools:
