@@ -303,7 +303,9 @@ class PackedSampler(Sampler):
         unreadable = readout.unreadable.reshape(-1, n_tiles, len(self._reads)).any(axis=(0, 2))
         if unreadable.any() and not self._told_of_unreadable:
             self._told_of_unreadable = True
-            bad = arrangement.read_qubits[pool.bad_bits()[:n_tiles] & np.reshape(unreadable, (-1, 1))]
+            bad = arrangement.read_qubits[
+                pool.bad_bits()[:n_tiles] & np.reshape(unreadable, (-1, 1))
+            ]
             advice = f" The entry's 'qubits' can leave out {_named(bad)}." if len(bad) else ""
             notify(
                 f"On {self.device.name}, {unreadable.sum()} of {n_tiles} copies of the "
