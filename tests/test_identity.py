@@ -73,6 +73,8 @@ def keywords_that_count():
         "budget_seconds": [1, 2],
         "budget_shots": [1, 2],
         "random_state": [0, 1, np.random.default_rng(0)],
+        "loss": ["squared_error", "huber"],
+        "frozen": ["circuit", "head"],
         "backend": ["exact", "aer", "fake_fez", "ibm"],
     }
 
@@ -90,17 +92,21 @@ def entry_keys_that_count():
     """By kind: the least that an entry needs, and changes that each give other results."""
     shots = [{"shots": 5}, {"shots": 6}]
     packing = [{"max_copies": 1}, {"max_copies": 2}, {"readout_correction": False}]
-    packing += [{"zne": [1, 3]}, {"zne": [1, 3, 5]}]
+    packing += [{"zne": [1, 3]}, {"zne": [1, 3, 5]}, {"gate_correction": False}]
+    packing += [{"qubits": [0, 1, 2]}, {"qubits": [1, 2, 3]}]
+    realism = [{"noise": "calibration"}, {"noise_scale": 2}, {"noise_seed": 1}]
+    realism += [{"twirling": True}, {"dynamical_decoupling": True}]
     noises = [{"depolarizing_error": 0.1}, {"readout_error": 0.1}, {"noise_model": noise(0.3)}]
-    noises += [{"device": "fake_manila", **keys} for keys in ({}, *shots, *packing)]
+    noises += [{"device": "fake_manila", **keys} for keys in ({}, *shots, *packing, *realism)]
     options = [
         {"options": {"method": "density_matrix"}},
         {"options": {"precision": "single"}},
         {"options": {"matrix_product_state_max_bond_dimension": 1}},
     ]
+    on_gpu = [{"processor": "cuda"}, {"processor": "cuda", "precision": "single"}]
     rehearsed = [{"device": "fake_manila", **keys} for keys in options]
     return {
-        "native": ({}, [{"sampling": True, **keys} for keys in ({}, *shots, *noises)]),
+        "native": ({}, [*({"sampling": True, **keys} for keys in ({}, *shots, *noises)), *on_gpu]),
         "aer": (
             {},
             [
