@@ -138,8 +138,8 @@ class _ProcessState:
     homes: set[Path] = field(default_factory=set)
     #: Whether its latest paid work was stopped before it began, and so left no claim.
     was_refused: bool = False
-    #: Whether it has called ``sys.exit`` with the status 0, or its last notebook cell ended well.
-    may_leave: bool = False
+    #: Whether its latest ``sys.exit`` or notebook cell was a success, if one came after that work.
+    has_succeeded: bool | None = None
     #: The latest uncaught error that has been acted on.
     known_error: object = None
     #: The worker process, if any, that has arranged to hand over its claims as it exits.
@@ -189,7 +189,7 @@ def before_paid_work() -> None:
     """Prepare to make a claim, and to pass it on when this process ends."""
     notice_uncaught_error()
     _watch_cells()
-    _process.may_leave = False  # Any earlier ``sys.exit`` was caught.
+    _process.has_succeeded = None  # Any earlier ``sys.exit`` was caught.
     _process.homes.add(state_folder())
     if len(own_lineage()) > 1 and _process.prepared_worker != os.getpid():
         _process.prepared_worker = os.getpid()
@@ -258,9 +258,9 @@ def _hand_over_to_parent() -> None:
 def _watch_the_end() -> None:
     """Have ``ended_cleanly`` called if the program reaches its last line or calls ``sys.exit(0)``.
 
-    Python shows ``atexit`` no exit status. So this notes what ``sys.exit`` is given, and looks at
-    where the program's outermost frame stopped. Any other way out counts as a failure, as does
-    leaving because of a signal.
+    Python shows ``atexit`` no exit status. So this notes what ``sys.exit`` is given, even if a
+    profiler or a shell then catches it, and otherwise looks at where the outermost frame stopped.
+    Any other way out counts as a failure, as does leaving because of a signal.
     """
     leave, main = sys.exit, threading.main_thread()
     # Where Python is embedded, its main thread may be running none.
@@ -269,13 +269,13 @@ def _watch_the_end() -> None:
     @wraps(leave)
     def noting_exit(status: Any = None, /) -> NoReturn:
         if threading.current_thread() is main:
-            _process.may_leave = status in (None, 0) and not _is_handling_a_signal()
+            _process.has_succeeded = status in (None, 0) and not _is_handling_a_signal()
         leave(status)
 
     def at_exit() -> None:
         has_returned = dis.opname[outermost.f_code.co_code[outermost.f_lasti]].startswith("RETURN")
-        is_well = (has_returned or _process.may_leave) and not _has_new_uncaught_error()
-        if is_well and len(own_lineage()) == 1:
+        is_well = has_returned if _process.has_succeeded is None else _process.has_succeeded
+        if is_well and not _has_new_uncaught_error() and len(own_lineage()) == 1:
             ended_cleanly()
 
     sys.exit = noting_exit
@@ -289,9 +289,9 @@ def _is_handling_a_signal() -> bool:
 
 
 def _after_cell(result: Any) -> None:
-    _has_new_uncaught_error()
-    _process.may_leave = result is None or result.success
-    if _process.may_leave:
+    # ``%run`` shows a script's error, and leaves its cell a success.
+    _process.has_succeeded = not _has_new_uncaught_error() and (result is None or result.success)
+    if _process.has_succeeded:
         _change_ours({"held": "settled"})
     else:
         release_current_work()

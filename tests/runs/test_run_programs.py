@@ -64,6 +64,7 @@ _FAILURES = [
     "fit(sys.exit)",
     "sys.exit(1)",
     "raise SystemExit('Could not save.')",
+    "import profile; profile.run('sys.exit(1)')",  # It catches the exit.
     "signal.signal(15, lambda *_: sys.exit(0)); signal.raise_signal(15)",
     _UNDER_CLICK.format("signal.default_int_handler(2, None)"),
 ]
@@ -162,3 +163,20 @@ def test_a_notebook_replays_only_the_cell_that_failed(is_killed):
     assert later[:2] == [cut, cut]
     assert len({good, cut, later[2]}) == 3
     assert len(list_runs(runs_folder())) == 3 * is_killed
+
+
+_SHELL = "from IPython import InteractiveShell; cell = InteractiveShell.instance().run_cell\n"
+
+
+def test_a_script_that_fails_under_the_run_magic_is_replayed():
+    for name, ending in {"raises": "1 / 0", "exits": "sys.exit(1)", "works": ""}.items():
+        Path(f"{name}.py").write_text(f"{_IMPORTS}fit()\n{ending}")
+    program = "for name in ['raises', 'exits', 'works', 'works']: cell(f'%run {name}.py')"
+    *replayed, anew = seeds_of(program, imports=_SHELL)
+    assert replayed == [replayed[0]] * 3
+    assert anew != replayed[0]
+
+
+def test_a_notebook_that_ends_at_a_failed_cell_is_replayed():
+    first = seeds_of("cell('from work import fit; fit()'); cell('1 / 0')", imports=_SHELL)
+    assert seeds_of("fit()") == first
