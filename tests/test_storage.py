@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 from qiskit_qnn import QNNClassifier, load, save
 from qiskit_qnn.errors import ConfigError, StorageError
+from qiskit_qnn.files import state_folder
 from qiskit_qnn.storage import archive
 from tests.support.saved_models import FOLDER, KINDS, answers
 
@@ -127,10 +128,9 @@ def test_another_process_opens_it_on_another_backend(model):
 
 
 IBM = {"kind": "ibm", "instance": "crn:my-instance", "account": "my-account", "max_qpu_seconds": 9}
-NOISY = {"kind": "aer", "options": {"noise_model": NoiseModel()}}
 
 
-@pytest.mark.parametrize("backend", ["ibm", IBM, "not_set_up", NOISY, None])
+@pytest.mark.parametrize("backend", ["ibm", IBM, "not_set_up", None])
 def test_a_paid_or_missing_backend_becomes_exact(model, backend, caplog):
     Path("backends.toml").write_text('default = "ibm"')
     model.set_params(backend=backend).save("m.qnn")
@@ -138,6 +138,19 @@ def test_a_paid_or_missing_backend_becomes_exact(model, backend, caplog):
     assert load("m.qnn").backend == "exact"
     assert "runs on 'exact'" in caplog.text
     assert load("m.qnn", backend="ibm").backend == "ibm"
+
+
+def test_a_backend_with_a_noise_model_loads_as_itself(model):
+    model.set_params(backend={"kind": "aer", "options": {"noise_model": NoiseModel()}})
+    model.save("m.qnn")
+    assert load("m.qnn").backend == model.backend
+
+
+def test_a_paid_model_loads_where_its_cap_cannot_be_read(model):
+    model.set_params(backend="ibm").save("m.qnn")
+    (state_folder() / "caps").mkdir(parents=True)
+    (state_folder() / "caps" / "ibm.json").write_text("{")
+    assert load("m.qnn").backend == "exact"
 
 
 def test_a_file_cannot_choose_a_paid_backend_or_a_folder(model):

@@ -118,7 +118,7 @@ def _free_backend(stored: Any) -> BackendLike:
     """Return the saved backend if it is free and set up here, and otherwise ``exact``."""
     try:
         backend = resolve_backend(stored)
-    except ConfigError:
+    except (ConfigError, StorageError):  # A paid backend needs its state folder.
         reason = "isn't set up here"
     else:
         if not backend.is_paid:
