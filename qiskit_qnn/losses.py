@@ -158,7 +158,7 @@ class OnProbabilities(Loss):
 
     def with_gradient(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats]:
         probabilities = softmax(scores, axis=-1)
-        losses, slopes = self.loss.with_gradient(probabilities, targets)
+        losses, slopes = self.loss.with_gradient(probabilities.copy(), targets)
         return losses, probabilities * (slopes - np.vecdot(slopes, probabilities)[..., None])
 
 

@@ -5,13 +5,23 @@ A model file holds no code, so these come from the keywords in every call, even 
 
 from collections.abc import Iterable
 from copy import copy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from qiskit_qnn.arrays import Bools
+from qiskit_qnn.arrays import Bools, Floats
 from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.losses import Hinge, Huber, Logistic, Loss, OnProbabilities, SquaredError
+from qiskit_qnn.losses import (
+    CrossEntropy,
+    Hinge,
+    Huber,
+    Logistic,
+    Loss,
+    OnProbabilities,
+    ProbabilityCrossEntropy,
+    SquaredError,
+)
 from qiskit_qnn.model.architecture import Architecture
 from qiskit_qnn.model.data import Data
 from qiskit_qnn.notices import notify
@@ -50,13 +60,50 @@ def controls_of(
     )
 
 
+@dataclass(frozen=True)
+class _Guarded(Loss):
+    """A loss that was given as an object. It may work in place, or take a probability's log."""
+
+    loss: Loss
+    is_of_probabilities: bool
+
+    def with_gradient(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        if not self.is_of_probabilities:
+            return self.loss.with_gradient(scores.copy(), targets.copy())
+        # A padding row's probabilities are 0, and measured or extrapolated ones can be less. A
+        # loss that has no value there is carried on, much as ``ProbabilityCrossEntropy`` is.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            losses, slopes = self.loss.with_gradient(scores.copy(), targets.copy())
+            is_finite = np.isfinite(losses + slopes.sum(axis=-1))[..., None]
+        if is_finite.all():
+            return losses, slopes
+        floor = ProbabilityCrossEntropy.FLOOR
+        held = np.where(is_finite, scores, scores.clip(floor, 1 - floor))
+        losses, slopes = self.loss.with_gradient(held.copy(), targets.copy())
+        negative = np.minimum(scores, 0) * ~is_finite
+        beyond = np.vecdot(slopes, scores - held) + np.vecdot(negative, negative) / floor
+        return losses + beyond, slopes + 2 * negative / floor
+
+
 def _loss(given: str | Loss | None, architecture: Architecture) -> Loss | None:
-    if not isinstance(given, str):
-        return copy(given)
-    is_regression = architecture.multiclass is None
+    if given is None:
+        return None
+    is_regression, is_signed = architecture.multiclass is None, architecture.reads_one_output
+    if isinstance(given, Loss):
+        needs_classes = isinstance(given, CrossEntropy | ProbabilityCrossEntropy | OnProbabilities)
+        if (
+            (needs_classes and (is_regression or is_signed))
+            or (isinstance(given, Hinge) and is_regression)
+            or (isinstance(given, Logistic) and not is_signed)
+        ):
+            raise ConfigError(
+                f"loss={given!r} is for another kind of scores than this model's. A loss that you "
+                "give by its name, such as 'log_loss' or 'squared_error', takes the right form."
+            )
+        return _Guarded(copy(given), architecture.head_kind == "bitstrings")
     if given in ("squared_error", "huber"):
         loss = Huber() if given == "huber" else SquaredError()
-        has_logits = architecture.head_kind == "linear" and not architecture.reads_one_output
+        has_logits = architecture.head_kind == "linear" and not is_signed
         return OnProbabilities(loss) if has_logits and not is_regression else loss
     if is_regression:
         raise ConfigError(
@@ -64,7 +111,7 @@ def _loss(given: str | Loss | None, architecture: Architecture) -> Loss | None:
         )
     if given == "hinge":
         return Hinge()
-    return Logistic() if architecture.reads_one_output else architecture.loss
+    return Logistic() if is_signed else architecture.loss
 
 
 def check_loss(loss: Loss, targets: Any) -> None:
@@ -73,6 +120,8 @@ def check_loss(loss: Loss, targets: Any) -> None:
     Results of the wrong shape are refused, before they could broadcast or a job is paid for. Wrong
     derivatives get a notice only, because some methods use them on purpose.
     """
+    assert isinstance(loss, _Guarded)
+    loss = loss.loss
     name, targets = type(loss).__name__, targets[:, :_CHECKED_ROWS]
     scores = np.random.default_rng(0).uniform(0.05, 0.95, targets.shape)
     result = loss.with_gradient(scores.copy(), targets.copy())

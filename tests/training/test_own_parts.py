@@ -220,3 +220,41 @@ def test_wrong_derivatives_get_a_notice(caplog):
 def test_a_regressor_refuses_a_loss_for_classes():
     with pytest.raises(ConfigError, match="'hinge' is for classes"):
         QNNRegressor(loss="hinge", backend="exact", **SMALL).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        QNNRegressor(loss=losses.Hinge()),
+        QNNRegressor(loss=losses.OnProbabilities(losses.SquaredError())),
+        QNNClassifier(loss=losses.Logistic()),
+        QNNClassifier(loss=losses.CrossEntropy(), protocol="textbook", multiclass="ovr"),
+    ],
+)
+def test_a_built_in_loss_for_other_scores_is_refused(model):
+    with pytest.raises(ConfigError, match="another kind of scores"):
+        model.set_params(backend="exact", **SMALL).fit(X, y)
+
+
+class InPlace(Loss):
+    def with_gradient(self, scores, targets):
+        scores -= targets
+        targets *= 0
+        return (scores**2).sum(axis=-1), 2 * scores
+
+
+@pytest.mark.parametrize("head", ["linear", "bitstrings"])
+def test_a_loss_may_work_in_place(head):
+    wrap = losses.OnProbabilities if head == "linear" else lambda loss: loss
+    keywords = {"optimizer": "gauss_newton", "head": head, "max_steps": 3}
+    fits = (lion(loss=wrap(loss), **keywords).fit(X, y) for loss in (InPlace(), Expectile(1.0)))
+    np.testing.assert_allclose(*(each.weights_ for each in fits), atol=1e-8)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(("optimizer", "backend"), [("adam", "exact"), ("gauss_newton", "sampled")])
+def test_a_loss_may_take_the_logarithm_of_probabilities(optimizer, backend):
+    plain = own(Loss, with_gradient=lambda _, p, t: (-np.vecdot(t, np.log(p)), -t / p))
+    model = lion(loss=plain, optimizer=optimizer, backend=backend, head="bitstrings")
+    # The pairs of classes have different numbers of rows, so their batches are padded.
+    assert model.set_params(multiclass="ovo").fit(X[5:], y[5:]).score(X, y) > 0.9
