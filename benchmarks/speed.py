@@ -1,4 +1,4 @@
-"""Speed and memory beside the peers, as Markdown. docs/performance.md gives the method.
+"""Speed and memory beside the peers, as Markdown. speed.md gives the method.
 
 python -m benchmarks.speed [SECTION]... [--case NAME]... [--peer NAME]... [OPTION]...
 """
