@@ -1,6 +1,7 @@
 """The vectorised map from features and weights to angles, and its chain rule."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,6 +90,16 @@ class AngleMap:
         columns = np.array([False] * (1 + self.n_features) + [moved[n] for n in self._nonlinear])
         weighted = self._slot[marked[self._weight] | columns[self._column]]
         return {*weighted.tolist(), *self._constants[columns].nonzero()[1].tolist()}
+
+    def of_slots(self, slots: Ints) -> "AngleMap":
+        """A quicker map that computes and differentiates only these slots, which must be sorted."""
+        part, kept = copy(self), np.isin(self._slot, slots)
+        part.n_slots, part._constants = len(slots), self._constants[:, slots]
+        part._slot = np.searchsorted(slots, self._slot[kept])
+        part._column, part._weight = self._column[kept], self._weight[kept]
+        part._cell = part._column * part.n_slots + part._slot
+        part._coefficient = self._coefficient[kept]
+        return part
 
     def __call__(self, features: Floats, weights: Floats) -> Trace:
         return self.of_gates(features, weights)

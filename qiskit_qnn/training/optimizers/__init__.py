@@ -13,6 +13,7 @@ OPTIMIZERS = {
     "nesterov": f"{__name__}.descent:Nesterov",
     "adagrad": f"{__name__}.descent:Adagrad",
     "gauss_newton": f"{__name__}.gauss_newton:GaussNewton",
+    "surrogate": f"{__name__}.surrogate:Surrogate",
     "spsa": f"{__name__}.descent:Spsa",
     "lbfgs": f"{__name__}.lbfgs:Lbfgs",
     "natural_gradient": f"{__name__}.natural_gradient:NaturalGradient",

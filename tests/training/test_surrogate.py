@@ -1,0 +1,208 @@
+"""The surrogate: its series against the simulator, its plan, and devices that misbehave."""
+
+import numpy as np
+import pytest
+from qiskit import QuantumCircuit
+from qiskit.circuit import ParameterVector
+from qiskit.circuit.library import real_amplitudes, zz_feature_map
+from qiskit.quantum_info import SparsePauliOp
+from sklearn.datasets import load_digits, load_iris, make_classification, make_friedman1
+
+from qiskit_qnn import QNNClassifier, QNNRegressor
+from qiskit_qnn.backends.protocol import Request
+from qiskit_qnn.backends.shift import ShiftEvaluator
+from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.runs.run import Run
+from qiskit_qnn.training.optimizers.series import Cones, Series
+
+SMALL = {"n_qubits": 4, "n_layers": 2, "alpha": 1.0, "initial_slopes": 0.3}
+SAMPLED = {"backend": "sampled", "random_state": 0}
+SURROGATE = {**SAMPLED, "optimizer": "surrogate"}
+
+
+def table(rows, features=8):
+    return make_classification(rows, features, n_informative=4, n_classes=3, random_state=0)
+
+
+def has_strayed(model):
+    return model._to_saved().fitted.state.optimizer["strays"].all()
+
+
+def one_mixed_gate():
+    """A circuit with one uploaded angle, nonlinear in a weight, and no other gate."""
+    circuit, x, w = QuantumCircuit(1), ParameterVector("x", 2), ParameterVector("v", 2)
+    circuit.ry(w[0].sin() * x[0] + w[1] * x[1], 0)
+    return {"encoding": circuit, "ansatz": None, "input_params": list(x), "alpha": 0.1}
+
+
+CIRCUITS = {
+    "default": SMALL,
+    "bitstrings": {"encoding": "angle", "head": "bitstrings", "n_layers": 2, "alpha": 0.1},
+    "zz map": {"encoding": zz_feature_map(2, reps=1), "ansatz": real_amplitudes(2), "alpha": 0.1},
+    "sums": {
+        **SMALL,
+        "n_layers": 1,
+        "observables": [SparsePauliOp(["IIXZ", "IIII"], [2, 1]), SparsePauliOp("ZIII")],
+    },
+    "one mixed gate": one_mixed_gate(),
+}
+
+
+@pytest.mark.parametrize("keywords", CIRCUITS.values(), ids=CIRCUITS)
+def test_the_series_gives_the_simulators_outputs_and_derivatives_at_new_angles(keywords):
+    X, y = load_iris(return_X_y=True)
+    model = QNNClassifier(**SURROGATE | {"backend": "exact"}, **keywords)
+    problem, _ = model._plan_fit(X[:, 2:], y).begin(0)
+    lowered, evaluator, rng = problem.model.lowered, problem.compile(Run()), np.random.default_rng(0)
+    cones, n_outputs = Cones.of(lowered), problem.model.head.n_outputs
+    angles = np.tile(rng.normal(size=lowered.angles.n_slots), (300, 1))
+    angles[:, cones.uploads] = rng.uniform(-np.pi, np.pi, (300, len(cones.uploads)))
+    run = evaluator.evaluate(angles, Request(300, 300), rng)
+    outputs = lowered.observables.outputs(run.values)
+    units = [lowered.observables.pullback(np.tile(unit, (300, 1))) for unit in np.eye(n_outputs)]
+    jacobian = np.stack([run.pullback(unit) for unit in units], axis=1)
+
+    series, seen, new = Series(cones), slice(250), slice(250, None)
+    no_noise = np.zeros(n_outputs), np.zeros(n_outputs)
+    uploads = angles[:, cones.uploads]
+    coefficients = series.fit(uploads[seen], outputs[seen], jacobian[seen], no_noise)
+    unmoved = np.zeros((1, len(cones.gates)))
+    found, pullback = series.outputs(coefficients[None], uploads[None, new], unmoved)
+    np.testing.assert_allclose(found[0], outputs[new], atol=1e-4)
+    cotangent = rng.normal(size=found.shape)
+    (d_uploads,), (d_moves,) = pullback(cotangent)
+    wanted = np.vecmat(cotangent[0], jacobian[new])
+    np.testing.assert_allclose(d_moves, wanted[:, cones.gates].sum(axis=0), atol=1e-3)
+    trained = np.isin(cones.uploads, lowered.program.trainable)
+    np.testing.assert_allclose(d_uploads[:, trained], wanted[:, cones.uploads[trained]], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        *CIRCUITS.values(),
+        {**SMALL, "multiclass": "ovo", "loss": "hinge", "validation_fraction": 0.1},
+        {**SMALL, "backend": "exact", "feature_noise": 0.1},
+    ],
+    ids=[*CIRCUITS, "ovo", "exact"],
+)
+def test_it_learns_with_any_head_and_loss_and_spends_its_estimate(keywords):
+    X, y = load_iris(return_X_y=True)
+    model = QNNClassifier(**SURROGATE | keywords)
+    planned = model.estimate(X[:, 2:], y)
+    assert model.fit(X[:, 2:], y).score(X[:, 2:], y) > 0.85
+    assert model.usage_ == planned
+    assert not has_strayed(model)
+
+
+def test_it_regresses_nearly_as_well_as_exact():
+    X, y = make_friedman1(900, 5, noise=0.5, random_state=0)
+    sampled, exact = (
+        QNNRegressor(**SAMPLED | SMALL | {"backend": backend}).fit(X[:600], y[:600])
+        for backend in ("sampled", "exact")
+    )
+    assert sampled.optimizer_ == "surrogate"
+    assert sampled.score(X[600:], y[600:]) > exact.score(X[600:], y[600:]) - 0.03
+
+
+@pytest.mark.parametrize(
+    ("keywords", "reason"),
+    [({"n_layers": 3}, "one of these sees 8"), ({"encoding": "amplitude"}, "amplitudes")],
+)
+def test_it_is_refused_with_the_reason(keywords, reason):
+    with pytest.raises(ConfigError, match=reason):
+        QNNClassifier(**SURROGATE | {"n_qubits": 4, "n_layers": 2, "alpha": 1} | keywords).fit(
+            *table(30)
+        )
+
+
+@pytest.mark.parametrize(
+    ("shape", "keywords", "optimizer"),
+    [
+        ((600, 8), {}, "surrogate"),
+        ((60, 200), {}, "surrogate"),
+        ((60, 8), {}, "gauss_newton"),
+        ((600, 8), {"n_layers": 3}, "gauss_newton"),
+        ((600, 8), {"batch_size": 64}, "gauss_newton"),
+        ((600, 8), {"backend": "exact"}, "adam"),
+    ],
+)
+def test_it_is_the_default_where_it_is_the_better_buy(shape, keywords, optimizer):
+    model = QNNClassifier(**SAMPLED | SMALL | keywords, max_steps=2, shots=2)
+    assert model._plan_fit(*table(*shape)).begin(0)[0].optimizer.name == optimizer
+
+
+def test_ten_times_the_rows_take_no_more_shots():
+    few, many = (QNNClassifier(**SAMPLED, **SMALL).estimate(*table(n)) for n in (700, 7000))
+    assert many.jobs == few.jobs
+    assert many.shots < 1.2 * few.shots
+
+
+def test_a_budget_and_frozen_weights_are_kept():
+    X, y = table(600)
+    model = QNNClassifier(**SAMPLED, **SMALL, budget_shots=60_000, frozen=["w[36]", "w[0]"])
+    _, start = model._plan_fit(X, y).begin(0)
+    model.fit(X, y)
+    assert model.optimizer_ == "surrogate"
+    assert 30_000 < model.usage_.shots <= 60_000
+    assert np.flatnonzero(model.weights_ == start.weights).tolist() == [0, 36]
+
+
+def test_an_interrupted_fit_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    X, y = table(600)
+    whole, calls = QNNClassifier(**SAMPLED, **SMALL, max_steps=4).fit(X, y), []
+
+    def interrupt(evaluation, angles):
+        calls.append(None)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return evaluation
+
+    tamper(monkeypatch, interrupt)
+    model = QNNClassifier(**SAMPLED, **SMALL, max_steps=4, checkpoint=tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
+    np.testing.assert_array_equal(model.fit(X, y).weights_, whole.weights_)
+    assert len(calls) == 5
+
+
+def tamper(monkeypatch, change):
+    """Pass every evaluation with shots through ``change``."""
+    evaluate = ShiftEvaluator.evaluate
+    monkeypatch.setattr(
+        ShiftEvaluator,
+        "evaluate",
+        lambda self, angles, *rest: change(evaluate(self, angles, *rest), angles),
+    )
+
+
+@pytest.mark.parametrize("spoilt_job", [3, 6])
+def test_a_job_from_a_bad_spell_is_ignored(monkeypatch, spoilt_job):
+    (X, y), calls, rng = table(600), [], np.random.default_rng(0)
+    healthy = QNNClassifier(**SAMPLED, **SMALL).fit(X, y).score(X, y)
+
+    def spoil(evaluation, angles):
+        calls.append(None)
+        noise = rng.normal(0, 0.2, evaluation.values.shape)
+        return evaluation._replace(values=noise) if len(calls) == spoilt_job else evaluation
+
+    tamper(monkeypatch, spoil)
+    assert QNNClassifier(**SAMPLED, **SMALL).fit(X, y).score(X, y) > healthy - 0.03
+
+
+@pytest.mark.slow
+def test_on_a_device_that_strays_from_its_cones_it_does_as_well_as_gauss_newton(monkeypatch):
+    def leak(evaluation, angles):
+        """Each output gets a part of the output four qubits away."""
+        values = 0.6 * evaluation.values + 0.4 * np.roll(evaluation.values, 4, axis=1)
+        return evaluation._replace(values=values)
+
+    tamper(monkeypatch, leak)
+    X, y = load_digits(return_X_y=True)
+    surrogate, gauss_newton = (
+        QNNClassifier(**SAMPLED | SMALL | {"n_qubits": 8}, optimizer=name).fit(X[::2], y[::2])
+        for name in ("surrogate", "gauss_newton")
+    )
+    assert has_strayed(surrogate)
+    assert surrogate.usage_ == surrogate.estimate(X[::2], y[::2])
+    assert surrogate.score(X[1::2], y[1::2]) > gauss_newton.score(X[1::2], y[1::2]) - 0.01
