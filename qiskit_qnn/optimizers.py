@@ -9,6 +9,7 @@ from qiskit_qnn.training.optimizers.lbfgs import Lbfgs
 from qiskit_qnn.training.optimizers.natural_gradient import NaturalGradient
 from qiskit_qnn.training.optimizers.protocol import Context, Measurement, Optimizer, Query, Update
 from qiskit_qnn.training.optimizers.schedules import Outline
+from qiskit_qnn.training.optimizers.surrogate import Surrogate
 from qiskit_qnn.training.state import Settings, State
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Sgd",
     "Spsa",
     "State",
+    "Surrogate",
     "Update",
 ]
 

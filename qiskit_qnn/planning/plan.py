@@ -22,6 +22,7 @@ from qiskit_qnn.training.fitted import Fitted, Setup
 from qiskit_qnn.training.optimizers import optimizer_named
 from qiskit_qnn.training.optimizers.protocol import RateFunction, settings_from
 from qiskit_qnn.training.optimizers.schedules import Asked, Outline, Stage
+from qiskit_qnn.training.optimizers.surrogate import is_better_buy
 from qiskit_qnn.training.problem import Problem, start_anew, start_from
 from qiskit_qnn.training.state import State
 
@@ -112,7 +113,7 @@ def _asked(keywords: Keywords, backend: Backend) -> Asked:
 
 
 def _default_optimizer(outline: Outline) -> str:
-    """Adam on an exact backend. With shots, Gauss-Newton, unless the call implies descent."""
+    """Adam on an exact backend. With shots, one of few jobs, unless the call implies descent."""
     asked = outline.asked
     expects_descent = (
         asked.learning_rate is not None
@@ -121,4 +122,6 @@ def _default_optimizer(outline: Outline) -> str:
         or outline.architecture.recipe.name == "textbook"
         or outline.stage == "partial"
     )
-    return "gauss_newton" if outline.backend.has_shot_noise and not expects_descent else "adam"
+    if expects_descent or not outline.backend.has_shot_noise:
+        return "adam"
+    return "surrogate" if is_better_buy(outline) else "gauss_newton"

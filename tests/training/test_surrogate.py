@@ -53,7 +53,11 @@ def test_the_series_gives_the_simulators_outputs_and_derivatives_at_new_angles(k
     X, y = load_iris(return_X_y=True)
     model = QNNClassifier(**SURROGATE | {"backend": "exact"}, **keywords)
     problem, _ = model._plan_fit(X[:, 2:], y).begin(0)
-    lowered, evaluator, rng = problem.model.lowered, problem.compile(Run()), np.random.default_rng(0)
+    lowered, evaluator, rng = (
+        problem.model.lowered,
+        problem.compile(Run()),
+        np.random.default_rng(0),
+    )
     cones, n_outputs = Cones.of(lowered), problem.model.head.n_outputs
     angles = np.tile(rng.normal(size=lowered.angles.n_slots), (300, 1))
     angles[:, cones.uploads] = rng.uniform(-np.pi, np.pi, (300, len(cones.uploads)))

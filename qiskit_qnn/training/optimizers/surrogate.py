@@ -95,14 +95,20 @@ class Surrogate(GaussNewton):
         return super().init(weights, seed) | own
 
     def query(self, state: State, context: Context) -> Query:
-        query, batcher, lowered = super().query(state, context), context.batcher, context.model.lowered
+        query, batcher, lowered = (
+            super().query(state, context),
+            context.batcher,
+            context.model.lowered,
+        )
         cones = Cones.of(lowered)
         n_rows = int(batcher.sizes(batcher.per_epoch - 1)[batcher.n_training > 0].min())
         repeats = _repeats(n_rows, 3**cones.most_uploads)
         points = [state.weights] * repeats
         if _has_strayed(state):
             return query._replace(points=points, references=[*query.references] * repeats)
-        angles = np.full((len(state.weights), repeats, batcher.width, lowered.angles.n_slots), np.nan)
+        angles = np.full(
+            (len(state.weights), repeats, batcher.width, lowered.angles.n_slots), np.nan
+        )
         if query.want != "values":
             share = _LATER_RANDOM if state.step else _FIRST_RANDOM
             rng = generator(state.seed, Stream.SURROGATE, state.step)
