@@ -235,9 +235,10 @@ class SharedKeywords:
         ),
         f"""str or Optimizer, optional
         {_OPTIMIZER_NAMES},
-        or your own from ``qiskit_qnn.optimizers``. By default it is "gauss_newton", which needs few
-        jobs, on a backend with shots. It is "adam" on "exact", or if you give ``learning_rate``,
-        ``momentum`` or a ``batch_size`` under 4.""",
+        or your own from ``qiskit_qnn.optimizers``. With shots, the default needs few jobs: it is
+        "surrogate" for a shallow model of a large or wide table, and else "gauss_newton". It is
+        "adam" on "exact", or if you give ``learning_rate``, ``momentum`` or a ``batch_size``
+        under 4.""",
     )
     learning_rate: float | Callable[[int], float] | None = _keyword(
         _Accepts(

@@ -1,5 +1,7 @@
 """The surrogate: its series against the simulator, its plan, and devices that misbehave."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit
@@ -9,6 +11,7 @@ from qiskit.quantum_info import SparsePauliOp
 from sklearn.datasets import load_digits, load_iris, make_classification, make_friedman1
 
 from qiskit_qnn import QNNClassifier, QNNRegressor
+from qiskit_qnn.arrays import vecmat
 from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.errors import ConfigError
@@ -24,8 +27,8 @@ def table(rows, features=8):
     return make_classification(rows, features, n_informative=4, n_classes=3, random_state=0)
 
 
-def has_strayed(model):
-    return model._to_saved().fitted.state.optimizer["strays"].all()
+def has_handed_over(model):
+    return model._to_saved().fitted.state.optimizer["handed_over"].all()
 
 
 def one_mixed_gate():
@@ -75,7 +78,7 @@ def test_the_series_gives_the_simulators_outputs_and_derivatives_at_new_angles(k
     np.testing.assert_allclose(found[0], outputs[new], atol=1e-4)
     cotangent = rng.normal(size=found.shape)
     (d_uploads,), (d_moves,) = pullback(cotangent)
-    wanted = np.vecmat(cotangent[0], jacobian[new])
+    wanted = vecmat(cotangent[0], jacobian[new])
     np.testing.assert_allclose(d_moves, wanted[:, cones.gates].sum(axis=0), atol=1e-3)
     trained = np.isin(cones.uploads, lowered.program.trainable)
     np.testing.assert_allclose(d_uploads[:, trained], wanted[:, cones.uploads[trained]], atol=1e-3)
@@ -94,9 +97,10 @@ def test_it_learns_with_any_head_and_loss_and_spends_its_estimate(keywords):
     X, y = load_iris(return_X_y=True)
     model = QNNClassifier(**SURROGATE | keywords)
     planned = model.estimate(X[:, 2:], y)
-    assert model.fit(X[:, 2:], y).score(X[:, 2:], y) > 0.85
+    exact = QNNClassifier(**keywords | {"backend": "exact"}, random_state=0).fit(X[:, 2:], y)
+    assert model.fit(X[:, 2:], y).score(X[:, 2:], y) > exact.score(X[:, 2:], y) - 0.03
     assert model.usage_ == planned
-    assert not has_strayed(model)
+    assert not has_handed_over(model)
 
 
 def test_it_regresses_nearly_as_well_as_exact():
@@ -196,17 +200,23 @@ def test_a_job_from_a_bad_spell_is_ignored(monkeypatch, spoilt_job):
 
 @pytest.mark.slow
 def test_on_a_device_that_strays_from_its_cones_it_does_as_well_as_gauss_newton(monkeypatch):
-    def leak(evaluation, angles):
-        """Each output gets a part of the output four qubits away."""
-        values = 0.6 * evaluation.values + 0.4 * np.roll(evaluation.values, 4, axis=1)
-        return evaluation._replace(values=values)
+    evaluate = ShiftEvaluator._evaluate
 
-    tamper(monkeypatch, leak)
+    def with_crosstalk(self, angles, request, shifts, sample):
+        def leaking(circuits, groups):
+            """In every circuit, each qubit's reading gets a part of the one four qubits away."""
+            own = sample(circuits, groups)
+            return own._replace(means=0.6 * own.means + 0.4 * np.roll(own.means, 4, axis=1))
+
+        return evaluate(self, angles, request, shifts, leaking)
+
+    monkeypatch.setattr(ShiftEvaluator, "_evaluate", with_crosstalk)
     X, y = load_digits(return_X_y=True)
-    surrogate, gauss_newton = (
-        QNNClassifier(**SAMPLED | SMALL | {"n_qubits": 8}, optimizer=name).fit(X[::2], y[::2])
-        for name in ("surrogate", "gauss_newton")
-    )
-    assert has_strayed(surrogate)
-    assert surrogate.usage_ == surrogate.estimate(X[::2], y[::2])
-    assert surrogate.score(X[1::2], y[1::2]) > gauss_newton.score(X[1::2], y[1::2]) - 0.01
+    scores = {"gauss_newton": [], "surrogate": []}
+    for name, seed in product(scores, range(3)):
+        keywords = SAMPLED | SMALL | {"n_qubits": 8, "random_state": seed}
+        model = QNNClassifier(**keywords, optimizer=name).fit(X[::2], y[::2])
+        scores[name].append(model.score(X[1::2], y[1::2]))
+    assert has_handed_over(model)
+    assert model.usage_ == model.estimate(X[::2], y[::2])
+    assert np.mean(scores["surrogate"]) > np.mean(scores["gauss_newton"]) - 0.01

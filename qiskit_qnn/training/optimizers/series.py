@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qiskit_qnn.arrays import Bools, Floats, Ints
+from qiskit_qnn.arrays import Bools, Floats, Ints, matvec, vecmat
 from qiskit_qnn.circuits.cones import slots_in_cones
 from qiskit_qnn.circuits.lowering import Lowered
 from qiskit_qnn.circuits.outputs import PauliSums
@@ -106,7 +106,7 @@ class Series:
         factors = _factors(angles.mT.astype(dtype, order="C"))
         left, right = (_products(factors[:, half]) for half in self._halves)
         sines = np.sin(moves).astype(dtype)[:, self._gates]
-        matrix = (c0 + np.vecmat(sines, slopes)).reshape(*left.shape[:-1], -1)
+        matrix = (c0 + vecmat(sines, slopes)).reshape(*left.shape[:-1], -1)
         on_left = matrix @ right
 
         def pullback(d_outputs: Floats) -> tuple[Floats, Floats]:
@@ -114,7 +114,7 @@ class Series:
             weighed = left * d_rows
             d_halves = _by_angles(weighed, on_left), _by_angles(right, matrix.mT @ weighed)
             d_angles = np.concatenate(d_halves, axis=2).reshape(n_models, -1, n_rows)
-            d_sines = np.matvec(slopes, (weighed @ right.mT).reshape(c0.shape))
+            d_sines = matvec(slopes, (weighed @ right.mT).reshape(c0.shape))
             d_moves = d_sines.reshape(n_models, -1) @ self._to_gates * np.cos(moves)
             return d_angles.mT @ self._to_uploads, d_moves
 

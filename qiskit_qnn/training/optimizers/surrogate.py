@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qiskit_qnn.arrays import Bools, Floats, one_thread
+from qiskit_qnn.arrays import Bools, Floats, one_thread, vecmat
 from qiskit_qnn.circuits.loading import StateMap, TreeMap
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.training.batches import Batcher, PaddedRows
@@ -37,6 +37,9 @@ _FIRST_RANDOM, _LATER_RANDOM = 0.8, 0.4
 # The device strays if, beyond shot noise, the series leaves this share of the outputs' variance
 # unexplained. The share is of at least the second number, since the outputs may hardly vary.
 _STRAY_SHARE, _LEAST_VARIANCE = 0.04, 1e-3
+# Gauss-Newton learns only from the rows that are measured. If a job holds less than this fraction
+# of them, even a rough series that serves them all does better.
+_FRACTION_TO_HAND_OVER = 0.2
 # The standard errors by which a check must fail.
 _SURE = 4
 
@@ -61,7 +64,7 @@ class Surrogate(GaussNewton):
     A job has the form of one of Gauss-Newton's. But some of its rows get random uploaded angles,
     and the outputs are measured twice at the same weights, which shows their noise. If the series
     can't explain them, the device strays from its light cones, and Gauss-Newton takes the jobs that
-    are left. The last job measures real rows only, and refits the head.
+    are left, or on a large table the last. That job measures real rows only, and refits the head.
     """
 
     name = "surrogate"
@@ -91,8 +94,8 @@ class Surrogate(GaussNewton):
         return replace(settings, learning_rate=rate, final_rate_fraction=0.2)
 
     def init(self, weights: Floats, seed: int) -> NamedArrays:
-        own = {"strays": np.zeros(len(weights), bool), "expected": np.full(len(weights), np.inf)}
-        return super().init(weights, seed) | own
+        handed_over, expected = np.zeros(len(weights), bool), np.full(len(weights), np.inf)
+        return super().init(weights, seed) | {"handed_over": handed_over, "expected": expected}
 
     def query(self, state: State, context: Context) -> Query:
         query, batcher, lowered = (
@@ -104,7 +107,7 @@ class Surrogate(GaussNewton):
         n_rows = int(batcher.sizes(batcher.per_epoch - 1)[batcher.n_training > 0].min())
         repeats = _repeats(n_rows, 3**cones.most_uploads)
         points = [state.weights] * repeats
-        if _has_strayed(state):
+        if _has_handed_over(state):
             return query._replace(points=points, references=[*query.references] * repeats)
         angles = np.full(
             (len(state.weights), repeats, batcher.width, lowered.angles.n_slots), np.nan
@@ -122,7 +125,7 @@ class Surrogate(GaussNewton):
     def update(self, state: State, measurements: Sequence[Measurement], context: Context) -> Update:
         repeats = len(measurements) // 2
         first, again = measurements[:repeats], measurements[repeats:]
-        if _has_strayed(state):
+        if _has_handed_over(state):
             return super().update(state, [_mean(first), _mean(again)], context)
         with one_thread():  # It is quicker, and a resumed fit then rounds as the first one did.
             lesson = _Lesson(self.query(state, context), first, again, context)
@@ -134,7 +137,8 @@ class Surrogate(GaussNewton):
             weights, expected = _train(lesson, state, context)
         # Should Gauss-Newton take over, it checks this step against the weights before it.
         arrays = super().init(state.weights, state.seed)
-        arrays |= {"strays": np.full(len(weights), lesson.strays), "expected": expected}
+        hands_over = lesson.strays and context.settings.batch_fraction >= _FRACTION_TO_HAND_OVER
+        arrays |= {"handed_over": np.full(len(weights), hands_over), "expected": expected}
         return Update(weights, arrays, loss=lesson.loss)
 
 
@@ -170,9 +174,9 @@ def _repeats(rows: int, n_products: int) -> int:
     return math.ceil(_ROWS_PER_PRODUCT * n_products / rows)
 
 
-def _has_strayed(state: State) -> bool:
+def _has_handed_over(state: State) -> bool:
     """Whether an earlier job of this fit has handed it to Gauss-Newton."""
-    return bool(state.steps_taken and state.optimizer["strays"].any())
+    return bool(state.steps_taken and state.optimizer["handed_over"].any())
 
 
 def _mean(repeats: Sequence[Measurement]) -> Measurement:
@@ -235,8 +239,8 @@ class _Lesson:
     def is_spoilt(self, expected: Floats) -> bool:
         """Whether the weights have lost most of their worth, as when a device has a bad spell."""
         deviations = (self._row_losses(self._outputs) - self.loss[:, None]) * self._weights
-        mean_outputs = np.vecmat(self._weights, self._outputs)[:, None]
-        blind = np.vdot(self._row_losses(mean_outputs + 0 * self._outputs), self._weights)
+        mean_outputs = vecmat(self._weights, self._outputs)[:, None] + np.zeros(self._outputs.shape)
+        blind = np.vdot(self._row_losses(mean_outputs), self._weights)
         lost = (self.loss - expected).sum()
         return bool(lost > max(_SURE * np.linalg.norm(deviations), blind - self.loss.sum()))
 
