@@ -115,14 +115,14 @@ class Callbacks:
 
     def end_step(self, start: Fitted, state: State) -> None:
         """End that step, and note whether a callback asks to stop."""
+        fitted = replace(start, state=state)
         if self._has_tasks:
             self.have_stopped = self._step.call_on_fit_task_end(
-                **self._shared,
-                reconstruction_attributes=lambda: fitted_attributes(replace(start, state=state)),
+                **self._shared, reconstruction_attributes=lambda: fitted_attributes(fitted)
             )
         for function in self._estimator._step_functions:
             so_far = copy.copy(self._estimator)
-            so_far._adopt(replace(start, state=state))
+            so_far._adopt(fitted)
             # Only True stops it, because a lambda returns whatever its plot or its write does.
             answer = function(so_far)
             self.have_stopped |= isinstance(answer, bool | np.bool_) and bool(answer)

@@ -4,6 +4,7 @@ It does what ``Trainer.step`` does, for the optimizers, heads and losses that ar
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ from qiskit_qnn.circuits.outputs import PauliSums
 from qiskit_qnn.model.heads import Head
 from qiskit_qnn.training.batches import Batcher
 from qiskit_qnn.training.optimizers import descent
-from qiskit_qnn.training.optimizers.protocol import Context, Optimizer
+from qiskit_qnn.training.optimizers.protocol import Context, Optimizer, RateFunction
 from qiskit_qnn.training.state import LEAST_PROGRESS, Best, State, StepRecord
 
 # Looked up by exact type: a subclass may do anything, so it takes the plain loop.
@@ -37,8 +38,8 @@ _LOSSES: dict[tuple[type, losses.Score], int] = {
 }
 #: Where the compiled loop keeps each of an optimizer's arrays.
 _MOMENTS = {"velocity": "mean", "mean": "mean", "square": "square"}
-# The most row numbers and noise that are drawn ahead for one call.
-_MOST_DRAWN = 1 << 19
+# The most numbers that one call holds for its steps: row numbers, noise and logged progress.
+_MOST_NUMBERS = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -49,35 +50,36 @@ class CompiledSteps:
     batcher: Batcher
     #: As in ``Meter``. It decides how many jobs a step counts as.
     rows_per_call: int
+    #: The learning rate, or the user's function for it.
+    rate: float | RateFunction
 
-    def advance(self, state: State, most_steps: int) -> State:
-        """Take up to that many steps. If the fit diverges, the last record's loss isn't finite."""
-        drawn = len(state.weights) * self.batcher.numbers_per_batch
-        n_steps = min(most_steps, self.runner.steps_per_call, max(1, _MOST_DRAWN // drawn))
-        batches = self.batcher.draw(state.positions, np.minimum(state.remaining, n_steps))
-        progress = _progress(state)
-        by_model = self.runner.run(progress, records.Batches(*batches))
+    def advance(self, state: State, most_steps: int, every_step: bool) -> Iterator[State]:
+        """Take up to that many steps, and yield the state after the last, or after every one.
+
+        If the fit diverges, a state's last record has a loss that isn't finite.
+        """
+        n_numbers = len(state.weights) * self.batcher.numbers_per_batch
+        n_numbers += every_step * 4 * state.weights.size
+        n_steps = min(most_steps, self.runner.steps_per_call, max(1, _MOST_NUMBERS // n_numbers))
+        rows, noise = self.batcher.draw(state.positions, np.minimum(state.remaining, n_steps))
+        steps, rate = range(state.step, state.step + rows.shape[1]), self.rate
+        rates = np.array([*map(rate, steps)]) if callable(rate) else np.full(len(steps), rate)
+        last = _progress(state)
+        by_model, between = self.runner.run(last, records.Batches(rows, noise, rates), every_step)
 
         log = by_model.sum(axis=0)
         if not (is_finite := np.isfinite(log[:, records.LOSS])).all():
             log = log[: is_finite.argmin() + 1]
-        _write_history(state, log)
         most_validated = by_model[..., records.VALIDATION_ROWS].max(axis=0)
-        jobs = np.maximum(1, np.ceil(most_validated / self.rows_per_call)).sum()
-        rows = log[:, [records.TRAINING_ROWS, records.VALIDATION_ROWS]].sum()
-        return state._replace(
-            step=state.step + len(log),
-            weights=progress.weights,
-            optimizer={name: getattr(progress, _MOMENTS[name]) for name in state.optimizer},
-            updates=progress.updates,
-            positions=state.positions + (progress.updates - state.updates),
-            remaining=progress.remaining,
-            unscored=progress.unscored,
-            best=Best(
-                progress.best_weights, progress.best_score, progress.best_loss, progress.progress_at
-            ),
-            usage=state.usage + Usage(int(jobs), int(rows)),
-        )
+        jobs = np.maximum(1, np.ceil(most_validated / self.rows_per_call)).cumsum()
+        circuits = log[:, [records.TRAINING_ROWS, records.VALIDATION_ROWS]].sum(axis=1).cumsum()
+        written = 0
+        for progress in [*between[: len(log) - 1], last._replace(step=state.step + len(log))]:
+            taken = progress.step - state.step
+            _write_history(state.history, state.step + written, log[written:taken])
+            usage = Usage(int(jobs[taken - 1]), int(circuits[taken - 1]))
+            yield _moved_on(state, progress, usage)
+            written = taken
 
 
 def compile_steps(
@@ -92,8 +94,7 @@ def compile_steps(
     model, settings, task, head = context.model, context.settings, batcher.task, context.model.head
     rule, loss = _RULES.get(type(optimizer)), _LOSSES.get((type(model.loss), model.score))
     has_known_outputs = type(head) is Head and type(model.lowered.observables) is PauliSums
-    is_steered = context.rate_at is not None or model.frozen is not None
-    if rule is None or loss is None or not has_known_outputs or is_steered:
+    if rule is None or loss is None or not has_known_outputs:
         return None
     if task.features.dtype == np.float32:  # The loop would need a copy of twice the size.
         return None
@@ -113,12 +114,12 @@ def compile_steps(
     )
     schedule = records.Schedule(
         rule=rule,
-        learning_rate=float(settings.learning_rate),
-        final_rate_fraction=float(settings.final_rate_fraction),
+        final_rate_fraction=1.0 if context.rate_at else float(settings.final_rate_fraction),
         momentum=float(settings.momentum),
         square_decay=descent.ADAM_BETA2,
         epsilon=descent.EPSILON,
         penalty=_plain(context.penalty, float),
+        is_frozen=model.unless_frozen(np.ones(len(context.penalty))) == 0,
         validate_every=int(validate_every),
         patience=(settings.patience or 0) * batcher.per_epoch * (batcher.n_validation > 0),
         least_progress=LEAST_PROGRESS,
@@ -127,7 +128,8 @@ def compile_steps(
     runner = make_runner(
         evaluator, model.lowered, products, scoring, examples, schedule, batcher.width
     )
-    return None if runner is None else CompiledSteps(runner, batcher, rows_per_call)
+    rate = context.rate_at or float(settings.learning_rate)
+    return None if runner is None else CompiledSteps(runner, batcher, rows_per_call, rate)
 
 
 def _plain(array: NDArray[Any], dtype: type) -> NDArray[Any]:
@@ -156,11 +158,26 @@ def _progress(state: State) -> records.Progress:
     )
 
 
-def _write_history(state: State, log: Floats) -> None:
-    """Add a record for each step. A step validates the weights of the one before it."""
-    history = state.history
-    del history[state.step :]
-    for step, numbers in enumerate(log.tolist(), state.step + 1):
+def _moved_on(state: State, progress: records.Progress, usage: Usage) -> State:
+    """The state with the loop's progress, and with what that took."""
+    best = progress.best_weights, progress.best_score, progress.best_loss, progress.progress_at
+    return state._replace(
+        step=progress.step,
+        weights=progress.weights,
+        optimizer={name: getattr(progress, _MOMENTS[name]) for name in state.optimizer},
+        updates=progress.updates,
+        positions=state.positions + (progress.updates - state.updates),
+        remaining=progress.remaining,
+        unscored=progress.unscored,
+        best=Best(*best),
+        usage=state.usage + usage,
+    )
+
+
+def _write_history(history: list[StepRecord], start: int, log: Floats) -> None:
+    """Add the records of the steps after ``start``. Each validates the weights before it."""
+    del history[start:]
+    for step, numbers in enumerate(log.tolist(), start + 1):
         active, _, loss, square, due, _, score, validation_loss = numbers
         if due:
             scored = history[-1].copy()  # The record may be part of an earlier model's history.

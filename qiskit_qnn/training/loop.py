@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # An exact backend draws nothing, and seeding a generator would take as long as its step.
 _UNUSED_RNG = np.random.default_rng(0)
+# The compiled loop runs this many steps ahead of the callbacks, and as many more as they have seen.
+_FEWEST_AHEAD = 32
 
 
 def train(
@@ -36,20 +38,25 @@ def train(
     """Train, and yield the state at the start, after the steps, and last with its ``result``.
 
     A state comes after each step, except that the compiled loop of ``exact`` takes a fraction of a
-    second's worth at a time. With ``every_step`` it takes one, which changes no result.
+    second's worth at a time. With ``every_step`` it yields the states between too.
     ``stop`` is asked after each state whether to end there. The caller closes the evaluator.
     """
     trainer, state = Trainer(problem, evaluator), state._replace(history=state.records, result=None)
     evaluator.recall(state.memory)
     yield state
     while state.steps_left and not stop():
+        most_steps = state.steps_left
+        if every_step:  # A callback may stop the fit, or change what a rate's function gives next.
+            most_steps = 1 if problem.controls.rate_at else _FEWEST_AHEAD + state.steps_taken
         try:
-            state = trainer.advance(state, 1 if every_step else state.steps_left)
+            for state in trainer.advance(state, most_steps, every_step):  # noqa: B020
+                yield state
+                if stop():
+                    break
         except OutOfBudgetError:
             if not state.steps_taken:
                 raise
-            state = _ended_early(state, 0)
-        yield state
+            yield (state := _ended_early(state, 0))
     try:
         state = trainer.finish(state)
     except OutOfBudgetError:
@@ -132,13 +139,17 @@ class Trainer:
         idle, due = state.remaining > 0, state.unscored & self._validates
         yield from self._meter.requests(self._closing_query(state), idle, due)
 
-    def advance(self, state: State, most_steps: int) -> State:
-        """Take a step, or up to ``most_steps`` if the compiled loop can take this fit."""
+    def advance(self, state: State, most_steps: int, every_step: bool = False) -> Iterator[State]:
+        """Take a step, or up to ``most_steps`` if the compiled loop can take this fit.
+
+        It yields the state after the last step, or after every one.
+        """
         if self._compiled is None:
-            return self.step(state)
-        state = self._compiled.advance(state, most_steps)
-        self._require_finite(state.history[-1]["loss"], state.step)
-        return state
+            yield self.step(state)
+            return
+        for later in self._compiled.advance(state, most_steps, every_step):
+            self._require_finite(later.history[-1]["loss"], later.step)
+            yield later
 
     def step(self, state: State) -> State:
         """Update every model that has steps left, and validate the weights that it had before."""

@@ -178,12 +178,12 @@ class State(NamedTuple):
 
     @property
     def steps_left(self) -> int:
-        return int(self.remaining.max())
+        return int(max(self.remaining.tolist()))  # NumPy is slower with so few, in every step.
 
     @property
     def steps_taken(self) -> int:
         """The number of steps that the current fit has taken."""
-        return int(self.planned.max()) - self.steps_left
+        return int(max(self.planned.tolist())) - self.steps_left
 
     @property
     def is_finished(self) -> bool:

@@ -63,8 +63,12 @@ def compiled(problem, state, most_steps=10_000):
     trainer, state = Trainer(problem, problem.compile(Run())), state._replace(history=[])
     assert trainer._compiled is not None
     while state.steps_left:
-        state = trainer.advance(state, most_steps)
+        (state,) = trainer.advance(state, most_steps)
     return state
+
+
+def step_by_step(problem, state):
+    return list(train(problem, state, problem.compile(Run()), every_step=True))
 
 
 def assert_alike(actual, expected):
@@ -98,6 +102,49 @@ def test_patience_ends_each_model_at_the_same_step(case):
     assert (whole.updates < whole.planned).all()
     assert_alike(whole, plain(problem, state))
     assert_equal(compiled(problem, state, 3), whole)
+
+
+@pytest.mark.parametrize("case", ["softmax", "idle", "regression"])
+def test_the_states_between_are_those_of_calls_that_end_there(case):
+    problem, state = begin(*CASES[case], patience=1, epochs=12, learning_rate=0.05)
+    trainer, single = Trainer(problem, problem.compile(Run())), state._replace(history=[])
+    _, *between, _ = (
+        each._replace(history=each.records)
+        for each in train(problem, state, problem.compile(Run()), every_step=True)
+    )
+    for logged in between:
+        (single,) = trainer.advance(single, 1)
+        assert_equal(logged, single)
+        assert (logged.remaining.dtype, logged.unscored.dtype) == (np.int64, bool)
+    assert not single.steps_left
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "nesterov", "adam", "adagrad"])
+@pytest.mark.parametrize("frozen", ["circuit", "head", ["w[1]", "w[6]", "w[30]"]])
+def test_frozen_weights_stay_although_they_have_momentum(frozen, optimizer):
+    problem, state = begin(*CASES["idle"], optimizer=optimizer, frozen=frozen)
+    state = state._replace(optimizer={name: a + 0.1 for name, a in state.optimizer.items()})
+    end, is_frozen = compiled(problem, state), problem.model.frozen
+    assert_alike(end, plain(problem, state))
+    assert_equal(end.weights[:, is_frozen], state.weights[:, is_frozen])
+
+
+@pytest.mark.parametrize("case", ["softmax", "idle"])
+def test_a_function_gives_each_steps_rate(case):
+    problem, state = begin(*CASES[case], learning_rate=lambda step: 0.1 / (1 + step % 5))
+    assert_alike(compiled(problem, state, 7), plain(problem, state))
+
+
+def test_a_callback_can_steer_the_very_next_rate():
+    rate, seen = [0.1], []
+
+    def halt(so_far):
+        seen.append(so_far.weights_)
+        rate[0] *= so_far.n_iter_ < 3
+
+    model = QNNClassifier(learning_rate=lambda _: rate[0], max_steps=6, backend="exact", **SMALL)
+    model.set_callbacks(halt).fit(X, LABELS)
+    assert [(weights == seen[-1]).all() for weights in seen] == [False] * 2 + [True] * 4
 
 
 @pytest.mark.parametrize("n_qubits", [7, 12])
@@ -141,11 +188,11 @@ def test_a_circuit_with_no_weights_trains_its_head():
 def test_divergence_is_reported_at_the_same_step():
     problem, state = begin(*CASES["regression"], optimizer="sgd", learning_rate=1e30)
     messages = []
-    for loop in (plain, compiled):
+    for loop in (plain, compiled, step_by_step):
         with pytest.raises(DivergedError) as raised:
             loop(problem, state)
         messages.append(str(raised.value))
-    assert messages[0] == messages[1]
+    assert messages[0] == messages[1] == messages[2]
 
 
 def nonlinear_ansatz():

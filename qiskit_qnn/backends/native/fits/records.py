@@ -66,25 +66,27 @@ class Examples(NamedTuple):
 
 
 class Batches(NamedTuple):
-    """The rows and the feature noise that were drawn for the steps of one call."""
+    """The rows, the feature noise and the learning rates for the steps of one call."""
 
     #: (models, steps, width), padded with -1.
     rows: Ints
     #: (models, steps, width, features), or empty.
     noise: Floats
+    #: (steps,), before they fall towards ``final_rate_fraction``.
+    rates: Floats
 
 
 class Schedule(NamedTuple):
     """How the weights are updated, and when they are validated."""
 
     rule: int
-    learning_rate: float
     final_rate_fraction: float
     momentum: float
     square_decay: float
     epsilon: float
     #: One for each of a model's weights.
     penalty: Floats
+    is_frozen: Bools
     validate_every: int
     #: The updates without progress after which each model ends, or 0 for no limit.
     patience: Ints
@@ -95,18 +97,18 @@ class Progress(NamedTuple):
     """The state of training, with the models on the first axis. The loop changes it in place."""
 
     step: int
+    planned: Ints
     weights: Floats
     #: The running mean of the gradient or of the change, and that of the gradient's square.
     mean: Floats
     square: Floats
-    updates: Ints
-    planned: Ints
-    remaining: Ints
-    unscored: Bools
     best_weights: Floats
+    updates: Ints
+    remaining: Ints
+    progress_at: Ints
+    unscored: Bools
     best_score: Floats
     best_loss: Floats
-    progress_at: Ints
 
 
 class Log(NamedTuple):
@@ -116,6 +118,10 @@ class Log(NamedTuple):
     records: Floats
     #: The steps that each model has been through.
     lengths: Ints
+    #: What a step may change in ``Progress``, in its order, as it was before each step:
+    #: (steps, 4, models, weights) and (steps, 6, models). They have no steps if it isn't wanted.
+    vectors: Floats
+    numbers: Floats
 
 
 class SharedArrays(NamedTuple):

@@ -73,21 +73,30 @@ class StepRunner:
         """The most steps that a call should take, so that it returns in good time."""
         return max(1, _CYCLES_PER_CALL // self.step_cycles)
 
-    def run(self, progress: Progress, batches: Batches) -> Floats:
+    def run(
+        self, progress: Progress, batches: Batches, every_step: bool
+    ) -> tuple[Floats, list[Progress]]:
         """Move ``progress`` on by a step for each batch, or until no model has steps left.
 
-        Returns the log's (models, steps, columns) records.
+        Returns the log's (models, steps, columns) records. With ``every_step``, also the progress
+        after each step but the last.
         """
-        n_models, n_steps, _ = batches.rows.shape
+        (n_models, n_steps, _), n_weights = batches.rows.shape, len(self.schedule.penalty)
         for array in progress[1:]:  # The loop reads raw memory, so a wrong shape must stop here.
-            if np.shape(array) not in ((n_models,), (n_models, len(self.schedule.penalty))):
+            if np.shape(array) not in ((n_models,), (n_models, n_weights)):
                 raise ValueError(f"The training state has an array of shape {np.shape(array)}.")
-        log = Log(np.zeros((n_models, n_steps, len(LOG_COLUMNS))), np.zeros(n_models, np.int64))
+        log = Log(
+            records=np.zeros((n_models, n_steps, len(LOG_COLUMNS))),
+            lengths=np.zeros(n_models, np.int64),
+            vectors=np.empty((n_steps * every_step, 4, n_models, n_weights)),
+            numbers=np.empty((n_steps * every_step, 6, n_models)),
+        )
         self._call(progress, batches, log, idle_until=0)
         n_taken = int(log.lengths.max())
         if log.lengths.min() < n_taken:  # Those that ended early are validated while others go on.
             self._call(progress, batches, log, idle_until=n_taken)
-        return log.records[:, :n_taken]
+        between = _progress_in(log, slice(1, n_taken), progress) if every_step else []
+        return log.records[:, :n_taken], between
 
     def _call(self, progress: Progress, batches: Batches, log: Log, idle_until: int) -> None:
         """Run the loop once. Threads divide the rows where that pays, and otherwise the models."""
@@ -205,6 +214,14 @@ def _circuit(
         observables=np.array(lowered.observables.coefficients, float, order="C"),
         offsets=np.array(lowered.observables.offsets, float),
     )
+
+
+def _progress_in(log: Log, steps: slice, last: Progress) -> list[Progress]:
+    """The progress before each of these steps of a call."""
+    fields = [*log.vectors[steps].swapaxes(0, 1), *log.numbers[steps].swapaxes(0, 1)]
+    typed = [np.asarray(field, like.dtype) for field, like in zip(fields, last[2:], strict=True)]
+    by_step = enumerate(zip(*typed, strict=True), last.step + steps.start)
+    return [Progress(step, last.planned, *arrays) for step, arrays in by_step]
 
 
 def _vectors(count: int) -> Floats:

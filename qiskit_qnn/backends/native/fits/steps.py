@@ -91,9 +91,11 @@ def take_steps(
             if not progress.remaining[model] and step >= idle_until:
                 break
             record, log.lengths[model] = log.records[model, step], step + 1
+            if len(log.vectors):
+                _log_progress(progress, model, log, step)
             is_time = (progress.step + step) % schedule.validate_every == 0
             if n_validation and progress.unscored[model] and is_time:
-                _measure_at(circuit, progress, shared, model, 0.0)
+                _measure_at(circuit, schedule, progress, shared, model, 0.0)
                 _post(board, model, VALIDATION, n_validation, len(own.angles))
                 _work(circuit, scoring, examples, batches, shared, own, board)
                 loss, score = _collect(board, shared)
@@ -106,7 +108,7 @@ def take_steps(
             n_rows = batches.rows.shape[2]
             while batches.rows[model, step, n_rows - 1] < 0:
                 n_rows -= 1
-            _measure_at(circuit, progress, shared, model, look_ahead)
+            _measure_at(circuit, schedule, progress, shared, model, look_ahead)
             _post(board, model, step, n_rows, len(own.angles))
             _work(circuit, scoring, examples, batches, shared, own, board)
             loss, _ = _collect(board, shared)
@@ -114,8 +116,10 @@ def take_steps(
             add_circuit_gradient(circuit, shared, n_rows, examples.features.shape[1] + 1)
             square = 0.0
             for i in range(n_weights):
+                if schedule.is_frozen[i]:
+                    shared.gradient[i] = 0.0
                 square += shared.gradient[i] * shared.gradient[i]
-            summed_weights = _descend(schedule, progress, shared, model)
+            summed_weights = _descend(schedule, progress, shared, model, batches.rates[step])
             record[records.ACTIVE], record[records.TRAINING_ROWS] = 1, n_rows
             record[records.LOSS], record[records.GRADIENT_SQUARE] = loss, square
 
@@ -132,12 +136,31 @@ def take_steps(
 
 
 @borrowing
+def _log_progress(progress: Progress, model: int, log: Log, step: int) -> None:
+    """Copy a model's progress to the log, before it takes a step."""
+    vectors = progress.weights, progress.mean, progress.square, progress.best_weights
+    for k in range(len(vectors)):
+        for i in range(progress.weights.shape[1]):
+            log.vectors[step, k, model, i] = vectors[k][model, i]
+    counts = progress.updates[model], progress.remaining[model], progress.progress_at[model]
+    scores = 1.0 * progress.unscored[model], progress.best_score[model], progress.best_loss[model]
+    for k in range(len(counts)):
+        log.numbers[step, k, model], log.numbers[step, 3 + k, model] = counts[k], scores[k]
+
+
+@borrowing
 def _measure_at(
-    circuit: CircuitTables, progress: Progress, shared: SharedArrays, model: int, look_ahead: float
+    circuit: CircuitTables,
+    schedule: Schedule,
+    progress: Progress,
+    shared: SharedArrays,
+    model: int,
+    look_ahead: float,
 ) -> None:
     """Set the point to measure: the model's weights, less ``look_ahead`` times its velocity."""
     for i in range(progress.weights.shape[1]):
-        shared.point[i] = progress.weights[model, i] - look_ahead * progress.mean[model, i]
+        ahead = 0.0 if schedule.is_frozen[i] else look_ahead
+        shared.point[i] = progress.weights[model, i] - ahead * progress.mean[model, i]
     weigh_products(circuit, shared)
 
 
@@ -187,12 +210,14 @@ def _collect(board: Pointer, shared: SharedArrays) -> tuple[float, float]:
 
 
 @borrowing
-def _descend(schedule: Schedule, progress: Progress, shared: SharedArrays, model: int) -> float:
+def _descend(
+    schedule: Schedule, progress: Progress, shared: SharedArrays, model: int, rate: float
+) -> float:
     """Update a model's weights and moments by its rule. Returns the sum of the new weights."""
     weights, mean, square = progress.weights[model], progress.mean[model], progress.square[model]
     gradient, penalty, n_weights = shared.gradient, schedule.penalty, len(weights)
     momentum, decay, epsilon = schedule.momentum, schedule.square_decay, schedule.epsilon
-    rate, final = schedule.learning_rate, schedule.final_rate_fraction
+    final = schedule.final_rate_fraction
     left = math.sin(math.pi / 2 * progress.remaining[model] / max(1, progress.planned[model]))
     rate *= final + (1 - final) * (left * left)
     for i in range(n_weights):
@@ -219,6 +244,8 @@ def _descend(schedule: Schedule, progress: Progress, shared: SharedArrays, model
 
     total = 0.0
     for i in range(n_weights):
+        if schedule.is_frozen[i]:  # Momentum from an earlier fit may have moved it.
+            weights[i] = shared.point[i]
         total += weights[i]
     return total
 
