@@ -14,6 +14,8 @@ from tests.cli.conftest import birds  # noqa: F401
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+OTHERS = ["CHANGELOG.md", "docs/contributing/*.md", "benchmarks/*.md", "notebooks/*.ipynb"]
+WITH_LINKS = PAGES + sorted(path for pattern in OTHERS for path in ROOT.glob(pattern))
 
 
 def blocks(page, language):
@@ -44,9 +46,10 @@ def test_configurations_are_valid(page):
         assert tomllib.loads(text)["backends"].keys() <= load_config().entries.keys()
 
 
-@every_page
+@pytest.mark.parametrize("page", WITH_LINKS, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
-    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    links = re.findall(r"\]\((?!http)([^)#\[]*)(?:#([^)]*))?\)", page.read_text("utf-8"))
+    for name, anchor in links:
         target = page.parent / name if name else page
         assert target.exists(), name
         if anchor:

@@ -1,4 +1,4 @@
-"""Our own state-vector simulator. docs/performance.md explains how it works."""
+"""Our own state-vector simulator. docs/contributing/simulator.md explains how it works."""
 
 from qiskit_qnn.backends.native.backend import NativeBackend
 

@@ -1,7 +1,7 @@
 """What an optimizer knows when it chooses a fit's schedule, and the usual choice.
 
 Where circuits are cheap the usual schedule is long. Where they are costly it is short: few steps
-of few shots, which is enough because the gradient is unbiased. docs/models.md tabulates the rules.
+of few shots, which is enough because the gradient is unbiased.
 """
 
 import math

@@ -1,1 +1,1 @@
-"""The kernel for the CPU. docs/performance.md explains how it works."""
+"""The kernel for the CPU. docs/contributing/simulator.md explains how it works."""

@@ -1,1 +1,1 @@
-"""Shots under noise, and those of wide circuits. docs/backends.md explains how it works."""
+"""Shots under noise, and those of wide circuits. See docs/contributing/simulator.md."""
