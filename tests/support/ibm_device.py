@@ -129,7 +129,10 @@ def _sample(circuit, values, shots, rng):
     graph.add_edges_from_no_data([_indices(circuit, s.qubits) for s in steps if len(s.qubits) == 2])
     columns = dict(zip(circuit.parameters, values.T, strict=True))
     bits = np.zeros((len(values), shots, circuit.num_clbits), dtype=bool)
-    simulator = AerSimulator(max_parallel_threads=1, runtime_parameter_bind_enable=True)
+    # Left to choose, Aer takes its stabilizer method for all rows if the first is a Clifford.
+    simulator = AerSimulator(
+        method="statevector", max_parallel_threads=1, runtime_parameter_bind_enable=True
+    )
     wires = [_indices(circuit, step.qubits) for step in steps]
     for qubits in map(sorted, rustworkx.connected_components(graph)):
         part, read = QuantumCircuit(len(qubits)), {}
