@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from qiskit.providers import BackendV2
@@ -157,6 +157,10 @@ class CompiledProgram:
 
     def recall(self, memory: dict[str, Floats]) -> None:
         """Restore the state that ``remember`` gave."""
+
+    def provenance(self) -> dict[str, Any]:
+        """On a device, describe it under ``device``, and the run's paid jobs under ``jobs``."""
+        return {}
 
     def close(self) -> None:
         """Release a session or a batch. A later call may open another."""

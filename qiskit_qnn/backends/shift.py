@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -139,6 +140,9 @@ class ShiftEvaluator(Evaluator):
 
     def recall(self, memory: dict[str, Floats]) -> None:
         self.sampler.recall(memory)
+
+    def provenance(self) -> dict[str, Any]:
+        return self.sampler.provenance()
 
     def close(self) -> None:
         self.sampler.close()

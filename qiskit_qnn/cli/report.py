@@ -1,7 +1,8 @@
-"""Self-contained HTML pages about a trained model, and about a grid."""
+"""Self-contained HTML pages about a trained model, a grid or a device."""
 
 import base64
 import io
+import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -70,7 +71,16 @@ def write_training_report(
         "Circuit": [_circuit(qnn)],
         "Device": list(_device(qnn)),
     }
-    _write(path, title=title, facts={**facts, "Weights": str(qnn.n_weights_)}, sections=sections)
+    record = qnn.provenance()
+    tables = {
+        "Jobs of the fit": job_rows(record.pop("jobs")),
+        "Jobs of the prediction": job_rows(
+            [job for prediction in record["predictions"] for job in prediction.pop("jobs")]
+        ),
+        "Provenance": fact_rows(record),
+    }
+    facts = {**facts, "Weights": str(qnn.n_weights_)}
+    write_page(path, title=title, facts=facts, sections=sections, tables=tables)
 
 
 def write_grid_report(
@@ -90,7 +100,7 @@ def write_grid_report(
     columns = text_columns(table)
     errors = [error if isinstance(error, str) else "" for error in table["error"]]
     rows = zip(zip(*columns.values(), strict=True), best_rows(table), errors, strict=True)
-    _write(
+    write_page(
         path,
         title=title,
         facts=facts,
@@ -100,6 +110,39 @@ def write_grid_report(
         n_labels=count_labels(table),
         has_shots=table["shots"].any(),
     )
+
+
+def fact_rows(record: Mapping[str, Any]) -> list[list[str]]:
+    """Lay plain data out as a table with no column names. What is empty is left out."""
+
+    def rows(name: str, value: Any) -> Iterator[list[str]]:
+        if isinstance(value, list) and all(isinstance(item, dict) for item in value):
+            value = {str(number): item for number, item in enumerate(value, 1)}
+        if not isinstance(value, dict):
+            yield [name, _written(value)]
+            return
+        given = {key: item for key, item in value.items() if item not in (None, [])}
+        inner = [key for key, item in given.items() if isinstance(item, dict) or not name]
+        if flat := [f"{key} = {_written(item)}" for key, item in given.items() if key not in inner]:
+            yield [name, ", ".join(flat)]
+        for key in inner:
+            yield from rows(f"{name} {key}".strip(), given[key])
+
+    return [[], *rows("", dict(record))]
+
+
+def _written(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def job_rows(jobs: list[dict[str, Any]]) -> list[list[str]]:
+    """Lay jobs and their bills out as a table, whose first row names the columns."""
+
+    def words(value: Any) -> str:
+        return f"{value:,.1f}" if isinstance(value, float) else "" if value is None else str(value)
+
+    names = list(dict.fromkeys(name for job in jobs for name in job))
+    return [names, *([words(job.get(name)) for name in names] for job in jobs)]
 
 
 def _held_out(
@@ -180,13 +223,16 @@ def _picture(
     return _Picture(caption, encoded, round(inches * _PIXELS_PER_INCH), inches > SIZE[0])
 
 
-def _write(path: str | PathLike[str], **content: object) -> None:
+def write_page(path: str | PathLike[str], **content: object) -> None:
+    """Write a page with a ``title``, ``facts``, and any picture ``sections`` and ``tables``."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("qiskit_qnn.cli", "."),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    page = templates.get_template("report.html.jinja").render(content)
+    page = templates.get_template("report.html.jinja").render(
+        {"sections": {}, "tables": {}} | content
+    )
     # A file's name in the title may hold bytes that are no text.
     write_atomically(Path(path), page.encode(errors="replace"))

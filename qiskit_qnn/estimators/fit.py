@@ -6,7 +6,7 @@ An interruption loses nothing: the same call finds its run again, and resumes fr
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from tqdm import tqdm
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Usage
 from qiskit_qnn.digests import digest, stored_fields
 from qiskit_qnn.estimators.callbacks import Callbacks
+from qiskit_qnn.estimators.provenance import record_fit
 from qiskit_qnn.migrations import adopt_fit, read_checkpoint
 from qiskit_qnn.model.data import Data
 from qiskit_qnn.notices import notify
@@ -64,9 +65,10 @@ class Fit:
             callbacks.begin(state)
             if stored:
                 _resume(stored, run, callbacks)
-            if not state.is_finished:
-                state = self._train(problem, state, run, callbacks, keep)
-            keep(problem.fitted(state))
+            if stored and state.is_finished:
+                keep(replace(problem.fitted(state), provenance=stored.fitted.provenance))
+            else:
+                keep(self._train(problem, state, run, callbacks, keep))
 
     def estimate_usage(self, predict_rows: int = 0, *, warn: bool = False) -> Usage:
         """What the whole fit would spend, with a prediction of that many rows after it.
@@ -153,7 +155,7 @@ class Fit:
         run: Run,
         callbacks: Callbacks,
         keep: Callable[[Fitted], None],
-    ) -> State:
+    ) -> Fitted:
         """Admit the steps that are left and take them, with checkpoints, callbacks and a bar."""
         start, keywords = problem.fitted(state), self.keywords.as_dict()
         saved = Saved.model_construct(keywords=keywords, fitted=start, table=self.table)
@@ -167,12 +169,20 @@ class Fit:
         )
         run.show_status = bar.set_postfix_str
         with bar, closing(problem.compile(run)) as evaluator:
+
+            def recorded(state: State) -> Fitted:
+                record = record_fit(self.keywords, self.backend, evaluator, self.previous)
+                checkpoints.note(record)
+                return replace(start, state=state, provenance=record)
+
             if not callbacks.have_stopped:
                 _admit(problem, state, evaluator)
             states = train(
                 problem, state, evaluator, lambda: callbacks.have_stopped, callbacks.are_set
             )
             state = next(states)  # Only work that was admitted leaves a checkpoint.
+            if run.folder or callbacks.are_set:  # Others see the model before the fit ends.
+                start = recorded(state)
             checkpoints.write(state, callbacks.have_stopped)
             try:
                 while state.steps_left and not callbacks.have_stopped:
@@ -191,7 +201,7 @@ class Fit:
                 evaluator.close()  # Closing a session takes long enough for Ctrl-C to come.
             except KeyboardInterrupt:
                 if run.folder is None:
-                    keep(problem.fitted(state))
+                    keep(recorded(state))
                     raise
                 checkpoints.write(state, callbacks.have_stopped)
                 notify(
@@ -199,9 +209,10 @@ class Fit:
                     "Run the same fit again to resume."
                 )
                 raise
+        fitted = recorded(ended)
         if ended.is_finished:
             checkpoints.write(ended)
-        return ended
+        return fitted
 
 
 def require_budget(work: Sequence[tuple[Fit, int]]) -> None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,11 +17,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.resolve import resolve_backend
+from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
 from qiskit_qnn.circuits.amplitudes import as_rows, preparations_in, with_preparations_as_gates
 from qiskit_qnn.circuits.decomposition import flatten
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError, DataError
+from qiskit_qnn.estimators.provenance import provenance_of, with_late_bills, with_prediction
 from qiskit_qnn.migrations import take_pickled_model
 from qiskit_qnn.model.architecture import Architecture
 from qiskit_qnn.model.multiclass import margins
@@ -31,6 +32,9 @@ from qiskit_qnn.planning.keywords import KEYWORDS, Keywords, SharedKeywords, che
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.storage.model_file import Saved, pack_saved, write_saved
 from qiskit_qnn.training.fitted import Fitted, Prediction, Predictor
+
+if TYPE_CHECKING:
+    from qiskit_qnn.backends.hardware.sampler import PackedSampler
 
 
 class WeightCounts(NamedTuple):
@@ -322,6 +326,75 @@ class TrainedModel(PickledByName, BaseEstimator):
         by_row = (own for chunk in self._run(rows, True) for own in chunk.counts(n_qubits))
         return [own[0] if len(own) == 1 else own for own in by_row]
 
+    def provenance(self) -> dict[str, Any]:
+        """Give the record of how the model was trained and used, for a paper's appendix.
+
+        Returns
+        -------
+        dict
+            Plain data for ``json.dump``: the ``versions``, ``seed``, ``keywords``, ``model``,
+            ``settings``, ``backend``, ``steps`` and ``usage``; the ``device``, with its calibration
+            time, physical qubits, depth, two-qubit gates and mitigation; the ``jobs``, with their
+            ids and bills; the same for ``predictions`` on a device; and the ``earlier_fits`` that a
+            warm start went on from. It names no account.
+
+        Examples
+        --------
+        >>> from qiskit_qnn import QNNClassifier
+        >>> X, y = [[0.0], [0.1], [0.9], [1.0]], ["low", "low", "high", "high"]
+        >>> record = QNNClassifier(backend="exact", random_state=7).fit(X, y).provenance()
+        >>> record["seed"], record["backend"]["name"], record["device"]
+        (7, 'exact', None)
+        """
+        check_is_fitted(self)
+        return provenance_of(with_late_bills(self._fitted))
+
+    def device_circuit(self, backend: BackendLike = None) -> QuantumCircuit:
+        """Build the circuit that the model's next job would send to a device. It costs nothing.
+
+        Parameters
+        ----------
+        backend : str, dict or BackendV2, optional
+            A device or its rehearsal, such as "fake_fez". By default, the model's own backend.
+
+        Returns
+        -------
+        QuantumCircuit
+            All the copies side by side, in the device's gates and on its physical qubits, with
+            their measurements. Its parameters are worked out from each row and the weights. It is
+            as it stands before any folding, twirling or decoupling.
+
+        Raises
+        ------
+        ConfigError
+            If the backend is no device.
+
+        Examples
+        --------
+        >>> from qiskit_qnn import QNNClassifier
+        >>> X, y = [[0.0], [0.1], [0.9], [1.0]], ["low", "low", "high", "high"]
+        >>> model = QNNClassifier(n_qubits=2, backend="exact", random_state=0).fit(X, y)
+        >>> model.device_circuit("fake_fez").num_qubits
+        156
+        """
+        return self._on_device(backend).circuit.copy()
+
+    def _on_device(self, backend: BackendLike) -> "PackedSampler":
+        """Lay the model out on a device, by default its own. Nothing is submitted."""
+        from qiskit_qnn.backends.hardware.sampler import PackedSampler
+
+        check_is_fitted(self)
+        resolved = resolve_backend(self._checked_keywords().backend if backend is None else backend)
+        if not resolved.is_device:
+            raise ConfigError(
+                f"The backend {resolved.name!r} is no device, so it has no map and no gates of its "
+                "own. Try backend='fake_fez'."
+            )
+        program = self._fitted.setup.architecture.model.on(resolved).lowered.program
+        sampler = getattr(resolved.compile(program, Run()), "sampler", None)
+        assert isinstance(sampler, PackedSampler)
+        return sampler
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model and its training state to one file, for ``qiskit_qnn.load``.
 
@@ -346,7 +419,7 @@ class TrainedModel(PickledByName, BaseEstimator):
         check_is_fitted(self)
         given, fitted = self._given_keywords(), self._fitted.with_weights(self.weights_)
         check_keywords(given)  # One that was set wrongly since the fit would spoil the file.
-        return Saved.model_construct(keywords=given, fitted=fitted, table=table)
+        return Saved.model_construct(keywords=given, fitted=with_late_bills(fitted), table=table)
 
     def _adopt(self, fitted: Fitted) -> None:
         """Set the fitted attributes from a model that was trained, or read from a file."""
@@ -458,7 +531,10 @@ class TrainedModel(PickledByName, BaseEstimator):
         seed = self._prediction_seed(keywords.seed())
 
         def run() -> Iterable[Prediction]:
-            return self._predictor(keywords, rows).run(rows, self.weights_, seed, keeps_shots)
+            predictor = self._predictor(keywords, rows)
+            yield from predictor.run(rows, self.weights_, seed, keeps_shots)
+            if predictor.backend.is_device:
+                self._fitted = with_prediction(self._fitted, predictor, len(rows))
 
         if known is None:
             return run()

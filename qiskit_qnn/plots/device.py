@@ -11,12 +11,8 @@ from scipy.spatial.distance import cdist
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.hardware.chip import Chip
-from qiskit_qnn.backends.hardware.sampler import PackedSampler
-from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
-from qiskit_qnn.backends.shift import ShiftEvaluator
-from qiskit_qnn.errors import ConfigError
+from qiskit_qnn.backends.resolve import BackendLike
 from qiskit_qnn.plots.canvas import GREY, Model, axes, colours, fitted_qnn, short_label
-from qiskit_qnn.runs.run import Run
 
 MAP_SIZE = (11.0, 7.2)
 _IDLE = "#e5e7eb"
@@ -53,16 +49,9 @@ def plot_device(model: Model, *, backend: BackendLike = None, ax: Axes | None = 
     '... copies of the circuit, on ... of the 156 qubits of fake_fez'
     """
     qnn = fitted_qnn(model)
-    resolved = resolve_backend(qnn.backend if backend is None else backend)
-    if not resolved.is_device:
-        raise ConfigError(
-            f"The backend {resolved.name!r} is no device, so it has no map. Try backend='fake_fez'."
-        )
-    program = qnn._fitted.setup.architecture.model.lowered.prepared(loads=False).program
-    evaluator = resolved.compile(program, Run())
-    assert isinstance(evaluator, ShiftEvaluator) and isinstance(evaluator.sampler, PackedSampler)
-    device, tiles = evaluator.sampler.device, evaluator.sampler.tiles
-    chip = Chip.read(device.target, program.n_qubits)
+    sampler = qnn._on_device(backend)
+    device, tiles = sampler.device, sampler.tiles
+    chip = Chip.read(device.target, qnn.n_qubits_)
 
     ax = axes(ax, MAP_SIZE)
     places = _qubit_positions(chip)

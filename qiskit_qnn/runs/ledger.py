@@ -62,6 +62,11 @@ class Charge(Record):
     kept_back: NonNegativeFloat = 0.0
 
     @property
+    def bill(self) -> float | None:
+        """What the service has billed, or None if that isn't final or couldn't be read."""
+        return self.amount if self.stage == "billed" and not self.is_at_limit else None
+
+    @property
     def held(self) -> float:
         """How much of the cap the charge takes up: its limit, until its bill is final."""
         if self.stage == "billed":
@@ -91,7 +96,8 @@ _SCHEMA = TableSchema(
 class Ledger:
     """The charges of one backend entry. Each has a tag, so entering it again never counts twice.
 
-    Only ``charges`` gets slower as the ledger grows, so code that runs for each job avoids it.
+    Only ``charges`` and ``of_jobs`` get slower as it grows, so code that runs for each job avoids
+    them.
     """
 
     def __init__(self, name: str) -> None:
@@ -122,6 +128,12 @@ class Ledger:
         """Read the charges whose tags have this prefix, such as a job's and its duplicates'."""
         with self._store.reading() as charges:
             return charges.select("tag BETWEEN ? AND ?", prefix, prefix + chr(sys.maxunicode))
+
+    def of_jobs(self, ids: list[str]) -> list[Charge]:
+        """Read the charges of the jobs that the service knows by these ids."""
+        is_wanted = f"{field('remote_id')} IN (SELECT value FROM json_each(?))"
+        with self._store.reading() as charges:
+            return list(charges.select(is_wanted, json.dumps(ids)).values())
 
     def unbilled(self) -> dict[str, Charge]:
         """Read the charges that have no final bill, by their tags and oldest first."""

@@ -108,6 +108,11 @@ class CheckpointWriter:
         self._path, self._saved, self._every_step = run.checkpoint, saved, every_step
         self._due = 0.0
 
+    def note(self, provenance: dict[str, Any]) -> None:
+        """Put this record of the fit into the checkpoints from now on."""
+        fitted = replace(self._saved.fitted, provenance=provenance)
+        self._saved = self._saved.model_copy(update={"fitted": fitted})
+
     def write(self, state: State, was_stopped: bool = False) -> None:
         if self._path:
             started = time.monotonic()

@@ -75,6 +75,8 @@ class Fitted:
     state: State
     #: Where binary models have different rows, the largest of their counts.
     batches_per_epoch: int
+    #: What only the fit knew, such as its device and its bills. Earlier releases stored none.
+    provenance: dict[str, Any] | None = None
 
     def check(self) -> None:
         """Raise ``ValueError`` if the parts' shapes disagree, as they may in a damaged file."""
@@ -200,12 +202,14 @@ class Predictor:
         )
         if predict_shots is None and architecture.recipe.shot_rule == "equal":
             predict_shots = shots or backend.shots
-        self._scaler, self._shots = setup.scaler, predict_shots or DEFAULT_SHOTS
-        self._backend, self._evaluator = backend, evaluator
+        self._scaler, self.shots = setup.scaler, predict_shots or DEFAULT_SHOTS
+        self.backend, self.evaluator = backend, evaluator
+        #: What ``run`` has spent so far.
+        self.usage, self.job_ids = Usage(), list[str]()
 
     def price(self, n_rows: int) -> Usage:
         """What predicting this many rows would spend."""
-        return self._evaluator.estimate([request for _, request in self._chunks(n_rows)])
+        return self.evaluator.estimate([request for _, request in self._chunks(n_rows)])
 
     def scores(self, X: Floats, weights: Floats, seed: int) -> Iterator[tuple[slice, Floats]]:
         """Yield each chunk's slice of ``X``, with its (models, rows, scores) array."""
@@ -215,20 +219,22 @@ class Predictor:
         self, X: Floats, weights: Floats, seed: int, keeps_shots: bool = False
     ) -> Iterator[Prediction]:
         """Run each chunk of ``X``. Shots that were paid for are always kept, in case of need."""
-        has_shot_noise = self._backend.has_shot_noise
-        keeps_shots = keeps_shots or self._backend.is_paid
+        has_shot_noise = self.backend.has_shot_noise
+        keeps_shots = keeps_shots or self.backend.is_paid
         lowered, (circuit_weights, head_weights) = self._model.lowered, self._model.split(weights)
-        self._evaluator.admit(self.price(len(X)))
-        with closing(self._evaluator):
+        self.evaluator.admit(self.price(len(X)))
+        with closing(self.evaluator):
             for rows, request in self._chunks(len(X)):
                 features = np.ascontiguousarray(self._scaler(X[rows]))
                 angles = lowered.angles(features[None], circuit_weights).angles
                 # The same rows meet the same shot noise again, and other rows other noise.
                 rng = generator(seed, Stream.PREDICTION, rows.start, zlib.crc32(features.data))
                 flat = angles.reshape(request.rows, lowered.angles.n_slots)
-                found = self._evaluator.evaluate(
+                found = self.evaluator.evaluate(
                     flat, request._replace(keeps_shots=keeps_shots), rng
                 )
+                self.usage += found.usage
+                self.job_ids += found.job_ids
                 outputs = lowered.observables.outputs(found.values)
                 by_model = outputs.reshape(self._n_models, len(features), -1)
                 yield Prediction(
@@ -236,7 +242,7 @@ class Predictor:
                 )
 
     def _chunks(self, n_rows: int) -> Iterator[tuple[slice, Request]]:
-        size = max(1, self._evaluator.chunk_rows // self._n_models)
+        size = max(1, self.evaluator.chunk_rows // self._n_models)
         for start in range(0, n_rows, size):
             rows = min(size, n_rows - start) * self._n_models
-            yield slice(start, start + size), Request(rows, output_shots=self._shots)
+            yield slice(start, start + size), Request(rows, output_shots=self.shots)

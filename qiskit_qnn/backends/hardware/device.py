@@ -77,12 +77,28 @@ class JobResult:
     job_id: str | None = None
 
 
+@dataclass(frozen=True)
+class Bill:
+    """What one job was expected to cost and did cost, in ``unit``."""
+
+    id: str | None
+    device: str
+    has_result: bool
+    parameter_sets: int
+    estimate: float
+    #: None until the bill is final, and in a session, which is billed as a whole.
+    billed: float | None
+    unit: str
+
+
 class DeviceSpec:
     """What the packing needs to know of a device: its calibration, limits and prices."""
 
     name: str
     #: Gates, couplers and calibration, from which the tiles of the next new job are derived.
     target: Target
+    #: When that calibration was made, in ISO 8601, if the device says.
+    calibrated_at: str | None = None
     #: Seconds between executions.
     rep_delay: float
     #: The most rows × shots, and the most shots, that one job may hold.
@@ -134,6 +150,10 @@ class Device(DeviceSpec, ABC):
 
     def recall(self, memory: dict[str, Floats]) -> None:
         """Go on from a checkpoint, whose memory holds what ``remember`` gave."""
+
+    def bills(self) -> list[Bill]:
+        """List the jobs that the run has paid for, oldest first."""
+        return []
 
     def admit(self, usage: Usage) -> None:
         """Raise ``BudgetError`` if work with this estimate would pass a cap."""

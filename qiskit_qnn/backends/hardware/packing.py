@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -43,6 +44,10 @@ _INSTRUCTIONS_PER_JOB, _MOST_INSTRUCTIONS = 20_000_000, 26_800_000
 _STARTING = 50
 _INSTRUCTIONS = {"barrier": 0, "rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10}
 _OTHER_GATE = 5
+
+# The keys of an entry that say how errors are countered, and how a rehearsal makes them.
+_MITIGATION = {"readout_correction", "gate_correction", "zne", "twirling", "dynamical_decoupling"}
+_REHEARSED = {"noise", "noise_scale", "noise_seed"}
 
 
 @dataclass(frozen=True)
@@ -162,7 +167,7 @@ class Arrangement:
         target: Target,
         avoided: frozenset[int] = frozenset(),
     ) -> None:
-        self.target, self.avoided, self._device = target, avoided, device
+        self.target, self.avoided, self._device, self._entry = target, avoided, device, entry
         chip = Chip.read(target, program.n_qubits)
         self.chip = replace(chip, barred=avoided | _not_allowed(entry, chip, device.name))
         most = min(filter(None, (entry.max_copies, device.max_copies)), default=None)
@@ -180,7 +185,8 @@ class Arrangement:
         for circuit in filter(None, [*self.circuits, self._bare]):
             require_isa(circuit, target, device.name)
         sent = [device.as_sent(circuit) for circuit in self.circuits]
-        self._row_seconds = sum(device.rep_delay + scheduled_seconds(c, target) for c in sent)
+        #: What one shot of one row takes, over all the noise factors.
+        self.row_seconds = sum(device.rep_delay + scheduled_seconds(c, target) for c in sent)
 
         count, instructions = len(self.circuits), sum(map(_control_instructions, sent))
         self.capacity = JobCapacity(
@@ -208,12 +214,28 @@ class Arrangement:
         reads = [(s.clbits[0], on[0]) for s, on in with_qubits(circuit) if s.name == "measure"]
         return np.reshape([dict(reads)[bit] for bit in circuit.clbits], (len(self.tiles), -1))
 
+    def provenance(self) -> dict[str, Any]:
+        """Describe the device and what is sent to it, as plain data."""
+        circuit, entry = self.circuits[0], self._entry
+        gates = sum(len(step.qubits) == 2 and step.name != "barrier" for step in circuit.data)
+        mitigation = entry.model_dump(mode="json", include=_MITIGATION)
+        mitigation["gate_correction"] &= entry.readout_correction
+        return {
+            "name": self._device.name,
+            "rehearsal": entry.model_dump(include=_REHEARSED) or None,
+            "calibrated_at": self._device.calibrated_at,
+            "qubits": [list(map(int, tile)) for tile in self.tiles],
+            "depth": circuit.depth(),
+            "two_qubit_gates": gates // len(self.tiles),
+            "mitigation": mitigation,
+        }
+
     def usages(self, plan: CallPlan, is_first_call: bool) -> list[Usage]:
         """Estimate the usage of each of a call's jobs."""
         usages = []
         for part, rows in enumerate(plan.job_rows):
             circuits = rows * len(self.circuits)
-            seconds = JOB_SECONDS + rows * plan.shots * self._row_seconds
+            seconds = JOB_SECONDS + rows * plan.shots * self.row_seconds
             usage = Usage(1, circuits, circuits * plan.shots, seconds, JOB_SECONDS)
             usages.append(self._device.price(usage, self.circuits[0], is_first_call and not part))
         return usages

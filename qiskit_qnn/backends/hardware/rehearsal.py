@@ -125,7 +125,7 @@ class RehearsedDevice(Device):
         configuration = snapshot.configuration()
         self.name, self.target = snapshot.name, snapshot.target
         self.rep_delay = getattr(configuration, "default_rep_delay", _REP_DELAY)
-        self.max_shots = configuration.max_shots
+        self.max_shots, self.calibrated_at = configuration.max_shots, _calibration_time(snapshot)
         self._simulators, self._is_realistic = simulators, is_realistic
 
     @property
@@ -185,6 +185,12 @@ def _simulator(
 
 # It keeps what it has prepared for a circuit, which the fits of a grid then share.
 _kept_simulator = lru_cache(maxsize=4)(_simulator)
+
+
+@lru_cache(maxsize=4)
+def _calibration_time(snapshot: FakeBackendV2) -> str | None:
+    has_one = snapshot.props_filename is not None
+    return snapshot.properties().last_update_date.isoformat() if has_one else None
 
 
 @cache

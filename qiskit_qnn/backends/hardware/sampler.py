@@ -3,7 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from functools import cache
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -80,6 +82,8 @@ class PackedSampler(Sampler):
         self.chunk_rows = min(max(current.capacity.prediction_rows, 2048), 16_384)
         self._told_of_unreadable, self._could_not_leave = False, frozenset[int]()
         self._memory: dict[str, Floats] = {}
+        # The layouts that jobs have run on, the latest last.
+        self._used: dict[tuple[Tile, ...], Arrangement] = {}
 
     @property
     def tiles(self) -> tuple[Tile, ...]:
@@ -119,6 +123,7 @@ class PackedSampler(Sampler):
         jobs = arrangement.jobs(plan, self._grid(plan, cells, angles), calls)
         results = self.device.run(jobs, rng, key)
         self._check_shapes(jobs, results)
+        self._used[arrangement.tiles] = self._used.pop(arrangement.tiles, arrangement)
         shots = _CallShots(plan, cells, jobs, results)
         calibration = shots.calibration
 
@@ -166,6 +171,11 @@ class PackedSampler(Sampler):
         # The noise factors share the work equally.
         circuits = self._current.circuits
         return sum(self.device.simulation_seconds(c, usage) for c in circuits) / len(circuits)
+
+    def provenance(self) -> dict[str, Any]:
+        *earlier, device = (each.provenance() for each in self._used.values() or [self._current])
+        device["earlier_qubits"] = [each["qubits"] for each in earlier]
+        return {"device": device, "jobs": [asdict(bill) for bill in self.device.bills()]}
 
     def close(self) -> None:
         self.device.close()

@@ -89,6 +89,7 @@ class IbmDevice(DeviceSpec):
 
     def __init__(self, snapshot: _Snapshot, twirls: bool) -> None:
         self.name, self.target, self._twirls = snapshot.name, snapshot.target(), twirls
+        self.calibrated_at = snapshot.properties.get("last_update_date")
         configuration = snapshot.configuration
         self.rep_delay = configuration.get("default_rep_delay", _USUAL_REP_DELAY_US) * 1e-6
         self.max_shots = configuration.get("max_shots") or self.max_shots
@@ -166,7 +167,7 @@ class _IbmService(Service):
         is_first_of_several = record.state == "done" and plan.jobs_run == 1 and plan.formula.jobs
         needs_bill = self.budget.allowance or not self._is_quota_known
         if is_first_of_several and needs_bill and record.session is None:
-            self._wait_for_bill(record)
+            self.wait_for_bill(record, "The rest of the work is priced by its first job.")
         seconds = self._mode.cost_of(record)
         if record.session is not None or record.ledger != self.budget.ledger.name:
             return seconds
@@ -206,9 +207,8 @@ class _IbmService(Service):
         )
         return forecast
 
-    def _wait_for_bill(self, record: JobRecord) -> None:
-        """Wait a bounded time for an ended job's final bill. If none comes, the work goes on."""
-        for _ in self._mode.wait_for_bills("The rest of the work is priced by its first job."):
+    def wait_for_bill(self, record: JobRecord, reason: str) -> None:
+        for _ in self._mode.wait_for_bills(reason):
             charge = self.budget.ledger.charge(record.tag)
             if charge is None or charge.stage == "billed":
                 return

@@ -15,14 +15,27 @@ from qiskit import QuantumCircuit
 from qiskit.transpiler import Target
 
 from qiskit_qnn.backends.hardware.chip import Chip, OperationCalibration
-from qiskit_qnn.backends.hardware.device import Device, DeviceSpec, Job, JobResult
-from qiskit_qnn.backends.paid.service import SNAPSHOT, JobFailedError, Plan, SentJob, Service
+from qiskit_qnn.backends.hardware.device import Bill, Device, DeviceSpec, Job, JobResult
+from qiskit_qnn.backends.paid.service import (
+    SNAPSHOT,
+    JobFailedError,
+    Plan,
+    Prices,
+    SentJob,
+    Service,
+)
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.errors import BudgetError, JobError, OneJobError, StorageError
 from qiskit_qnn.notices import notify
 from qiskit_qnn.runs.documents import Document, Record
 from qiskit_qnn.runs.journal import DAMAGE_ADVICE, JobRecord, Journal, new_tag
-from qiskit_qnn.runs.ledger import SECONDS, Allowance, OutOfBudgetError, refuse_remote_worker
+from qiskit_qnn.runs.ledger import (
+    SECONDS,
+    Allowance,
+    Ledger,
+    OutOfBudgetError,
+    refuse_remote_worker,
+)
 from qiskit_qnn.runs.run import Run
 
 #: The journal's key for a call outside a fit, which is the only call of its run.
@@ -81,6 +94,23 @@ class PaidDevice(Device):
         for record in journal.latest_call() if journal else ():
             paid += plan.prices.job_seconds(record.formula, record.sets) + plan.prices.gap
         self._admit_plan(paid)
+
+    def bills(self) -> list[Bill]:
+        budget, bills = self._service.budget, []
+        for job in self.owner.journal.records() if self.owner.journal else ():
+            own = [charge.bill for charge in Ledger(job.ledger).starting_with(job.tag).values()]
+            if job.job_id or own:
+                billed = sum(filter(None, own), 0.0) if own and None not in own else None
+                figures = job.sets, job.estimate, billed, budget.unit
+                bills.append(Bill(job.job_id, job.device, job.state == "done", *figures))
+        return bills
+
+    def final_prices(self) -> Prices:
+        """Wait a bounded time for the bill of the run's last job, and give the prices after it."""
+        with self._journal() as journal:
+            if latest := journal.latest():
+                self._service.wait_for_bill(latest, "The last job's bill isn't final yet.")
+        return self._service.prices()
 
     def draw_seed(self, rng: np.random.Generator) -> int | None:
         """Draw the seed for the next job, if the service takes one."""

@@ -156,6 +156,9 @@ class Service(ABC):
     def read_bills(self) -> None:  # noqa: B027
         """Enter the bills that have come in."""
 
+    def wait_for_bill(self, record: JobRecord, reason: str) -> None:  # noqa: B027
+        """Wait a bounded time for an ended job's final bill. ``reason`` explains a long wait."""
+
     def check_cap(self, cost: float, work: Usage) -> None:
         """Raise ``BudgetError`` unless the ledger has room for ``cost``, the price of ``work``."""
         self.budget.admit(cost, self.margin)

@@ -111,6 +111,8 @@ def test_a_lone_tile_leaves_a_bad_qubit_at_no_cost_and_a_resumed_run_stays_away(
         assert error_of(each) < 0.02
     assert sampler.tiles == resumed.tiles
     assert 1 not in sampler.tiles[0]
+    record = sampler.provenance()["device"]
+    assert 1 not in record["qubits"][0] and 1 in record["earlier_qubits"][0][0]
 
 
 def test_a_very_bad_qubit_that_cannot_be_left_is_corrected():
