@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import click
 
+from qiskit_qnn.cli.check import check
 from qiskit_qnn.cli.commands import crossval, estimate, predict, train
 from qiskit_qnn.cli.listings import backends, runs
 from qiskit_qnn.cli.output import OutputClosedError, lasting_streams, require_output_written
@@ -19,7 +20,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 @click.group(
-    commands=[train, predict, crossval, estimate, backends, runs],
+    commands=[train, predict, crossval, estimate, check, backends, runs],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="qiskit-qnn")

@@ -128,7 +128,7 @@ def runs(
     if export and out:
         output.add(f"Saved {_export(folders[export], out)} to {out}.", out=out)
     if not (cancel or export):
-        found = [_describe(run) for run in listed if run.kind in ("fit", "call")]
+        found = [_describe(run) for run in listed if run.kind in ("fit", "call", "check")]
         finished = [run for run in found if run["state"] == "finished"]
         found = [run for run in found if with_finished or run["state"] != "finished"]
         output.add(*_table(found) or [f"No runs to show in {root}."], folder=root, runs=found)
@@ -171,9 +171,10 @@ def _describe(listed: "ListedRun") -> dict[str, Any]:
     from qiskit_qnn.runs.journal import Journal
 
     folder = listed.folder
+    under_way = "prediction" if listed.kind == "call" else "unfinished"
     run: dict[str, Any] = {
         "run": folder.name,
-        "state": "finished" if listed.finished else "prediction",
+        "state": "finished" if listed.finished else under_way,
         "steps": "",
         "backend": "",
         "changed": f"{datetime.fromtimestamp(listed.changed):%Y-%m-%d %H:%M}",
