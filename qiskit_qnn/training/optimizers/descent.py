@@ -3,7 +3,9 @@
 In the equations, θ is the weights, g the gradient, η the learning rate and t the step's number.
 """
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from qiskit_qnn.training.optimizers.schedules import (
     new_model_rate,
     usual_rate,
     usual_schedule,
+    usual_steps,
 )
 from qiskit_qnn.training.randomness import Stream, generator
 from qiskit_qnn.training.state import NamedArrays, Settings, State
@@ -22,6 +25,11 @@ EPSILON = 1e-8
 ADAM_BETA2 = 0.99
 # How far SPSA moves each weight. Under shot noise, its two losses must differ by more than that.
 _PERTURBATION, _PERTURBATION_WITH_SHOTS = 0.01, 0.1
+# SPSA's rate times √steps. A head's weights and the features' slopes need shorter strides.
+_STRIDE_OF_ANGLES, _STRIDE = 1.8, 0.9
+# Its directions are random, so it gains little from momentum. Its rows are cheap, so it takes many.
+_SPSA_MOMENTUM, _SPSA_ROWS, _SPSA_STEPS_FACTOR = 0.5, 128, 3.0
+_FEWEST_SPSA_STEPS = 30
 
 
 class Sgd(Optimizer):
@@ -112,14 +120,34 @@ class Spsa(Adam):
 
     It estimates the gradient from two losses on one batch, and takes Adam's step along it. With Δ
     a random ±1 for each weight, g = Δ·(L(θ + cΔ) - L(θ - cΔ))/2c. So a step runs two circuits a
-    row whatever the number of weights, but many more steps are needed. Adam's scaling stands in
-    for Spall's gains, which would have to be calibrated for each problem.
+    row whatever the number of weights, but many more steps are needed.
+
+    Adam divides each step by the size of the recent estimates, which calibrates the gain with no
+    job spent on that. The rate is then the distance that each weight moves. Those moves are mostly
+    a random walk, so the chosen rate falls with the square root of the number of steps.
     """
 
     name = "spsa"
 
     def schedule(self, outline: Outline) -> Settings:
-        return usual_schedule(self.name, outline, 0.4 * usual_rate(outline), steps_factor=8.0)
+        asked, n_rows, architecture = outline.asked, outline.shape.rows, outline.architecture
+        asked = asked._replace(
+            batch_size=asked.batch_size or math.ceil(n_rows / max(1, n_rows // _SPSA_ROWS)),
+            momentum=_SPSA_MOMENTUM if asked.momentum is None else asked.momentum,
+        )
+        stride = _STRIDE if architecture.head.n_weights else _STRIDE_OF_ANGLES
+        settings = usual_schedule(
+            self.name, replace(outline, asked=asked), stride, _SPSA_STEPS_FACTOR
+        )
+        if asked.learning_rate is not None:
+            return settings
+        # A fit that trains on is part of a longer one, so it goes by the usual length.
+        steps = _SPSA_STEPS_FACTOR * usual_steps(outline.shape, outline.backend.is_costly)
+        if outline.stage == "first":
+            in_epochs = (settings.epochs or math.inf) * math.ceil(n_rows / settings.batch_size)
+            steps = min(settings.max_steps or math.inf, in_epochs)
+        rate = settings.learning_rate / math.sqrt(max(steps, _FEWEST_SPSA_STEPS))
+        return replace(settings, learning_rate=rate)
 
     def init(self, weights: Floats, seed: int) -> NamedArrays:
         seeds = generator(seed, Stream.PERTURBATION).integers(2**62, size=len(weights))
@@ -142,8 +170,10 @@ def _unscaled_rate(outline: Outline, factor: float, highest: float) -> float:
     """A multiple of Adam's rate, for a rule whose step grows with the gradient.
 
     A squared error's gradient has no bound, so there the rule diverges above the ``highest`` rate.
+    It also diverges if a step overshoots the minimum of a strong penalty.
     """
-    rate = factor * usual_rate(outline)
+    steepest = outline.alpha / outline.rows_seen * outline.architecture.penalty_factors().max()
+    rate = min(factor * usual_rate(outline), 1 / steepest if steepest else math.inf)
     is_squared = outline.shape.is_regression or outline.architecture.recipe.binary_head == "offset"
     return min(rate, highest) if is_squared else rate
 
