@@ -50,7 +50,7 @@ T = TypeVar("T")
 # A job that was cut off shows only that it needed more. This is the guess at how much.
 _CUT_OFF_FACTOR = 2.0
 # IBM's codes for a job that is invalid or too large, which would fail in the same way again.
-_INVALID = re.compile(r"Error code (100[23]|11\d\d|15\d\d);")
+_INVALID = re.compile(r"Error code (100[123]|1[15]\d\d|32(11|18|20|26)|[678]\d{3});")
 
 
 class _ExpiredError(JobFailedError):

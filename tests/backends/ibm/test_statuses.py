@@ -91,7 +91,7 @@ def test_a_slow_submission_is_waited_for_and_not_sent_twice(ibm_server, monkeypa
     assert ibm_server.requests["submit"] == 1
 
 
-@pytest.mark.parametrize("code", [1002, 1517, 1520])
+@pytest.mark.parametrize("code", [1002, 1517, 1520, 3211, 6000, 7001, 8020])
 def test_an_invalid_job_is_sent_once(ibm_server, code):
     ibm_server.endings, ibm_server.failure = ["Failed"], {"reason": "Bad.", "reason_code": code}
     with pytest.raises(JobError, match=f"job0.*rejected as invalid: Error code {code}; Bad"):
