@@ -93,9 +93,14 @@ def name_key(name: str) -> str:
 
 # Quotation marks, Markdown or HTML around a whole cell.
 _WRAPPED = re.compile(r"""(?:[*_`'"‘“„«]+|<\w+>)(.*?\w.*?)(?:[*_`'"’”“»]+|</\w+>)""")
-# A terminal's colour codes, punctuation, accents, invisible marks, and hyphens between words.
 _DECORATION = re.compile(
-    r"""\x1b\[[\d;]*m|[\s*?!,;:()\[\]`'"‘’“”\u0300-\u036f\u00ad\u200b-\u200f]|\b-\b"""
+    r"""
+    \x1b\[[\d;]*m | &\#?\w+; | \\[a-z]+\{ | \\[nrt]$  # colour codes, HTML's and LaTeX's markup
+    | ^b(?=['"]) | ^[-=><]\ ?(?=[a-z]) | (?<=[a-z])>$  # printed bytes, bullets, angle brackets
+    | [\s*?!,;:()\[\]{}`'"‘’“”~#\\†‡•✓] | (?<!\d)[./] | \b-\b  # punctuation, but no sign
+    | [\u0300-\u036f\u00ad\u200b-\u200f]  # accents and invisible marks
+    """,
+    re.VERBOSE,
 )
 
 

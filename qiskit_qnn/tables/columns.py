@@ -177,10 +177,11 @@ class Column:
         words: dict[str, str] = {}
         for name in sorted(names, key=self.counts.__getitem__, reverse=True):
             usual = spellings.setdefault(category_key(name), name)
-            # Punctuation can tell real categories apart, as in A and A*, but hardly in a rare word.
+            # Punctuation can tell real categories apart, as in A and A*. It hardly does so in a
+            # rare word, or where it stands on both sides.
             similar = words.setdefault(letters := bare_letters(name), name)
             is_rare = 5 * self.counts[name] <= self.counts[similar]
-            if is_rare and sum(map(str.isalpha, letters)) > 2:
+            if is_rare and (sum(map(str.isalpha, letters)) > 2 or similar in name[1:-1]):
                 usual = similar
             if usual != name:
                 fix = "Spell them alike, or give them different names if they differ"

@@ -9,6 +9,8 @@ import pandas as pd
 from qiskit_qnn.errors import DataError
 from qiskit_qnn.tables.cells import (
     MAX_CELLS,
+    MISSING_WORDS,
+    category_key,
     check_limit,
     counted,
     is_word,
@@ -26,11 +28,7 @@ from qiskit_qnn.tables.grid import (
     starts_with_header,
 )
 from qiskit_qnn.tables.label_files import read_labels
-from qiskit_qnn.tables.labels import (
-    read_classes,
-    read_measurements,
-    recodes,
-)
+from qiskit_qnn.tables.labels import read_classes, read_measurements, recodes
 from qiskit_qnn.tables.preprocessing import TablePreprocessor
 from qiskit_qnn.tables.sources import read_grid
 
@@ -109,11 +107,15 @@ def read_dataset(
     if not grid.header:
         last = columns[-2 if grid.label else -1].name
         notes += (f"No header found, so the columns are named {columns[0].name} to {last}.",)
+    grouping = None
+    if groups is not None:
+        grouping = columns[find_column(grid, [column.name for column in columns], groups)]
+        left_out[grouping.name] = "it names the groups"
     if labels is None:
-        label, label_style = _own_label(grid, columns, target), style
+        label, label_style = _own_label(grid, columns, target, grouping), style
     else:
-        label, label_style, key = read_labels(labels, target, columns, bool(grid.header))
-        left_out = {key.name: "it matches the rows to their labels"} if key else {}
+        label, label_style, key = read_labels(labels, target, columns, bool(grid.header), index)
+        left_out |= {key.name: "it matches the rows to their labels"} if key else {}
         notes += (f"Read the labels from {label.source}.",)
         # The features' file may have a label of its own, whose place this one takes.
         own = {name_key(label.name), name_key(grid.label or label.name)}
@@ -122,19 +124,12 @@ def read_dataset(
     layout = tuple(column.name for column in columns)
     chosen = {layout[find_column(grid, layout, choice)] for choice in _as_list(features)}
     dropped = {layout[find_column(grid, layout, choice)] for choice in _as_list(drop)}
-    if label.name in chosen | dropped:
+    if label.name in chosen | dropped or label is grouping:
         raise DataError(
-            f"{label.place} is the label, so --features and --drop can't name it. "
+            f"{label.place} is the label, so --features, --drop and --groups can't name it. "
             "Take it off the list, or name another label with --target."
         )
     y = read_measurements(label, label_style) if task == "regression" else read_classes(label)
-
-    grouping = None
-    if groups is not None:
-        column = columns[find_column(grid, layout, groups)]
-        if "" in column.counts:
-            raise column.error("", ", but every row needs a group.")
-        grouping, left_out[column.name] = column.cells, "it names the groups"
 
     wanted = [c for c in columns if c is not label and c.name not in left_out]
     data = {}
@@ -177,7 +172,7 @@ def read_dataset(
         notes=notes,
         separator=grid.separator,
         decimal_marks=_decimal_marks([c for c in wanted if c.name in numeric], style),
-        groups=grouping,
+        groups=_read_groups(grouping) if grouping else None,
     )
 
 
@@ -196,8 +191,18 @@ def _decimal_marks(columns: Sequence[Column], style: NumberStyle) -> dict[str, s
     return {name: mark for name, mark in marks.items() if mark and style.separator}
 
 
-def _own_label(grid: Grid, columns: Sequence[Column], target: ColumnChoice | None) -> Column:
-    """Find the label among a table's columns."""
+def _read_groups(column: Column) -> pd.Series:
+    """Read each row's group. Spellings such as ``P1`` and ``p1``, or ``01`` and ``1``, are one."""
+    first: dict[str, str] = {}
+    for cell in filter(MISSING_WORDS.__contains__, column.counts):
+        raise column.error(cell, ", but every row needs a group. Give it a name.")
+    return column.cells.map({c: first.setdefault(category_key(c), c) for c in column.counts})
+
+
+def _own_label(
+    grid: Grid, columns: Sequence[Column], target: ColumnChoice | None, grouping: Column | None
+) -> Column:
+    """Find the label among a table's columns. By default it is the last that names no groups."""
     if len(columns) < 2:
         raise DataError(
             f"{grid.source} has only one column, {quoted(columns[0].cells.iloc[0])} and so on. "
@@ -206,10 +211,13 @@ def _own_label(grid: Grid, columns: Sequence[Column], target: ColumnChoice | Non
         )
     if grid.holds_blocks and target is None:
         raise DataError(
-            f"{grid.source} holds images or other blocks. Name their labels' file with --labels."
+            f"{grid.source} holds images or lists, whose last value is no label. Name the labels' "
+            "file with --labels, or their column with --target."
         )
     target = grid.label if target is None else target
-    return columns[-1 if target is None else find_column(grid, [c.name for c in columns], target)]
+    if target is None:
+        return columns[-2 if columns[-1] is grouping else -1]
+    return columns[find_column(grid, [column.name for column in columns], target)]
 
 
 def _has_header(grid: Grid, target: ColumnChoice | None) -> bool:

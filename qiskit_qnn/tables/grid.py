@@ -1,6 +1,7 @@
 """The one form that every file is read into, and how its titles and header are found."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -181,6 +182,10 @@ def starts_with_header(rows: Iterable[list[str]]) -> bool:
         return True
     steps = np.diff(values)
     even = len(steps) > 0 and np.allclose(steps, steps[0], rtol=0.05, atol=0) and steps[0] != 0
+    # A word that is none of the classes below it, after rising numbers.
+    heads_classes = any(min(Counter(row[i] for row in body).values()) > 1 for i in texts)
+    if heads_classes and len(steps) > 1 and (steps > 0).all():
+        return True
     if words:
         return bool(even or (len(steps) > 2 and ((steps > 0).all() or (steps < 0).all())))
     whole_below = all(row[place].isdigit() for row in body for place in numeric)
@@ -191,9 +196,9 @@ def starts_with_header(rows: Iterable[list[str]]) -> bool:
 
 
 def _stand_out(names: Floats, below: list[float | None]) -> bool:
-    """Whether whole numbers are unlike the values below them: years, or far larger and in order."""
+    """Whether numbers are unlike the values below them: years, or far larger and in order."""
     values = np.array([value for value in below if value is not None])
-    if (names % 1).any() or not len(values):
+    if not len(values):
         return False
     if np.isin(names, _YEARS).all():
         return bool(np.isin(values, _YEARS).mean() < 0.25)

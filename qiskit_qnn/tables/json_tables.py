@@ -57,18 +57,18 @@ def _from_value(source: str, value: Any) -> Grid:
     """Tell the layout of a parsed file, and read it."""
     if not isinstance(value, dict):
         return _from_rows(source, value if isinstance(value, list) else [value])
-    names, rows = value.get("columns"), value.get("data", [])
+    names, rows = value.get("columns"), value.get("data", value.get("rows"))
     if isinstance(rows, list) and value.keys() == {"name", "index", "data"}:  # a split Series
         names, rows = [value["name"]], [[item] for item in rows]
     if isinstance(names, list) and _is_rows(rows) and isinstance(rows[0], list):
         if any(not isinstance(row, list) or len(row) != len(names) for row in rows):
             raise DataError(f"{source}: not every row has a value for each of {listed(names)}.")
         return _from_frame(source, pd.DataFrame(rows, columns=map(as_text, names), dtype=object))
-    tables = [key for key, item in value.items() if _is_rows(item) and isinstance(item[0], dict)]
+    tables = _lists_of_objects(value) or _lists_of_objects(_flattened(value))
     if len(tables) > 1:
         raise DataError(f"{source} holds several tables: {listed(tables)}. Save just one of them.")
     if tables:
-        return _from_rows(source, value[tables[0]])
+        return _from_rows(source, *tables.values())
     if value and all(isinstance(item, dict) for item in value.values()):
         return _from_frame(source, _by_rows_or_columns(source, value))
     lists = {key: item for key, item in value.items() if isinstance(item, list)}
@@ -79,6 +79,10 @@ def _from_value(source: str, value: Any) -> Grid:
     if len(lists) > 1 or not is_flat:
         return from_named_arrays(source, {k: _array(source, k, item) for k, item in lists.items()})
     return _from_rows(source, [value])
+
+
+def _lists_of_objects(fields: dict[str, Any]) -> dict[str, list[Any]]:
+    return {key: item for key, item in fields.items() if _is_rows(item) and type(item[0]) is dict}
 
 
 def _from_rows(source: str, rows: list[Any]) -> Grid:
@@ -119,8 +123,9 @@ def _by_rows_or_columns(source: str, objects: dict[str, dict[str, Any]]) -> pd.D
         return keeps_text_apart, is_numbered, all(len(kind) < 2 for kind in kinds)
 
     frame = max(frame, frame.T, key=likeness)
-    is_numbered = all(key.isdecimal() for key in frame.index)
-    return frame if is_numbered else frame.rename_axis("").reset_index(allow_duplicates=True)
+    # Any other keys than 0, 1, 2 and so on may be what matches the rows to their labels.
+    is_counted = list(frame.index) == list(map(str, range(len(frame))))
+    return frame if is_counted else frame.rename_axis("").reset_index(allow_duplicates=True)
 
 
 def _from_frame(source: str, frame: pd.DataFrame) -> Grid:
@@ -129,6 +134,8 @@ def _from_frame(source: str, frame: pd.DataFrame) -> Grid:
     for name, values in frame.items():
         block = _array(source, quoted(str(name)), values.tolist())
         block = block.reshape(len(frame), block[:1].size)
+        if str(name).lower() in _LABEL_NAMES and block.shape[1] > 1:
+            block = _classes_of_one_hot(source, str(name), block)
         numbers = range(1, block.shape[1] + 1)
         names += [as_text(name)] if len(numbers) == 1 else [f"{name}_{n}" for n in numbers]
         blocks.append(block)
@@ -136,7 +143,16 @@ def _from_frame(source: str, frame: pd.DataFrame) -> Grid:
     table = pd.DataFrame(np.hstack(blocks) if blocks else None)
     # Writers often sort an object's fields, so the label needn't come last.
     label = next((name for name in names[::-1] if name.lower() in _LABEL_NAMES), None)
-    return Grid.from_values(source, table.infer_objects(), header=names, label=label)
+    ends_in_list = not label and bool(blocks) and blocks[-1].shape[1] > 1
+    details = {"header": names, "label": label, "holds_blocks": ends_in_list}
+    return Grid.from_values(source, table.infer_objects(), **details)
+
+
+def _classes_of_one_hot(source: str, name: str, rows: np.ndarray) -> np.ndarray:
+    """Give a column with the place of each row's 1, and refuse any other lists as labels."""
+    if not (((rows == 0) | (rows == 1)).all() and (rows.sum(axis=1) == 1).all()):
+        raise DataError(f"{source} has several values in {quoted(name)}. Give each row one label.")
+    return np.argmax(rows == 1, axis=1)[:, None]
 
 
 def _array(source: str, name: str, items: list[Any]) -> np.ndarray:

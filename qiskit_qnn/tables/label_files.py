@@ -1,7 +1,8 @@
 """Reading labels from a file of their own, and matching them to the rows of the features."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
@@ -22,26 +23,39 @@ from qiskit_qnn.tables.sources import read_grid
 
 
 def read_labels(
-    source: str | Path, target: ColumnChoice | None, features: Sequence[Column], have_header: bool
+    source: str | Path,
+    target: ColumnChoice | None,
+    features: Sequence[Column],
+    have_header: bool,
+    their_index: Collection[str],
 ) -> tuple[Column, NumberStyle, Column | None]:
     """Read a label for each row of the features: by an identifier in both files, or else in order.
 
-    Also returns how the file writes numbers, and the features' identifier if one was used.
+    ``their_index`` names the features' columns that are pandas' index. Also returns how the file
+    writes numbers, and the features' identifier if one was used.
     """
     n_rows = len(features[0].cells)
     grid = _settle_header(read_grid(source, None), n_rows, have_header)
     columns, index = name_columns(grid)
     by_name = {name_key(column.name): column for column in features}
-    key, *others = sorted(
-        columns, key=lambda c: not (name_key(c.name) in by_name and c.cells.is_unique)
-    )
-    twin = by_name.get(name_key(key.name))
-    is_named = bool(grid.header) and key.name not in index and is_word(key.name)
-    has_key = bool(others) and (bool(twin and is_named) or _identifies(key, key.name in index))
-    label = _choose_label(grid, columns, others if has_key else columns, target)
+    named = [c for c in columns if grid.header and c.name not in index and is_word(c.name)]
+    # The columns that could match rows, each with the features' column of its name, if any.
+    keys = {
+        c: by_name[name_key(c.name)]
+        for c in named
+        if name_key(c.name) in by_name and (c.cells.is_unique or c is columns[0])
+    }
+    identifiers = [c for c in columns if _identifies(c, True, c.name in index)]
+    others = [c for c in columns if c not in keys and c not in identifiers]
+    label = _choose_label(grid, columns, others or columns[-1:], target)
     name = label.name if grid.header and is_word(label.name) else "label"
 
-    places = _places(twin, key, is_named) if has_key and twin and key is not label else None
+    pairs = chain(
+        sorted(keys.items(), key=lambda pair: not pair[0].cells.is_unique),
+        _same_identifiers(identifiers, index, features, their_index),
+    )
+    key, twin = next((pair for pair in pairs if pair[0] is not label), (None, None))
+    places = _places(twin, key) if key and twin else None
     cells = label.cells if places is None else label.cells.iloc[places]
     if len(cells) != n_rows:
         raise DataError(
@@ -56,8 +70,10 @@ def read_labels(
 def _settle_header(grid: Grid, n_rows: int, is_likely: bool) -> Grid:
     """Find the header, if there is one. Labels that are all in one line become a column."""
     if len(grid.cells) == 1 < n_rows == grid.cells.shape[1]:
-        column = pd.DataFrame({0: pd.array(grid.top[0], TEXT)}, range(1, n_rows + 1))
-        return replace(grid, cells=column, header=[])
+        # The keys of a JSON object become an index.
+        lines = [grid.header, grid.top[0]] if grid.header else grid.top
+        cells = pd.DataFrame(dict(enumerate(lines)), range(1, n_rows + 1), dtype=TEXT)
+        return replace(grid, cells=cells, header=["", "label"] if grid.header else [], label=None)
     if grid.header is not None or len(grid.cells) < 2:
         return settle_header(grid, False)
     *_, name = first = grid.top[0]
@@ -69,11 +85,37 @@ def _settle_header(grid: Grid, n_rows: int, is_likely: bool) -> Grid:
     return settle_header(grid, is_named or (is_numbered and is_likely))
 
 
-def _identifies(column: Column, is_index: bool) -> bool:
+def _identifies(column: Column, may_be_shuffled: bool, is_index: bool) -> bool:
     """Whether the column holds identifiers or row numbers."""
-    if not column.cells.is_unique:
+    if not (column.cells.head(50).is_unique and column.cells.is_unique):
         return False
-    return not column.readings or bool(reason_to_leave_out(column, True, is_index))
+    return not column.readings or bool(reason_to_leave_out(column, may_be_shuffled, is_index))
+
+
+def _same_identifiers(
+    keys: Sequence[Column],
+    index: Collection[str],
+    features: Sequence[Column],
+    their_index: Collection[str],
+) -> Iterator[tuple[Column, Column]]:
+    """Pair the labels' identifiers with the features' that hold the same values, by any name.
+
+    pandas' index comes last, since it may only count the rows of its own file.
+    """
+    twins = [c for c in features if _identifies(c, c is features[0], c.name in their_index)]
+    pairs = [(k, t, k.name in index, t.name in their_index) for k, t in product(keys, twins)]
+    for key, twin, *are_indexes in sorted(pairs, key=lambda pair: sum(pair[2:])):
+        if sum(are_indexes) == 1 and _counts_from_zero(key if are_indexes[0] else twin):
+            continue
+        found = twin.cells.isin(key.cells)
+        # Numbers overlap by chance. Words don't, so a word that is missing gets reported.
+        is_whole_set = found.all() and len(found) == len(key.cells)
+        if is_whole_set or (not key.readings and found.mean() > 0.5):
+            yield key, twin
+
+
+def _counts_from_zero(column: Column) -> bool:
+    return np.array_equal(column.readings.get(".", ()), np.arange(len(column.cells)))
 
 
 def _choose_label(
@@ -94,7 +136,7 @@ def _choose_label(
     return Column(grid.source, "label", cells)
 
 
-def _places(wanted: Column, key: Column, is_named: bool) -> np.ndarray | None:
+def _places(wanted: Column, key: Column) -> np.ndarray | None:
     """Find each of the features' identifiers among the labels'. None means to go by the order."""
     if not key.cells.is_unique:
         if np.array_equal(wanted.cells, key.cells):
@@ -102,8 +144,6 @@ def _places(wanted: Column, key: Column, is_named: bool) -> np.ndarray | None:
         repeated = key.cells[key.cells.duplicated()].iloc[0]
         raise key.error(repeated, " and again below, so it can't match labels to rows. Correct it.")
     places = pd.Index(key.cells).get_indexer(wanted.cells)
-    if not is_named:  # Columns with no names belong together only if they hold the same values.
-        return places if sorted(places) == list(range(len(key.cells))) else None
     if places.min() < 0:
         missing = wanted.cells.iloc[places.argmin()]
         raise wanted.error(missing, f", which {key.source} has no label for. Add it there.")

@@ -164,12 +164,16 @@ def _read_parquet(source: str, content: bytes) -> Grid:
 
 
 def _read_numpy(source: str, content: bytes) -> Grid:
-    """Read the array of a .npy file, or those of a .npz file."""
+    """Read the array of a .npy file, or the arrays or SciPy's sparse matrix in a .npz file."""
     _check_zipped_size(source, content)
     loaded = np.load(io.BytesIO(content), allow_pickle=False)
-    return from_named_arrays(
-        source, {"array": loaded} if isinstance(loaded, np.ndarray) else loaded
-    )
+    arrays = {"array": loaded} if isinstance(loaded, np.ndarray) else loaded
+    if {"format", "shape", "data"} <= set(arrays):
+        from scipy.sparse import load_npz
+
+        check_shape(source, *arrays["shape"].tolist())
+        arrays = {"array": load_npz(io.BytesIO(content)).toarray()}
+    return from_named_arrays(source, arrays)
 
 
 def _check_zipped_size(source: str, content: bytes) -> None:

@@ -52,6 +52,7 @@ _OUTPUT = re.compile(r"(?im)^@outputs?\s+(.*\S)")  # KEEL names its label
 _OTHER_TEXT = {
     "HTML or XML": (r"<(\?xml|!doctype|(html|table|svg)\b)", r"^</?[a-z].*(</\w+>|/>)$"),
     "a formatted document": (r"%PDF|\{\\rtf|\\(begin|documentclass)\b", r" & .*\\\\$"),
+    "a Matrix Market matrix": (r"%%MatrixMarket", r"^%%MatrixMarket"),
     "SQL": (r"(create|drop) table \S+ ?[(;]", r"(?i)^insert into "),
     "only a pointer from Git LFS": (r"version https://git-lfs", r"^oid sha256:"),
 }

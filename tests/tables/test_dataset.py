@@ -249,14 +249,26 @@ def test_a_first_name_with_a_hash_can_be_given_as_written(tmp_path, written, nam
 
 
 @pytest.mark.parametrize(
-    "odd", ["**Adelie**", "'Adelie'", "<b>adelie</b>", "'Adelie", "Adelie*", "Adélie", "(Adelie)"]
+    "odd",
+    [
+        *["**Adelie**", "'Adelie'", "<b>adelie</b>", "'Adelie", "Adelie*", "Adélie", "(Adelie)"],
+        *["b'Adelie'", "~~Adelie~~", "- Adelie", "#Adelie", "Adelie/", "{Adelie}", "<Adelie>"],
+        *["Adelie&nbsp;", r"\textbf{Adelie}", r"Adelie\n", "Adelie†", "Adelie…"],
+    ],
 )
 def test_a_decorated_label_is_no_class_of_its_own(odd):
     message = refusal(read_dataset, with_labels(["Adelie", "Gentoo"] * 9 + [odd]))
     assert f"{odd!r} in row 20 beside 'Adelie'" in message
 
 
-@pytest.mark.parametrize("pair", [("A", "A*"), ("AAA", "AAA-"), ("<=50K", ">50K"), ("C", "C++")])
+def test_a_short_label_in_brackets_is_no_class_of_its_own():
+    assert "'[no]' in row 20" in refusal(read_dataset, with_labels(["yes", "no"] * 9 + ["[no]"]))
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [("A", "A*"), ("AAA", "AAA-"), ("<=50K", ">50K"), ("C", "C++"), ("dose 15", "dose 1.5")],
+)
 def test_a_rare_class_may_differ_by_a_sign(pair):
     assert read_dataset(with_labels([pair[0]] * 20 + [pair[1]])).y.nunique() == 2
 
@@ -268,6 +280,9 @@ def test_a_rare_class_may_differ_by_a_sign(pair):
         ("2020,2010,1995,class", "{0}00,{0}11,{0}22,{1}", 30),
         ("2019,2020,kind", "{0},{0}.5,c{1}", 30),
         ("440,532,650,kind", "0.{0},1.{0},{0},c{1}", 30),
+        ("400.5,410.2,431.7,kind", "0.{0},1.{0},{0},c{1}", 30),
+        ("1,2,5,kind", "0.{0},1.{0},{0},c{1}", 30),
+        ("first,1,2,5,0", "name{0},0.{0},1.{0},{0},{1}", 31),
         ("1990,1995,rare", "19{0:02},20{0:02},c{1}", 31),
         ("1990,1995,c1", "{0},{0}.5,c{1}", 31),
     ],

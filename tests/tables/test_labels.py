@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
+from scipy import sparse
 
 from qiskit_qnn.tables import read_dataset, read_for_prediction
 from tests.tables.samples import fitted_on, refusal, saved
@@ -46,6 +47,12 @@ def test_labels_come_back_from_a_file_of_their_own(name):
     assert_frame_equal(read_for_prediction("X.csv", fitted_on("X.csv", labels=name))[0], X)
 
 
+def test_a_sparse_matrix_is_read_with_its_labels():
+    sparse.save_npz("X.npz", sparse.csr_matrix(X.clip(0)))
+    np.save("y.npy", CODES)
+    assert np.array_equal(read_dataset("X.npz", labels="y.npy").X, X.clip(0))
+
+
 @pytest.mark.parametrize(("key", "header"), [("ring", True), ("", True), ("", False)])
 def test_labels_are_matched_by_a_column_that_both_files_have(key, header):
     X.set_axis(IDS).to_csv("X.csv", index_label=key, header=header)
@@ -53,6 +60,43 @@ def test_labels_are_matched_by_a_column_that_both_files_have(key, header):
     dataset = read_dataset("X.csv", labels="y.csv")
     assert dataset.y.tolist() == NAMES.tolist()
     assert dataset.X.shape == X.shape
+
+
+NUMBERS = RNG.permutation(24)
+OTHERWISE_NAMED = {
+    "another name": lambda y: y.to_csv("y", index_label="bird"),
+    "no name": lambda y: y.to_csv("y"),
+    "no header": lambda y: y.to_csv("y", header=False),
+    "JSON": lambda y: y.to_json("y"),
+    "beside pandas' index": lambda y: y.rename_axis("id").reset_index().to_csv("y"),
+}
+
+
+@pytest.mark.parametrize("ids", [IDS, NUMBERS])
+@pytest.mark.parametrize("form", OTHERWISE_NAMED)
+def test_labels_are_matched_by_identifiers_under_any_name(form, ids):
+    X.assign(id=ids).to_csv("X.csv")
+    OTHERWISE_NAMED[form](NAMES.set_axis(ids)[::-1])
+    dataset = read_dataset("X.csv", labels="y")
+    assert dataset.y.tolist() == NAMES.tolist()
+    assert list(dataset.X) == ["a", "b"]
+
+
+@pytest.mark.parametrize(("name", "label_key"), [("id", ""), ("rank", "id")])
+def test_numbers_that_only_count_rows_or_rank_them_match_no_labels(name, label_key):
+    X.assign(**{name: NUMBERS}).to_csv("X.csv", index=False)
+    NAMES.to_csv("y.csv", index_label=label_key)
+    assert read_dataset("X.csv", labels="y.csv").y.tolist() == NAMES.tolist()
+
+
+def test_groups_in_the_last_column_are_not_the_label():
+    X.assign(kind=NAMES, nest=[*"AB" * 10, "a", "b", "1", "01"]).to_csv("t.csv", index=False)
+    dataset = read_dataset("t.csv", groups="nest")
+    assert (list(dataset.X), dataset.y.tolist()) == (["a", "b"], NAMES.tolist())
+    assert dataset.groups.tolist() == [*"AB" * 11, "1", "1"]
+    assert "is the label" in refusal(read_dataset, "t.csv", groups="kind", target="kind")
+    X.assign(kind=NAMES, nest=["NA", *IDS[1:]]).to_csv("t.csv", index=False)
+    assert "'NA' in row 2, but every row" in refusal(read_dataset, "t.csv", groups="nest")
 
 
 def test_target_picks_among_the_labels_columns_and_replaces_the_features_own():
@@ -74,8 +118,9 @@ def test_target_picks_among_the_labels_columns_and_replaces_the_features_own():
         ("\n".join(["kind", *NAMES[1:], "rook"]), "y.csv: column 'kind' has 'rook' in row 25"),
         (NAMES.set_axis(IDS)[:-1].to_csv(index_label="id"), "'B23' in row 25, which y.csv has no"),
         (NAMES.set_axis([*IDS[::-1][:-1], "B1"]).to_csv(index_label="id"), "'B1' in row 24"),
+        (NAMES.set_axis([*IDS[:-1], "B32"]).to_csv(index_label="bird"), "'B23' in row 25"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_labels_that_do_not_match_the_rows_are_refused(text, expected):
     X.set_axis(IDS).to_csv("X.csv", index_label="id")

@@ -91,10 +91,12 @@ def test_each_of_pandas_json_layouts_comes_back(orient):
         ),
         (f"```json\n{json.dumps(RECORDS, indent=2)}\n```", "b.txt"),
         (json.dumps({"count": 6, "results": RECORDS}), "b.json"),
+        (json.dumps({"ok": True, "result": {"count": 6, "records": RECORDS}}), "b.json"),
+        (json.dumps({"columns": list(TABLE), "rows": TABLE.to_numpy().tolist()}), "b.json"),
         (json.dumps(TABLE.to_dict("list")), "b.json"),
         (json.dumps([list(TABLE), *TABLE.to_numpy().tolist()]), "b.json"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_other_json_reads_as_the_clean_file(text, name):
     assert_is_birds(saved(text, name))
@@ -107,8 +109,9 @@ def test_other_json_reads_as_the_clean_file(text, name):
         [{"label": int(label), "x": row} for row, label in zip(X.tolist(), Y, strict=True)],
         [{"a": {"b": r[0], "c": {"d": r[1:4]}}, "y": r[4]} for r in np.c_[X, Y].tolist()],
         np.c_[X, Y].tolist(),
+        [{"x": r[:4], "label": r[4:]} for r in np.c_[X, np.eye(3)[Y]].tolist()],
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_lists_and_objects_inside_json_become_columns(value):
     assert_is_iris(saved(json.dumps(value), "t.json"))
@@ -165,6 +168,9 @@ NO_TABLES = {
     "more columns": ["1 1:2 999999999:1\n0 1:3\n"],
     "several tables: a, b": [json.dumps({"a": RECORDS, "b": RECORDS})],
     "in row 2, 'x' has lists": [json.dumps([{"x": [1, 2], "y": 0}, {"x": [1], "y": 1}])],
+    "several values in 'label'": [json.dumps([{"x": 1, "label": [1, 1]}] * 2)],
+    "last value is no label": [json.dumps([{"y": n % 2, "x": [n, n % 3]} for n in range(9)])],
+    "Matrix Market": ["%%MatrixMarket matrix coordinate integer general\n2 2 2\n1 1 1\n2 2 3\n"],
     "too deeply": ["[" * 200_000],
 }
 
