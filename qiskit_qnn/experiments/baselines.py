@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neural_network import MLPClassifier, MLPRegressor
@@ -23,20 +24,36 @@ from qiskit_qnn.experiments.table import QUANTUM
 
 #: The usual baseline that is sized to the best quantum model, and so has to wait for it.
 NETWORK = "MLP"
-# L-BFGS is quicker and surer up to here, and mini-batches beyond.
-_MOST_ROWS_FOR_LBFGS = 2000
+# A support vector machine's time grows with the square of the rows, or faster.
+_MOST_ROWS_FOR_SVM = 5000
+# Beyond that, rows are compared with this many of them: fewer, if that would take over a gigabyte.
+_MOST_LANDMARKS, _FEWEST_LANDMARKS, _MOST_KERNEL_VALUES = 500, 100, 2**27
 
 
 def usual_baselines(rows: GridData, need_probabilities: bool) -> dict[str, BaseEstimator]:
     """Make a linear model and a kernel machine on standardised features, and a constant guess."""
     if rows.stratified:
-        svc = CalibratedClassifierCV(SVC(), ensemble=False) if need_probabilities else SVC()
-        linear, constant = LogisticRegression(max_iter=1000), DummyClassifier()
-        models = {"LogisticRegression": _standardised(linear), "SVC": _standardised(svc)}
-        return {**models, "Majority class": constant}
+        linear = {"LogisticRegression": LogisticRegression(max_iter=1000)}
+        constant = {"Majority class": DummyClassifier()}
+    else:
+        linear, constant = {"Ridge": Ridge()}, {"Mean": DummyRegressor()}
+    models = linear | _kernel_machine(rows, need_probabilities)
+    return {name: _standardised(model) for name, model in models.items()} | constant
+
+
+def _kernel_machine(rows: GridData, need_probabilities: bool) -> dict[str, BaseEstimator]:
+    """Make a support vector machine or, for many rows, a linear model on its kernel's features."""
+    if len(rows.y) > _MOST_ROWS_FOR_SVM:
+        landmarks = np.clip(_MOST_KERNEL_VALUES // len(rows.y), _FEWEST_LANDMARKS, _MOST_LANDMARKS)
+        # These features are small, so the usual penalties would leave a weaker model than an SVM.
+        last = LogisticRegression(C=10, max_iter=1000) if rows.stratified else Ridge(alpha=0.03)
+        features = Nystroem(n_components=int(landmarks), random_state=0)
+        return {"Nystroem kernel": make_pipeline(features, last)}
+    if rows.stratified:
+        calibrated = CalibratedClassifierCV(SVC(), ensemble=False)
+        return {"SVC": calibrated if need_probabilities else SVC()}
     svr = MultiOutputRegressor(SVR()) if rows.y.size > len(rows.y) else SVR()
-    models = {"Ridge": _standardised(Ridge()), "SVR": _standardised(_on_standard_targets(svr))}
-    return {**models, "Mean": DummyRegressor()}
+    return {"SVR": _on_standard_targets(svr)}
 
 
 def matching_network(rows: GridData, fold: Fold, n_weights: int, seed: int) -> BaseEstimator:
@@ -49,7 +66,7 @@ def matching_network(rows: GridData, fold: Fold, n_weights: int, seed: int) -> B
     settings = {
         "hidden_layer_sizes": (hidden,),
         "activation": "tanh",  # Of a few ReLU units, some would die and leave the network smaller.
-        "solver": "lbfgs" if len(fold.y_train) <= _MOST_ROWS_FOR_LBFGS else "adam",
+        "solver": "lbfgs",  # A network this small gets further with it than with Adam, and sooner.
         "alpha": 0.1,
         "random_state": seed % 2**32,
     }

@@ -13,7 +13,8 @@ from sklearn.svm import SVC
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, crossval, textbook_classifier
 from qiskit_qnn.errors import ConfigError, DataError
-from qiskit_qnn.experiments import estimate_grid, format_table
+from qiskit_qnn.experiments import baselines, estimate_grid, format_table
+from qiskit_qnn.experiments.folds import read_rows
 from qiskit_qnn.experiments.grid import expand
 from qiskit_qnn.tables import TablePreprocessor
 
@@ -65,6 +66,19 @@ def test_a_regressor_is_scored_by_r2_on_plain_folds(n_targets):
     assert table["model"][2] == "SVR"
     assert table["mean"][2] > 0.7  # With the target unscaled, it would be about 0.
     assert "R²" in format_table(table)
+
+
+@pytest.mark.parametrize("is_regression", [False, True])
+def test_many_rows_get_a_kernel_machine_that_is_as_good_as_an_svm(is_regression, monkeypatch):
+    features = np.random.default_rng(0).normal(size=(1200, 3))
+    height = np.sin(2 * features[:, 0]) + features[:, 1] * features[:, 2]
+    targets = 1e4 * np.c_[height, features[:, 0] ** 2] if is_regression else height > 0
+    rows, scores = read_rows(features, targets, 2, not is_regression, None), {}
+    for most_rows in (1200, 1199):
+        monkeypatch.setattr(baselines, "_MOST_ROWS_FOR_SVM", most_rows)
+        name, model = list(baselines.usual_baselines(rows, False).items())[1]
+        scores[name] = model.fit(features[:700], targets[:700]).score(features[700:], targets[700:])
+    assert scores["Nystroem kernel"] > scores["SVR" if is_regression else "SVC"] - 0.01 > 0.7
 
 
 def test_a_pipelines_steps_are_fitted_per_fold_and_serve_the_baselines():
