@@ -17,6 +17,8 @@ from qiskit_qnn.training.state import NamedArrays, Settings, State
 
 # The defaults of scipy.optimize.minimize: maxcor, ftol over the machine's precision, gtol, maxls.
 _CORRECTIONS, _LOSS_TOLERANCE, _GRADIENT_TOLERANCE, _LINE_SEARCH_TRIES = 10, 1e7, 1e-5, 20
+# Every step sees all the rows, so past this many, more rows need no more steps.
+_MOST_ROWS_THAT_ADD_STEPS = 2000
 # What setulb has to say when it returns. Anything else means that it has ended.
 _ACCEPTED_A_POINT, _NEEDS_A_LOSS = 1, 3
 # The sizes of its integer work arrays, apart from the one that grows with the weights.
@@ -44,7 +46,9 @@ class Lbfgs(Optimizer):
                 f"optimizer={self.name!r} needs all the rows in every step, so it can't do "
                 "partial_fit. Use fit, or another optimizer."
             )
-        usual = usual_schedule(self.name, outline, usual_rate(outline), steps_factor=0.25)
+        shape = replace(outline.shape, rows=min(outline.shape.rows, _MOST_ROWS_THAT_ADD_STEPS))
+        rate, fewer_rows = usual_rate(outline), replace(outline, shape=shape)
+        usual = usual_schedule(self.name, fewer_rows, rate, steps_factor=0.25)
         return replace(usual, batch_size=outline.shape.rows, feature_noise=0.0)
 
     def init(self, weights: Floats, seed: int) -> NamedArrays:
