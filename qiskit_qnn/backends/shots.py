@@ -10,10 +10,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from qiskit_qnn.arrays import Bools, Floats, Ints
+from qiskit_qnn.arrays import Bools, Floats, Ints, matvec
 from qiskit_qnn.circuits.outputs import PauliSums, Probabilities, powers_of_two
 from qiskit_qnn.circuits.program import Program
 from qiskit_qnn.circuits.shifts import Bases
+
+_FEWEST_DRAWS = 32
 
 
 class Tally(NamedTuple):
@@ -54,28 +56,28 @@ class Spread(NamedTuple):
     def std_of(self, function: Callable[[Floats], Floats], values: Floats) -> Floats:
         """Give the standard error of a function of (models, rows, values) that keeps rows apart.
 
-        The values are moved a whole standard deviation each way along each independent cause. That
-        is exact for a linear function, and unlike a derivative it sees a vote that could change.
+        It is the function's spread over made-up errors that have exactly this covariance. That is
+        exact for a linear function, and unlike a derivative it sees a vote that could change.
         """
-        variance = np.zeros_like(function(values))
-        for step in self._steps():
-            variance += ((function(values + step) - function(values - step)) / 2) ** 2
-        return np.sqrt(variance)
+        centre = function(values)
+        total, squares, count = np.zeros_like(centre), np.zeros_like(centre), 0
+        for error in self._errors():
+            for change in (function(values + error) - centre, function(values - error) - centre):
+                total, squares, count = total + change, squares + change**2, count + 1
+        return np.sqrt((squares / count - (total / count) ** 2).clip(min=0))
 
-    def _steps(self) -> Iterator[Floats]:
-        yield from np.moveaxis(self.shared, -2, 0)
-        for model, covariance in enumerate(self.own):
-            if not covariance.any():
-                continue
-            # Cholesky's method needs a margin where values are tied, as probabilities are.
-            margin = 1e-10 * np.einsum("rii->r", np.abs(covariance)) + 1e-300
-            roots = np.linalg.cholesky(
-                covariance + margin[:, None, None] * np.eye(len(covariance[0]))
-            )
-            for column in np.moveaxis(roots, -1, 0):
-                step = np.zeros(self.own.shape[:-1])
-                step[model] = column
-                yield step
+    def _errors(self) -> Iterator[Floats]:
+        """Draw (models, rows, values) errors, the same ones every time, that are about normal."""
+        (n_models, _, size, _), n_shared = self.own.shape, self.shared.shape[-2]
+        # Cholesky's method needs a margin where values are tied, as probabilities are.
+        margin = 1e-10 * np.einsum("...ii->...", np.abs(self.own)) + 1e-300
+        roots = np.linalg.cholesky(self.own + margin[..., None, None] * np.eye(size))
+        n_causes = n_shared + n_models * size
+        normal = np.random.default_rng(0).normal(size=(max(n_causes, _FEWEST_DRAWS), n_causes))
+        # Over orthogonal draws, each cause has a variance of exactly 1, and no two are correlated.
+        for draw in np.linalg.qr(normal).Q * np.sqrt(len(normal)):
+            own = draw[n_shared:].reshape(n_models, 1, size)
+            yield draw[:n_shared] @ self.shared + matvec(roots, own)
 
 
 class Counts(dict[str, int]):

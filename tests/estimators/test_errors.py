@@ -8,9 +8,11 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import SparsePauliOp, Statevector
+from scipy.stats import norm
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, load, save
 from qiskit_qnn.backends.paid import calls
+from qiskit_qnn.backends.shots import Spread
 from qiskit_qnn.errors import ConfigError, StorageError
 from qiskit_qnn.estimators.saving import with_preprocessor
 from qiskit_qnn.runs.ledger import Ledger
@@ -92,6 +94,17 @@ def test_errors_match_the_spread_of_probabilities(keywords):
     repeated = model.predict_proba(np.tile(X, (400, 1))).reshape(400, 12, 3)
     std = model.predict_proba(np.tile(X, (10, 1)), return_std=True)[1]
     assert np.sqrt((std**2).mean() / repeated.var(axis=0).mean()) == approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("n_causes", [0, 1, 40])
+def test_a_votes_error_does_not_depend_on_how_many_causes_share_its_margins(n_causes):
+    margins = np.linspace(-5, 5, 501)[None, :, None]
+    shared = np.full((1, 501, n_causes, 1), np.sqrt(0.5 / max(1, n_causes)))
+    spread = Spread(1 - shared.mT @ shared, shared)
+    assert spread.std_of(lambda values: 3 * values, margins) == approx(3)
+    chances = norm.cdf(margins)
+    stated = spread.std_of(lambda values: 1.0 * (values > 0), margins)
+    assert np.sqrt((stated**2).sum() / (chances * (1 - chances)).sum()) == approx(1, abs=0.03)
 
 
 def test_a_regressors_errors_are_in_its_targets_units():
