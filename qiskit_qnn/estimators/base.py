@@ -19,10 +19,7 @@ from qiskit_qnn.estimators.fit import Fit
 from qiskit_qnn.estimators.trained import TrainedModel, join_complex, split_complex
 from qiskit_qnn.model.data import Data, LabelForm
 from qiskit_qnn.model.roles import require_states
-from qiskit_qnn.planning.keywords import (
-    Keywords,
-    SharedKeywords,
-)
+from qiskit_qnn.planning.keywords import Keywords, SharedKeywords
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.fitted import Fitted, Setup
 
@@ -196,6 +193,11 @@ class BaseQNN(TakesCallbacks, TrainedModel, SharedKeywords, ABC):
         before = previous.setup if previous else None
         data = reader._read_data(keywords, X, y, sample_weight, before, classes, is_new=not goes_on)
         own = reader._read_validation(keywords, data, *validation)
+        if keywords.patience and keywords.validation_fraction == 0 and not own:
+            raise ConfigError(
+                "patience watches the validation rows, so give X_val and y_val, or a "
+                "validation_fraction above 0."
+            )
         if own and np.iscomplexobj(own.X):  # The circuit is chosen by the training rows' type.
             data = replace(data, X=data.X.astype(complex))
         backend = resolve_backend(keywords.backend)

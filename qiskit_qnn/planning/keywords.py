@@ -471,10 +471,6 @@ def check_keywords(given: Mapping[str, Any]) -> Keywords:
         raise ConfigError(f"{name} must be {KEYWORDS[name].words}, not {given[name]!r}.") from None
     own = {name: value for name, value in checked.items() if name in given}
     keywords = Keywords(**own, own_names=tuple(own))
-    if keywords.patience and keywords.validation_fraction == 0:
-        raise ConfigError(
-            "patience watches the validation rows, so validation_fraction can't be 0."
-        )
     if keywords.ansatz is None and keywords.encoding == "reuploading":
         raise ConfigError(
             "ansatz=None makes the encoding the whole model, but 'reuploading' needs an ansatz "

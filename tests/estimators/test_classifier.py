@@ -245,3 +245,9 @@ def test_class_weight_goes_by_labels_that_look_like_numbers(iris):
 def test_initial_weights_that_are_no_array_are_named(iris, weights):
     with pytest.raises(ConfigError, match="initial_weights must be"):
         quick(initial_weights=weights).fit(*iris)
+
+
+def test_patience_watches_the_users_rows_whatever_the_fraction(iris):
+    X, y = iris
+    model = quick(patience=1, validation_fraction=0, epochs=50, batch_size=150)
+    assert model.fit(X, y, X_val=X, y_val=2 - y).n_iter_ < 50
