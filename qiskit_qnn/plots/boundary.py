@@ -19,6 +19,7 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.estimators.base import split_pipeline
 from qiskit_qnn.estimators.classifier import plain_labels
+from qiskit_qnn.estimators.trained import split_complex
 from qiskit_qnn.plots.canvas import Model, axes, colours, fitted_qnn, name_ticks, short_label
 
 # The mesh is as fine as this many amplitudes, and this many cells of a table, allow.
@@ -26,6 +27,13 @@ _AMPLITUDES, _CELLS = 2**24, 2**22
 _COARSEST, _FINEST = 24, 200
 _MOST_POINTS = 2000
 _MOST_IN_LEGEND = 15
+# So few whole numbers may be codes, with no meaning between them.
+_MOST_CODES = 8
+_MARGIN = 0.05
+_COARSE_SPAN, _JITTER = 30, 0.3
+_MOST_CANDIDATES = 100
+_PROBES = 8
+_NEARLY_ZERO = 1e-30
 
 
 def plot_decision_boundary(
@@ -146,15 +154,6 @@ def _dot_style(n_dots: int) -> dict[str, Any]:
     return {"s": 26 if n_dots <= 400 else 14, "edgecolors": "white", "linewidths": 0.5}
 
 
-# So few whole numbers may be codes, with no meaning between them.
-_MOST_CODES = 8
-_MARGIN = 0.05
-_COARSE_SPAN, _JITTER = 30, 0.3
-_MOST_CANDIDATES = 100
-_PROBES = 8
-_NEARLY_ZERO = 1e-30
-
-
 @dataclass(frozen=True, eq=False)
 class _Sweep:
     """The values that a feature takes along an axis. Categories stand at 0, 1, 2, …."""
@@ -197,6 +196,9 @@ class _Slicer:
         self.qnn = copy.copy(fitted_qnn(model)).set_params(backend={"kind": "native"})
         self._before = split_pipeline(model)[0]
         self._loads_amplitudes = self.qnn._checked_keywords().loads_amplitudes
+        X, imaginary = split_complex(X, takes_states=True)
+        if imaginary is not None and imaginary.any():
+            raise DataError("The rows are complex, but a decision boundary needs real axes.")
         self._is_frame = isinstance(X, pd.DataFrame)
         self.frame = pd.DataFrame(X).infer_objects().reset_index(drop=True)
         self._typical = pd.concat([_typical(column) for _, column in self.frame.items()], axis=1)

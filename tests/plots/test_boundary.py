@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from qiskit.quantum_info import Statevector
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -80,3 +81,13 @@ def test_mistakes_are_named(ax):
         plot_decision_boundary(model, X, y[1:], ax=ax)
     with pytest.raises(DataError, match="two features"):
         plot_decision_boundary(quick().fit(X[:, :1], y), X[:, :1], ax=ax)
+
+
+def test_states_are_drawn_if_they_are_real(ax):
+    rows = np.random.default_rng(0).normal(size=(12, 2))
+    y = rows[:, 0] * rows[:, 1] > 0
+    model = quick(encoding="amplitude", n_qubits=1).fit(rows, y)
+    plot_decision_boundary(model, list(map(Statevector, rows)), y, ax=ax)
+    assert sorted(ax.collections[-1].get_offsets().tolist()) == sorted(rows.tolist())
+    with pytest.raises(DataError, match="complex"):
+        plot_decision_boundary(model, rows * [1, 1j], y, ax=ax)
