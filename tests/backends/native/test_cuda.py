@@ -222,6 +222,16 @@ def test_machine_code_is_kept_for_later_processes(monkeypatch, tmp_path):
     assert len(compiled) == 2
 
 
+@needs_the_extra
+def test_a_numpy_integer_is_compiled_as_a_number_and_not_as_an_array(monkeypatch):
+    launched = []
+    monkeypatch.setattr(card, "_cached_cubin", lambda kernel, dtypes, capability: dtypes)
+    with fake_card(monkeypatch, lambda dtypes, *rest: launched.append((dtypes, rest[-1][:2]))):
+        gpu = card.current_card()
+        gpu.launch(None, 1, 2, np.int32(3), gpu.upload(np.zeros(1)))
+    assert launched == [((None, None, np.float64), [2, 3])]
+
+
 @needs_a_gpu
 @pytest.mark.parametrize("precision", TOLERANCE)
 @pytest.mark.parametrize(("n_qubits", "rows"), [(4, 1001), (8, 77), (10, 9), (14, 5), (23, 1)])

@@ -24,7 +24,8 @@ CardArray = Any
 
 _ENTRY = "kernel"
 _THREADS = 128
-# No thread block is larger, and registers must suffice for as many as fit in shared memory.
+# The most threads in a thread block, and how many blocks fit in a multiprocessor's shared memory.
+# The compiler limits each thread's registers so that those blocks can all run at once.
 _BOUNDS = _THREADS, 6
 _OR_THE_CPU = "Or simulate on the CPU, with backend={'kind': 'native', 'processor': 'cpu'}."
 
@@ -47,7 +48,7 @@ class Card:
     def __init__(self, xp: Any) -> None:
         self.xp, device = xp, xp.cuda.Device()
         self.capability = divmod(int(device.compute_capability), 10)
-        #: All of its memory. What is free changes, and would change how rows are chunked.
+        #: All of its memory. Chunks sized by the free memory would differ from run to run.
         self.n_bytes = int(device.mem_info[1])
         self._loaded: dict[tuple[object, ...], Callable[..., None]] = {}
 
@@ -64,13 +65,13 @@ class Card:
         if not count:
             return
         given = [a.on(self) if isinstance(a, Table) else a for a in arguments]
-        dtypes = tuple(None if isinstance(a, int) else a.dtype for a in given)
+        # CuPy passes an array as its address, and a NumPy number as it is.
+        given = [np.int64(a) if isinstance(a, int | np.integer) else a for a in given]
+        dtypes = tuple(None if isinstance(a, np.int64) else a.dtype for a in given)
         if (kernel, dtypes) not in self._loaded:
             module = self.xp.RawModule(path=_cached_cubin(kernel, dtypes, self.capability))
             self._loaded[kernel, dtypes] = module.get_function(_ENTRY)
-        # CuPy passes an array as its address, and a NumPy number as it is.
-        passed = tuple(np.int64(a) if isinstance(a, int) else a for a in given)
-        self._loaded[kernel, dtypes]((-(-count // threads),), (threads,), passed)
+        self._loaded[kernel, dtypes]((-(-count // threads),), (threads,), tuple(given))
 
 
 def current_card() -> Card:
