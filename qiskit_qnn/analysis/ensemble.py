@@ -91,17 +91,15 @@ def ensemble_of(subject: Subject) -> Ensemble:
 
 def ensemble_at_width(model: BaseQNN | Pipeline, width: int) -> Ensemble:
     """Make the ensemble of the model as it would be on that many qubits, at its own depth."""
-    estimator, is_fitted = _estimator_of(model), hasattr(_estimator_of(model), "_fitted")
-    if isinstance(estimator.encoding, QuantumCircuit) or isinstance(
-        estimator.ansatz, QuantumCircuit
-    ):
+    estimator = _estimator_of(model)
+    if any(isinstance(part, QuantumCircuit) for part in (estimator.encoding, estimator.ansatz)):
         raise ConfigError(
             "This model's own circuits have a fixed width. In its place, give a function from a "
             "width to a circuit or to a fitted model."
         )
     n_features = {"angle": width, "amplitude": 2**width}.get(estimator.encoding)
     n_features = n_features or getattr(estimator, "n_features_in_", width)
-    n_layers = vars(estimator)["n_layers_"] if is_fitted else estimator.n_layers or _UNFITTED_LAYERS
+    n_layers = getattr(estimator, "n_layers_", estimator.n_layers or _UNFITTED_LAYERS)
     # With these settled, nothing is left for trial fits to choose.
     settled = {"n_qubits": width, "n_layers": n_layers, "alpha": 0.0, "initial_slopes": None}
     plain = dict.fromkeys(["initial_weights", "observables", "budget_seconds", "budget_shots"])

@@ -21,7 +21,7 @@ from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Request
 from qiskit_qnn.circuits.outputs import Observable, as_operators, parity_of
 from qiskit_qnn.errors import ConfigError
-from qiskit_qnn.estimators.base import BaseQNN
+from qiskit_qnn.estimators.base import BaseQNN, split_pipeline
 
 Family: TypeAlias = Subject | Sequence[Subject] | Callable[[int], Subject]
 _Observables: TypeAlias = Observable | Sequence[Observable]
@@ -81,14 +81,14 @@ def gradient_variance(
         chosen = slice(None) if parameter is None else weight_index(parameter, ensemble.weights)
         return float(np.mean(weight_variances(ensemble, observable, samples, rng)[chosen]))
 
-    ensembles = ensembles_by_width(circuit, widths, observable)
+    ensembles = _ensembles_by_width(circuit, widths, observable)
     if ensembles is None:
         return mean_variance(ensemble_of(circuit))
     index = pd.Index([len(ensemble.qubits) for ensemble in ensembles], name="qubits")
     return pd.Series(map(mean_variance, ensembles), index, float, "gradient variance")
 
 
-def ensembles_by_width(
+def _ensembles_by_width(
     family: Family, widths: Iterable[int] | None, observable: ObservableChoice
 ) -> list[Ensemble] | None:
     """An ensemble for each width, or None if there is only one circuit."""
@@ -106,8 +106,7 @@ def ensembles_by_width(
             f"A {type(family).__name__} has a fixed width. With widths, give an estimator or a "
             "function from a width to a circuit."
         )
-    estimator = family[-1] if isinstance(family, Pipeline) else family
-    if observable is None and estimator.observables is not None:
+    if observable is None and split_pipeline(family)[1].observables is not None:
         raise ConfigError(
             "This model's observables have a fixed width. Give observable='global', 'local' or "
             "a function from a width to an observable."

@@ -119,7 +119,7 @@ def is_preparation(operation: Operation) -> bool:
 
 
 def storable(preparation: Instruction) -> Instruction:
-    """The preparation in a form that QPY can write: it asks an instruction for its definition."""
+    """Give a form that QPY can write. It fails on amplitudes that are still parameters."""
     if not is_amplitude_encoding(preparation):
         return preparation
     return Instruction(_AMPLITUDES, preparation.num_qubits, 0, preparation.params)

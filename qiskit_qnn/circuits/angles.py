@@ -11,6 +11,9 @@ from qiskit_qnn.arrays import Bools, Floats, Ints, product
 from qiskit_qnn.circuits.expressions import ONE, ExpressionReader, Terms
 from qiskit_qnn.errors import CircuitError, DataError
 
+# The most numbers that ``as_products`` computes for all rows at once.
+_MOST_NUMBERS = 1 << 23
+
 
 class Trace(NamedTuple):
     """The gate angles of some rows, with the intermediate values that their derivatives need."""
@@ -56,23 +59,22 @@ class AngleMap:
         nodes = [ONE, *range(self.n_features), *self._nonlinear]
         column_of = {node: column for column, node in enumerate(nodes)}
 
-        self._constants = np.zeros((len(nodes), self.n_slots))
-        for slot, node, weight, coefficient in terms:
-            if weight == ONE:
-                self._constants[column_of[node], slot] = coefficient
-        weighted = [term for term in terms if term[2] != ONE]
-        indices = [(slot, column_of[node], weight) for slot, node, weight, _ in weighted]
-        self._slot, self._column, self._weight = np.array(indices, np.intp).reshape(-1, 3).T.copy()
-        self._cell = self._column * self.n_slots + self._slot
-        self._coefficient = np.array([term[3] for term in weighted], dtype=float)
-
         #: The factors are the columns after the first: the features, and anything nonlinear.
         self.n_factors = len(nodes) - 1
-        places = np.array([(s, column_of[node] - 1, w) for s, node, w, _ in terms], np.int64)
+        listed = [(slot, column_of[node] - 1, weight) for slot, node, weight, _ in terms]
+        places = np.array(listed, np.int64).reshape(-1, 3)
+        coefficients = np.array([term[3] for term in terms], dtype=float)
         #: Each term's (slot, factor, weight), with -1 for what it lacks, and its coefficient.
-        self.terms = places.reshape(-1, 3), np.array([term[3] for term in terms], dtype=float)
+        self.terms = places, coefficients
         #: The same, if nothing is nonlinear.
         self.affine_terms: tuple[Ints, Floats] | None = None if self._nonlinear else self.terms
+
+        slots, columns, plain = places[:, 0], places[:, 1] + 1, places[:, 2] == ONE
+        self._constants = np.zeros((len(nodes), self.n_slots))
+        self._constants[columns[plain], slots[plain]] = coefficients[plain]
+        self._slot, self._column, self._weight = slots[~plain], columns[~plain], places[~plain, 2]
+        self._cell = self._column * self.n_slots + self._slot
+        self._coefficient = coefficients[~plain]
 
         def slots_fed_by(source: str) -> set[int]:
             return {s for s, node, _, _ in terms if node != ONE and source in tape.sources[node]}
@@ -216,10 +218,6 @@ def _scatter(values: Floats, index: Ints, size: int) -> Floats:
     return np.bincount(index, values, size)  # type: ignore[return-value]
 
 
-# The most numbers that are computed for all rows at once.
-_MOST_NUMBERS = 1 << 23
-
-
 class Products(NamedTuple):
     """Product k adds ``coefficients[k]`` × a column × a weight to a slot's angle."""
 
@@ -235,22 +233,17 @@ def as_products(angle_map: AngleMap, features: Floats) -> Products | None:
 
     The result is None if an angle is nonlinear in a weight, or the columns would take much memory.
     """
+    places, coefficients = angle_map.terms
     if angle_map.affine_terms is not None:
-        return Products(features, *angle_map.affine_terms)
-    constants = angle_map._constants
-    (n_columns, n_gates), n_slots = constants.shape, angle_map.n_slots
+        return Products(features, places, coefficients)
+    (n_columns, n_gates), n_slots = angle_map._constants.shape, angle_map.n_slots
     if angle_map._weights_on_tape or len(features) * (n_columns + n_slots) > _MOST_NUMBERS:
         return None
-    columns, slots = np.nonzero(constants)
-    unweighted = np.column_stack([slots, columns - 1, np.full_like(slots, -1)])
-    weighted = np.column_stack([angle_map._slot, angle_map._column - 1, angle_map._weight])
     # Each number of a loaded state is a column of its own, which is copied to its slot.
     state = np.arange(n_slots - n_gates)
-    copied = np.column_stack([n_gates + state, n_columns - 1 + state, np.full_like(state, -1)])
-    places = np.concatenate([unweighted, weighted, copied])
-    factors = constants[columns, slots], angle_map._coefficient, np.ones(len(state))
-    coefficients = np.concatenate(factors)
-    order = np.argsort(places[:, 0], kind="stable")
+    copied = np.column_stack([n_gates + state, n_columns - 1 + state, np.full_like(state, ONE)])
     trace = angle_map(features, np.zeros(angle_map.n_weights))
-    columns_of_rows = np.hstack([trace.columns[:, 1:], trace.angles[:, n_gates:]])
-    return Products(columns_of_rows, places[order], coefficients[order])
+    columns = np.hstack([trace.columns[:, 1:], trace.angles[:, n_gates:]])
+    return Products(
+        columns, np.vstack([places, copied]), np.append(coefficients, np.ones(len(state)))
+    )

@@ -113,7 +113,10 @@ def seen_by(terms: Iterable[str], n_qubits: int, gates: Sequence[Gate]) -> list[
 def live_gates(
     n_qubits: int, gates: Sequence[Gate], terms: Sequence[str], loaded: Iterable[int] = ()
 ) -> list[Gate]:
-    """The gates that change the state and can be seen by some term. ``loaded`` may start in any."""
+    """The gates that change the state and can be seen by some term.
+
+    The ``loaded`` qubits may start in any state, and the others start in |0⟩.
+    """
     state = _PauliGroup(n_qubits)
     for qubit in range(n_qubits):
         state.add([(qubit, "Z")])

@@ -146,7 +146,7 @@ def exact_definition(operation: Operation) -> QuantumCircuit:
         return _evolution(operation)
     try:
         if isinstance(operation, AnnotatedOperation):
-            return _alone(_apply_modifiers(operation))
+            return alone(_apply_modifiers(operation))
         if isinstance(operation, ControlledGate):
             _refuse_hidden_trotter(operation.base_gate)
         definition = getattr(operation, "definition", None)
@@ -161,7 +161,8 @@ def exact_definition(operation: Operation) -> QuantumCircuit:
     return definition
 
 
-def _alone(operation: Operation) -> QuantumCircuit:
+def alone(operation: Operation) -> QuantumCircuit:
+    """Make a circuit that holds only this operation."""
     circuit = QuantumCircuit(operation.num_qubits, operation.num_clbits)
     circuit.append(operation, circuit.qubits, circuit.clbits)
     return circuit
@@ -170,7 +171,7 @@ def _alone(operation: Operation) -> QuantumCircuit:
 def _synthesise(operation: Operation) -> QuantumCircuit:
     """For operations that only the transpiler knows, such as Cliffords and permutations."""
     return transpile(
-        _alone(operation),
+        alone(operation),
         basis_gates=["u", "cx"],
         optimization_level=0,
         qubits_initially_zero=False,
@@ -202,7 +203,7 @@ def _evolution(gate: PauliEvolutionGate) -> QuantumCircuit:
         return PauliEvolutionGate(hamiltonian, gate.time).definition
     if gate.is_parameterized() or gate.num_qubits > _MAX_MATRIX_QUBITS:
         raise _inexact(gate)
-    return _alone(UnitaryGate(gate.to_matrix(), label=gate.label))
+    return alone(UnitaryGate(gate.to_matrix(), label=gate.label))
 
 
 def _hamiltonian(gate: PauliEvolutionGate) -> SparsePauliOp:

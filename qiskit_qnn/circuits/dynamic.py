@@ -72,10 +72,15 @@ def as_unitary(circuit: QuantumCircuit) -> QuantumCircuit:
     return unitary
 
 
+def measured_qubits(circuit: QuantumCircuit) -> list[int]:
+    """List the qubits that the circuit measures for its conditions. No gate may follow on them."""
+    marks = as_unitary(circuit).get_instructions(MEASURED)
+    return [circuit.find_bit(mark.qubits[0]).index for mark in marks]
+
+
 def require_readable(circuit: QuantumCircuit, observables: Sequence[SparsePauliOp]) -> None:
     """Refuse X or Y on a qubit that the circuit has measured, where only Z is left to read."""
-    for mark in as_unitary(circuit).get_instructions(MEASURED):
-        qubit = circuit.find_bit(mark.qubits[0]).index
+    for qubit in measured_qubits(circuit):
         for number, observable in enumerate(observables):
             if observable.paulis.x[:, qubit : qubit + 1].any():
                 raise CircuitError(

@@ -52,7 +52,7 @@ class Lowered:
         )
 
     def prepared(self, *, loads: bool, phases: bool = False, probes: bool = False) -> "Lowered":
-        """The same function, with its first state made as these arguments of ``lower`` say."""
+        """Lower the circuit again with these arguments of ``lower``, if they change anything."""
         is_other = not loads if self.program.loaded else phases or probes
         if not (is_other and isinstance(self.angles, StateMap | TreeMap)):
             return self
@@ -63,7 +63,10 @@ class Lowered:
         return self._as_gates[phases, probes]
 
     def differentiated(self, *, by_features: bool, by_weights: bool = True) -> Program:
-        """The program with these derivatives. For a state's gates, the features' need probes."""
+        """Give the program that takes the derivatives by the features, the weights or both.
+
+        Where gates prepare the features as a state, lower with ``probes`` to differentiate by them.
+        """
         slots = self.angles.weight_slots if by_weights else set()
         return replace(
             self.program,

@@ -16,7 +16,7 @@ from qiskit.circuit.library import get_standard_gate_name_mapping
 from qiskit.transpiler import TranspilerError
 
 from qiskit_qnn.circuits.cones import in_light_cone
-from qiskit_qnn.circuits.decomposition import Decomposition, decompose
+from qiskit_qnn.circuits.decomposition import Decomposition, alone, decompose
 from qiskit_qnn.circuits.program import (
     Barrier,
     Delay,
@@ -128,8 +128,9 @@ STANDARD_GATES = get_standard_gate_name_mapping()
 def in_basis(name: str, basis: tuple[str, ...], *, backward: bool) -> QuantumCircuit:
     """A standard gate, translated. ``backward`` puts every two-qubit gate on qubits (1, 0)."""
     one_way = {"coupling_map": [[1, 0]], "initial_layout": [0, 1]} if backward else {}
+    gate = alone(STANDARD_GATES[name])
     try:
-        circuit = transpile(_alone(name), basis_gates=list(basis), optimization_level=0, **one_way)
+        circuit = transpile(gate, basis_gates=list(basis), optimization_level=0, **one_way)
     except TranspilerError as error:
         raise untranslatable() from error
     circuit.global_phase = 0
@@ -145,7 +146,7 @@ def translate(
     """
     angles = zip(STANDARD_GATES[gate.name].params, gate.params, strict=True)
     constants = {blank: float(angle) for blank, angle in angles if not _is_free(angle)}
-    blank = decompose(_alone(gate.name).assign_parameters(constants))
+    blank = decompose(alone(STANDARD_GATES[gate.name]).assign_parameters(constants))
     slot_of = {
         blank.expressions[step.slot]: own.slot if isinstance(own, Rotation) else None
         for step, own in zip(blank.steps, lowered, strict=True)
@@ -184,9 +185,3 @@ def _in_slot(
 
 def _is_free(angle: object) -> bool:
     return isinstance(angle, ParameterExpression) and bool(angle.parameters)
-
-
-def _alone(name: str) -> QuantumCircuit:
-    circuit = QuantumCircuit(STANDARD_GATES[name].num_qubits)
-    circuit.append(STANDARD_GATES[name], circuit.qubits)
-    return circuit

@@ -362,7 +362,8 @@ class TrainedModel(PickledByName, BaseEstimator):
         QuantumCircuit
             All the copies side by side, in the device's gates and on its physical qubits, with
             their measurements. Its parameters are worked out from each row and the weights. It is
-            as it stands before any folding, twirling or decoupling.
+            as it stands before any folding, twirling or decoupling. With amplitude encoding it is
+            for real rows: complex ones take as many gates again to prepare.
 
         Raises
         ------

@@ -62,7 +62,7 @@ def controls_of(
 
 @dataclass(frozen=True)
 class _Guarded(Loss):
-    """A loss that was given as an object. It may work in place, or take a probability's log."""
+    """Calls a user's loss on copies, which it may change, and keeps its result finite."""
 
     loss: Loss
     is_of_probabilities: bool
@@ -70,8 +70,8 @@ class _Guarded(Loss):
     def with_gradient(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats]:
         if not self.is_of_probabilities:
             return self.loss.with_gradient(scores.copy(), targets.copy())
-        # A padding row's probabilities are 0, and measured or extrapolated ones can be less. A
-        # loss that has no value there is carried on, much as ``ProbabilityCrossEntropy`` is.
+        # A padding row's probabilities are 0, and measured ones can be less. Where the loss isn't
+        # finite, extend it along its tangent at the floor, and penalise what is negative.
         with np.errstate(divide="ignore", invalid="ignore"):
             losses, slopes = self.loss.with_gradient(scores.copy(), targets.copy())
             is_finite = np.isfinite(losses + slopes.sum(axis=-1))[..., None]

@@ -34,7 +34,7 @@ class Simulator(Protocol):
 
 
 class CardCircuit:
-    """Joins the angle map, a simulator and the observables. Without those, outputs are values."""
+    """Joins the angle map, a simulator and any observables, which sum the terms into outputs."""
 
     def __init__(
         self,
@@ -135,7 +135,7 @@ class _Angles:
 
 
 class _States:
-    """A ``StateMap`` whose amplitudes at ``places`` are the features in ``columns``, or else 0."""
+    """A ``StateMap`` that only copies features: ``columns[k]`` to the amplitude ``places[k]``."""
 
     def __init__(self, state_map: StateMap, places: Ints, columns: Ints) -> None:
         self._gates, self._first = _Angles(state_map), state_map.n_angles
@@ -148,7 +148,7 @@ class _States:
     def __call__(
         self, card: Card, X: CardArray, w: CardArray, inputs: bool, weights: bool
     ) -> tuple[CardArray, Pullback] | None:
-        """As for ``_Angles``, and None too if a row is too short or too long to be squared."""
+        """As for ``_Angles``. It also gives None if a row's squares would over- or underflow."""
         numbers = X.view(np.float64)
         to_vectors, to_numbers = self._copying(X.shape[1], numbers.shape[1] // X.shape[1])
         vectors = to_vectors(card, numbers)

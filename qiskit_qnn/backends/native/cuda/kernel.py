@@ -17,8 +17,8 @@ from qiskit_qnn.backends.native.schedule import Schedule, Span
 from qiskit_qnn.backends.protocol import Shortcut
 from qiskit_qnn.circuits.angles import AngleMap
 
-# The share of the card's memory for one row's two states. CuPy's pool may hold on to a third, if
-# it has cut a small array out of one that was freed.
+# The share of the card's memory for one row's state and adjoint. It leaves room for a third state,
+# because CuPy's pool can't reuse a freed one whole once it has cut a small array out of it.
 _FOR_A_ROW = 0.65
 # The share for a chunk of rows. It keeps the card busy, and leaves the rest to PyTorch and to the
 # states that wait for their pullback.
