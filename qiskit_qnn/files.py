@@ -15,7 +15,7 @@ from qiskit_qnn.errors import RunBusyError, StorageError
 
 
 def state_folder() -> Path:
-    """Return the folder that holds the ledgers, and the runs that name no ``checkpoint``."""
+    """Return the folder that holds the ledgers, the caps and the paid runs."""
     named = os.environ.get("QISKIT_QNN_HOME")
     with suppress(RuntimeError):
         # Older releases of platformdirs leave the ~ of an unknown home folder in the path.
@@ -27,14 +27,23 @@ def state_folder() -> Path:
 
 
 def runs_folder() -> Path:
-    """The default parent of the runs' own folders."""
+    """Return the folder that holds the runs which name no ``checkpoint``."""
     return state_folder() / "runs"
 
 
 def with_home(path: Path) -> Path:
-    """``path`` with a leading ``~`` expanded. A name such as ``~draft.qnn`` is left as it is."""
+    """Expand a leading ``~``. A name such as ``~draft.qnn`` is left as it is."""
     # Path.expanduser raises for a name that is no user's.
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+@contextmanager
+def explained(verb: str, path: Path) -> Iterator[None]:
+    """Turn an ``OSError`` into a ``StorageError`` that says "Can't VERB PATH", and why."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"Can't {verb} {path}: {error.strerror or error}.") from error
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -44,7 +53,7 @@ def write_atomically(path: Path, content: bytes) -> None:
     permissions. What can't be replaced is written through: a FIFO, a device, or an open
     descriptor such as ``/dev/stdout``.
     """
-    with _explained(path):
+    with explained("write", path):
         path.parent.mkdir(parents=True, exist_ok=True)
         old, descriptor = _status(path), _descriptor(path)
         if descriptor is not None:
@@ -72,7 +81,7 @@ def check_writable(path: Path) -> None:
 
     Its folder must exist. Nothing is changed, and a FIFO isn't opened, which would end its reader.
     """
-    with _explained(path):
+    with explained("write", path):
         old = _status(path)
         if old is None:
             # Only the file system knows which names it takes.
@@ -101,12 +110,13 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
     StorageError
         If the lock file can't be made.
     """
-    try:
-        held = FileLock(path).acquire(blocking=wait)
-    except Timeout as error:
-        raise RunBusyError(f"{path} is held by another process or thread.") from error
-    except OSError as error:
-        raise StorageError(f"Can't lock {path}: {error.strerror or error}.") from error
+    with explained("lock", path):
+        try:
+            held = FileLock(path).acquire(blocking=wait)
+        except Timeout as error:
+            raise RunBusyError(f"{path} is held by another process or thread.") from error
+        except NotImplementedError as error:  # Some clusters' shared disks have no locks.
+            raise OSError("its file system has no locks. Choose a folder on another") from error
     with held:
         yield
 
@@ -161,12 +171,3 @@ def _descriptor(path: Path) -> int | None:
             return None
         path = path.parent / path.readlink()
     return int(path.name)
-
-
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    """Turn an ``OSError`` into a ``StorageError`` that names the path."""
-    try:
-        yield
-    except OSError as error:
-        raise StorageError(f"Can't write {path}: {error.strerror or error}.") from error

@@ -42,6 +42,15 @@ def test_free_work_needs_no_usable_state_folder(monkeypatch):
     assert main(["--version"]) == main(TRAIN) == 0
 
 
+def test_a_disk_without_locks_is_named_as_the_cause(monkeypatch, capsys):
+    def refuse(*_, **__):
+        raise NotImplementedError("FileSystem does not appear to support flock")
+
+    monkeypatch.setattr("filelock.FileLock.acquire", refuse)
+    assert main([*TRAIN, "--checkpoint", "runs"]) == 1
+    assert "its file system has no locks" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     "path", [PureWindowsPath(r"\\server\share\ledger.sqlite"), PurePosixPath("50% #1?.sqlite")]
 )

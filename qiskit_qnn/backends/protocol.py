@@ -1,6 +1,7 @@
 """What training asks of a backend: compile a program once, then evaluate rows of angles.
 
-The interface between the parameter-shift rule and anything that can take shots.
+A backend that can only take shots supplies a ``Sampler``, from which ``shift.py`` makes an
+``Evaluator`` by the parameter-shift rule.
 """
 
 from abc import ABC, abstractmethod

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from qiskit_qnn.errors import StorageError
-from qiskit_qnn.files import state_folder
+from qiskit_qnn.files import explained, state_folder
 from qiskit_qnn.runs.folders import (
     RunRecord,
     folder_name,
@@ -56,10 +55,8 @@ def _move(folder: Path, target: Path, record: RunRecord) -> None:
     with locked_run(folder):
         devices = tuple(sorted({job.device for job in Journal(folder).records()}))
         record.replace(devices=devices, finished=is_finished(folder)).save(folder)
-    try:
+    with explained("rename", folder):
         folder.rename(target)
-    except OSError as error:
-        raise StorageError(f"Can't rename {folder}: {error.strerror or error}.") from error
 
 
 def _has_run_with_seed(root: Path, description: Description, seed: int) -> bool:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Self
 from pydantic import NonNegativeInt
 
 from qiskit_qnn.errors import RunBusyError, StorageError
-from qiskit_qnn.files import locked
+from qiskit_qnn.files import explained, locked
 from qiskit_qnn.runs.documents import Document, missing
 from qiskit_qnn.runs.identity import Description
 from qiskit_qnn.runs.journal import DAMAGE_ADVICE
@@ -103,12 +103,9 @@ def folder_name(description: Description) -> str:
 
 def names_under(root: Path, prefix: str = "") -> list[str]:
     """List the names in ``root`` that have this prefix, with numbered ones in numerical order."""
-    try:
+    names = []
+    with explained("read", root), suppress(FileNotFoundError):
         names = os.listdir(root)  # noqa: PTH208 (strings are much faster than paths here)
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        raise StorageError(f"Can't read {root}: {error.strerror or error}.") from error
     chosen = [name for name in names if name.startswith(prefix) and not name.startswith(".")]
     return sorted(chosen, key=lambda name: (len(name), name))
 
@@ -168,7 +165,7 @@ def remove(folder: Path) -> None:
 
 
 def set_aside(runs: list[Path], root: Path) -> None:
-    """Move finished runs to ``root`` under names of their own, and remove any long kept there."""
+    """Move finished runs to ``root`` under unique names, and remove those past ``DAYS_KEPT``."""
     for folder in runs:
         # A run that can't be moved stays where it is, and is reused.
         with suppress(OSError):

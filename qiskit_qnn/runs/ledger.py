@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 from urllib.parse import quote
 
 from pydantic import NonNegativeFloat, NonNegativeInt
@@ -24,7 +24,7 @@ Unit = Literal["QPU seconds", "shots"]
 SECONDS: Unit = "QPU seconds"
 #: A charge is open while it can still grow, and pending from then until the bill arrives.
 Stage = Literal["open", "pending", "billed"]
-_STAGES = ("open", "pending", "billed")
+_STAGES = get_args(Stage)
 
 
 class Charge(Record):
@@ -81,7 +81,7 @@ class _LedgerHeader(Document):
 
 _IS_UNBILLED = f"{field('stage')} != 'billed'"
 _HAS_OVERRUN = f"{field('overrun')} IS NOT NULL"
-# A duplicate's tag is its job's, with a slash and more after it.
+# Matches a JSON list of tags, and their duplicates, whose tags go on after a slash.
 _IS_AMONG = "substr(tag, 1, instr(tag || '/', '/') - 1) IN (SELECT value FROM json_each(?))"
 _SCHEMA = TableSchema(
     Charge,
@@ -209,9 +209,9 @@ class Headroom(NamedTuple):
 
     @classmethod
     def of(cls, left: float, charges: dict[str, Charge], besides: str) -> "Headroom":
-        """Take what ``charges`` hold off ``left``, which already lacks their amounts.
+        """Work out the room from ``left``, which is the limit less the amounts of ``charges``.
 
-        The charge with the tag ``besides`` is given back, since it is about to be made anew.
+        The charge with the tag ``besides`` doesn't count, since it is about to be made anew.
         """
         unbilled = {tag: charge for tag, charge in charges.items() if charge.stage != "billed"}
         left += unbilled.pop(besides).amount if besides in unbilled else 0.0

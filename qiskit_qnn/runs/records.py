@@ -23,7 +23,7 @@ from urllib.parse import quote
 from pydantic import ValidationError
 
 from qiskit_qnn.errors import StorageError
-from qiskit_qnn.files import locked, sync_folder
+from qiskit_qnn.files import explained, locked, sync_folder
 from qiskit_qnn.runs.documents import Document, Record, damaged, missing
 from qiskit_qnn.runs.migrations import records_of_version_1
 
@@ -38,7 +38,9 @@ _NOT_DAMAGE = {
     sqlite3.SQLITE_CANTOPEN,
     sqlite3.SQLITE_FULL,
     sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_LOCKED,
     sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_PROTOCOL,
     sqlite3.SQLITE_READONLY,
 }
 # Each database's summary, size and time of change, when this process last knew it to be whole.
@@ -312,9 +314,8 @@ class RecordStore(Generic[R]):
     def _explained(self, verb: str) -> Iterator[None]:
         """Turn the errors of SQLite and of the system into ``StorageError``."""
         try:
-            yield
-        except OSError as error:
-            raise StorageError(f"Can't {verb} {self.database}: {error.strerror}.") from error
+            with explained(verb, self.database):
+                yield
         except (sqlite3.Error, UnicodeDecodeError) as error:
             # The lowest byte is the kind of error, and the rest is detail.
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_DAMAGE:

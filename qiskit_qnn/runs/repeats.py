@@ -30,9 +30,9 @@ from typing import Any, Literal, NamedTuple, NoReturn, Self, cast
 import psutil
 
 from qiskit_qnn.errors import StorageError
-from qiskit_qnn.files import locked, state_folder
+from qiskit_qnn.files import explained, locked, state_folder
 
-#: A process, with its parent before it if it is a worker of multiprocessing or joblib.
+#: The name of a process, after its parent's if it is a worker of multiprocessing or joblib.
 Lineage = tuple[str, ...]
 
 #: The folder, beside the runs, that holds the finished runs of programs that ended well.
@@ -105,14 +105,12 @@ class Claims:
         """Make a claim, in place of any that there is on this run."""
         claim = Claim(run, state, holder, is_alive=True)
         path = self._path(claim)
-        try:
+        with explained("write", path):
             path.parent.mkdir(exist_ok=True)
             if run in self.by_run:
                 self._path(self.by_run[run]).replace(path)
             else:
                 path.touch()
-        except OSError as error:
-            raise StorageError(f"Can't write {path}: {error.strerror or error}.") from error
         self.by_run[run] = claim
 
     def keep_finished(self, run: str) -> None:
@@ -138,7 +136,7 @@ class _ProcessState:
     homes: set[Path] = field(default_factory=set)
     #: Whether its latest paid work was stopped before it began, and so left no claim.
     was_refused: bool = False
-    #: Whether its latest ``sys.exit`` or notebook cell was a success, if one came after that work.
+    #: Whether its latest ``sys.exit`` or notebook cell was a success. Paid work resets it to None.
     has_succeeded: bool | None = None
     #: The latest uncaught error that has been acted on.
     known_error: object = None
@@ -276,15 +274,20 @@ def _watch_the_end() -> None:
         has_returned = dis.opname[outermost.f_code.co_code[outermost.f_lasti]].startswith("RETURN")
         is_well = has_returned if _process.has_succeeded is None else _process.has_succeeded
         if is_well and not _has_new_uncaught_error() and len(own_lineage()) == 1:
-            ended_cleanly()
+            with suppress(OSError):  # Output that can't be written is a failure too.
+                if not getattr(sys.stdout, "closed", True):
+                    sys.stdout.flush()
+                ended_cleanly()
 
     sys.exit = noting_exit
     atexit.register(at_exit)
 
 
 def _is_handling_a_signal() -> bool:
-    handlers = [getattr(signal.getsignal(n), "__code__", None) for n in signal.valid_signals()]
-    is_in_handler = any(frame.f_code in handlers for frame, _ in traceback.walk_stack(None))
+    handlers = map(signal.getsignal, signal.valid_signals())
+    # ``func`` is the function inside a ``functools.partial``.
+    codes = [getattr(getattr(each, "func", each), "__code__", None) for each in handlers]
+    is_in_handler = any(frame.f_code in codes for frame, _ in traceback.walk_stack(None))
     return is_in_handler or isinstance(sys.exception(), KeyboardInterrupt)
 
 

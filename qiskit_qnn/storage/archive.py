@@ -2,9 +2,9 @@
 
 ``model.json`` is the document. Where it has an array of numbers it gives the type and the shape,
 and ``arrays.bin`` holds the bytes of all such arrays, in the order in which they are named. Other
-arrays, observables and noise models are written out in the JSON, and circuits as QPY. Nothing is pickled.
+arrays, observables and noise models are written out in the JSON, and circuits as QPY.
 
-Nothing is compressed either. So a model of any size can be saved, while the memory that loading
+Nothing is pickled or compressed. So a model of any size can be saved, while the memory that loading
 takes stays in proportion to the file.
 """
 
@@ -29,7 +29,7 @@ from qiskit.quantum_info import SparsePauliOp
 from qiskit_qnn.circuits.aer_noise import from_plain
 from qiskit_qnn.circuits.decomposition import circuit_digest, flatten
 from qiskit_qnn.errors import QNNError, StorageError
-from qiskit_qnn.files import with_home, write_atomically
+from qiskit_qnn.files import explained, with_home, write_atomically
 
 FORMAT_VERSION = 3
 #: The most that anything which is packed in a file may take once it is unpacked.
@@ -77,10 +77,8 @@ def read_archive(path: Path, packed: bytes | None = None) -> Iterator[dict[str, 
     Any error inside the ``with`` block is reported as a damaged file.
     """
     path = with_home(path)
-    try:
+    with explained("read", path):
         file = path.open("rb") if packed is None else io.BytesIO(packed)
-    except OSError as error:
-        raise StorageError(f"Can't read {path}: {error.strerror}.") from error
     try:
         with file:
             document = _read_document(path, file)

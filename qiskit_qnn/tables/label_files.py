@@ -107,7 +107,7 @@ def _same_identifiers(
     for key, twin, *are_indexes in sorted(pairs, key=lambda pair: sum(pair[2:])):
         if sum(are_indexes) == 1 and _counts_from_zero(key if are_indexes[0] else twin):
             continue
-        found = twin.cells.isin(key.cells)
+        found = _plain(twin).isin(_plain(key))
         # Numbers overlap by chance. Words don't, so a word that is missing gets reported.
         is_whole_set = found.all() and len(found) == len(key.cells)
         if is_whole_set or (not key.readings and found.mean() > 0.5):
@@ -138,13 +138,19 @@ def _choose_label(
 
 def _places(wanted: Column, key: Column) -> np.ndarray | None:
     """Find each of the features' identifiers among the labels'. None means to go by the order."""
-    if not key.cells.is_unique:
+    known = _plain(key)
+    if not known.is_unique:
         if np.array_equal(wanted.cells, key.cells):
             return None
-        repeated = key.cells[key.cells.duplicated()].iloc[0]
+        repeated = key.cells[known.duplicated()].iloc[0]
         raise key.error(repeated, " and again below, so it can't match labels to rows. Correct it.")
-    places = pd.Index(key.cells).get_indexer(wanted.cells)
+    places = pd.Index(known).get_indexer(_plain(wanted))
     if places.min() < 0:
         missing = wanted.cells.iloc[places.argmin()]
         raise wanted.error(missing, f", which {key.source} has no label for. Add it there.")
     return np.asarray(places)
+
+
+def _plain(identifiers: Column) -> pd.Series:
+    """Spell 007 and 7.0 as 7, as any program that took them for numbers may have done."""
+    return identifiers.cells.str.replace(r"^0*([0-9]+)(\.0+)?$", r"\1", regex=True)

@@ -66,6 +66,9 @@ _FAILURES = [
     "raise SystemExit('Could not save.')",
     "import profile; profile.run('sys.exit(1)')",  # It catches the exit.
     "signal.signal(15, lambda *_: sys.exit(0)); signal.raise_signal(15)",
+    "import functools; signal.signal(15, functools.partial(lambda *_: sys.exit(0), 1)); "
+    "signal.raise_signal(15)",
+    "read, write = os.pipe(); os.close(read); sys.stdout = open(write, 'w'); print('0.98')",
     _UNDER_CLICK.format("signal.default_int_handler(2, None)"),
 ]
 

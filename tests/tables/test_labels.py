@@ -82,6 +82,13 @@ def test_labels_are_matched_by_identifiers_under_any_name(form, ids):
     assert list(dataset.X) == ["a", "b"]
 
 
+@pytest.mark.parametrize("name", ["id", "bird"])
+def test_identifiers_match_however_their_numbers_are_spelt(name):
+    X.assign(id=[f"{n:03}" for n in NUMBERS]).to_csv("X.csv", index=False)
+    NAMES.set_axis(NUMBERS * 1.0).sort_index().to_csv("y.csv", index_label=name)
+    assert read_dataset("X.csv", labels="y.csv").y.tolist() == NAMES.tolist()
+
+
 @pytest.mark.parametrize(("name", "label_key"), [("id", ""), ("rank", "id")])
 def test_numbers_that_only_count_rows_or_rank_them_match_no_labels(name, label_key):
     X.assign(**{name: NUMBERS}).to_csv("X.csv", index=False)
