@@ -9,9 +9,11 @@ import click
 from qiskit_qnn.cli.options import Destination, checkpoint_option, json_option
 from qiskit_qnn.cli.output import Output
 from qiskit_qnn.errors import StorageError
+from qiskit_qnn.notices import notify
 from qiskit_qnn.text_tables import table_lines
 
 if TYPE_CHECKING:
+    from qiskit_qnn.runs.folders import ListedRun
     from qiskit_qnn.runs.ledger import Charge
 
 _LATEST_RESULTS = 10
@@ -60,7 +62,7 @@ def backends(reset: str | None, as_json: bool) -> None:
 
 
 def _spending(charges: list["Charge"], cap: float) -> tuple[str, dict[str, float]]:
-    """What an entry has spent, in words and as figures. Unbilled work counts at its limit."""
+    """Give what an entry has spent, in words and as figures. Unbilled work is at its limit."""
     # A job that IBM has never listed has most likely not been taken.
     charges = [charge for charge in charges if charge.unseen_since is None]
     spent = sum(charge.held for charge in charges)
@@ -78,10 +80,6 @@ def _spending(charges: list["Charge"], cap: float) -> tuple[str, dict[str, float
         "unbilled_qpu_seconds": unbilled,
         "billed_resource_units": units,
     }
-
-
-if TYPE_CHECKING:
-    from qiskit_qnn.runs.folders import ListedRun
 
 
 @click.command()
@@ -164,9 +162,8 @@ def _export(folder: Path, out: Path) -> str:
 
 
 def _describe(listed: "ListedRun") -> dict[str, Any]:
-    """A row of the listing."""
+    """Make a run's row of the listing."""
     from qiskit_qnn.migrations import read_saved
-    from qiskit_qnn.notices import notify
     from qiskit_qnn.runs.folders import CHECKPOINT
     from qiskit_qnn.runs.journal import Journal
 

@@ -196,6 +196,9 @@ class Ledger:
 class OutOfBudgetError(BudgetError):
     """A fit's own budget has no room for its next job, so the fit ends with the steps it has."""
 
+    #: What the call that it cuts short has already cost, in jobs that failed or are of no use now.
+    seconds_lost = 0.0
+
 
 class Headroom(NamedTuple):
     """What is left of a cap or of a fit's budget."""

@@ -95,7 +95,8 @@ def name_key(name: str) -> str:
 _WRAPPED = re.compile(r"""(?:[*_`'"‘“„«]+|<\w+>)(.*?\w.*?)(?:[*_`'"’”“»]+|</\w+>)""")
 _DECORATION = re.compile(
     r"""
-    \x1b\[[\d;]*m | &\#?\w+; | \\[a-z]+\{ | \\[nrt]$  # colour codes, HTML's and LaTeX's markup
+    \x1b\[[\d;]*m | \\[a-z]+\{ | \\[nrt]$  # a terminal's colours, LaTeX, a printed line break
+    | &\#?\w+; | <[a-z]+>(?!$) | </[a-z]+> | <br/?>  # HTML
     | ^b(?=['"]) | ^[-=><]\ ?(?=[a-z]) | (?<=[a-z])>$  # printed bytes, bullets, angle brackets
     | [\s*?!,;:()\[\]{}`'"‘’“”~#\\†‡•✓] | (?<!\d)[./] | \b-\b  # punctuation, but no sign
     | [\u0300-\u036f\u00ad\u200b-\u200f]  # accents and invisible marks

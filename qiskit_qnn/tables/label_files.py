@@ -98,9 +98,10 @@ def _same_identifiers(
     features: Sequence[Column],
     their_index: Collection[str],
 ) -> Iterator[tuple[Column, Column]]:
-    """Pair the labels' identifiers with the features' that hold the same values, by any name.
+    """Pair the identifiers of the labels and of the features that hold the same values.
 
-    pandas' index comes last, since it may only count the rows of its own file.
+    pandas' index may only count the rows of its own file. So it comes last, and if it is 0, 1, 2
+    and so on, it pairs only with another index.
     """
     twins = [c for c in features if _identifies(c, c is features[0], c.name in their_index)]
     pairs = [(k, t, k.name in index, t.name in their_index) for k, t in product(keys, twins)]

@@ -53,15 +53,17 @@ def train(
                 yield state
                 if stop():
                     break
-        except OutOfBudgetError:
+        except OutOfBudgetError as error:
             if not state.steps_taken:
                 raise
+            state = state._replace(usage=state.usage + Usage(qpu_seconds=error.seconds_lost))
             yield (state := _ended_early(state, 0))
     try:
         state = trainer.finish(state)
-    except OutOfBudgetError:
+    except OutOfBudgetError as error:
         notify("To stay within its budget, the fit doesn't validate its last step.")
-        state = state._replace(result=state.best_weights(), memory={})
+        usage = state.usage + Usage(qpu_seconds=error.seconds_lost)
+        state = state._replace(result=state.best_weights(), memory={}, usage=usage)
     yield state
 
 

@@ -253,7 +253,7 @@ def test_a_first_name_with_a_hash_can_be_given_as_written(tmp_path, written, nam
     [
         *["**Adelie**", "'Adelie'", "<b>adelie</b>", "'Adelie", "Adelie*", "Adélie", "(Adelie)"],
         *["b'Adelie'", "~~Adelie~~", "- Adelie", "#Adelie", "Adelie/", "{Adelie}", "<Adelie>"],
-        *["Adelie&nbsp;", r"\textbf{Adelie}", r"Adelie\n", "Adelie†", "Adelie…"],
+        *["<b>Adelie</b>&nbsp;", r"\textbf{Adelie}", r"Adelie\n", "Adelie†", "Adelie…"],
     ],
 )
 def test_a_decorated_label_is_no_class_of_its_own(odd):

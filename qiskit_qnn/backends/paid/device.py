@@ -58,6 +58,8 @@ class PaidDevice(Device):
         self.target = self._calibrations.current
         self.spare_seconds = service.margin
         self._is_idle = True
+        # What the jobs of the current call have been billed so far, the failed ones included.
+        self._call_seconds = 0.0
 
     @cached_property
     def plan(self) -> Plan:
@@ -134,7 +136,7 @@ class PaidDevice(Device):
         self, jobs: Sequence[Job], rng: np.random.Generator, key: str | None
     ) -> list[JobResult]:
         refuse_remote_worker(self._service.budget.ledger.name)
-        self._is_idle = False
+        self._is_idle, self._call_seconds = False, 0.0
         with self._journal() as journal:
             try:
                 return self._run_call(jobs, rng, journal, key or ONLY_CALL)
@@ -194,7 +196,7 @@ class PaidDevice(Device):
         self, job: Job, journal: Journal, record: JobRecord, sent: SentJob | None, seed: int | None
     ) -> JobResult:
         """Wait for the job that was ``sent`` earlier, or else send it. One that fails is resent."""
-        service, plan, seconds = self._service, self.plan, 0.0
+        service, plan, before = self._service, self.plan, self._call_seconds
         failures: Counter[type] = Counter()
         if sent is None and not plan.is_announced:
             self._announce(f"About to run {self._in_words(plan.usage)} on {self.name}.")
@@ -212,12 +214,12 @@ class PaidDevice(Device):
             except JobFailedError as error:
                 failures[type(error)] += 1
                 _pause_or_give_up(error, failures[type(error)])
-            seconds += service.billed_seconds(sent.record, plan)
+            self._call_seconds += service.billed_seconds(sent.record, plan)
             sent, record = None, record.replace(tag=new_tag(), sends=0)
         plan.jobs_run += 1
         plan.strike(job.usage)
-        seconds += service.billed_seconds(sent.record, plan)
-        usage = replace(job.usage, qpu_seconds=max(seconds, 0.0))
+        self._call_seconds += service.billed_seconds(sent.record, plan)
+        usage = replace(job.usage, qpu_seconds=max(self._call_seconds - before, 0.0))
         return JobResult(bits, usage, sent.record.job_id)
 
     def _announce(self, news: str) -> None:
@@ -297,7 +299,8 @@ class PaidDevice(Device):
         except JobError as error:
             error.args = (f"{error} {self._how_to_go_on(journal)}",)
             raise error from None
-        except OutOfBudgetError:
+        except OutOfBudgetError as error:
+            error.seconds_lost = max(self._call_seconds, 0.0)
             raise
         except BudgetError as error:
             if not any(record.state == "done" for record in journal.records()):

@@ -83,6 +83,14 @@ def test_a_budget_is_never_passed(ibm_server, mode, billing, failures):
     assert model.n_iter_ == len(ibm_server.completed)
 
 
+def test_usage_counts_the_job_that_was_cut_off_at_the_end_of_a_budget(ibm_server):
+    ibm_server.inject("submit", skip=2, then=lambda: setattr(ibm_server.billing, "factor", 3))
+    model = classifier(budget_seconds=14, shots=4).fit(X, y)
+    assert model.n_iter_ == len(ibm_server.jobs) - 1
+    assert model.usage_.qpu_seconds == pytest.approx(ibm_server.billed)
+    assert ibm_server.billed <= 14
+
+
 def test_a_budget_counts_what_was_billed_before_the_fit_was_resumed(ibm_server):
     model = classifier(budget_seconds=8, shots=4)
     ibm_server.endings = ["Failed"] * 20
