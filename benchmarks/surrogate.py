@@ -96,20 +96,13 @@ def rows(folds):
     line(f"{few:.1f}", f"{many:.1f}", f"{many / few:.2f}", f"1.2: {target}")
 
 
-def one_hot(rng, n, columns, levels):
-    """Categorical columns, whose levels each add an effect of their own to a noisy score."""
-    codes, effects = rng.integers(levels, size=(n, columns)), rng.normal(size=(columns, levels))
-    score = effects[np.arange(columns), codes].sum(axis=1) + rng.normal(size=n)
-    return np.eye(levels)[codes].reshape(n, -1), score > np.median(score)
-
-
 def wide(folds):
     heading(
         "Many features", "Table", "`exact`", "`sampled`", "With Gauss-Newton", "Within 3 points"
     )
     rng = np.random.default_rng(25)
     for name, n, (X, y) in [
-        ("200 one-hot columns", 600, one_hot(rng, 2600, 4, 50)),
+        ("200 one-hot columns", 600, synthetic.one_hot(rng, 2600, 4, 50)),
         ("5,000 features", 300, synthetic.wide(rng, 1300, 5000)),
     ]:
         exact, sampled, gauss_newton = (

@@ -93,6 +93,13 @@ def wide(rng, n, features):
     return X, factors[:, 0] + factors[:, 1] + rng.normal(0, 0.3, n) > 0
 
 
+def one_hot(rng, n, columns, levels):
+    """Categorical columns, whose levels each add an effect of their own to a noisy score."""
+    codes, effects = rng.integers(levels, size=(n, columns)), rng.normal(size=(columns, levels))
+    score = effects[np.arange(columns), codes].sum(axis=1) + rng.normal(size=n)
+    return np.eye(levels)[codes].reshape(n, -1), score > np.median(score)
+
+
 def friedman(rng, n, number, noise):
     make = getattr(datasets, f"make_friedman{number}")
     return make(n, noise=noise, random_state=_seed(rng))

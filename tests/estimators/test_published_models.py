@@ -77,8 +77,8 @@ def test_too_few_outcomes_for_the_classes_are_refused():
         QNNClassifier(n_qubits=1, head="bitstrings", **SHORT).fit(X, Y)
 
 
-@every_model
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@every_model  # The surrogate refuses them all, for their amplitudes or their wide light cones.
+@pytest.mark.parametrize("optimizer", sorted(OPTIMIZERS.keys() - {"surrogate"}))
 def test_every_optimizer_learns_and_spends_what_was_estimated(make, optimizer):
     backend = "exact" if optimizer in ("lbfgs", "natural_gradient") else "sampled"
     steps = 4 if optimizer == "gauss_newton" else 25

@@ -19,6 +19,8 @@ def test_targets_of_any_scale_are_all_learnt():
 def test_every_optimizer_converges_at_its_chosen_rate(backend, optimizer):
     y = X[:, 0] - np.cos(X[:, 1])
     model = QNNRegressor(backend=backend, optimizer=optimizer, random_state=0, **GIVEN_MODEL)
+    if optimizer == "surrogate":
+        model.set_params(n_layers=2)  # It needs small light cones.
     assert model.fit(X, y).score(X, y) > 0.9
 
 

@@ -23,8 +23,8 @@ EXPECTED_FAILURES = {
     ),
 }
 every_optimizer = pytest.mark.parametrize("optimizer", OPTIMIZERS)
-# Gauss-Newton ends each call by refitting the head, so two calls are not one longer call.
-CONTINUOUS = sorted(OPTIMIZERS.keys() - {"gauss_newton"})
+# These two end each call by refitting the head, so two calls are not one longer call.
+CONTINUOUS = sorted(OPTIMIZERS.keys() - {"gauss_newton", "surrogate"})
 #: A model with nothing left to choose, so that a test of something else runs no trials.
 GIVEN_MODEL = {"n_qubits": 4, "n_layers": 3, "alpha": 1.0, "initial_slopes": 0.5}
 
@@ -43,6 +43,8 @@ def quick(**keywords):
     parts = keywords.get("encoding", "reuploading"), keywords.get("ansatz", "linear")
     if parts[0] != "reuploading" or not isinstance(parts[1], str):
         del given["n_qubits"]  # Those parts set it.
+    if keywords.get("optimizer") == "surrogate":
+        given["n_layers"] = 2  # It needs small light cones.
     return QNNClassifier(**given | keywords)
 
 
@@ -89,7 +91,7 @@ def test_weights_decide_between_labels_that_the_features_cannot(optimizer):
     X, y = np.zeros((40, 1)), np.array(["a"] * 30 + ["b"] * 10)
 
     def share_of_b(sample_weight=None, **keywords):
-        steps = {"gauss_newton": 10, "natural_gradient": 30}.get(optimizer, 300)
+        steps = {"gauss_newton": 10, "surrogate": 4, "natural_gradient": 30}.get(optimizer, 300)
         model = quick(optimizer=optimizer, batch_size=40, max_steps=steps, **keywords)
         return model.fit(X, y, sample_weight).predict_proba(X[:1])[0, 1]
 

@@ -1,5 +1,6 @@
 """The surrogate: its series against the simulator, its plan, and devices that misbehave."""
 
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -10,6 +11,7 @@ from qiskit.circuit.library import real_amplitudes, zz_feature_map
 from qiskit.quantum_info import SparsePauliOp
 from sklearn.datasets import load_digits, load_iris, make_classification, make_friedman1
 
+from benchmarks.synthetic import one_hot, wide
 from qiskit_qnn import QNNClassifier, QNNRegressor
 from qiskit_qnn.arrays import vecmat
 from qiskit_qnn.backends.protocol import Request
@@ -17,6 +19,7 @@ from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.optimizers.series import Cones, Series
+from qiskit_qnn.training.optimizers.surrogate import is_better_buy
 
 SMALL = {"n_qubits": 4, "n_layers": 2, "alpha": 1.0, "initial_slopes": 0.3}
 SAMPLED = {"backend": "sampled", "random_state": 0}
@@ -24,7 +27,9 @@ SURROGATE = {**SAMPLED, "optimizer": "surrogate"}
 
 
 def table(rows, features=8):
-    return make_classification(rows, features, n_informative=4, n_classes=3, random_state=0)
+    return make_classification(
+        rows, features, n_informative=4, n_redundant=0, n_classes=3, random_state=0
+    )
 
 
 def has_handed_over(model):
@@ -72,7 +77,7 @@ def test_the_series_gives_the_simulators_outputs_and_derivatives_at_new_angles(k
     series, seen, new = Series(cones), slice(250), slice(250, None)
     no_noise = np.zeros(n_outputs), np.zeros(n_outputs)
     uploads = angles[:, cones.uploads]
-    coefficients = series.fit(uploads[seen], outputs[seen], jacobian[seen], no_noise)
+    coefficients, _ = series.fit(uploads[seen], outputs[seen], jacobian[seen], no_noise)
     unmoved = np.zeros((1, len(cones.gates)))
     found, pullback = series.outputs(coefficients[None], uploads[None, new], unmoved)
     np.testing.assert_allclose(found[0], outputs[new], atol=1e-4)
@@ -129,7 +134,8 @@ def test_it_is_refused_with_the_reason(keywords, reason):
     [
         ((600, 8), {}, "surrogate"),
         ((60, 200), {}, "surrogate"),
-        ((60, 8), {}, "gauss_newton"),
+        ((400, 8), {}, "gauss_newton"),
+        ((600, 4), {"encoding": "angle"}, "gauss_newton"),
         ((600, 8), {"n_layers": 3}, "gauss_newton"),
         ((600, 8), {"batch_size": 64}, "gauss_newton"),
         ((600, 8), {"backend": "exact"}, "adam"),
@@ -140,10 +146,54 @@ def test_it_is_the_default_where_it_is_the_better_buy(shape, keywords, optimizer
     assert model._plan_fit(*table(*shape)).begin(0)[0].optimizer.name == optimizer
 
 
+@pytest.mark.parametrize(("difficulty", "optimizer"), [(2, "gauss_newton"), (6, "surrogate")])
+def test_a_small_table_gets_it_if_gauss_newton_would_be_dear(monkeypatch, difficulty, optimizer):
+    monkeypatch.setattr("qiskit_qnn.planning.plan.difficulty", lambda *_: difficulty)
+    problem, _ = QNNClassifier(**SAMPLED, **SMALL)._plan_fit(*table(150)).begin(0)
+    assert problem.optimizer.name == optimizer
+
+
 def test_ten_times_the_rows_take_no_more_shots():
     few, many = (QNNClassifier(**SAMPLED, **SMALL).estimate(*table(n)) for n in (700, 7000))
     assert many.jobs == few.jobs
     assert many.shots < 1.2 * few.shots
+
+
+def test_the_wider_model_of_a_larger_table_takes_no_longer_on_a_device():
+    few, many = (
+        QNNClassifier(backend="fake_fez", **SMALL | {"n_qubits": n_qubits}).estimate(*table(rows))
+        for rows, n_qubits in [(1200, 16), (12_000, 24)]
+    )
+    assert many.qpu_seconds < 1.2 * few.qpu_seconds
+
+
+def test_all_that_it_knows_of_the_circuit_comes_from_the_backend(monkeypatch):
+    X, y = table(600)
+    healthy = QNNClassifier(**SAMPLED, **SMALL).fit(X, y).score(X, y)
+    evaluate = ShiftEvaluator.evaluate
+
+    def with_offsets(self, angles, *rest):
+        return evaluate(self, angles + np.linspace(-2, 2, angles.shape[1]), *rest)
+
+    monkeypatch.setattr(ShiftEvaluator, "evaluate", with_offsets)
+    model = QNNClassifier(**SAMPLED, **SMALL).fit(X, y)
+    assert model.score(X, y) > healthy - 0.05
+    assert model.set_params(backend="exact").score(X, y) < healthy - 0.2
+
+
+def test_the_last_job_measures_real_rows_and_moves_only_the_head(monkeypatch):
+    (X, y), weights, measured = table(600), [], []
+    tamper(monkeypatch, lambda evaluation, angles: measured.append(angles) or evaluation)
+    model = QNNClassifier(**SAMPLED, **SMALL, max_steps=2)
+    problem, _ = model._plan_fit(X, y).begin(0)
+    model.set_callbacks(lambda so_far: weights.append(so_far.weights_[0])).fit(X, y)
+    (circuit, head), (last_circuit, last_head) = (
+        np.split(each, [model.n_weights_[0]]) for each in weights
+    )
+    np.testing.assert_array_equal(last_circuit, circuit)
+    assert (last_head != head).all()
+    own = problem.model.lowered.angles(problem.batcher.task.features, circuit).angles
+    np.testing.assert_allclose(np.sort(measured[-1], axis=0)[::2], np.sort(own, axis=0), atol=1e-9)
 
 
 def test_a_budget_and_frozen_weights_are_kept():
@@ -156,8 +206,12 @@ def test_a_budget_and_frozen_weights_are_kept():
     assert np.flatnonzero(model.weights_ == start.weights).tolist() == [0, 36]
 
 
-def test_an_interrupted_fit_resumes_to_the_same_weights(tmp_path, monkeypatch):
+@pytest.mark.parametrize("began_with", ["surrogate", "gauss_newton"])
+def test_an_interrupted_fit_resumes_as_it_began(tmp_path, monkeypatch, began_with):
+    """Gauss-Newton was the default for this table in an earlier release."""
     X, y = table(600)
+    default = "qiskit_qnn.planning.plan.is_better_buy"
+    monkeypatch.setattr(default, lambda outline: began_with == "surrogate")
     whole, calls = QNNClassifier(**SAMPLED, **SMALL, max_steps=4).fit(X, y), []
 
     def interrupt(evaluation, angles):
@@ -170,7 +224,9 @@ def test_an_interrupted_fit_resumes_to_the_same_weights(tmp_path, monkeypatch):
     model = QNNClassifier(**SAMPLED, **SMALL, max_steps=4, checkpoint=tmp_path)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
+    monkeypatch.setattr(default, is_better_buy)
     np.testing.assert_array_equal(model.fit(X, y).weights_, whole.weights_)
+    assert model.optimizer_ == began_with
     assert len(calls) == 5
 
 
@@ -198,25 +254,49 @@ def test_a_job_from_a_bad_spell_is_ignored(monkeypatch, spoilt_job):
     assert QNNClassifier(**SAMPLED, **SMALL).fit(X, y).score(X, y) > healthy - 0.03
 
 
-@pytest.mark.slow
-def test_on_a_device_that_strays_from_its_cones_it_does_as_well_as_gauss_newton(monkeypatch):
+def add_crosstalk(monkeypatch):
+    """In every circuit, give each qubit's reading a part of the one four qubits away."""
     evaluate = ShiftEvaluator._evaluate
 
     def with_crosstalk(self, angles, request, shifts, sample):
         def leaking(circuits, groups):
-            """In every circuit, each qubit's reading gets a part of the one four qubits away."""
             own = sample(circuits, groups)
             return own._replace(means=0.6 * own.means + 0.4 * np.roll(own.means, 4, axis=1))
 
         return evaluate(self, angles, request, shifts, leaking)
 
     monkeypatch.setattr(ShiftEvaluator, "_evaluate", with_crosstalk)
-    X, y = load_digits(return_X_y=True)
+
+
+def test_the_first_job_finds_that_a_device_strays(monkeypatch):
+    add_crosstalk(monkeypatch)
+    model = QNNClassifier(**SURROGATE | SMALL | {"n_qubits": 8}, max_steps=1)
+    assert has_handed_over(model.fit(*table(100)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_large", [False, True])
+def test_on_a_device_that_strays_it_does_as_well_as_gauss_newton(monkeypatch, is_large):
+    add_crosstalk(monkeypatch)
+    X, y = table(8000, 20) if is_large else load_digits(return_X_y=True)
     scores = {"gauss_newton": [], "surrogate": []}
-    for name, seed in product(scores, range(3)):
+    for name, seed in product(scores, range(1 if is_large else 3)):
         keywords = SAMPLED | SMALL | {"n_qubits": 8, "random_state": seed}
         model = QNNClassifier(**keywords, optimizer=name).fit(X[::2], y[::2])
         scores[name].append(model.score(X[1::2], y[1::2]))
-    assert has_handed_over(model)
+    assert has_handed_over(model) != is_large
     assert model.usage_ == model.estimate(X[::2], y[::2])
     assert np.mean(scores["surrogate"]) > np.mean(scores["gauss_newton"]) - 0.01
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "make", [partial(one_hot, columns=20, levels=10), partial(wide, features=5000)]
+)
+def test_on_a_very_wide_table_the_default_is_within_three_points_of_exact(make):
+    X, y = make(np.random.default_rng(0), 2300)
+    sampled, exact = (
+        QNNClassifier(backend=backend, random_state=0).fit(X[:300], y[:300]).score(X[300:], y[300:])
+        for backend in ("sampled", "exact")
+    )
+    assert sampled > exact - 0.03

@@ -75,22 +75,28 @@ class Series:
 
     def fit(
         self, angles: Floats, outputs: Floats, jacobian: Floats | None, noise: tuple[Floats, Floats]
-    ) -> Floats:
-        """Regress one model's measurements on the products, and give its coefficients.
+    ) -> tuple[Floats, Floats]:
+        """Regress one model's measurements on the products, for its coefficients and leverages.
 
         ``angles`` is (rows, uploads). ``noise`` has, for each output, the variance of a value and
-        that of a derivative. Without a ``jacobian``, every cₖ is 0.
+        that of a derivative. Without a ``jacobian``, every cₖ is 0. A leverage is the share of a
+        measured output in the series' own value for it.
         """
-        coefficients, factors = np.zeros(self.shape), _factors(angles.T)
+        coefficients, leverages = np.zeros(self.shape), np.empty(outputs.shape)
+        factors = _factors(angles.T)
         for output, own in enumerate(coefficients):
             scale = self._scales[output]
             products = scale[:, None] * _products(factors[self._uploads[output]])
-            own[:1] = scale * _ridge(products, outputs[:, [output]], noise[0][output])
+            values = outputs[:, output]
+            solution = _ridge_inverse(products, values, noise[0][output]) @ products
+            own[0] = scale * (solution @ values)
+            leverages[:, output] = np.vecdot(solution.T, products.T)
             slots = self.cones.gates[self._gates[output, self._is_gate[output]]]
             if jacobian is not None and len(slots):
-                slopes = _ridge(products, jacobian[:, output, slots], noise[1][output])
-                own[1 : 1 + len(slots)] = scale * slopes
-        return coefficients
+                slopes = jacobian[:, output, slots]
+                inverse = _ridge_inverse(products, slopes, noise[1][output])
+                own[1 : 1 + len(slots)] = scale * (inverse @ (products @ slopes)).T
+        return coefficients, leverages
 
     def outputs(
         self, coefficients: Floats, angles: Floats, moves: Floats
@@ -121,15 +127,15 @@ class Series:
         return np.einsum("mopr,mopr->mro", left, on_left), pullback
 
 
-def _ridge(products: Floats, targets: Floats, noise: float) -> Floats:
-    """The likeliest (columns, products) coefficients of (rows, columns) targets with this noise.
+def _ridge_inverse(products: Floats, targets: Floats, noise: float) -> Floats:
+    """The matrix that takes products @ targets to the likeliest coefficients, under this noise.
 
     The more of the targets' mean square is noise, the more the coefficients shrink.
     """
     noise = max(noise, _LEAST_NOISE)
     signal = max(np.square(targets).mean() - noise, noise / len(targets))
     gram = products @ products.T + noise / signal * np.eye(len(products))
-    return np.linalg.solve(gram, products @ targets).T
+    return np.linalg.inv(gram)
 
 
 def _factors(angles: Floats) -> Floats:

@@ -31,7 +31,10 @@ _JOBS, _JOBS_OF_A_WARM_START = 6, 3
 # A job takes up to this many rows of the table, and repeats them to have enough for each product.
 _MOST_ROWS, _ROWS_PER_PRODUCT = 640, 3
 # Over all the rows of a job, each shift gets about this many shots for each product.
-_SHOTS_PER_PRODUCT = 22
+_SHOTS_PER_PRODUCT, _FEWEST_SHOTS = 22, 2
+# A wider circuit fits on a chip fewer times, and leans less on any one output. So past this width
+# it gets fewer shots, and a job takes no longer.
+_WIDE = 16
 # The shares of rows that get random angles: in the first job, and once the real ones have spread.
 _FIRST_RANDOM, _LATER_RANDOM = 0.8, 0.4
 # The device strays if, beyond shot noise, the series leaves this share of the outputs' variance
@@ -47,13 +50,16 @@ _SURE = 4
 _BATCH, _FEWEST_STEPS, _MOST_STEPS, _FEWEST_STEPS_A_JOB = 128, 600, 6000, 50
 # The loss gains ½·damping·‖δ‖², for the gates' move δ. The damping rises toward the last job.
 _DAMPING = 0.05
-# Outputs are blurred in training by about the shot noise of a prediction.
-_BLUR = 0.03
+# Outputs are blurred in training as they will be in a prediction, by its shots and by the
+# differences between a device's qubits.
+_BLUR = 0.06
 
 # From this many rows for each product, a job is smaller than one of Gauss-Newton's.
 _ROWS_TO_PAY_OFF = 6
 # With this many features, Gauss-Newton fits the shot noise of each row's own derivatives.
 _MANY_FEATURES = 100
+# On other tables, Gauss-Newton is kept unless its plan takes this many times the shots.
+_DEARER = 2
 
 
 class Surrogate(GaussNewton):
@@ -78,11 +84,13 @@ class Surrogate(GaussNewton):
         batch_size = asked.batch_size or math.ceil(shape.rows / math.ceil(shape.rows / _MOST_ROWS))
         rows = min(batch_size, shape.rows)
         # Getting a value right takes more shots than getting its side of a boundary right.
-        wanted = _SHOTS_PER_PRODUCT * max(n_products, _USUAL_PRODUCTS) * (1 + shape.is_regression)
+        wanted = _SHOTS_PER_PRODUCT * max(n_products, _USUAL_PRODUCTS) * (1.0 + shape.is_regression)
+        wanted *= min(1, _WIDE / outline.architecture.n_qubits)
+        shots = max(_FEWEST_SHOTS, round(wanted / (rows * _repeats(rows, n_products))))
         jobs = _JOBS if is_new else _JOBS_OF_A_WARM_START
         sizes = asked._replace(
             batch_size=batch_size,
-            shots=asked.shots or max(1, round(wanted / (rows * _repeats(rows, n_products)))),
+            shots=asked.shots or shots,
             max_steps=asked.max_steps or (None if asked.epochs else jobs),
         )
         settings = super().schedule(replace(outline, asked=sizes, difficulty=lambda: None))
@@ -98,12 +106,8 @@ class Surrogate(GaussNewton):
         return super().init(weights, seed) | {"handed_over": handed_over, "expected": expected}
 
     def query(self, state: State, context: Context) -> Query:
-        query, batcher, lowered = (
-            super().query(state, context),
-            context.batcher,
-            context.model.lowered,
-        )
-        cones = Cones.of(lowered)
+        batcher, lowered = context.batcher, context.model.lowered
+        query, cones = super().query(state, context), Cones.of(lowered)
         n_rows = int(batcher.sizes(batcher.per_epoch - 1)[batcher.n_training > 0].min())
         repeats = _repeats(n_rows, 3**cones.most_uploads)
         points = [state.weights] * repeats
@@ -130,7 +134,7 @@ class Surrogate(GaussNewton):
         with one_thread():  # It is quicker, and a resumed fit then rounds as the first one did.
             lesson = _Lesson(self.query(state, context), first, again, context)
             if lesson.strays and first[0].jacobian is None:
-                return super().update(state, [_mean(first), _mean(again)], context)
+                return super().update(state, 2 * [_mean(measurements)], context)
             if state.steps_taken and lesson.is_spoilt(state.optimizer["expected"]):
                 # If the next job says the same, that is taken to be how the device now is.
                 return Update(state.weights, self.init(state.weights, state.seed), loss=lesson.loss)
@@ -150,9 +154,16 @@ def is_better_buy(outline: Outline) -> bool:
         return False
     if _why_not_learnable(outline):
         return False
-    n_products = max(3 ** _cones(outline).most_uploads, _USUAL_PRODUCTS)
-    is_wide = shape.features >= _MANY_FEATURES and n_products == _USUAL_PRODUCTS
-    return is_wide or shape.rows >= _ROWS_TO_PAY_OFF * n_products
+    n_products = 3 ** _cones(outline).most_uploads
+    if shape.rows >= _ROWS_TO_PAY_OFF * max(n_products, _USUAL_PRODUCTS):
+        return True
+    if shape.features >= _MANY_FEATURES and n_products <= _USUAL_PRODUCTS:
+        return True
+    ours, theirs = (
+        (each.max_steps or 1) * each.batch_size * each.shots
+        for each in (Surrogate().schedule(outline), GaussNewton().schedule(outline))
+    )
+    return theirs > _DEARER * ours * _repeats(shape.rows, n_products)
 
 
 def _why_not_learnable(outline: Outline) -> str | None:
@@ -216,17 +227,19 @@ class _Lesson:
 
         # Single precision is far finer than the shots, and twice as quick.
         self.coefficients = np.zeros((len(means), *series.shape), np.float32)
+        leverages = np.zeros(means.shape)
         for index in np.flatnonzero(rows.real.any(axis=1)):
             real = rows.real[index]
             jacobian = np.vstack([each[index] for each in jacobians])[real] if jacobians else None
             of_values = noise[index, real].mean(axis=0)
             of_slopes = of_values * query.output_shots / max(1, query.shots)
-            self.coefficients[index] = series.fit(
+            self.coefficients[index], leverages[index, real] = series.fit(
                 angles[index, real], means[index, real], jacobian, (of_values, of_slopes)
             )
         unmoved = np.zeros((len(means), len(cones.gates)))
         self._outputs = series.outputs(self.coefficients, angles, unmoved)[0]
-        excess = np.square(means - self._outputs) - noise
+        # The series was drawn toward each row by its leverage, which hides that share of the error.
+        excess = np.square(means - self._outputs) / (1 - np.minimum(leverages, 0.99)) - noise
         #: Whether the real rows, or the random ones, hold more than the series and their noise.
         self.strays = any(_is_excessive(excess, means, rows.real & of) for of in (is_own, ~is_own))
 
