@@ -30,3 +30,11 @@ def test_crossval_keeps_a_groups_rows_together(run, capsys):
     table.assign(patient=table["patient"].where(table.index != 7)).to_csv("visits.csv", index=False)
     assert main([*line.split(), "--groups", "patient"])
     assert "every row needs a group" in capsys.readouterr().err
+
+
+def test_the_surrogate_is_an_option_and_says_when_it_cannot_serve(run, capsys):
+    line = "train iris --optimizer surrogate --backend sampled --n-qubits 4 --max-steps 2"
+    run(f"{line} --n-layers 2 --out m.qnn")
+    assert load("m.qnn")["model"].optimizer_ == "surrogate"
+    assert main(f"{line} --n-layers 3".split()) != 0
+    assert "one of these sees 8" in capsys.readouterr().err

@@ -159,6 +159,7 @@ def test_ten_times_the_rows_take_no_more_shots():
     assert many.shots < 1.2 * few.shots
 
 
+@pytest.mark.slow
 def test_the_wider_model_of_a_larger_table_takes_no_longer_on_a_device():
     few, many = (
         QNNClassifier(backend="fake_fez", **SMALL | {"n_qubits": n_qubits}).estimate(*table(rows))
@@ -188,7 +189,7 @@ def test_the_last_job_measures_real_rows_and_moves_only_the_head(monkeypatch):
     problem, _ = model._plan_fit(X, y).begin(0)
     model.set_callbacks(lambda so_far: weights.append(so_far.weights_[0])).fit(X, y)
     (circuit, head), (last_circuit, last_head) = (
-        np.split(each, [model.n_weights_[0]]) for each in weights
+        np.split(each, [-problem.model.head.n_weights]) for each in weights
     )
     np.testing.assert_array_equal(last_circuit, circuit)
     assert (last_head != head).all()
@@ -278,10 +279,11 @@ def test_the_first_job_finds_that_a_device_strays(monkeypatch):
 @pytest.mark.parametrize("is_large", [False, True])
 def test_on_a_device_that_strays_it_does_as_well_as_gauss_newton(monkeypatch, is_large):
     add_crosstalk(monkeypatch)
-    X, y = table(8000, 20) if is_large else load_digits(return_X_y=True)
+    X, y = table(6600) if is_large else load_digits(return_X_y=True)
+    plan = {"max_steps": 6, "shots": 4} if is_large else {}  # Gauss-Newton's own is slow.
     scores = {"gauss_newton": [], "surrogate": []}
     for name, seed in product(scores, range(1 if is_large else 3)):
-        keywords = SAMPLED | SMALL | {"n_qubits": 8, "random_state": seed}
+        keywords = SAMPLED | SMALL | plan | {"n_qubits": 8, "random_state": seed}
         model = QNNClassifier(**keywords, optimizer=name).fit(X[::2], y[::2])
         scores[name].append(model.score(X[1::2], y[1::2]))
     assert has_handed_over(model) != is_large

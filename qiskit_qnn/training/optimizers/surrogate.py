@@ -33,7 +33,7 @@ _MOST_ROWS, _ROWS_PER_PRODUCT = 640, 3
 # Over all the rows of a job, each shift gets about this many shots for each product.
 _SHOTS_PER_PRODUCT, _FEWEST_SHOTS = 22, 2
 # A wider circuit fits on a chip fewer times, and leans less on any one output. So past this width
-# it gets fewer shots, and a job takes no longer.
+# it gets fewer shots, down to half, and a job takes no longer.
 _WIDE = 16
 # The shares of rows that get random angles: in the first job, and once the real ones have spread.
 _FIRST_RANDOM, _LATER_RANDOM = 0.8, 0.4
@@ -80,17 +80,11 @@ class Surrogate(GaussNewton):
         if reason := _why_not_learnable(outline):
             raise ConfigError(f"optimizer={self.name!r} {reason} Use 'gauss_newton' instead.")
         asked, shape, is_new = outline.asked, outline.shape, outline.stage == "first"
-        n_products = 3 ** _cones(outline).most_uploads
-        batch_size = asked.batch_size or math.ceil(shape.rows / math.ceil(shape.rows / _MOST_ROWS))
-        rows = min(batch_size, shape.rows)
-        # Getting a value right takes more shots than getting its side of a boundary right.
-        wanted = _SHOTS_PER_PRODUCT * max(n_products, _USUAL_PRODUCTS) * (1.0 + shape.is_regression)
-        wanted *= min(1, _WIDE / outline.architecture.n_qubits)
-        shots = max(_FEWEST_SHOTS, round(wanted / (rows * _repeats(rows, n_products))))
+        batch_size, shots = _job_size(outline)
         jobs = _JOBS if is_new else _JOBS_OF_A_WARM_START
         sizes = asked._replace(
             batch_size=batch_size,
-            shots=asked.shots or shots,
+            shots=shots,
             max_steps=asked.max_steps or (None if asked.epochs else jobs),
         )
         settings = super().schedule(replace(outline, asked=sizes, difficulty=lambda: None))
@@ -164,6 +158,20 @@ def is_better_buy(outline: Outline) -> bool:
         for each in (Surrogate().schedule(outline), GaussNewton().schedule(outline))
     )
     return theirs > _DEARER * ours * _repeats(shape.rows, n_products)
+
+
+def _job_size(outline: Outline) -> tuple[int, int]:
+    """The rows of a job, and the shots for each of their shifts."""
+    shape, n_products = outline.shape, 3 ** _cones(outline).most_uploads
+    wanted: float = _SHOTS_PER_PRODUCT * max(n_products, _USUAL_PRODUCTS)
+    wanted *= np.clip((_WIDE / outline.architecture.n_qubits) ** 1.5, 0.5, 1)
+    if shape.is_regression:  # A value takes more shots to get right than a side of a boundary does.
+        wanted *= 2
+    n_batches = math.ceil(shape.rows / min(_MOST_ROWS, wanted / _FEWEST_SHOTS))
+    batch_size = outline.asked.batch_size or math.ceil(shape.rows / n_batches)
+    rows = min(batch_size, shape.rows)
+    shots = round(wanted / (rows * _repeats(rows, n_products)))
+    return batch_size, outline.asked.shots or max(1, shots)
 
 
 def _why_not_learnable(outline: Outline) -> str | None:
