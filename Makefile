@@ -74,6 +74,7 @@ bench: $(VENV)/.bench $(VENV)/mindquantum torch
 	$(BIN)/python -m benchmarks.layer
 	$(BIN)/python -m benchmarks.states
 	$(BIN)/python -m benchmarks.realism
+	$(BIN)/python -m benchmarks.surrogate
 	$(BIN)/python -m benchmarks.tables
 
 # On a machine with a GPU. A peer that doesn't install is left out of the table.
