@@ -32,11 +32,21 @@ def from_named_arrays(source: str, named: Mapping[str, np.ndarray]) -> Grid:
     if {array.shape for array in arrays.values()} == {(max(map(len, arrays.values()), default=0),)}:
         names = sorted(arrays, key=lambda name: name.lower() in _LABEL_NAMES)
         return _from_arrays(source, [arrays[name] for name in names], header=names)
+    for name, array in arrays.items():
+        is_label = not set(re.split("[^a-z]", name.lower())).isdisjoint(_LABEL_NAMES)
+        if is_label and is_one_hot(array):
+            arrays[name] = array.argmax(axis=1)
     pairs = _pair_arrays(source, arrays)
     X, y = (np.concatenate([arrays[name] for name in names]) for names in zip(*pairs, strict=True))
     note = f"Read the arrays {listed(f'{x} and {y}' for x, y in pairs)} as features and label."
     label = pairs[0][1] if len(pairs) == 1 else "y"
     return _from_arrays(source, [X, y], header=[], notes=(note,), label=label)
+
+
+def is_one_hot(rows: np.ndarray) -> bool:
+    """Whether each row has one 1 among its zeros, which marks its class."""
+    is_table = rows.ndim == 2 and rows.shape[1] > 1
+    return bool(is_table and ((rows == 0) | (rows == 1)).all() and (rows.sum(axis=1) == 1).all())
 
 
 def _pair_arrays(source: str, arrays: dict[str, np.ndarray]) -> list[tuple[str, str]]:
@@ -64,8 +74,9 @@ def _pair_arrays(source: str, arrays: dict[str, np.ndarray]) -> list[tuple[str, 
 
 def _from_arrays(source: str, arrays: list[np.ndarray], **details: Any) -> Grid:
     """Put the arrays side by side. Each image or other block is flattened into a row."""
-    check_shape(source, len(arrays[0]), sum(a[:1].size * len(a.dtype.names or "a") for a in arrays))
+    # A structured array gives one array for each of its fields.
     fields = [field for a in arrays for field in [a[n] for n in a.dtype.names or []] or [a]]
+    check_shape(source, len(fields[0]), sum(field[:1].size for field in fields))
     if any(field.dtype.kind in "cV" for field in fields):
         raise DataError(f"{source} holds complex numbers or records. Save real numbers or text.")
     kinds: dict[str, type] = {"S": str, "b": int}

@@ -208,6 +208,7 @@ class NumberStyle:
     def settle(self, name: str, has_commas: bool) -> str | None:
         """Choose the decimal mark of a column of cells such as 1.234, or None if it is unclear."""
         trained = self.trained_marks.get(name)
+        # A file that is laid out as the training file was, and doesn't contradict it, follows it.
         is_like_training = self.separator in (None, self.trained_separator)
         if trained and is_like_training and (not self.shown or trained in self.shown):
             return trained

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from qiskit_qnn.errors import DataError
-from qiskit_qnn.tables.arrays import from_named_arrays
+from qiskit_qnn.tables.arrays import from_named_arrays, is_one_hot
 from qiskit_qnn.tables.cells import as_text, check_shape, listed, quoted
 from qiskit_qnn.tables.grid import Grid
 
@@ -135,7 +135,9 @@ def _from_frame(source: str, frame: pd.DataFrame) -> Grid:
         block = _array(source, quoted(str(name)), values.tolist())
         block = block.reshape(len(frame), block[:1].size)
         if str(name).lower() in _LABEL_NAMES and block.shape[1] > 1:
-            block = _classes_of_one_hot(source, str(name), block)
+            if not is_one_hot(block):
+                raise DataError(f"{source} has several values in {name!r}. Give each row one.")
+            block = block.argmax(axis=1)[:, None]
         numbers = range(1, block.shape[1] + 1)
         names += [as_text(name)] if len(numbers) == 1 else [f"{name}_{n}" for n in numbers]
         blocks.append(block)
@@ -146,13 +148,6 @@ def _from_frame(source: str, frame: pd.DataFrame) -> Grid:
     ends_in_list = not label and bool(blocks) and blocks[-1].shape[1] > 1
     details = {"header": names, "label": label, "holds_blocks": ends_in_list}
     return Grid.from_values(source, table.infer_objects(), **details)
-
-
-def _classes_of_one_hot(source: str, name: str, rows: np.ndarray) -> np.ndarray:
-    """Give a column with the place of each row's 1, and refuse any other lists as labels."""
-    if not (((rows == 0) | (rows == 1)).all() and (rows.sum(axis=1) == 1).all()):
-        raise DataError(f"{source} has several values in {quoted(name)}. Give each row one label.")
-    return np.argmax(rows == 1, axis=1)[:, None]
 
 
 def _array(source: str, name: str, items: list[Any]) -> np.ndarray:

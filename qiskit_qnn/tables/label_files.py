@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from qiskit_qnn.errors import DataError
+from qiskit_qnn.tables.arrays import is_one_hot
 from qiskit_qnn.tables.cells import TEXT, counted, is_word, listed, name_key
 from qiskit_qnn.tables.columns import Column, NumberStyle, read_numbers, reason_to_leave_out
 from qiskit_qnn.tables.grid import (
@@ -130,7 +131,7 @@ def _choose_label(
         return candidates[0]
     flags = [c.cells.str.lower().replace({"true": "1", "false": "0"}) for c in candidates]
     table = np.column_stack([read_numbers(cells, ".") for cells in flags])
-    if not (np.isin(table, (0, 1)).all() and (table.sum(axis=1) == 1).all()):
+    if not is_one_hot(table):
         raise DataError(f"{grid.source} has the columns {listed(names)}. Name one with --target.")
     classes = [c.name if grid.header else str(place) for place, c in enumerate(candidates)]
     cells = pd.Series(pd.array(classes, TEXT)[table.argmax(axis=1)], grid.cells.index)

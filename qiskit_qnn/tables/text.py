@@ -56,6 +56,7 @@ _OTHER_TEXT = {
     "SQL": (r"(create|drop) table \S+ ?[(;]", r"(?i)^insert into "),
     "only a pointer from Git LFS": (r"version https://git-lfs", r"^oid sha256:"),
 }
+# A word such as a=1 or a:1, and one such as a: whose value follows after a space.
 _PAIR = re.compile(r"""(?!\d\d?:\d\d\b(?!\.))[\w'".-]{1,40}[:=][^\s/\\=]""")  # but not 10:30
 _NAME = re.compile(r"""[\w'"-]*[:=]$""")
 _SAVE_AS_TABLE = "Save the data as CSV, with one row for each example and one value in each cell."

@@ -131,7 +131,7 @@ def test_a_grid_cut_short_after_a_score_pays_once(run, ibm_server, monkeypatch, 
 def test_ctrl_c_saves_the_model_so_far(ibm_server, monkeypatch, backend):
     advance = Trainer.advance
 
-    def until_two(trainer, state, most_steps):
+    def until_two(trainer, state, *_):
         return (interrupt if state.step == 2 else advance)(trainer, state, 1)
 
     monkeypatch.setattr(Trainer, "advance", until_two)

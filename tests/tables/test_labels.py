@@ -47,6 +47,11 @@ def test_labels_come_back_from_a_file_of_their_own(name):
     assert_frame_equal(read_for_prediction("X.csv", fitted_on("X.csv", labels=name))[0], X)
 
 
+def test_one_hot_labels_beside_their_features_are_classes():
+    np.savez("t.npz", x_train=X, y_train=np.eye(3)[CODES])
+    assert read_dataset("t.npz").y.tolist() == CODES.tolist()
+
+
 def test_a_sparse_matrix_is_read_with_its_labels():
     sparse.save_npz("X.npz", sparse.csr_matrix(X.clip(0)))
     np.save("y.npy", CODES)

@@ -284,7 +284,7 @@ class Login:
                 raise TransientError("IBM's catalogue of plans didn't answer.")
             return instances
 
-        doubts = iter([True, True])
+        doubts = iter([True, True])  # The third such answer is believed.
         return self._caller.with_retries("sign in to IBM", list_instances)
 
     def _is_preferred(self, instance: dict[str, Any]) -> bool:
