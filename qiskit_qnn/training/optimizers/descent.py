@@ -26,10 +26,13 @@ ADAM_BETA2 = 0.99
 # How far SPSA moves each weight. Under shot noise, its two losses must differ by more than that.
 _PERTURBATION, _PERTURBATION_WITH_SHOTS = 0.01, 0.1
 # SPSA's rate times √steps. A head's weights and the features' slopes need shorter strides.
-_STRIDE_OF_ANGLES, _STRIDE = 1.8, 0.9
+_STRIDE_OF_ANGLES, _STRIDE = 1.8, 0.8
 # Its directions are random, so it gains little from momentum. Its rows are cheap, so it takes many.
-_SPSA_MOMENTUM, _SPSA_ROWS, _SPSA_STEPS_FACTOR = 0.5, 128, 3.0
-_FEWEST_SPSA_STEPS = 30
+_SPSA_MOMENTUM, _SPSA_ROWS = 0.5, 128
+# Its steps are a multiple of Adam's, which are few where circuits are costly.
+_SPSA_STEPS, _SPSA_STEPS_IF_COSTLY = 3, 8
+# A fit that is shorter than this gets no longer strides.
+_SHORT_FIT = 30
 
 
 class Sgd(Optimizer):
@@ -136,17 +139,16 @@ class Spsa(Adam):
             momentum=_SPSA_MOMENTUM if asked.momentum is None else asked.momentum,
         )
         stride = _STRIDE if architecture.head.n_weights else _STRIDE_OF_ANGLES
-        settings = usual_schedule(
-            self.name, replace(outline, asked=asked), stride, _SPSA_STEPS_FACTOR
-        )
+        factor = _SPSA_STEPS_IF_COSTLY if outline.backend.is_costly else _SPSA_STEPS
+        settings = usual_schedule(self.name, replace(outline, asked=asked), stride, factor)
         if asked.learning_rate is not None:
             return settings
         # A fit that trains on is part of a longer one, so it goes by the usual length.
-        steps = _SPSA_STEPS_FACTOR * usual_steps(outline.shape, outline.backend.is_costly)
+        steps: float = factor * usual_steps(outline.shape, outline.backend.is_costly)
         if outline.stage == "first":
             in_epochs = (settings.epochs or math.inf) * math.ceil(n_rows / settings.batch_size)
             steps = min(settings.max_steps or math.inf, in_epochs)
-        rate = settings.learning_rate / math.sqrt(max(steps, _FEWEST_SPSA_STEPS))
+        rate = settings.learning_rate / math.sqrt(max(steps, _SHORT_FIT))
         return replace(settings, learning_rate=rate)
 
     def init(self, weights: Floats, seed: int) -> NamedArrays:
