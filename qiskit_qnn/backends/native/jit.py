@@ -1,6 +1,7 @@
 """How the kernels are compiled: once per machine, whatever the circuit."""
 
 import hashlib
+import inspect
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -11,8 +12,12 @@ from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import compiler, event
+from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import cpu_target
+from numba.core.typed_passes import InlineOverloads, NopythonRewrites
 from numba.core.typing.templates import Signature
+from numba.core.untyped_passes import InlineClosureLikes, ReconstructSSA
 from numba.extending import intrinsic
 
 from qiskit_qnn.notices import COMPILING, notify
@@ -31,7 +36,45 @@ READ_ONLY_MATRIX = MATRIX.copy(readonly=True)
 
 _IMPORT = re.compile(rf"^from ({__package__}[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
-_njit: Any = partial(cast(Any, numba.njit), error_model="numpy", no_cfunc_wrapper=True)
+
+class _Whole(JITCodeLibrary):
+    """An entry point's LLVM code. It is optimized once, with all the functions that it calls."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._final_module.data_layout
+
+
+class _Fragment(_Whole):
+    """An inner function's LLVM code, which is left as it is until it is part of an entry point.
+
+    Numba would optimize it and make machine code of it, and do so again within each of its callers.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _Compiler(compiler.CompilerBase):
+    """Numba's compiler, less its work for closures, array expressions and changes of type."""
+
+    def define_pipelines(self) -> list[Any]:
+        state = self.state
+        kind = _Fragment if state.flags.no_compile else _Whole
+        state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(state)
+        unused = InlineClosureLikes, ReconstructSSA, InlineOverloads, NopythonRewrites
+        pipeline.passes = [step for step in pipeline.passes if step[0] not in unused]
+        pipeline.finalize()
+        return [pipeline]
+
+
+_njit: Any = partial(
+    cast(Any, numba.njit), error_model="numpy", no_cfunc_wrapper=True, pipeline_class=_Compiler
+)
 
 
 def instruction(signature: Any) -> Callable[[Callable[..., Value]], Callable[..., Any]]:
@@ -54,16 +97,33 @@ def instruction(signature: Any) -> Callable[[Callable[..., Value]], Callable[...
 
 
 def inner(function: Function) -> Function:
-    """Compile a function that only other compiled functions call."""
-    return cast(Function, _njit(no_cpython_wrapper=True)(function))
+    """Compile a function that only other compiled functions call, and that makes no arrays.
 
-
-def borrowing(function: Function) -> Function:
-    """Compile as ``inner`` does, but without reference counts, for a function that makes no arrays.
-
-    Counting is atomic, so threads that pass the same arrays around would wait for each other.
+    It counts no references. Counting is atomic, so threads would wait for each other.
     """
-    return cast(Function, _njit(no_cpython_wrapper=True, _nrt=False)(function))
+
+    @cache
+    def compiled_for(*argument_types: Any) -> Any:
+        flags = compiler.Flags()
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        flags.nrt, flags.error_model = False, "numpy"
+        contexts = cpu_target.typing_context, cpu_target.target_context
+        return _Compiler(*contexts, None, argument_types, None, flags, {}).compile_extra(function)
+
+    def lower(context: Any, builder: Builder, signature: Any, arguments: Sequence[Value]) -> Value:
+        compiled = compiled_for(*signature.args)
+        context.add_linking_libs([compiled.library])
+        return context.call_internal(builder, compiled.fndesc, signature, arguments)
+
+    @wraps(function)
+    def resolve(context: Any, *given: Any) -> tuple[Any, Any]:
+        return compiled_for(*map(numba.types.unliteral, given)).signature, lower
+
+    # Numba takes the first parameter for the context, and the rest for those of a call.
+    context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_ONLY)
+    parameters = inspect.signature(function).parameters.values()
+    vars(resolve)["__signature__"] = inspect.Signature([context, *parameters])
+    return cast(Function, intrinsic(resolve))
 
 
 def entry_point(function: Function, *argument_types: Any, borrows: bool = False) -> Function:

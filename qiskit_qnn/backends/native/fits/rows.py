@@ -28,7 +28,7 @@ from qiskit_qnn.backends.native.instructions import (
     pointer_to,
     splat,
 )
-from qiskit_qnn.backends.native.jit import borrowing, caller
+from qiskit_qnn.backends.native.jit import caller, inner
 
 #: Stands for the number of a batch, where the rows are the validation rows.
 VALIDATION = -1
@@ -36,7 +36,7 @@ VALIDATION = -1
 _simulate = caller(SIMULATE_TYPES)
 
 
-@borrowing
+@inner
 def weigh_products(circuit: CircuitTables, shared: SharedArrays) -> None:
     """Multiply each product's coefficient by its weight, once for all rows."""
     point = pointer_to(shared.point)
@@ -44,7 +44,7 @@ def weigh_products(circuit: CircuitTables, shared: SharedArrays) -> None:
         shared.factors[k] = circuit.coefficients[k] * point[circuit.weight_of[k]]
 
 
-@borrowing
+@inner
 def measure_rows(
     circuit: CircuitTables,
     scoring: Scoring,
@@ -132,7 +132,7 @@ def measure_rows(
                 by_slot[slot] = gather(advance(by_row, slot), places)
 
 
-@borrowing
+@inner
 def start_gradient(scoring: Scoring, shared: SharedArrays, n_rows: int) -> None:
     """Set the gradient to the derivatives by the head's weights, and the others to 0."""
     gradient, n_outputs = shared.gradient, shared.outputs.shape[1]
@@ -149,7 +149,7 @@ def start_gradient(scoring: Scoring, shared: SharedArrays, n_rows: int) -> None:
                 d_matrix[j * n_scores + k] += scoring.gain * shared.outputs[row, j] * d_score
 
 
-@borrowing
+@inner
 def add_circuit_gradient(
     circuit: CircuitTables, shared: SharedArrays, n_rows: int, n_columns: int
 ) -> None:
@@ -173,7 +173,7 @@ def add_circuit_gradient(
                 gradient[weight_of[k]] += coefficients[k] * summed
 
 
-@borrowing
+@inner
 def _load(
     table: Pointer,
     rows: Pointer,
@@ -195,7 +195,7 @@ def _load(
     features[n_features] = splat(1.0)
 
 
-@borrowing
+@inner
 def _mix(
     starts: Pointer,
     feature_of: Pointer,
@@ -225,7 +225,7 @@ def _mix(
             angles[row * n_slots + slot] = lane(total, row)
 
 
-@borrowing
+@inner
 def _run_circuit(
     circuit: CircuitTables, own: ThreadArrays, n_rows: int, n_undone: int, n_kept: int
 ) -> None:
@@ -259,7 +259,7 @@ def _run_circuit(
     _simulate(circuit.kernel_address, arguments)
 
 
-@borrowing
+@inner
 def _multiply(
     vector: Pointer,
     matrix: Pointer,
@@ -278,7 +278,7 @@ def _multiply(
         out[j] = factor * total
 
 
-@borrowing
+@inner
 def _loss_and_score(
     kind: int, scores: Pointer, targets: Pointer, n_scores: int, weight: float
 ) -> tuple[float, float]:

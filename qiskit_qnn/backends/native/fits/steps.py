@@ -40,7 +40,7 @@ from qiskit_qnn.backends.native.instructions import (
     pointer_to,
     read_count,
 )
-from qiskit_qnn.backends.native.jit import borrowing
+from qiskit_qnn.backends.native.jit import inner
 from qiskit_qnn.backends.native.threads import FINISHED, TAKEN
 
 # The board. Tasks are counted from the call's start, and the rest describes the latest round.
@@ -135,7 +135,7 @@ def take_steps(
     count_up(advance(board, _IS_CLOSED), 1)
 
 
-@borrowing
+@inner
 def _log_progress(progress: Progress, model: int, log: Log, step: int) -> None:
     """Copy a model's progress to the log, before it takes a step."""
     vectors = progress.weights, progress.mean, progress.square, progress.best_weights
@@ -148,7 +148,7 @@ def _log_progress(progress: Progress, model: int, log: Log, step: int) -> None:
         log.numbers[step, k, model], log.numbers[step, 3 + k, model] = counts[k], scores[k]
 
 
-@borrowing
+@inner
 def _measure_at(
     circuit: CircuitTables,
     schedule: Schedule,
@@ -164,7 +164,7 @@ def _measure_at(
     weigh_products(circuit, shared)
 
 
-@borrowing
+@inner
 def _post(board: Pointer, model: int, batch: int, n_rows: int, rows_per_task: int) -> None:
     """Post a batch, or the validation rows, as a round of tasks for threads to claim."""
     board[_FIRST_TASK], board[_MODEL] = board[_POSTED], model
@@ -172,7 +172,7 @@ def _post(board: Pointer, model: int, batch: int, n_rows: int, rows_per_task: in
     count_up(advance(board, _POSTED), (n_rows + rows_per_task - 1) // rows_per_task)
 
 
-@borrowing
+@inner
 def _work(
     circuit: CircuitTables,
     scoring: Scoring,
@@ -197,7 +197,7 @@ def _work(
             count_up(advance(board, _DONE), 1)
 
 
-@borrowing
+@inner
 def _collect(board: Pointer, shared: SharedArrays) -> tuple[float, float]:
     """Wait for the round's last task, and sum the rows' losses and scores."""
     while read_count(advance(board, _DONE)) < board[_POSTED]:
@@ -209,7 +209,7 @@ def _collect(board: Pointer, shared: SharedArrays) -> tuple[float, float]:
     return loss, score
 
 
-@borrowing
+@inner
 def _descend(
     schedule: Schedule, progress: Progress, shared: SharedArrays, model: int, rate: float
 ) -> float:
@@ -250,7 +250,7 @@ def _descend(
     return total
 
 
-@borrowing
+@inner
 def _keep_if_best(progress: Progress, model: int, score: float, loss: float, least: float) -> None:
     """Note a model's validation. A lower loss breaks a tie in score."""
     score = np.rint(score * 1e12) / 1e12  # Equal counts of right answers must tie.
