@@ -7,6 +7,9 @@ A pointer is free of an array's reference count and of its check for negative in
 A ``Vector`` is LLVM's vector of doubles, which it maps to any processor. Vectors take ``+``, ``-``
 and ``*``, with each other or with floats. ``Places`` are one index per lane into an array of
 doubles, to which an offset is applied by XOR.
+
+A ``Line`` is two vectors that fill a cache line: an amplitude's real and imaginary parts. It takes
+the same operators with other lines, each in one instruction where the processor has AVX-512.
 """
 
 import math
@@ -31,6 +34,7 @@ LARGE_ANGLE = 2.0**22
 Pointer = Any
 Record = Any
 Vector = Any
+Line = Any
 Places = tuple[int, int, int, int]
 
 
@@ -89,7 +93,7 @@ def claim_count(builder: Builder, counter: Value, seen: Value) -> Value:
 
 _DOUBLE, _INT, _LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 _VECTOR, _PAIR = ir.VectorType(_DOUBLE, LANES), ir.VectorType(_DOUBLE, 2)
-_CACHE_LINE = 64
+_LINE, _CACHE_LINE = ir.VectorType(_DOUBLE, 2 * LANES), 64
 
 
 class _VectorType(types.Type):
@@ -99,10 +103,11 @@ class _VectorType(types.Type):
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, _LINE if numba_type == _line else _VECTOR)
 
 
-_vector = _VectorType(f"float64x{LANES}")
+_vector, _line = _VectorType(f"float64x{LANES}"), _VectorType(f"float64x{2 * LANES}")
+_vectors = types.CPointer(_vector)
 _doubles, _places = types.CPointer(float64), types.UniTuple(int64, LANES)
 
 
@@ -114,7 +119,7 @@ def _pack(builder: Builder, scalars: Sequence[Value]) -> Value:
 
 
 def _widen(builder: Builder, value: Value) -> Value:
-    return value if value.type == _VECTOR else _pack(builder, [value] * LANES)
+    return _pack(builder, [value] * LANES) if value.type == _DOUBLE else value
 
 
 def _shuffle(builder: Builder, left: Value, right: Value, lanes: Sequence[int]) -> Value:
@@ -141,11 +146,11 @@ def _pair_addresses(builder: Builder, doubles: Value, places: Value, offset: Val
 
 
 def _define_operator(function: Callable[[Any, Any], Any], name: str) -> None:
-    operands = [(_vector, _vector), (_vector, float64), (float64, _vector)]
+    operands = [(_vector, _vector), (_vector, float64), (float64, _vector), (_line, _line)]
 
     @infer_global(function)
     class Typing(ConcreteTemplate):
-        cases = tuple(_vector(*pair) for pair in operands)
+        cases = tuple((_line if _line in pair else _vector)(*pair) for pair in operands)
 
     def lower(context: Any, builder: Builder, signature: Any, arguments: Sequence[Value]) -> Value:
         left, right = (_widen(builder, argument) for argument in arguments)
@@ -202,7 +207,7 @@ def signs(builder: Builder, places: Value, mask: Value) -> Value:
     return builder.bitcast(_pack(builder, lanes), _VECTOR)
 
 
-@instruction(types.CPointer(_vector)(_doubles))
+@instruction(_vectors(_doubles))
 def as_vectors(builder: Builder, doubles: Value) -> Value:
     """The same memory as vectors, from the next cache line on."""
     address = builder.add(builder.ptrtoint(doubles, _INT), _INT(_CACHE_LINE - 1))
@@ -248,6 +253,49 @@ def prefetch_complex(builder: Builder, doubles: Value, places: Value, offset: Va
     to_read, to_keep, as_data = _LANE(0), _LANE(3), _LANE(1)
     for address in _pair_addresses(builder, doubles, places, offset):
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, to_read, to_keep, as_data)
+
+
+# Lines
+
+_FIRST_HALF, _SECOND_HALF = range(LANES), range(LANES, 2 * LANES)
+
+
+@instruction(_line(_vectors, int64))
+def line_at(builder: Builder, vectors: Value, index: Value) -> Value:
+    """The two vectors from an even index on."""
+    return builder.load(builder.bitcast(builder.gep(vectors, [index]), _LINE.as_pointer()))
+
+
+@instruction(void(_vectors, int64, _line))
+def set_line(builder: Builder, vectors: Value, index: Value, line: Value) -> None:
+    builder.store(line, builder.bitcast(builder.gep(vectors, [index]), _LINE.as_pointer()))
+
+
+@instruction(_line(_vector))
+def twice(builder: Builder, vector: Value) -> Value:
+    """The vector in both halves. Multiplying by this scales an amplitude."""
+    return _shuffle(builder, vector, vector, range(2 * LANES))
+
+
+@instruction(_line(_vector))
+def plus_minus(builder: Builder, vector: Value) -> Value:
+    """The vector and its negative. Times a ``swapped`` amplitude, this scales it by -i × vector."""
+    return _shuffle(builder, vector, builder.fneg(vector), range(2 * LANES))
+
+
+@instruction(_line(_line))
+def swapped(builder: Builder, line: Value) -> Value:
+    return _shuffle(builder, line, line, [*_SECOND_HALF, *_FIRST_HALF])
+
+
+@instruction(_vector(_line))
+def sum_of_halves(builder: Builder, line: Value) -> Value:
+    return builder.fadd(*(_shuffle(builder, line, line, h) for h in (_FIRST_HALF, _SECOND_HALF)))
+
+
+@instruction(_vector(_line))
+def difference_of_halves(builder: Builder, line: Value) -> Value:
+    return builder.fsub(*(_shuffle(builder, line, line, h) for h in (_FIRST_HALF, _SECOND_HALF)))
 
 
 # Sines and cosines of vectors

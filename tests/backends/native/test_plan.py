@@ -1,5 +1,7 @@
 """The savings that speed rests on, as counts rather than times."""
 
+from dataclasses import replace
+
 from qiskit_qnn.backends.native.frame import GATE, PHASE, TERM
 from qiskit_qnn.circuits.program import Entangler, Fixed
 from tests.backends.native.programs import build, cpu_kernel, layered
@@ -39,3 +41,10 @@ def test_a_pass_over_a_wide_state_holds_many_gates():
 def test_undoing_stops_at_the_first_trainable_slot():
     steps = [("x", 0), ("x", 1), Entangler("cz", 0, 1)] * 3
     assert cpu_kernel(build(2, steps, ["ZZ"], trainable=[4, 5])).tables.passes["first_undone"] == 4
+
+
+def test_the_first_layer_on_a_loaded_state_is_not_undone():
+    program = replace(layered(4, 3), loaded=4)
+    for by_state, left_applied in ((False, 4), (True, 0)):
+        operations = cpu_kernel(replace(program, differentiates_state=by_state)).tables.operations
+        assert (operations["is_undone"][operations["kind"] == GATE] == 0).sum() == left_applied

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -6,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from qiskit_qnn.backends.native import schedule
 from qiskit_qnn.backends.native.cpu import kernel as cpu
+from qiskit_qnn.backends.native.frame import GATE
 from qiskit_qnn.circuits.program import Entangler, Fixed
 from tests.backends.native.programs import (
     build,
@@ -93,6 +95,27 @@ def test_only_some_slots_are_trainable(seed, block_bits):
     steps = [("y", qubit) for qubit in range(6)] + random_steps(rng, 6, 60)
     program = build(6, steps, random_terms(rng, 6, 3), range(5 * seed + 3, 99, 3))
     assert_matches_qiskit(program, rng, block_bits=block_bits)
+
+
+@pytest.mark.parametrize("block_bits", [1, 3, 11])
+@pytest.mark.parametrize("loaded", [0, 3, 5])
+def test_gates_that_stay_applied_change_no_derivative(loaded, block_bits):
+    rng, left_applied = np.random.default_rng(loaded), 0
+    for n_gates in range(4, 44):
+        steps = [Fixed(qubit, 1.0, 2.0, 3.0) for qubit in range(n_gates % 6)]
+        steps += [Entangler("cx", 0, 1), Entangler("cz", 2, 3), *random_steps(rng, 5, n_gates)]
+        terms = random_terms(rng, 5, 3, "IZ" if n_gates % 2 else "IIXYZ")
+        trainable = np.flatnonzero(rng.random(n_gates) < 0.6).tolist()
+        program = replace(build(5, steps, terms, trainable), loaded=loaded)
+        kernel = cpu_kernel(program, block_bits=block_bits)
+        row, cotangent = rng.normal(size=(1, program.n_columns)), rng.normal(size=(1, 3))
+        shifts = np.pi / 2 * np.eye(program.n_columns)[list(program.trainable)]
+        slopes = (kernel.forward(row + shifts)[0] - kernel.forward(row - shifts)[0]) / 2
+        found = kernel.backward(row, cotangent)[0, list(program.trainable)]
+        assert_allclose(found, slopes @ cotangent[0], atol=1e-11, rtol=0)
+        gates = kernel.tables.operations[kernel.tables.operations["kind"] == GATE]
+        left_applied += np.count_nonzero(gates["is_undone"] == 0)
+    assert left_applied > 40
 
 
 def test_programs_longer_than_a_window(monkeypatch):

@@ -69,7 +69,7 @@ def scratch_doubles(n_operations: int, n_turns: int) -> int:
     return LANES * (3 * _BLOCK_ROOM + CELL * n_operations + TRIG * n_turns + 2)
 
 
-@compiled_on_use(*SIMULATE_TYPES)
+@compiled_on_use(*SIMULATE_TYPES, borrows=True)
 def simulate(
     passes: NDArray[Any],
     operation_table: NDArray[Any],

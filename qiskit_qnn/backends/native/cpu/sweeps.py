@@ -13,6 +13,7 @@ import math
 from qiskit_qnn.backends.native.frame import CONSTANT
 from qiskit_qnn.backends.native.instructions import (
     LARGE_ANGLE,
+    Line,
     Places,
     Pointer,
     Record,
@@ -21,15 +22,22 @@ from qiskit_qnn.backends.native.instructions import (
     any_above,
     cos_sin,
     differ,
+    difference_of_halves,
     gather,
     lane,
+    line_at,
     pack,
+    plus_minus,
     record_at,
     rounded,
     scatter_add,
+    set_line,
     signs,
     splat,
     stride,
+    sum_of_halves,
+    swapped,
+    twice,
     wrap,
 )
 from qiskit_qnn.backends.native.jit import inner
@@ -57,11 +65,12 @@ def forget(trig: Pointer, n_turns: int) -> None:
 def prepare(
     operation: Record, turns: Pointer, angles: Pointer, rows: Places, trig: Pointer, cell: Pointer
 ) -> None:
-    """Multiply an operation's rotations into one gate in ``cell``, caching their trigonometry."""
-    zero = splat(0.0)
-    w, total = splat(1.0), zero
-    for k in range(1, _HALF_ANGLE):
-        cell[k] = zero
+    """Clear the sums in an operation's ``cell``, and bring its gate up to date for these rows.
+
+    Rows mostly share their weights, so the last task's sines, and its whole gate, often still hold.
+    """
+    cell[SUMS] = cell[SUMS + 1] = cell[SUMS + 2] = splat(0.0)
+    is_stale = operation.first_turn == operation.end_turn
     for index in range(operation.first_turn, operation.end_turn):
         turn = record_at(turns, index)
         if turn.slot == CONSTANT:
@@ -69,16 +78,25 @@ def prepare(
         else:
             half = 0.5 * gather(advance(angles, turn.slot), rows)
         known = advance(trig, TRIG * index)
-        # Rows mostly share their weights, so the last task's cosine and sine often still hold.
         if differ(half, known[0]):
-            known[0] = half
+            known[0], is_stale = half, True
             if any_above(half * half, LARGE_ANGLE**2):
                 a, b, c, d = lane(half, 0), lane(half, 1), lane(half, 2), lane(half, 3)
                 half = pack(_shrink(a), _shrink(b), _shrink(c), _shrink(d))
             known[1] = wrap(half)[0]
             known[2], known[3] = cos_sin(known[1])
-        total, cos, sin = total + known[1], known[2], known[3]
+    if is_stale:
+        _fuse(operation, turns, trig, cell)
 
+
+@inner
+def _fuse(operation: Record, turns: Pointer, trig: Pointer, cell: Pointer) -> None:
+    """Multiply an operation's rotations into one gate in ``cell``."""
+    w = splat(1.0)
+    cell[1] = cell[2] = cell[3] = total = splat(0.0)
+    for index in range(operation.first_turn, operation.end_turn):
+        turn, known = record_at(turns, index), advance(trig, TRIG * index)
+        total, cos, sin = total + known[1], known[2], known[3]
         i, j, k = 1 + turn.axis, 1 + turn.second_axis, 1 + turn.third_axis
         w, cell[i] = cos * w - sin * cell[i], cos * cell[i] + sin * w
         cell[j], cell[k] = cos * cell[j] - sin * cell[k], cos * cell[k] + sin * cell[j]
@@ -112,12 +130,12 @@ def add_gradients(
 
 
 @inner
-def _rotate(block: Pointer, i: int, j: int, w: Vector, x: Vector, y: Vector, z: Vector) -> None:
-    a_re, a_im, b_re, b_im = block[i], block[i + 1], block[j], block[j + 1]
-    block[i] = w * a_re + z * a_im - y * b_re + x * b_im
-    block[i + 1] = w * a_im - z * a_re - y * b_im - x * b_re
-    block[j] = w * b_re - z * b_im + y * a_re + x * a_im
-    block[j + 1] = w * b_im + z * b_re + y * a_im - x * a_re
+def _rotate(
+    block: Pointer, i: int, j: int, a: Line, b: Line, w: Line, x: Line, y: Line, z: Line
+) -> None:
+    """Write the amplitudes ``a`` and ``b`` to positions ``i`` and ``j``, with a gate applied."""
+    set_line(block, i, w * a + z * swapped(a) - y * b + x * swapped(b))
+    set_line(block, j, w * b - z * swapped(b) + y * a + x * swapped(a))
 
 
 @inner
@@ -129,7 +147,9 @@ def apply_gate(gate: Record, cell: Pointer, origins: Places, state: Pointer) -> 
     for half in range(gate.halves):
         i = half * gate.odd
         for count in range(1, gate.count + 1):
-            _rotate(state, i, i ^ partner, w, x, y, z)
+            j = i ^ partner
+            a, b = line_at(state, i), line_at(state, j)
+            _rotate(state, i, j, a, b, twice(w), plus_minus(x), twice(y), plus_minus(z))
             i ^= stride(gate, count)
         x, y = -1.0 * x, -1.0 * y
 
@@ -140,33 +160,35 @@ def undo_gate(
 ) -> None:
     """Add the gate's three overlaps to its cell, and undo it on the state and the adjoint."""
     x_sign, z_sign = gate.sign * signs(origins, gate.sign_mask), signs(origins, gate.z_mask)
-    partner = gate.partner
+    partner, is_undone = gate.partner, gate.is_undone
     for half in range(gate.halves):
         y_sign = x_sign * z_sign
         # Negating w gives minus the inverse, and that sign cancels between the two vectors.
-        w, x, y, z = -1.0 * cell[0], x_sign * cell[1], y_sign * cell[2], z_sign * cell[3]
-        along_x = along_y = along_z = splat(0.0)
+        w, y = twice(-1.0 * cell[0]), twice(y_sign * cell[2])
+        x, z = plus_minus(x_sign * cell[1]), plus_minus(z_sign * cell[3])
+        along_x = along_y = along_z = twice(splat(0.0))
         i = half * gate.odd
         for count in range(1, gate.count + 1):
             j = i ^ partner
-            a_re, a_im, b_re, b_im = state[i], state[i + 1], state[j], state[j + 1]
-            c_re, c_im, d_re, d_im = adjoint[i], adjoint[i + 1], adjoint[j], adjoint[j + 1]
-            along_x = along_x + c_re * b_im - c_im * b_re + d_re * a_im - d_im * a_re
-            along_y = along_y - c_re * b_re - c_im * b_im + d_re * a_re + d_im * a_im
-            along_z = along_z + c_re * a_im - c_im * a_re - d_re * b_im + d_im * b_re
-            _rotate(state, i, j, w, x, y, z)
-            _rotate(adjoint, i, j, w, x, y, z)
+            a, b = line_at(state, i), line_at(state, j)
+            c, d = line_at(adjoint, i), line_at(adjoint, j)
+            along_x = along_x + (c * swapped(b) + d * swapped(a))
+            along_y = along_y + (d * a - c * b)
+            along_z = along_z + (c * swapped(a) - d * swapped(b))
+            if is_undone:
+                _rotate(state, i, j, a, b, w, x, y, z)
+                _rotate(adjoint, i, j, c, d, w, x, y, z)
             i ^= stride(gate, count)
-        cell[SUMS] = cell[SUMS] + x_sign * along_x
-        cell[SUMS + 1] = cell[SUMS + 1] + y_sign * along_y
-        cell[SUMS + 2] = cell[SUMS + 2] + z_sign * along_z
+        cell[SUMS] = cell[SUMS] + x_sign * difference_of_halves(along_x)
+        cell[SUMS + 1] = cell[SUMS + 1] + y_sign * sum_of_halves(along_y)
+        cell[SUMS + 2] = cell[SUMS + 2] + z_sign * difference_of_halves(along_z)
         x_sign = -1.0 * x_sign
 
 
 @inner
 def _shift_phase(block: Pointer, i: int, cos: Vector, sin: Vector) -> None:
-    real, imaginary = block[i], block[i + 1]
-    block[i], block[i + 1] = cos * real + sin * imaginary, cos * imaginary - sin * real
+    amplitude = line_at(block, i)
+    set_line(block, i, twice(cos) * amplitude + plus_minus(sin) * swapped(amplitude))
 
 
 @inner
@@ -188,14 +210,14 @@ def undo_phase(
     """Add the phase's overlap to its cell, and undo it on the state and the adjoint."""
     sign = signs(origins, phase.z_mask)
     for half in range(phase.halves):
-        cos, sin, overlap = cell[0], -1.0 * sign * cell[3], splat(0.0)
+        cos, sin, overlap = cell[0], -1.0 * sign * cell[3], twice(splat(0.0))
         i = half * phase.odd
         for count in range(1, phase.count + 1):
-            overlap = overlap + (adjoint[i] * state[i + 1] - adjoint[i + 1] * state[i])
+            overlap = overlap + line_at(adjoint, i) * swapped(line_at(state, i))
             _shift_phase(state, i, cos, sin)
             _shift_phase(adjoint, i, cos, sin)
             i ^= stride(phase, count)
-        cell[SUMS + 2] = cell[SUMS + 2] + sign * overlap
+        cell[SUMS + 2] = cell[SUMS + 2] + sign * difference_of_halves(overlap)
         sign = -1.0 * sign
 
 
@@ -255,19 +277,20 @@ def sweep_phase_run(
 @inner
 def measure_term(term: Record, cell: Pointer, origins: Places, state: Pointer) -> None:
     """Add the block's part of a term's expectation value to the term's cell."""
-    sign, partner = term.sign * signs(origins, term.sign_mask), term.partner
-    imaginary_sign = 1.0 - 2.0 * (partner & 1)
+    sign = term.sign * signs(origins, term.sign_mask)
+    partner, is_imaginary = term.partner & -2, term.partner & 1
     for half in range(term.halves):
-        real = imaginary = next_real = next_imaginary = splat(0.0)
+        total = next_total = twice(splat(0.0))
         i = half * term.odd
         for count in range(1, term.count + 1):
-            # The sums take turns, so that none waits for its last addition.
-            real, next_real = next_real, real + state[i] * state[i ^ partner]
-            product = state[i + 1] * state[i ^ partner ^ 1]
-            imaginary, next_imaginary = next_imaginary, imaginary + product
+            other = line_at(state, i ^ partner)
+            product = line_at(state, i) * (swapped(other) if is_imaginary else other)
+            # The sums take turns, so that neither waits for its last addition.
+            total, next_total = next_total, total + product
             i ^= stride(term, count)
-        total = real + next_real + imaginary_sign * (imaginary + next_imaginary)
-        cell[SUMS] = cell[SUMS] + sign * total
+        total = total + next_total
+        value = difference_of_halves(total) if is_imaginary else sum_of_halves(total)
+        cell[SUMS] = cell[SUMS] + sign * value
         sign = -1.0 * sign
 
 
@@ -276,13 +299,14 @@ def add_term(
     term: Record, weight: Vector, origins: Places, state: Pointer, adjoint: Pointer
 ) -> None:
     """Add ``weight`` × the term × the state to the adjoint."""
-    weight, partner = term.sign * signs(origins, term.sign_mask) * weight, term.partner
+    weight = term.sign * signs(origins, term.sign_mask) * weight
+    partner, is_imaginary = term.partner & -2, term.partner & 1
     for half in range(term.halves):
-        imaginary_weight = (1.0 - 2.0 * (partner & 1)) * weight
+        factor = swapped(plus_minus(weight)) if is_imaginary else twice(weight)
         i = half * term.odd
         for count in range(1, term.count + 1):
-            j = i ^ partner
-            adjoint[j] = adjoint[j] + weight * state[i]
-            adjoint[j ^ 1] = adjoint[j ^ 1] + imaginary_weight * state[i + 1]
+            amplitude, j = line_at(state, i), i ^ partner
+            amplitude = swapped(amplitude) if is_imaginary else amplitude
+            set_line(adjoint, j, line_at(adjoint, j) + factor * amplitude)
             i ^= stride(term, count)
         weight = -1.0 * weight

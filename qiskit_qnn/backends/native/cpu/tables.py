@@ -1,7 +1,7 @@
 """A schedule as the records that the compiled code walks, so one function runs any circuit."""
 
-from collections.abc import Iterable, Sequence
-from itertools import accumulate, groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain, groupby
 from operator import xor
 from typing import Any, NamedTuple
 
@@ -47,6 +47,7 @@ OPERATION = np.dtype(
         ("end_turn", "i8"),
         ("column", "i8"),  # a term's in the output, or a phase's in the table of its run
         ("run", "i8"),  # how many phases in a row, this one among them, share one sweep
+        ("is_undone", "i8"),  # whether earlier derivatives need this gate to be undone
     ]
 )
 
@@ -100,6 +101,9 @@ def write_tables(schedule: Schedule) -> tuple[Tables, int]:
     writer.passes[0]["differentiates_state"] = schedule.differentiates_state
     for members in later:
         writer.add_pass(members)
+    is_undone = _which_to_undo(chain(first, *later), schedule)
+    for record, truth in zip(writer.operations, is_undone, strict=True):
+        record["is_undone"] = truth
     if readout := schedule.readout:
         writer.add_readout(readout)
         numbers = np.array(readout.masks, np.int64)
@@ -211,6 +215,32 @@ class _Writer:
         )
         for axis, slot, angle in operation.turns:
             self.turns.append((axis, (axis + 1) % 3, (axis + 2) % 3, slot, angle))
+
+
+def _which_to_undo(operations: Iterable[Operation], schedule: Schedule) -> Iterator[bool]:
+    """Say of each operation whether the backward pass must undo it.
+
+    One that commutes with all the trainable and undone operations before it changes none of their
+    overlaps. A first layer of gates can so stay applied, as far as it doesn't enlarge the state.
+    """
+    n_bits, bits, waiting, has_begun = schedule.n_bits, schedule.loaded, Span(), False
+    for operation in operations:
+        if not has_begun:
+            bits = max(bits, operation.pauli.flips.bit_length())
+        generators = operation.generators()
+        # Two strings anticommute if the flips of each meet an odd count of the other's signs.
+        crossed = [each.signs << n_bits | each.flips for each in generators]
+        is_undone = (
+            schedule.differentiates_state
+            or operation.pauli.flips >> bits > 0
+            or any(parity(own & other) for own in crossed for other in waiting.basis)
+        )
+        is_trainable = any(turn.slot in schedule.trainable for turn in operation.turns)
+        if operation.kind != TERM and (is_undone or is_trainable):
+            has_begun = True
+            for each in generators:
+                waiting.add(each.flips << n_bits | each.signs)
+        yield is_undone
 
 
 def _split(basis: Sequence[int], mask: int) -> tuple[list[int], int]:
