@@ -3,16 +3,17 @@ import tracemalloc
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit
-from qiskit.circuit.library import real_amplitudes, z_feature_map
+from qiskit.circuit.library import efficient_su2, real_amplitudes, z_feature_map
 from qiskit.primitives import StatevectorEstimator
 from qiskit.quantum_info import PauliList
 from qiskit_machine_learning.algorithms import NeuralNetworkClassifier, NeuralNetworkRegressor
+from qiskit_machine_learning.circuit.library import raw_feature_vector
 from qiskit_machine_learning.gradients import ParamShiftEstimatorGradient
 from qiskit_machine_learning.neural_networks import EffectiveDimension, EstimatorQNN
 from qiskit_machine_learning.optimizers import L_BFGS_B
 
 from qiskit_qnn import QNN
-from qiskit_qnn.errors import CircuitError
+from qiskit_qnn.errors import CircuitError, DataError
 from tests.support.reference import TEXTBOOK, random_case, random_observable, textbook_case
 
 
@@ -67,6 +68,32 @@ def test_the_shortcut_for_small_steps_gives_the_usual_answer(seed, rows):
     for bad in ((X * np.inf, w), (X, w * np.nan)):
         with pytest.raises(CircuitError, match="not finite"):
             qnn.vjp(*bad)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, float, np.complex64, complex])
+@pytest.mark.parametrize("n_qubits", [1, 3])
+def test_the_shortcut_loads_states_as_the_usual_path_does(n_qubits, dtype):
+    rng = np.random.default_rng(n_qubits)
+    encoding, ansatz = raw_feature_vector(2**n_qubits), efficient_su2(n_qubits, reps=1)
+    qnn = QNN(
+        circuit=encoding.compose(ansatz),
+        input_params=encoding.parameters,
+        weight_params=ansatz.parameters,
+        backend="exact",
+    )
+    X = rng.normal(size=(5, 2 << n_qubits)).view(complex)
+    X = np.asfortranarray(X if np.dtype(dtype).kind == "c" else X.real, dtype)
+    w, cotangent = rng.normal(size=qnn.num_weights), rng.normal(size=(5, 1))
+    assert qnn._shortcut(X, w) is not None
+    exact = X.astype(complex)
+    expected = qnn.forward(exact, w), np.einsum("ro,row->w", cotangent, qnn.backward(exact, w)[1])
+    for rows in (X, exact * 1e-200, exact * 1e200):
+        outputs, pullback = qnn.vjp(rows, w)
+        rows[2] = 0
+        np.testing.assert_allclose(outputs, expected[0], atol=1e-12, rtol=0)
+        np.testing.assert_allclose(pullback(cotangent), expected[1], atol=1e-12, rtol=0)
+        with pytest.raises(DataError, match="Row 2 holds only zeros"):
+            qnn.vjp(rows, w)
 
 
 def test_chunks_give_the_answer_of_small_calls():

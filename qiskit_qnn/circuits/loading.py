@@ -65,7 +65,7 @@ class _Amplitudes:
                 )
         self._constants = constants if constants.imag.any() else constants.real
         self._places, self._columns = np.array([[*plain], [*plain.values()]], np.intp)
-        self._is_the_row = list(plain.values()) == list(range(len(inputs))) and (
+        self.is_the_row = list(plain.values()) == list(range(len(inputs))) and (
             len(plain) == len(amplitudes)
         )
         self._computed = list(computed)
@@ -78,7 +78,7 @@ class _Amplitudes:
     def __call__(self, features: NDArray[Any]) -> tuple[NDArray[Any], Trace | None]:
         """Give the vectors, and the trace that ``pullback`` needs, unless they are the rows."""
         dtype = np.result_type(features, self._constants)
-        if self._is_the_row:
+        if self.is_the_row:
             return features.astype(dtype, copy=False), None
         trace = self._map(features, np.zeros(0))
         vectors = np.tile(self._constants.astype(dtype), (*features.shape[:-1], 1))
@@ -111,6 +111,9 @@ class StateMap(_NarrowMap):
         self.n_slots += 2 * len(amplitudes)
         #: As in ``_Amplitudes``, if no gate holds a feature.
         self.copied = None if self.columns else self._amplitudes.copied
+        #: The gates' ``terms``, if they are affine in weights alone and each row is its own state.
+        is_plain = self._amplitudes.is_the_row and not (self.columns or self._nonlinear)
+        self.weight_terms = self.terms if is_plain else None
 
     def __call__(self, features: NDArray[Any], weights: Floats) -> Trace:
         trace, (vectors, inner) = self.of_gates(features, weights), self._amplitudes(features)

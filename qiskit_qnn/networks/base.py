@@ -220,9 +220,12 @@ class BaseNetwork(NeuralNetwork):
     ) -> tuple[Floats, Callable[[ArrayLike], Gradients]]:
         """Do the work of ``vjp``, for any choice of derivatives."""
         features, weights = self._checked(input_data, weights)
-        rows, observables, by = len(features), self._lowered.observables, by.for_rows(features)
+        rows, observables = len(features), self._lowered.observables
         shortcut = self._shortcut if by == _BY_WEIGHTS and weights.ndim == 1 else None
-        if shortcut and (taken := shortcut(features.real, weights)):
+        # Only a state that is loaded is the same for complex rows as for real ones.
+        if features.dtype.kind == "c" and not self._lowered.program.loaded:
+            shortcut = None
+        if shortcut and (taken := shortcut(features, weights)):
             values, to_weights = taken
             self._shortcut_calls += 1
             self._shortcut_rows += rows
@@ -230,6 +233,7 @@ class BaseNetwork(NeuralNetwork):
                 None,
                 to_weights(observables.pullback(self._as_cotangent(d_outputs, rows))),
             )
+        by = by.for_rows(features)
         evaluator = self._evaluator(by)
         requests = self._step_requests(evaluator, rows)
         evaluator.admit(evaluator.estimate(requests))
@@ -357,7 +361,7 @@ class BaseNetwork(NeuralNetwork):
             lowered = self._lowering(by)
             program = lowered.differentiated(by_features=by.inputs, by_weights=by.weights)
             self._evaluators[by] = self.backend.compile(program, Run())
-            if by == _BY_WEIGHTS:
+            if by.weights and not by.inputs and lowered is self._lowering(_BY_WEIGHTS):
                 self._shortcut = self._evaluators[by].shortcut(lowered.angles)
         return self._evaluators[by]
 
@@ -453,6 +457,8 @@ class BaseNetwork(NeuralNetwork):
 
 def _as_array(rows: Any) -> Floats:
     """Make rows, or ``Statevector``s, into an array of numbers, which are complex if any was."""
+    if type(rows) is np.ndarray and rows.dtype.kind in "fc":
+        return rows
     array = np.asarray(as_rows(rows))
     array = np.array(array.tolist()) if array.dtype == object else array
     return array if array.dtype.kind in "fc" else array.astype(float)

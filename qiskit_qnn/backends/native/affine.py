@@ -11,12 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.native.jit import DOUBLES, MATRIX, compiled_on_use
+from qiskit_qnn.backends.native.instructions import LANES, advance, gather, lane, pointer_to, splat
+from qiskit_qnn.backends.native.jit import DOUBLES, MATRIX, READ_ONLY_MATRIX, compiled_on_use
+from qiskit_qnn.circuits.loading import LEAST_NORM, MOST_NORM
 
 _PLACES = numba.int64[:, ::1]
 
 
-@compiled_on_use(_PLACES, DOUBLES, MATRIX, DOUBLES.copy(readonly=True), MATRIX)
+@compiled_on_use(_PLACES, DOUBLES, MATRIX, DOUBLES.copy(readonly=True), MATRIX, borrows=True)
 def to_angles(
     places: NDArray[Any], coefficients: Floats, features: Floats, weights: Floats, rows: Floats
 ) -> bool:
@@ -41,7 +43,7 @@ def to_angles(
     return not math.isnan(total)
 
 
-@compiled_on_use(_PLACES, DOUBLES, MATRIX, DOUBLES, MATRIX)
+@compiled_on_use(_PLACES, DOUBLES, MATRIX, DOUBLES, MATRIX, borrows=True)
 def to_gradient(
     places: NDArray[Any], coefficients: Floats, features: Floats, gradient: Floats, rows: Floats
 ) -> None:
@@ -53,3 +55,26 @@ def to_gradient(
             for row in range(len(rows)):
                 total += rows[row, np.uint64(slot)] * (1 if feature < 0 else features[row, feature])
             gradient[weight] += coefficients[k] * total
+
+
+def load_states(vectors: NDArray[Any], rows: Floats) -> bool:
+    """End each row with its vector at unit length, and say whether all lengths were ordinary."""
+    parts = np.ascontiguousarray(vectors, complex).view(float)
+    return bool(_write_normalised.compiled(parts, rows, LEAST_NORM, MOST_NORM))
+
+
+@compiled_on_use(READ_ONLY_MATRIX, MATRIX, numba.float64, numba.float64, borrows=True)
+def _write_normalised(vectors: Floats, rows: Floats, least_norm: float, most_norm: float) -> bool:
+    size = vectors.shape[1]
+    for row in range(len(rows)):
+        vector, squares = advance(pointer_to(vectors), row * size), splat(0.0)
+        for i in range(0, size, LANES):
+            numbers = gather(advance(vector, i), (0, 1, 2, 3))
+            squares = squares + numbers * numbers
+        norm = math.sqrt(lane(squares, 0) + lane(squares, 1) + lane(squares, 2) + lane(squares, 3))
+        if not least_norm < norm < most_norm:
+            return False
+        state, factor = advance(pointer_to(rows), (row + 1) * rows.shape[1] - size), 1 / norm
+        for i in range(size):
+            state[i] = factor * vector[i]
+    return True

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.native.affine import to_angles, to_gradient
+from qiskit_qnn.backends.native.affine import load_states, to_angles, to_gradient
 from qiskit_qnn.backends.native.cpu.passes import scratch_doubles, simulate
 from qiskit_qnn.backends.native.cpu.tables import BLOCK_BITS, write_tables
 from qiskit_qnn.backends.native.frame import GATE
@@ -17,6 +17,7 @@ from qiskit_qnn.backends.native.schedule import Schedule
 from qiskit_qnn.backends.native.threads import Counters, share
 from qiskit_qnn.backends.protocol import Shortcut
 from qiskit_qnn.circuits.angles import AngleMap
+from qiskit_qnn.circuits.loading import StateMap
 from qiskit_qnn.circuits.program import state_columns
 
 #: Less work than this for each thread is done sooner than handed over.
@@ -35,6 +36,8 @@ _MOST_SLICED_BINS = 1 << 12
 _THREAD_BYTES = 256 << 20
 # Past this many products of features and weights, BLAS makes up for its slow start.
 _MOST_PRODUCTS = 1 << 13
+# Beside more work than this, the usual path's Python is lost.
+_MOST_SHORTCUT_CYCLES = 1 << 22
 _LANE_BITS = LANES.bit_length() - 1
 
 _NOTHING = np.empty((0, 0))
@@ -108,44 +111,36 @@ class CpuKernel(Kernel):
         return out
 
     def shortcut(self, angle_map: AngleMap) -> Shortcut | None:
-        """Take a small step in four compiled calls on one thread, if all angles are affine.
+        """Make a small step's angles, and take its chain rule, in compiled code.
 
-        On the usual path, Python and NumPy take three times as long as such a step's arithmetic.
+        On the usual path, Python and NumPy take up to three times as long as the circuit.
         """
-        if angle_map.affine_terms is None or self._n_passes > 1:
+        is_loaded = isinstance(angle_map, StateMap)
+        terms = angle_map.weight_terms if is_loaded else angle_map.affine_terms
+        if terms is None:
             return None
-        places, coefficients = angle_map.affine_terms
         most_rows = min(
-            2 * CYCLES_PER_THREAD // (self.schedule.cycles + 1),
-            KEPT_BYTES // (8 * self._kept_size),
-            _MOST_PRODUCTS // max(1, len(places)),
+            _MOST_SHORTCUT_CYCLES // (self.schedule.cycles + self.schedule.n_values + 1),
+            _MOST_PRODUCTS // max(1, len(terms[0])),
         )
-        n_slots, n_weights, n_values = (
-            angle_map.n_slots,
-            angle_map.n_weights,
-            self.schedule.n_values,
-        )
+        n_slots, n_weights = angle_map.n_slots, angle_map.n_weights
 
         def shortcut(
             features: Floats, weights: Floats
         ) -> tuple[Floats, Callable[[Floats], Floats]] | None:
-            if not 0 < (rows := len(features)) <= most_rows:
+            if not 0 < len(features) <= most_rows:
                 return None
-            features, angles = features.astype(np.float64, order="C"), np.zeros((rows, n_slots))
-            if not to_angles.compiled(places, coefficients, features, weights, angles):
-                return None  # The usual path says what is wrong.
-            values, kept = (
-                np.zeros((rows, n_values)),
-                np.empty((-(-rows // LANES), self._kept_size)),
-            )
-            job = angles, _NOTHING, values, kept, 0, 1, 0, len(kept)
-            self._call(job, np.zeros(2, np.int64), False, _NO_STATE)
+            angles = np.zeros((len(features), n_slots))
+            if is_loaded and not load_states(features, angles):
+                return None  # Here and below, the usual path copes or says what is wrong.
+            features = _NOTHING if is_loaded else features.astype(np.float64, order="C")
+            if not to_angles.compiled(*terms, features, weights, angles):
+                return None
+            values, kept = self.forward(angles, len(angles))
 
             def pullback(cotangents: Floats) -> Floats:
-                d_angles, gradient = np.zeros(angles.shape), np.zeros(n_weights)
-                job = angles, cotangents, d_angles, kept, 0, self.end_leg, 0, len(kept)
-                self._call(job, np.zeros(2, np.int64), False, _NO_STATE)
-                to_gradient.compiled(places, coefficients, features, gradient, d_angles)
+                gradient, d_angles = np.zeros(n_weights), self.backward(angles, cotangents, kept)
+                to_gradient.compiled(*terms, features, gradient, d_angles)
                 return gradient
 
             return values, pullback
@@ -166,16 +161,13 @@ class CpuKernel(Kernel):
             return
 
         job = angles, cotangents, out, kept, 0, end_leg, 0, self._batch
-
-        def work(counters: Counters, is_helper: bool) -> None:
-            stored = np.empty(stored_size) if stored_size else _NO_STATE
-            self._call(job, counters, is_helper, stored)
-
         # A backward pass alone isn't worth waking the helpers, if its forward pass let them sleep.
-        shares = len(angles) * self.schedule.cycles // CYCLES_PER_THREAD
-        wanted = cost * shares if shares > 1 else 1
-        wanted = min(wanted, _THREAD_BYTES // (8 * stored_size + 1))
-        share(work, -(-len(angles) // self._rows_per_task), wanted, self.threads)
+        if (shares := len(angles) * self.schedule.cycles // CYCLES_PER_THREAD) < 2:
+            self._call(job, stored_size, np.zeros(2, np.int64), False)
+            return
+        wanted = min(cost * shares, _THREAD_BYTES // (8 * stored_size + 1))
+        tasks = -(-len(angles) // self._rows_per_task)
+        share(partial(self._call, job, stored_size), tasks, wanted, self.threads)
 
     def _run_sliced(
         self,
@@ -195,12 +187,15 @@ class CpuKernel(Kernel):
             arrays = angles[row : row + 1], cotangents[row : row + 1], sums, kept[row : row + 1]
             for leg in range(end_leg):
                 slices = min(self._blocks_by_leg[leg], _SLICES)
-                work = partial(self._call, (*arrays, leg, leg + 1, slices, 1), stored=stored)
+                work = partial(self._call, (*arrays, leg, leg + 1, slices, 1), stored)
                 share(work, slices, slices, self.threads)
             out[row, :written] = sums[:, :written].sum(axis=0)
 
     def _call(
-        self, job: tuple[object, ...], counters: Counters, is_helper: bool, stored: Floats
+        self, job: tuple[object, ...], stored: Floats | int, counters: Counters, is_helper: bool
     ) -> None:
+        """Work on a job, with a stored state that threads share, or with one's own of that size."""
+        if isinstance(stored, int):
+            stored = np.empty(stored) if stored else _NO_STATE
         scratch = _scratch.take(self._scratch_size)
         simulate.compiled(*self.tables, *job, counters, _CALLS, is_helper, stored, scratch)
