@@ -26,6 +26,8 @@ from qiskit_qnn.model.reach import Reach, likely_range
 
 # No standardised feature goes past this. An outlier would otherwise wrap round the Bloch sphere.
 _FARTHEST = 4.0
+# Before whitening, features are clipped only at this multiple of their range.
+_ROOM_TO_WHITEN = 3.0
 # A target is wild if it lies this many times the others' range outside it. A feature can be
 # clipped sooner, since it has no mean to keep.
 _WILD_TARGET, _WILD_FEATURE = 100.0, 3.0
@@ -170,6 +172,14 @@ class Scaler:
         if rows.shape[1:] != self.origin.shape:
             raise DataError(f"X must have the shape (rows, {len(self.origin)}), not {rows.shape}.")
         return self(rows)
+
+    def whitened(self, whitening: Whitening | None) -> "Scaler":
+        """This scaler with that whitening, and with wide bounds if there is one.
+
+        Clipping some features of a row would leave a part of what they share, to be magnified.
+        """
+        room = _ROOM_TO_WHITEN if whitening else 1.0
+        return replace(self, low=room * self.low, high=room * self.high, whitening=whitening)
 
     def for_training(self) -> "Scaler":
         """This scaler without its reach, so that a model learns from every row as it is."""

@@ -21,7 +21,8 @@ _MOST_ROWS, _LEAST_SAMPLE = 8000, 1000
 # A sample is cut down until rows × features², and rows × targets, are within these.
 _MOST_PRODUCTS, _MOST_SCORES = 2_500_000_000, 300_000
 
-_NEIGHBOURS = 48
+# Near-copies of a row are at most this share of the table, within these limits. More are a cluster.
+_LARGEST_SHARE, _LARGEST_GROUP = 1 / 30, (7, 24)
 # Near-copies are at most this far apart, beside the next row and beside two random rows.
 _NEAR_BESIDE_NEXT, _NEAR_BESIDE_ANY = 0.7, 0.35
 # Their gap to the next row is one that scattered rows would show less often than the first share,
@@ -31,6 +32,11 @@ _BY_CHANCE, _FEWEST_COPIED = 0.001, 0.15
 _NEAR_TARGETS = 0.5
 # Fewer groups than this are the shape of the data, such as four clusters, and not copies.
 _FEWEST_GROUPS = 10
+# Rows repeat by chance once they hold this share of all combinations of their features' values.
+_FILLED = 1 / 3
+# Rows of one target are one subject's if they hold at most this share of a feature's variance.
+# In fewer features than this, a target that rises in steps would look the same.
+_WITHIN_SUBJECTS, _FEWEST_FEATURES_OF_SUBJECTS, _FEWEST_SUBJECTS = 0.2, 3, 5
 
 
 @dataclass(frozen=True)
@@ -41,12 +47,14 @@ class Sample:
     groups: Ints
     #: A penalty is divided by the table's rows. This many of those weigh against it as one here.
     rows_per_row: float
+    #: The table is this many times as informative.
+    scale_up: float
 
     @classmethod
     def of(cls, table: Data, rows: Data, groups: Ints) -> Self:
         """The sample that holds these ``thinned`` rows of the table."""
         share = informative_rows(rows) / informative_rows(table)
-        return cls(rows, groups, share * len(table.X) / len(rows.X))
+        return cls(rows, groups, share * len(table.X) / len(rows.X), 1 / share)
 
     @cached_property
     def redundancy(self) -> float:
@@ -92,6 +100,8 @@ def thinned(data: Data) -> Data:
 
 def groups_of_copies(rows: Data, scaled: Floats, targets: Floats) -> Ints:
     """Number the groups of these rows from 0. Their features and targets come scaled."""
+    if rows.labels is None and (subjects := _subjects(scaled, targets)) is not None:
+        return subjects
     groups = _copies(scaled, targets)
     if groups.max() + 1 < _FEWEST_GROUPS:
         return np.arange(len(groups))
@@ -108,14 +118,37 @@ def _sample_size(shape: TableShape) -> int:
     return min(_MOST_ROWS, max(_LEAST_SAMPLE, affordable))
 
 
+def _equal_rows(X: Floats) -> tuple[Ints, Ints]:
+    """The first row of each kind, and each row's kind."""
+    as_bytes = np.ascontiguousarray(X + 0.0).view(f"V{X.itemsize * X.shape[1]}").ravel()
+    return np.unique(as_bytes, return_index=True, return_inverse=True)[1:]
+
+
+def _subjects(X: Floats, y: Floats) -> Ints | None:
+    """Number the rows by their regression targets, if rows of one target measure the same subject.
+
+    Such rows are alike in most features, however many they are and however they overlap.
+    """
+    first, subjects = _equal_rows(y)
+    if len(first) < _FEWEST_SUBJECTS or len(X) - len(first) < _FEWEST_COPIED * len(X):
+        return None
+    sizes, n_alike, n_measured = np.bincount(subjects), 0, 0
+    # A category may well decide the target, and new rows will have the same categories.
+    for column in (each for each in X.T if len(np.unique(each)) >= len(first)):
+        offsets = column - (np.bincount(subjects, column) / sizes)[subjects]
+        n_alike += offsets @ offsets / (len(X) - len(first)) < _WITHIN_SUBJECTS * column.var()
+        n_measured += 1
+    return subjects if n_alike >= max(_FEWEST_FEATURES_OF_SUBJECTS, n_measured / 2) else None
+
+
 def _copies(X: Floats, y: Floats) -> Ints:
     """Number the rows, so that copies and near-copies share a number."""
-    as_bytes = np.ascontiguousarray(X + 0.0).view(f"V{X.itemsize * X.shape[1]}").ravel()
-    _, first, same = np.unique(as_bytes, return_index=True, return_inverse=True)
+    first, same = _equal_rows(X)
     distinct = X[first]
     if len(distinct) < _FEWEST_GROUPS:
         return same
-    search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(distinct) - 1))
+    largest = int(np.clip(_LARGEST_SHARE * len(distinct), *_LARGEST_GROUP))
+    search = NearestNeighbors(n_neighbors=min(2 * largest, len(distinct) - 1))
     distances, neighbours = search.fit(distinct).kneighbors()
     disagrees = np.bincount(same, (y != y[first][same]).any(axis=1))[np.bincount(same) > 1] > 0
     if len(disagrees) and _repeats_by_chance(distinct, neighbours[:, 0], disagrees):
@@ -135,12 +168,14 @@ def _repeats_by_chance(distinct: Floats, nearest: Ints, disagrees: Bools) -> boo
     """Whether rows repeat because few are possible, as with categories. New rows will repeat too.
 
     Such rows fill a grid, so each has a neighbour that differs in one feature, which is two
-    columns if it is one-hot. Either the features take few values, or equal rows' targets differ.
+    columns if it is one-hot. Either much of the grid is filled, or equal rows' targets differ.
     """
     if np.median(np.count_nonzero(distinct != distinct[nearest], axis=1)) > 2:
         return False
-    n_values = 1 + np.count_nonzero(np.diff(np.sort(distinct, axis=0), axis=0), axis=0)
-    return bool(2 * n_values.max() <= len(distinct) or disagrees.mean() > 0.2)
+    counts = [np.unique(column, return_counts=True)[1] for column in distinct.T]
+    has_few_values = 2 * max(map(len, counts)) <= len(distinct)
+    filled = len(distinct) * np.prod([1 / effective_count(1.0 * each) for each in counts])
+    return bool((has_few_values and filled > _FILLED) or disagrees.mean() > 0.2)
 
 
 def _are_near_copies(distances: Floats) -> Bools:

@@ -119,7 +119,7 @@ class Survey:
             fits = [LinearFit.of(scaler(rows.X), targets, sample) for scaler in scalers]
             chosen = -1 if _CLEAR_GAIN * fits[-1].loss < fits[0].loss else 0
             linear = fits[chosen]
-            scaler = replace(scalers[chosen], whitening=linear.whitening)
+            scaler = scalers[chosen].whitened(linear.whitening)
             reach = Reach.of(scaler(rows.X), linear.slopes, rows.weights, rows.labels)
             return cls(replace(scaler, reach=reach).reaching(table), sample.groups, linear)
 

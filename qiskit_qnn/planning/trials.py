@@ -5,6 +5,8 @@ shows how many steps a design needs. The rows and seeds of both are fixed, so on
 decides. Their weights are discarded: no simulated value or weight enters the fit.
 """
 
+import math
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -37,7 +39,7 @@ from qiskit_qnn.training.problem import Problem, start_anew
 from qiskit_qnn.training.state import Settings
 
 _FOLDS = 4
-# Folds are run until about this many rows have been scored.
+# Folds are run until about this many rows have been scored, or more if a larger table is at stake.
 _ENOUGH_SCORED_ROWS = 600
 # A fit in a race takes this share of the steps of a whole fit on exact.
 _SHARE_OF_STEPS = 0.4
@@ -46,6 +48,8 @@ _SHARE_OF_STEPS = 0.4
 _BEHIND, _TIED, _PROVEN, _PROVEN_BY_MISSES = 2.0, 0.75, 1.5, 2.5
 # After two folds, a field of more than this many is thinned further, to save time.
 _CROWD = 5
+# A sample is small if the table is over this many times as informative.
+_SMALL_SAMPLE = 3.0
 # In regression, the error that counts as much as one wrong class.
 _SMALL_SQUARED_ERROR = 0.1
 # As a share of the errors of always naming the commonest class: one point, for two equal classes.
@@ -111,18 +115,23 @@ class Race:
 
     def __init__(self, sample: Sample, plainest: Design) -> None:
         self._sample, self._plainest = sample, plainest
-        self._folds = list(sample.folds(_FOLDS, _ENOUGH_SCORED_ROWS))
+        enough = round(_ENOUGH_SCORED_ROWS * math.sqrt(sample.scale_up))
+        self._folds = list(sample.folds(_FOLDS, enough))
         self._scored: dict[tuple[Design, int], _RowScores] = {}
 
     def winner(self, designs: Sequence[Design]) -> tuple[Design, TrialResult]:
-        """The smallest proven design that ties with the best of them, and how it did."""
+        """The smallest proven design that ties with the best of them, and how it did.
+
+        On a small sample of a table, it is the widest of the shallowest: the other rows favour it.
+        """
         standings = self._run([self._plainest, *designs])
         losses = {design: rows.mean(rows.loss) for design, rows in standings.items()}
 
         proven = {d: rows for d, rows in standings.items() if self._is_proven(d, standings)}
         tied = self._close_to_leader(proven, _TIED) if proven else [self._plainest]
-        # The loss decides among the smallest, since it shows best whose probabilities are right.
-        winner = min(tied, key=lambda design: (design.size, losses[design]))
+        order = -1 if self._sample.scale_up > _SMALL_SAMPLE else 1
+        # The loss decides within a size, since it shows best whose probabilities are right.
+        winner = min(tied, key=lambda each: (each.size[0], order * each.size[1], losses[each]))
         rows = standings[winner]
         return winner, TrialResult(losses[winner], 1 - rows.mean(rows.miss))
 
@@ -185,7 +194,7 @@ class Race:
         rows_seen = round(len(training.X) * self._sample.rows_per_row)
         problem = _trial_problem(design, settings, training, rows_seen, seed=fold)
         evaluator = problem.compile(Run())
-        *_, state = train(problem, start_anew(problem), evaluator)
+        (state,) = deque(train(problem, start_anew(problem), evaluator), maxlen=1)
         is_complex = np.iscomplexobj(problem.data.X)
         predictor = Predictor(problem.setup, problem.backend, evaluator, is_complex=is_complex)
         chunks = predictor.scores(scored.X, state.best_weights(), seed=0)

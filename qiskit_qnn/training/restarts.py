@@ -5,6 +5,7 @@ does, and so does that of a weight that is a frequency. Starts that lie further 
 """
 
 import math
+from collections import deque
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,9 @@ from qiskit_qnn.training.state import State
 
 #: For each further start, the standard deviation of what is added to the circuit's weights.
 _SPREADS = (0.0, 1.0, 2.0, 2.0, 3.0, 3.0)
+# A tiny circuit with trainable frequencies has a minimum at each harmonic, and costs next to
+# nothing. So it gets more starts, until its loss has fallen by this share.
+_FREQUENCY_SPREADS, _FULL_FALL, _TINY = (2.0, 3.0, 4.0, 6.0) * 6, 0.9, 4
 # A fit has learnt something once its loss has fallen by this share, and can't be judged before
 # this many steps.
 _LEAST_FALL, _FEWEST_STEPS = 0.2, 100
@@ -31,12 +35,15 @@ def best_of_starts(problem: Problem, ended: State, evaluator: Evaluator) -> Stat
     """
     if ended.planned.max() < _FEWEST_STEPS or not ended.step:
         return ended
-    enough = (1 - _LEAST_FALL) * _loss_of_a_constant(problem)
+    fall, spreads = _LEAST_FALL, list(_SPREADS)
+    if _has_few_frequencies(problem):
+        fall, spreads = _FULL_FALL, [*spreads, *_FREQUENCY_SPREADS]
+    enough = (1 - fall) * _loss_of_a_constant(problem)
     trial, architecture = problem.setup.trial, problem.setup.architecture
     if trial and architecture.encoding == "reuploading":  # Its race has tried many other starts.
         enough = max(enough, trial.loss)
     best, usage = ended, ended.usage
-    for number, spread in enumerate(_SPREADS, 1):
+    for number, spread in enumerate(spreads, 1):
         if _last_loss(best) <= enough:
             break
         rng = generator(problem.seed, Stream.WEIGHTS, number)
@@ -44,11 +51,19 @@ def best_of_starts(problem: Problem, ended: State, evaluator: Evaluator) -> Stat
         circuit = problem.model.split(weights)[0]
         circuit += rng.normal(0, spread, circuit.shape)
         weights = problem.model.unless_frozen(weights, ended.weights)
-        *_, other = train(problem, start_anew(problem, weights), evaluator)
+        (other,) = deque(train(problem, start_anew(problem, weights), evaluator), maxlen=1)
         usage += other.usage
         if _penalised_loss(problem, other) < _CLEARLY_LESS * _penalised_loss(problem, best):
             best = other
     return best._replace(usage=usage)
+
+
+def _has_few_frequencies(problem: Problem) -> bool:
+    """Whether the circuit is the user's own and tiny, and a few of its weights multiply features."""
+    architecture, (places, _) = problem.setup.architecture, problem.model.lowered.angles.terms
+    frequencies = np.unique(places[(places[:, 1:] >= 0).all(axis=1), 2])
+    is_tiny = max(architecture.n_qubits, len(frequencies)) <= _TINY
+    return architecture.encoding != "reuploading" and len(frequencies) > 0 and is_tiny
 
 
 def _loss_of_a_constant(problem: Problem) -> float:
