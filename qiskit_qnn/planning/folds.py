@@ -20,6 +20,8 @@ from qiskit_qnn.model.data import Data, TableShape, effective_count
 _MOST_ROWS, _LEAST_SAMPLE = 8000, 1000
 # A sample is cut down until rows × features², and rows × targets, are within these.
 _MOST_PRODUCTS, _MOST_SCORES = 2_500_000_000, 300_000
+# It is small if the table is over this many times as informative.
+_SMALL_SAMPLE = 3.0
 
 # Near-copies of a row are at most this share of the table, within these limits. More are a cluster.
 _LARGEST_SHARE, _LARGEST_GROUP = 1 / 30, (7, 24)
@@ -55,6 +57,11 @@ class Sample:
         """The sample that holds these ``thinned`` rows of the table."""
         share = informative_rows(rows) / informative_rows(table)
         return cls(rows, groups, share * len(table.X) / len(rows.X), 1 / share)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the whole table can pin down a much larger model than these rows can."""
+        return self.scale_up > _SMALL_SAMPLE
 
     @cached_property
     def redundancy(self) -> float:

@@ -71,7 +71,7 @@ _RICHER = [
     _Candidate(6, _NARROW, 0.2, 1.0),
     _Candidate(6, _NARROW, 0.05, 2.0),
 ]
-#: Those that join in once the data has proved not to be linear.
+#: Those that join in once the data has proved not to be linear, or has rows to spare.
 _WIDER = [
     _Candidate(2, _WIDEST, 2.0, _GENTLE_SLOPES),
     _Candidate(2, _WIDEST, 0.3, 1.0),
@@ -165,7 +165,7 @@ def _choose(keywords: Keywords, data: Data) -> tuple[_Candidate, _Scaling, Trial
 def _race(
     keywords: Keywords, data: Data, sample: Sample, linear: LinearFit | None, scaling: _Scaling
 ) -> tuple[_Candidate, TrialResult | None]:
-    """Race the candidates. Wider ones are tried only where a richer one has beaten the plainest."""
+    """Race the candidates. Wider ones are tried if a richer one wins, or on a large table."""
     candidates: dict[Design, _Candidate] = {}
 
     def entered(listed: list[_Candidate]) -> list[Design]:
@@ -187,7 +187,7 @@ def _race(
         return candidates[plainest], None
     race = Race(sample, plainest)
     winner, result = race.winner(entrants)
-    if linear and winner is not plainest and _may_need_width(data, result):
+    if linear and (winner is not plainest or sample.is_small) and _may_need_width(data, result):
         winner, result = race.winner(entered(_listed(_WIDER, data, narrow, sample)))
         return _widened(candidates[winner], keywords, data, sample), result
     return candidates[winner], result
@@ -308,7 +308,7 @@ def _listed(table: list[_Candidate], data: Data, narrow: int, sample: Sample) ->
 
 def _widened(candidate: _Candidate, keywords: Keywords, data: Data, sample: Sample) -> _Candidate:
     """The winner for the whole table. If width won on a sample, more rows can pin down more."""
-    if candidate.n_qubits < _WIDEST or _given_width(keywords, data):
+    if candidate.n_qubits < _WIDEST or candidate.on_head or _given_width(keywords, data):
         return candidate
     growth = min(_MOST_GROWTH, math.sqrt(data.shape.rows / len(sample.rows.X)))
     return candidate._replace(n_qubits=max(candidate.n_qubits, round(growth * _WIDEST)))

@@ -48,8 +48,6 @@ _SHARE_OF_STEPS = 0.4
 _BEHIND, _TIED, _PROVEN, _PROVEN_BY_MISSES = 2.0, 0.75, 1.5, 2.5
 # After two folds, a field of more than this many is thinned further, to save time.
 _CROWD = 5
-# A sample is small if the table is over this many times as informative.
-_SMALL_SAMPLE = 3.0
 # In regression, the error that counts as much as one wrong class.
 _SMALL_SQUARED_ERROR = 0.1
 # As a share of the errors of always naming the commonest class: one point, for two equal classes.
@@ -129,7 +127,7 @@ class Race:
 
         proven = {d: rows for d, rows in standings.items() if self._is_proven(d, standings)}
         tied = self._close_to_leader(proven, _TIED) if proven else [self._plainest]
-        order = -1 if self._sample.scale_up > _SMALL_SAMPLE else 1
+        order = -1 if self._sample.is_small else 1
         # The loss decides within a size, since it shows best whose probabilities are right.
         winner = min(tied, key=lambda each: (each.size[0], order * each.size[1], losses[each]))
         rows = standings[winner]

@@ -59,7 +59,7 @@ def best_of_starts(problem: Problem, ended: State, evaluator: Evaluator) -> Stat
 
 
 def _has_few_frequencies(problem: Problem) -> bool:
-    """Whether the circuit is the user's own and tiny, and a few of its weights multiply features."""
+    """Whether it is a tiny circuit of the user's, in which a few weights multiply features."""
     architecture, (places, _) = problem.setup.architecture, problem.model.lowered.angles.terms
     frequencies = np.unique(places[(places[:, 1:] >= 0).all(axis=1), 2])
     is_tiny = max(architecture.n_qubits, len(frequencies)) <= _TINY

@@ -63,6 +63,31 @@ def test_copies_are_not_learnt_by_heart(rng, jitter):
     assert model.trial_score_ < 0.6
 
 
+@pytest.mark.parametrize(("n_subjects", "n_visits"), [(12, 40), (80, 5)])
+def test_repeated_measurements_of_a_subject_are_not_learnt_by_heart(rng, n_subjects, n_visits):
+    X, y = synthetic.linear(rng, 2000, 6, 0.7)
+    rows = np.repeat(np.arange(n_subjects), n_visits)
+    visits = X[rows] + 0.05 * rng.normal(size=X[rows].shape)
+    visits[:, 0] = rng.normal(size=len(rows))
+    model = QNNRegressor(**EXACT).fit(visits, y[rows])
+    theirs = ridge().fit(visits[::n_visits], y[:n_subjects]).score(X[100:], y[100:])
+    assert model.score(X[100:], y[100:]) > theirs - 0.1
+    assert model.trial_score_ < 0.8
+
+
+def test_resampled_rows_of_binary_features_are_copies(rng):
+    X, rows = 1.0 * rng.integers(2, size=(2000, 10)), rng.integers(150, size=600)
+    y = X @ rng.normal(size=10) + rng.normal(0, 1.5, 2000)
+    theirs = ridge().fit(X[:150], y[:150]).score(X[150:], y[150:])
+    assert QNNRegressor(**EXACT).fit(X[rows], y[rows]).score(X[150:], y[150:]) > theirs - 0.08
+
+
+def test_tight_clusters_are_not_copies(rng):
+    bits, y = synthetic.parity(rng, 800, 4, 4)
+    X = bits + rng.normal(0, 0.1, bits.shape)
+    assert QNNClassifier(**EXACT).fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.95
+
+
 def test_repeated_categories_and_neighbours_along_a_curve_are_not_copies(rng):
     levels = np.eye(40)[rng.integers(40, size=300)], rng.integers(2, size=300)
     for X, y in (levels, synthetic.parity(rng, 300, 5, 5), synthetic.spirals(rng, 300, 3, 0.01)):
@@ -106,6 +131,29 @@ def test_a_small_peak_on_a_large_offset_is_found_and_saved(rng):
     model.save("m.qnn")
     np.testing.assert_array_equal(load("m.qnn").predict(X[300:]), model.predict(X[300:]))
     np.testing.assert_array_equal(model.scaler_.transform(X[:1]), model.scaler_.transform(X)[:1])
+
+
+def test_a_peak_is_read_on_a_larger_offset_than_any_in_training(rng):
+    y, peak = rng.normal(size=400), np.exp(-np.square((np.arange(60) - 20) / 3))
+    offsets = np.append(rng.uniform(-100, 100, 200), np.full(200, 104))[:, None]
+    X = offsets * np.linspace(1, 2, 60) + y[:, None] * peak + rng.normal(0, 0.1, (400, 60))
+    assert QNNRegressor(**EXACT).fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.95
+
+
+@pytest.mark.slow
+def test_a_table_that_is_far_larger_than_its_sample_gets_a_wide_circuit(rng):
+    styles = rng.integers(60, size=30_000)
+    X = 0.6 * rng.normal(size=(60, 40))[styles] + rng.normal(size=(30_000, 40))
+    assert QNNClassifier(max_steps=1, **EXACT).fit(X, styles % 5).n_qubits_ > 16
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "nesterov", "adagrad", "lbfgs"])
+def test_every_optimizer_bears_the_strong_penalty_of_a_noisy_table(rng, optimizer):
+    X, y = synthetic.linear(rng, 2000, 5, 1.0)
+    adam, other = (
+        QNNRegressor(optimizer=name, **EXACT).fit(X[:40], y[:40]) for name in ("adam", optimizer)
+    )
+    assert other.score(X[40:], y[40:]) > adam.score(X[40:], y[40:]) - 0.05
 
 
 @pytest.mark.slow
@@ -165,14 +213,15 @@ def test_many_one_hot_columns_are_learnt_with_shots_too(rng):
     assert sampled.score(X[1000:], y[1000:]) > exact.score(X[1000:], y[1000:]) - 0.03
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_a_frequency_is_found_from_another_start(seed):
+@pytest.mark.parametrize("degree", [2, 3, 4])
+def test_a_frequency_is_found_from_another_start(degree):
     circuit, x, w = QuantumCircuit(1), Parameter("x"), Parameter("w")
     circuit.rx(w * x.arccos(), 0)
     X = np.linspace(-1, 1, 100)[:, None]
     own = {"encoding": circuit, "ansatz": None, "input_params": [x], "feature_range": None}
-    model = QNNRegressor(backend="exact", random_state=seed, **own).fit(X, X[:, 0] ** 2)
-    assert model.score(X, X[:, 0] ** 2) > 0.99
+    y = np.cos(degree * np.arccos(X[:, 0]))
+    model = QNNRegressor(**EXACT, **own).fit(X, y)
+    assert model.score(X, y) > 0.99
     assert model.usage_.jobs > model.n_iter_ == len(model.history_)
 
 
