@@ -16,7 +16,7 @@ from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_qnn.arrays import as_reals
 from qiskit_qnn.circuits.amplitudes import qubits_for
-from qiskit_qnn.circuits.dynamic import as_unitary
+from qiskit_qnn.circuits.dynamic import as_unitary, measured_qubits
 from qiskit_qnn.circuits.outputs import as_operators
 from qiskit_qnn.errors import CircuitError, ConfigError
 from qiskit_qnn.model.architecture import RECIPES, Architecture, Recipe
@@ -269,7 +269,9 @@ def _with_implied(keywords: Keywords, data: Data, is_new: bool) -> Keywords:
     implied: dict[str, Any] = {}
     if keywords.loads_amplitudes:
         implied["feature_range"] = None
-    if keywords.ansatz is None and is_new:
+    # An ansatz that measures can't be repeated.
+    measures = isinstance(keywords.ansatz, QuantumCircuit) and measured_qubits(keywords.ansatz)
+    if (keywords.ansatz is None or measures) and is_new:
         implied["n_layers"] = keywords.n_layers or 1
     if keywords.encoding == "amplitude" and not isinstance(keywords.ansatz, QuantumCircuit):
         implied["n_qubits"] = n_qubits = keywords.n_qubits or qubits_for(data.shape.features)
