@@ -37,6 +37,8 @@ def fitted_models():
     }
     for name, (model, (X, y)) in models.items():
         yield name, model.fit(X, y), X[:: len(X) // ROWS][:ROWS]
+        if name == "ovo":  # Only a vote that is nearly tied varies, and few of 24 rows have one.
+            yield "ovo, all 178 rows", model, X
 
 
 def stated_over_seen(model, X, seeds):
