@@ -16,7 +16,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from qiskit import QuantumCircuit
 from qiskit.quantum_info import SparsePauliOp
-from sklearn.datasets import load_digits, load_iris
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
 from benchmarks.report import heading, line
@@ -35,6 +35,13 @@ MODELS = {
         partial(load_digits, n_class=5),
         120,
     ),
+}
+#: Circuits whose noise takes longest to prepare, for their width or for their swaps.
+LARGE_CIRCUITS = {
+    "16 × 4 layers": {"n_qubits": 16, "n_layers": 4},
+    "30 × 2 layers of angles": {"encoding": "angle", "n_layers": 2},
+    "6 × 4, strongly entangling": {"n_qubits": 6, "n_layers": 4, "ansatz": "strongly_entangling"},
+    "A QCNN of 8 qubits": {"n_qubits": 8, "ansatz": "qcnn"},
 }
 WAYS = ("Trained on exact", "Then fine-tuned", "From scratch")
 SCALES = (0, 1, 2, 4)
@@ -182,18 +189,29 @@ def training(seeds):
 
 
 def speed(seeds):
-    columns = "Fit", "`calibration`, s", "`realistic`, s", "Ratio", "Target: at most 3"
-    heading("Processor time of a fit and a prediction, on a device not used before", *columns)
+    columns = "Work", "`calibration`, s", "`realistic`, s", "Ratio", "Target: at most 3"
+    heading("Processor time, with noise that hasn't been prepared before", *columns)
     for name, (make, *data) in MODELS.items():
-        fit, test = split(*data, 0)
-        make(backend=rehearsal(noise_seed=99), random_state=0).fit(*fit)  # Plans and compiles.
-        seconds = []
-        for keys in ({"noise": "calibration"}, {"noise_seed": 98}):
-            started = time.process_time()
-            make(backend=rehearsal(**keys), random_state=0).fit(*fit).score(*test)
-            seconds.append(time.process_time() - started)
-        ratio = seconds[1] / seconds[0]
-        line(name, *(f"{s:.2f}" for s in (*seconds, ratio)), "met" if ratio <= 3 else "SHORT")
+        time_both(f"{name}: fit and score", partial(fit_and_score, make, *split(*data, 0)))
+    fit, test = split(load_breast_cancer, 469, 0)
+    for name, keywords in LARGE_CIRCUITS.items():
+        model = QNNClassifier(backend="exact", max_steps=1, random_state=0, **keywords).fit(*fit)
+        time_both(f"{name}: score", lambda entry, m=model: m.set_params(backend=entry).score(*test))
+
+
+def fit_and_score(make, fit, test, entry):
+    make(backend=entry, random_state=0).fit(*fit).score(*test)
+
+
+def time_both(name, work):
+    work(rehearsal(noise_seed=99))  # Plans, lays the circuit out and compiles.
+    seconds = []
+    for keys in ({"noise": "calibration"}, {"noise_seed": 98}):
+        started = time.process_time()
+        work(rehearsal(**keys))
+        seconds.append(time.process_time() - started)
+    ratio = seconds[1] / seconds[0]
+    line(name, *(f"{s:.2f}" for s in (*seconds, ratio)), "met" if ratio <= 3 else "SHORT")
 
 
 PARTS = {part.__name__: part for part in (device, fitted, digits, training, speed)}

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import polar
-from scipy.sparse.csgraph import connected_components
 
 from qiskit_qnn.backends.native.noisy import operations as ops
 from qiskit_qnn.backends.noise import Action, NoisyCircuit
@@ -300,9 +299,11 @@ def _unravel_bytes(superop: bytes, size: int) -> _Unravelled:
 def _spectrum(choi: _Matrix) -> tuple[NDArray[np.float64], _Matrix]:
     """The eigenvalues that aren't zero, the largest first, and their vectors as rows."""
     # Block by block, so that the operators of common noise stay sparse where eigenvalues repeat.
-    n_blocks, block_of = connected_components(np.abs(choi) > _ROUNDING / 100)
+    # SciPy's connected_components takes far longer on so small a matrix than all the rest does.
+    is_linked = np.abs(choi) + np.eye(len(choi)) > _ROUNDING / 100
+    block_of = np.linalg.matrix_power(is_linked | is_linked.T, len(choi)).argmax(axis=1)
     weights, vectors = np.zeros(len(choi)), np.zeros(choi.shape, complex)
-    for block in range(n_blocks):
+    for block in set(block_of.tolist()):
         own = np.flatnonzero(block_of == block)
         weights[own], vectors[np.ix_(own, own)] = np.linalg.eigh(choi[np.ix_(own, own)])
     kept = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights > _ROUNDING)]
