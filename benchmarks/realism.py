@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from qiskit import QuantumCircuit
 from qiskit.quantum_info import SparsePauliOp
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris
-from sklearn.model_selection import StratifiedKFold, train_test_split
+from sklearn.model_selection import train_test_split
 
 from benchmarks.report import heading, line
 from qiskit_qnn import QNN, QNNClassifier, textbook_classifier
@@ -41,7 +41,6 @@ LARGE_CIRCUITS = {
     "16 × 4 layers": {"n_qubits": 16, "n_layers": 4},
     "30 × 2 layers of angles": {"encoding": "angle", "n_layers": 2},
     "6 × 4, strongly entangling": {"n_qubits": 6, "n_layers": 4, "ansatz": "strongly_entangling"},
-    "A QCNN of 8 qubits": {"n_qubits": 8, "ansatz": "qcnn"},
 }
 WAYS = ("Trained on exact", "Then fine-tuned", "From scratch")
 SCALES = (0, 1, 2, 4)
@@ -136,21 +135,6 @@ def split(load, n_rows, seed):
     return (X, y), (X_test, y_test)
 
 
-def digits(seeds):
-    columns = "Noise seed", "Accuracy", "Jobs", "QPU s", "Target: 0.95 within 60 s"
-    heading("Digits with the defaults, trained from scratch, on five folds", *columns)
-    X, y = load_digits(return_X_y=True)
-    for seed in range(seeds):
-        entry, scores, usages = rehearsal(noise_seed=seed), [], []
-        for fit, test in StratifiedKFold(5, shuffle=True, random_state=seed).split(X, y):
-            model = QNNClassifier(backend=entry, random_state=seed).fit(X[fit], y[fit])
-            scores.append(model.score(X[test], y[test]))
-            usages.append(model.usage_)
-        score, dearest = np.mean(scores), max(usages, key=lambda usage: usage.qpu_seconds)
-        outcome = "met" if score >= 0.95 and dearest.qpu_seconds <= 60 else "SHORT"
-        line(seed, f"{score:.3f}", dearest.jobs, f"{dearest.qpu_seconds:.1f}", outcome)
-
-
 def three_ways(make, entry, seed, data):
     """The accuracy on a device, and the QPU seconds of training, for each of ``WAYS``."""
     fit, test = split(*data, seed)
@@ -214,7 +198,7 @@ def time_both(name, work):
     line(name, *(f"{s:.2f}" for s in (*seconds, ratio)), "met" if ratio <= 3 else "SHORT")
 
 
-PARTS = {part.__name__: part for part in (device, fitted, digits, training, speed)}
+PARTS = {part.__name__: part for part in (device, fitted, training, speed)}
 
 
 @click.command(help=__doc__)

@@ -66,7 +66,7 @@ def with_prediction(fitted: Fitted, predictor: Predictor, n_rows: int) -> Fitted
         "shots": predictor.shots,
     }
     others = [each for each in record.get("predictions", ()) if not _agree(each, setting)]
-    so_far = next(
+    so_far: dict[str, Any] = next(
         (each for each in record.get("predictions", ()) if _agree(each, setting)),
         {"rows": 0, "usage": {}, "jobs": []},
     )
