@@ -57,7 +57,8 @@ def _from_value(source: str, value: Any) -> Grid:
     """Tell the layout of a parsed file, and read it."""
     if not isinstance(value, dict):
         return _from_rows(source, value if isinstance(value, list) else [value])
-    names, rows = value.get("columns"), value.get("data", value.get("rows", []))
+    names = value.get("columns")
+    rows: Any = value.get("data", value.get("rows"))
     if isinstance(rows, list) and value.keys() == {"name", "index", "data"}:  # a split Series
         names, rows = [value["name"]], [[item] for item in rows]
     if isinstance(names, list) and _is_rows(rows) and isinstance(rows[0], list):
