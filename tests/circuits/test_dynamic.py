@@ -154,6 +154,14 @@ def test_a_model_that_pools_by_measuring_is_trained_resumed_and_saved(tmp_path):
     assert len([path for path in tmp_path.iterdir() if path.is_dir()]) == 1
 
 
+def test_an_ansatz_that_measures_is_applied_once_by_default():
+    pooling, X = QuantumCircuit(2, 1), np.random.default_rng(0).normal(size=(4, 3))
+    pooling.measure(1, 0)
+    with pooling.if_test((0, 1)):
+        pooling.ry(W[0], 0)
+    assert QNNRegressor(ansatz=pooling, backend="exact").fit(X, X[:, 0]).n_layers_ == 1
+
+
 def test_a_reset_may_come_before_the_first_gate_of_an_encoding():
     encoding, X = QuantumCircuit(1), np.linspace(-1, 1, 20)[:, None]
     encoding.reset(0)
