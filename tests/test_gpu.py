@@ -101,6 +101,17 @@ def test_a_fit(estimator, keywords):
     assert_allclose(pickle.loads(pickle.dumps(gpu)).predict(X[:2]), cpu.predict(X[:2]), atol=1e-7)
 
 
+@pytest.mark.parametrize("n_features", [3, 4])
+def test_amplitudes_of_a_huge_table_which_is_kept_in_single_precision(monkeypatch, n_features):
+    for limit in ("_NUMBERS_AT_ONCE", "_MOST_DOUBLES", "_WIDE_TABLE"):
+        monkeypatch.setattr(f"qiskit_qnn.model.scaling.{limit}", 1)
+    monkeypatch.delattr("qiskit_qnn.backends.native.cuda.circuit._angles_on_host")
+    X, y = np.random.default_rng(0).normal(size=(3, n_features)), np.arange(3.0)
+    settings = {"encoding": "amplitude", "n_layers": 1, "max_steps": 1, "random_state": 0}
+    gpu, cpu = (QNNRegressor(backend=name, **settings).fit(X, y) for name in ("gpu", "exact"))
+    assert gpu.history_ == [pytest.approx(record, abs=1e-12) for record in cpu.history_]
+
+
 def test_a_fits_rows_are_sent_once(any_card):  # noqa: F811
     if has_gpu():
         pytest.skip("Only the stand-in counts what is copied.")

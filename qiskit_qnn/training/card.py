@@ -62,6 +62,8 @@ class CardMeter(Meter):
             X = card.upload(rows.features.reshape(n_models * width, -1))
         else:
             X = self._features.on(card).take(card.upload(rows.numbers.ravel().clip(0)), axis=0)
+        if X.dtype == np.float32:  # A huge table is kept in single precision.
+            X = X.astype(float)
         w = card.upload(self._model.split(weights)[0])
         w = w[0] if n_models == 1 else w.repeat(width, axis=0)
         outputs, to_weights = self._circuit.vjp(card, X, w, inputs=False, weights=wants_gradient)
