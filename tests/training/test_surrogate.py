@@ -136,6 +136,7 @@ def test_it_is_refused_with_the_reason(keywords, reason):
         ((60, 200), {}, "surrogate"),
         ((400, 8), {}, "gauss_newton"),
         ((600, 4), {"encoding": "angle"}, "gauss_newton"),
+        ((600, 8), {"multiclass": "ovo"}, "gauss_newton"),
         ((600, 8), {"n_layers": 3}, "gauss_newton"),
         ((600, 8), {"batch_size": 64}, "gauss_newton"),
         ((600, 8), {"backend": "exact"}, "adam"),

@@ -146,7 +146,8 @@ def is_better_buy(outline: Outline) -> bool:
     # Without feature mixing all the learning is in the gates, where Gauss-Newton strides further.
     if asked.batch_size or asked.epochs or not outline.architecture.assembly.n_mixing_weights:
         return False
-    if _why_not_learnable(outline):
+    # Every pair of classes repeats its rows as often as the smallest pair has to.
+    if outline.architecture.multiclass == "ovo" or _why_not_learnable(outline):
         return False
     n_products = 3 ** _cones(outline).most_uploads
     if shape.rows >= _ROWS_TO_PAY_OFF * max(n_products, _USUAL_PRODUCTS):
