@@ -22,6 +22,7 @@ from qiskit_qnn.planning.keywords import (
     Keywords,
     parameters_help,
 )
+from qiskit_qnn.planning.plan import TEXTBOOK_SCHEDULE
 from qiskit_qnn.training.fitted import Setup
 
 
@@ -231,11 +232,7 @@ _TEXTBOOK: dict[str, Any] = {
     "n_layers": 3,
     "multiclass": "ovr",
     "optimizer": "nesterov",
-    "learning_rate": 0.01,
-    "momentum": 0.9,
-    "batch_size": 5,
-    "epochs": 20,
-    "validation_fraction": 0.2,
+    **TEXTBOOK_SCHEDULE,
     "alpha": 0.0,
 }
 #: The 36 settings that the talk compares.
@@ -253,7 +250,8 @@ def textbook_classifier(**keywords: Any) -> QNNClassifier:
     Each feature is scaled to [0, 2π] and turns a qubit of its own, and 3 strongly entangling
     layers follow. There is a binary model for each class, whose output is ⟨Z₀⟩ + b. It is trained
     on the squared error against ±1, by Nesterov's method, for 20 epochs in batches of 5. A fifth
-    of the rows are held out, and are scored after every batch.
+    of the rows are held out, and are scored after every batch. With ``optimizer`` set to
+    "gauss_newton" or "surrogate", that schedule gives way to theirs, of a few steps on all rows.
 
     Parameters
     ----------

@@ -20,6 +20,7 @@ from qiskit_qnn.planning.trials import difficulty
 from qiskit_qnn.runs.identity import describe
 from qiskit_qnn.training.fitted import Fitted, Setup
 from qiskit_qnn.training.optimizers import optimizer_named
+from qiskit_qnn.training.optimizers.gauss_newton import GaussNewton
 from qiskit_qnn.training.optimizers.protocol import RateFunction, settings_from
 from qiskit_qnn.training.optimizers.schedules import Asked, Outline, Stage
 from qiskit_qnn.training.optimizers.surrogate import is_better_buy
@@ -28,6 +29,14 @@ from qiskit_qnn.training.state import State
 
 # On fewer rows, Gauss-Newton can't tell whether a step helped, and Adam does far better.
 _FEWEST_ROWS_TO_SOLVE = 4
+#: The textbook's schedule, which is one of many small steps.
+TEXTBOOK_SCHEDULE = {
+    "learning_rate": 0.01,
+    "momentum": 0.9,
+    "batch_size": 5,
+    "epochs": 20,
+    "validation_fraction": 0.2,
+}
 
 
 def plan(
@@ -105,8 +114,16 @@ def stage_of(previous: Fitted | None, is_partial: bool) -> Stage:
 
 
 def _asked(keywords: Keywords, backend: Backend) -> Asked:
-    """The parts of the schedule that the user has fixed, by a keyword or in the backend's entry."""
-    given = Asked(*(getattr(keywords, name) for name in Asked._fields))
+    """The parts of the schedule that the user has fixed, by a keyword or in the backend's entry.
+
+    What the textbook preset has fixed doesn't bind an optimizer that takes a few large steps.
+    """
+    values = {name: getattr(keywords, name) for name in Asked._fields}
+    named = keywords.optimizer
+    optimizer = optimizer_named(named) if isinstance(named, str) else named
+    if keywords.protocol == "textbook" and isinstance(optimizer, GaussNewton):
+        values |= {name: None for name, own in TEXTBOOK_SCHEDULE.items() if values[name] == own}
+    given = Asked(**values)
     if isinstance(keywords.learning_rate, RateFunction):
         given = given._replace(learning_rate=keywords.learning_rate(0))
     return given._replace(shots=keywords.shots or backend.shots)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from qiskit.circuit import ParameterVector, QuantumCircuit
 from qiskit.circuit.library import real_amplitudes, zz_feature_map
+from scipy.optimize import approx_fprime
 from sklearn.datasets import load_iris, load_wine, make_blobs
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, load, textbook_classifier
@@ -11,6 +12,8 @@ from qiskit_qnn.backends.shift import ShiftEvaluator
 from qiskit_qnn.planning import plan as planning
 from qiskit_qnn.runs.run import Run
 from qiskit_qnn.training.loop import Trainer
+from qiskit_qnn.training.optimizers.gauss_newton import GaussNewton
+from qiskit_qnn.training.optimizers.local_model import Anchor, LocalModel
 
 X, y = load_iris(return_X_y=True)
 SMALL = {"optimizer": "gauss_newton", "n_layers": 2, "alpha": 1.0, "random_state": 0}
@@ -57,6 +60,66 @@ def test_it_trains_the_regressor_and_the_textbooks_head():
     assert regressor.score(X, targets) > 0.9
     textbook = textbook_classifier(optimizer="gauss_newton", backend="exact", batch_size=None)
     assert textbook.set_params(epochs=8, random_state=0).fit(X, y).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [{}, {"ansatz": nonlinear_ansatz()}, {"encoding": "amplitude", "n_qubits": 2}],
+    ids=["default", "nonlinear", "amplitude"],
+)
+def test_a_step_ends_at_the_minimum_of_the_plainly_written_local_model(monkeypatch, keywords):
+    problem, state = classifier(max_steps=3, shots=16, **keywords)._plan_fit(X, y).begin(seed=0)
+    seen, update = [], GaussNewton.update
+    monkeypatch.setattr(GaussNewton, "update", lambda *a: seen.extend(a[2]) or update(*a))
+    Trainer(problem, problem.compile(Run())).step(state)
+    (measured,), model, start = seen, problem.model, state.weights[0]
+    centre = start + np.random.default_rng(0).normal(0, 0.3, start.shape)
+
+    def angles(weights):
+        circuit = model.split(weights[None])[0]
+        return model.lowered.angles(measured.rows.features, circuit).angles[0]
+
+    def objective(weights, damping):
+        change = np.einsum(
+            "ros,rs->ro", measured.jacobian[0], np.sin(angles(weights) - angles(start))
+        )
+        scores = model.head.scores(model.split(weights[None])[1], measured.outputs + change)
+        loss = model.loss.with_gradient(scores, measured.rows.targets)[0].mean()
+        pull = np.square(angles(weights) - angles(centre)).sum(axis=1).mean()
+        return loss + (problem.penalty @ weights**2 + damping * pull) / 2
+
+    local = LocalModel(model, measured, 0, problem.penalty, Anchor(0 * start, 0.0))
+    end = local.minimise(start, 0.5, centre)
+    assert end.loss == pytest.approx(objective(end.weights, 0), abs=1e-6)
+    distance = np.square(angles(centre) - angles(start)).sum(axis=1).mean()
+    assert local.squared_distance(centre) == pytest.approx(distance)
+    slopes = [approx_fprime(weights, objective, 1e-6, 0.5) for weights in (start, end.weights)]
+    assert np.linalg.norm(slopes[1]) < 0.02 * np.linalg.norm(slopes[0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["exact", "sampled"])
+def test_without_classical_mixing_it_does_as_well_as_adam(backend):
+    def accuracy(**keywords):
+        pure = {"encoding": "angle", "head": "bitstrings", **keywords}
+        return np.mean(
+            [QNNClassifier(random_state=s, **pure).fit(X, y).score(X, y) for s in range(3)]
+        )
+
+    assert accuracy(backend=backend, optimizer="gauss_newton") > accuracy(backend="exact") - 0.015
+
+
+def test_the_textbooks_schedule_gives_way_to_a_few_large_steps():
+    model = textbook_classifier(backend="fake_fez").set_params(optimizer="gauss_newton")
+    planned = model.estimate(X, y)
+    assert planned.jobs <= 15
+    assert planned.qpu_seconds <= 120
+
+
+def test_a_schedule_other_than_the_textbooks_is_obeyed():
+    own = {"optimizer": "gauss_newton", "backend": "exact", "batch_size": 50, "epochs": 1}
+    model = textbook_classifier(**own).fit(X, y)
+    assert (model.batch_size_, model.n_iter_) == (50, 3)
 
 
 def test_without_noise_it_reaches_the_minimum_that_lbfgs_finds_nearby():

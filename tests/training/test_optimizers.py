@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from qiskit.circuit.library import real_amplitudes, zz_feature_map
 from scipy.optimize import minimize
 from sklearn.datasets import load_wine
 from sklearn.model_selection import cross_val_score
@@ -71,6 +72,25 @@ def test_spsa_estimates_the_gradient_without_bias():
     )
     error = estimates.mean(axis=0) - loss_and_gradient(state.weights[0], alpha=0)[1]
     assert (np.abs(error) < 4.5 * estimates.std(axis=0) / np.sqrt(draws)).all()
+
+
+def test_a_short_spsa_fit_gets_most_of_the_way():
+    def losses(**keywords):
+        circuits = {"encoding": zz_feature_map(3, reps=1), "ansatz": real_amplitudes(3)}
+        vqc = {"head": "bitstrings", "feature_range": (0, 1), "n_layers": 1, "alpha": 0}
+        model = QNNClassifier(backend="exact", **circuits, **vqc, **keywords)
+        history = model.fit(X[:, [0, 6, 12]], y == 0).history_
+        return history[0]["loss"], history[-1]["loss"]
+
+    fits = [losses(optimizer="spsa", max_steps=50, random_state=seed) for seed in range(5)]
+    (start, end), best = np.mean(fits, axis=0), losses(optimizer="lbfgs", random_state=0)[1]
+    assert start - end > 0.75 * (start - best)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "nesterov"])
+def test_a_strong_penalty_does_not_make_plain_descent_diverge(optimizer):
+    model = QNNClassifier(optimizer=optimizer, alpha=1e5, max_steps=200, **SMALL).fit(X, y)
+    assert np.abs(model.weights_).max() < 10
 
 
 @pytest.mark.parametrize(

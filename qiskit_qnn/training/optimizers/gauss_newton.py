@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qiskit_qnn.arrays import Floats
+from qiskit_qnn.arrays import Floats, one_thread
 from qiskit_qnn.training.optimizers.local_model import Anchor, LocalModel, Solution
 from qiskit_qnn.training.optimizers.protocol import Context, Measurement, Optimizer, Query, Update
 from qiskit_qnn.training.optimizers.schedules import Outline
 from qiskit_qnn.training.state import NamedArrays, Settings, State
 
 _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 0.05, 1e-4, 10.0
-# The damping falls if a step gained more than the first share of what it promised, and rises if
-# it gained less than the second.
-_GOOD_SHARE, _POOR_SHARE = 0.5, 0.15
-_DAMPING_FACTOR = 2.5
+# A step that gained this share of what it promised lets the damping fall as fast as it may.
+_GOOD_SHARE, _FASTEST_FALL, _FASTEST_RISE = 0.75, 2.5, 4.0
+_MOST_MOMENTUM = 0.9
+# By how many standard errors the loss must rise to stop the momentum, and to undo the step.
+_RISE_TO_BRAKE, _RISE_TO_UNDO = 0.5, 2.0
 # A step that was undone is tried again at this fraction of its length.
 _BACKTRACK = 0.4
 # The last job shifts no gate, so its outputs can afford this many times the usual shots.
@@ -27,7 +28,10 @@ _CURVATURE, _SMALL_BATCH = 0.03, 32
 
 # Data of at most this difficulty is easy. See ``Outline.difficulty``.
 _EASY = 3
-_STEPS_ON_EXACT, _STEPS_OF_A_WARM_START = 30, 4
+_STEPS_ON_EXACT, _STEPS_OF_A_WARM_START = 16, 4
+# A model with no feature mixing takes this many times the steps on ``exact``, or of its difficulty.
+# On a device the later ones aren't worth their jobs.
+_UNMIXED_FACTOR, _MOST_UNMIXED_JOBS = 5, 15
 # Small batches get the steps to see the table twice, within these limits.
 _MOST_ROWS_TO_SEE, _MOST_STEPS_OF_SMALL_BATCHES = 512, 40
 # On easy data, each gate angle's shifts get about this many shots over all the rows of a step.
@@ -55,8 +59,12 @@ class GaussNewton(Optimizer):
 
     See ``LocalModel`` for that loss. Each job also measures the outputs at the weights before the
     latest step, so the two are compared on the same rows and under the same noise. A step that
-    made the loss worse is undone, and the damping adapts to how much of its promise it kept.
-    A fit's last job measures outputs only, and refits the head to them.
+    made the loss worse is undone. A fit's last job measures outputs only, and refits the head.
+
+    The Jacobian leaves out how the circuit's outputs bend, which matters most where they stay far
+    from their targets, as in a model with no classical mixing. The damping stands in for that
+    curvature, and each step measures it. Steps that are damped so much would creep along a narrow
+    valley, so they have momentum.
     """
 
     name = "gauss_newton"
@@ -65,13 +73,14 @@ class GaussNewton(Optimizer):
         """Take a few steps on many rows. With shots, harder data gets more steps and more shots."""
         usual, asked, n_rows = super().schedule(outline), outline.asked, outline.shape.rows
         rows = asked.batch_size or outline.most_rows
-        steps, shots = _STEPS_ON_EXACT, 0
+        is_mixed = outline.architecture.assembly.n_mixing_weights > 0
+        steps, shots = _STEPS_ON_EXACT * (1 if is_mixed else _UNMIXED_FACTOR), 0
         if outline.backend.has_shot_noise:
             is_new, difficulty = outline.stage == "first", None
             if is_new and not (asked.shots and (asked.max_steps or asked.epochs)):
                 difficulty = outline.difficulty()
             difficulty = _EASY if difficulty is None else difficulty
-            steps = _steps(difficulty) if is_new else _STEPS_OF_A_WARM_START
+            steps = _steps(outline, difficulty) if is_new else _STEPS_OF_A_WARM_START
             shots = asked.shots or _shots(outline, rows, difficulty)
         rows_to_see = min(2 * n_rows, _MOST_ROWS_TO_SEE)
         steps = max(steps, min(rows_to_see // rows, _MOST_STEPS_OF_SMALL_BATCHES))
@@ -83,7 +92,8 @@ class GaussNewton(Optimizer):
             batch_fraction=min(rows, n_rows) / outline.rows_seen,
             max_steps=asked.max_steps or (None if usual.epochs else steps),
             shots=shots,
-            output_shots=_output_shots(outline, shots),
+            output_shots=_output_shots(shots),
+            groups_shifts=True,
             validation_fraction=usual.validation_fraction if validates else 0.0,
             validates_every_step=True,
         )
@@ -109,38 +119,52 @@ class GaussNewton(Optimizer):
         arrays = [state.optimizer[name] for name in _StepState._fields]
         memories = [_StepState(*own) for own in zip(*arrays, strict=True)]
         for index in np.flatnonzero(state.remaining).tolist():
-            anchor = _anchor(context, int(state.updates[index]))
+            updates, memory = int(state.updates[index]), memories[index]
+            anchor = _anchor(context, updates)
             local = [
                 LocalModel(context.model, m, index, context.penalty, anchor) for m in measurements
             ]
-            is_last = now.jacobian is None or (state.steps_taken and state.remaining[index] == 1)
-            step = _last_step if is_last else _later_step if local[1:] else _first_step
-            weights[index], memories[index] = step(weights[index], memories[index], *local)
+            with one_thread():  # The products are small, and threads only wait for each other.
+                if now.jacobian is None or (state.steps_taken and state.remaining[index] == 1):
+                    step = _last_step(memory, *local)
+                elif state.steps_taken:
+                    step = _later_step(weights[index], memory, _momentum(state), *local)
+                else:
+                    step = _first_step(memory, *local)
+            weights[index], memories[index] = step
         return Update(weights, _stacked(memories))
 
 
-def _steps(difficulty: int) -> int:
-    """Shot noise about halves what a step gains, and on hard data it takes more than that."""
-    return 2 * max(difficulty, 2) + 2 + max(0, difficulty - _EASY)
+def _steps(outline: Outline, difficulty: int) -> int:
+    """Shot noise about halves what a step gains, and on hard data it takes more than that.
+
+    Without feature mixing, the accuracy goes on rising while the loss falls only slowly.
+    """
+    difficulty = max(difficulty, 2)
+    if outline.architecture.assembly.n_mixing_weights:
+        return 2 * difficulty + 2 + max(0, difficulty - _EASY)
+    steps = _UNMIXED_FACTOR * difficulty
+    return min(steps, _MOST_UNMIXED_JOBS) if outline.backend.is_device else steps
 
 
 def _shots(outline: Outline, rows: int, difficulty: int) -> int:
     """Shots for each shifted circuit.
 
     A value or a fine boundary needs more precise derivatives than a coarse boundary does, and a
-    deep circuit has many small ones.
+    deep circuit has many small ones. Binary models that train side by side share the upper limit.
     """
     easy = min(max(FEWEST_SHOTS, 2 ** round(math.log2(_SHOTS_OVER_ALL_ROWS / rows))), _EASY_SHOTS)
     if outline.shape.is_regression:
         easy = 2 * _EASY_SHOTS
     is_deep = outline.architecture.n_layers > _DEEP
-    return int(min(_MOST_SHOTS, easy * 2 ** (max(0, difficulty - _EASY) + 2 * is_deep)))
+    most = max(easy, _MOST_SHOTS // 2 ** math.ceil(math.log2(outline.architecture.n_models)))
+    return int(min(most, easy * 2 ** (max(0, difficulty - _EASY) + 2 * is_deep)))
 
 
-def _output_shots(outline: Outline, shots: int) -> int:
+def _output_shots(shots: int) -> int:
     """Shots for each row's outputs: a multiple of the shifts', because a job has one shot count."""
-    if not shots or outline.architecture.recipe.shot_rule == "equal":
-        return shots
+    if not shots:
+        return 0
     return shots * math.ceil(min(_OUTPUT_SHOTS_PER_SHOT * shots, _MOST_OUTPUT_SHOTS) / shots)
 
 
@@ -155,44 +179,67 @@ def _anchor(context: Context, updates: int) -> Anchor:
     return Anchor(on_weights, stiffness)
 
 
-def _first_step(
-    weights: Floats, memory: _StepState, *local: LocalModel
-) -> tuple[Floats, _StepState]:
-    return _advance(local[0], local[0].refit_head(), min(memory.damping, _FIRST_DAMPING))
+def _momentum(state: State) -> float:
+    """The share of a step that the next one repeats.
+
+    It builds up as in Nesterov's method, and fades in the last third, so that the noise settles.
+    """
+    taken, left = state.steps_taken, state.steps_left
+    return min(_MOST_MOMENTUM, taken / (taken + 1)) * min(1.0, 3 * left / (taken + left))
+
+
+def _first_step(memory: _StepState, here: LocalModel) -> tuple[Floats, _StepState]:
+    start = here.refit_head()
+    return _advance(here, start, min(memory.damping, _FIRST_DAMPING), start.weights)
 
 
 def _later_step(
-    weights: Floats, memory: _StepState, *local: LocalModel
+    weights: Floats, memory: _StepState, momentum: float, here: LocalModel, there: LocalModel
 ) -> tuple[Floats, _StepState]:
-    now, before = (each.refit_head() for each in local)
-    if _is_spoilt(local[1], before, memory):
+    now, before = here.refit_head(), there.refit_head()
+    if _is_spoilt(there, before, memory):
         return weights, memory._replace(accepted_loss=math.inf)
-    gained, damping = before.loss - now.loss, memory.damping
+    gained, stride = before.loss - now.loss, now.weights - before.weights
+    damping = _adapted(memory, gained, here.squared_distance(before.weights))
     differences = before.row_losses - now.row_losses
     doubt = float(differences.std()) * math.sqrt(len(differences))
-    if gained > _GOOD_SHARE * memory.promised:
-        damping = max(damping / _DAMPING_FACTOR, _LEAST_DAMPING)
-    elif gained < _POOR_SHARE * memory.promised:
-        damping = min(damping * _DAMPING_FACTOR, _MOST_DAMPING)
-    if gained >= -doubt:
-        return _advance(local[0], now, damping)
-    shorter = before.weights + _BACKTRACK * (now.weights - before.weights)
+    # A step that promised nothing was another optimizer's.
+    if not memory.promised or -gained > _RISE_TO_BRAKE * doubt:
+        momentum = 0.0
+    if -gained <= _RISE_TO_UNDO * doubt:
+        return _advance(here, now, damping, now.weights + momentum * stride)
+    shorter = before.weights + _BACKTRACK * stride
     return shorter, _StepState(before.weights, before.loss, _BACKTRACK * memory.promised, damping)
 
 
+def _adapted(memory: _StepState, gained: float, squared_length: float) -> float:
+    """Move the damping halfway, on a log scale, to the curvature that the latest step met.
+
+    That is the curvature which accounts for the gap between what it promised and what it gained.
+    """
+    lowest = max(memory.damping / _FASTEST_FALL, _LEAST_DAMPING)
+    if gained >= _GOOD_SHARE * memory.promised or not squared_length:
+        return lowest
+    curvature = max(0.0, 2 * (memory.promised - gained) / squared_length)
+    halfway = math.sqrt(memory.damping * curvature)
+    return min(max(halfway, lowest), _FASTEST_RISE * memory.damping, _MOST_DAMPING)
+
+
 def _last_step(
-    weights: Floats, memory: _StepState, *local: LocalModel
+    memory: _StepState, here: LocalModel, there: LocalModel
 ) -> tuple[Floats, _StepState]:
-    now, before = (each.refit_head() for each in local)
-    if _is_spoilt(local[1], before, memory):
+    now, before = here.refit_head(), there.refit_head()
+    if _is_spoilt(there, before, memory):
         return memory.accepted, memory
     best = now if now.loss <= before.loss else before
     return best.weights, _StepState(best.weights, best.loss, 0.0, memory.damping)
 
 
-def _advance(local: LocalModel, start: Solution, damping: float) -> tuple[Floats, _StepState]:
-    """Accept ``start``, and step from it to the local model's minimum."""
-    end = local.minimise(start.weights, damping)
+def _advance(
+    local: LocalModel, start: Solution, damping: float, centre: Floats
+) -> tuple[Floats, _StepState]:
+    """Accept ``start``, and step to the local model's minimum, damped toward ``centre``."""
+    end = local.minimise(start.weights, damping, centre)
     return end.weights, _StepState(start.weights, start.loss, start.loss - end.loss, damping)
 
 

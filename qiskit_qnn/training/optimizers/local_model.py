@@ -9,12 +9,14 @@ No matrix over the weights is formed, so time and memory are linear in rows and 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
-from qiskit_qnn.arrays import Floats, matvec, vecmat
+from qiskit_qnn.arrays import Floats, Ints, matvec, vecmat
+from qiskit_qnn.circuits.angles import AngleMap, Trace
 from qiskit_qnn.model.architecture import Model
 from qiskit_qnn.training.optimizers.protocol import Measurement
 
@@ -35,6 +37,43 @@ class Anchor(NamedTuple):
     on_weights: Floats
     #: It adds to the damping.
     on_angles: float
+
+
+class _AngleGroup:
+    """Some gate angles, with the outputs' derivatives by them.
+
+    Angles that are the same for all rows are given one row of ``features``, and are computed once.
+    ``shares`` weighs each of those rows.
+    """
+
+    def __init__(
+        self,
+        angles: AngleMap,
+        slots: Ints,
+        features: Floats,
+        shares: Floats,
+        measured_at: Floats,
+        jacobian: Floats,
+    ) -> None:
+        self.angles, self._features, self.shares = angles.of_slots(slots), features, shares[:, None]
+        self._measured = self.angles.of_gates(features, measured_at).angles
+        # Single precision is far finer than the approximation, and its sines are much quicker.
+        own = jacobian.take(slots, axis=-1).astype(np.float32)
+        self._jacobian: Any = own.reshape(len(features), -1, len(slots))
+
+    def moves(self, weights: Floats) -> tuple[Trace, Floats]:
+        """The angles at these circuit weights, and δ."""
+        trace = self.angles.of_gates(self._features, weights)
+        return trace, trace.angles - self._measured
+
+    def change(self, delta: Floats) -> Floats:
+        """J·sin(δ)."""
+        return matvec(self._jacobian, np.sin(delta, dtype=np.float32))
+
+    def pullback(self, delta: Floats, d_outputs: Floats) -> Floats:
+        """From derivatives by the outputs to those by δ."""
+        d_changes: Any = d_outputs.reshape(len(delta), -1).astype(np.float32)
+        return vecmat(d_changes, self._jacobian) * np.cos(delta, dtype=np.float32)
 
 
 class LocalModel:
@@ -68,28 +107,61 @@ class LocalModel:
         head = _minimum(objective, head, _HEAD_ITERATIONS) if len(head) else head
         return self._solution(np.concatenate([circuit, head]), outputs)
 
-    def minimise(self, start: Floats, damping: float) -> Solution:
-        """The weights that minimise the loss plus ½·damping·(the rows' mean of ‖δ‖²)."""
-        assert self._jacobian is not None
-        angle_map = self._model.lowered.angles
-        measured = angle_map.of_gates(self._features, self._weights[: self._boundary]).angles
-        jacobian = self._jacobian[..., : measured.shape[1]]  # No weight moves a loaded state.
-        stiffness = (damping + self._anchor.on_angles) * self._row_weights[:, None]
+    def minimise(self, start: Floats, damping: float, centre: Floats) -> Solution:
+        """The weights that minimise the loss plus a pull toward the gate angles of ``centre``.
+
+        The pull is ½·damping·(the rows' mean squared distance from those angles).
+        """
+        boundary, groups = self._boundary, self._groups
+        # The anchor pulls toward the measured angles, so the two pulls add up to one.
+        stiffness = damping + self._anchor.on_angles
+        aims = [damping / stiffness * group.moves(centre[:boundary])[1] for group in groups]
 
         def objective(weights: Floats) -> tuple[float, Floats]:
-            trace = angle_map.of_gates(self._features, weights[: self._boundary])
-            delta = trace.angles - measured
-            outputs = self._outputs + matvec(jacobian, np.sin(delta))
-            row_losses, d_head, d_outputs = self._head_loss(weights[self._boundary :], outputs)
-            d_angles = vecmat(d_outputs, jacobian) * np.cos(delta) + stiffness * delta
-            gradient = np.concatenate([angle_map.weight_gradient(trace, d_angles), d_head])
-            extra, d_extra = self._penalties(weights)
-            loss = row_losses.sum() + extra + np.vdot(stiffness * delta, delta) / 2
-            return loss, self._model.unless_frozen(gradient + d_extra)
+            moves = [group.moves(weights[:boundary]) for group in groups]
+            outputs = self._moved([delta for _, delta in moves])
+            row_losses, d_head, d_outputs = self._head_loss(weights[boundary:], outputs)
+            loss, gradient = self._penalties(weights)
+            gradient[boundary:] += d_head
+            for group, (trace, delta), aim in zip(groups, moves, aims, strict=True):
+                pull = stiffness * group.shares * (delta - aim)
+                d_angles = group.pullback(delta, d_outputs) + pull
+                gradient[:boundary] += group.angles.weight_gradient(trace, d_angles)
+                loss += float(np.vdot(pull, delta - aim)) / 2
+            return loss + row_losses.sum(), self._model.unless_frozen(gradient)
 
         weights = _minimum(objective, start, _ITERATIONS)
-        delta = angle_map.of_gates(self._features, weights[: self._boundary]).angles - measured
-        return self._solution(weights, self._outputs + matvec(jacobian, np.sin(delta)))
+        return self._solution(weights, self._moved(self._deltas(weights)))
+
+    def squared_distance(self, weights: Floats) -> float:
+        """The rows' mean of ‖δ‖² at these weights."""
+        pairs = zip(self._groups, self._deltas(weights), strict=True)
+        return sum(float(np.vdot(group.shares * delta, delta)) for group, delta in pairs)
+
+    @cached_property
+    def _groups(self) -> list[_AngleGroup]:
+        """The angles that weights move: those that differ from row to row, and the others."""
+        jacobian = self._jacobian
+        assert jacobian is not None
+        angles, circuit = self._model.lowered.angles, self._weights[: self._boundary]
+        by_row = angles.weight_slots & angles.feature_slots
+        kinds = (
+            (by_row, self._features, self._row_weights),
+            (angles.weight_slots - by_row, self._features[:1], self._row_weights.sum()[None]),
+        )
+        return [
+            _AngleGroup(angles, np.array(sorted(slots)), features, shares, circuit, jacobian)
+            for slots, features, shares in kinds
+            if slots
+        ]
+
+    def _deltas(self, weights: Floats) -> list[Floats]:
+        return [group.moves(weights[: self._boundary])[1] for group in self._groups]
+
+    def _moved(self, deltas: list[Floats]) -> Floats:
+        """The outputs that are expected once each group's angles have moved by its δ."""
+        changes = (group.change(delta) for group, delta in zip(self._groups, deltas, strict=True))
+        return sum((change.reshape(self._outputs.shape) for change in changes), self._outputs)
 
     def _head_loss(self, head: Floats, outputs: Floats) -> tuple[Floats, Floats, Floats]:
         """Each row's part in the loss, and the loss's derivatives by the head and the outputs."""
