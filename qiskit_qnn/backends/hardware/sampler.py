@@ -243,7 +243,8 @@ class PackedSampler(Sampler):
                 self._current = new
                 notify(
                     f"On {self.device.name}, {_named(bad)} read far worse than the calibration "
-                    "says, so the circuit has moved to other qubits."
+                    "says, so any later jobs of this work run on other qubits. To keep all work "
+                    "off them, leave them out of the entry's 'qubits'."
                 )
                 return True
         self._could_not_leave = bad
