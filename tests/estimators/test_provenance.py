@@ -2,12 +2,12 @@
 
 import json
 import pickle
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from qiskit_ibm_runtime import QiskitRuntimeService
+from sklearn.pipeline import Pipeline
 
 from qiskit_qnn import QNNClassifier, load
 from qiskit_qnn.backends.paid.device import PaidDevice
@@ -18,6 +18,7 @@ from tests.support.ibm_cloud import API_KEY, PAID
 
 X, y = np.linspace(0, 1, 16).reshape(8, 2), [0] * 4 + [1] * 4
 SMALL = {"n_qubits": 2, "n_layers": 2, "alpha": 1, "initial_slopes": 0.5, "max_steps": 2}
+RELEASED = sorted((Path(__file__).parents[1] / "data").glob("models/format-[12]/*.qnn"))
 LAGOS = {"kind": "native", "sampling": True, "device": "fake_lagos"}
 
 
@@ -125,11 +126,13 @@ def test_an_interrupted_fit_lists_every_job_when_exported_and_when_resumed(ibm_s
     assert len(ibm_server.jobs) == 3
 
 
-def test_a_model_without_a_record_gives_what_it_has():
-    model = QNNClassifier(backend="exact", random_state=2, **SMALL).fit(X, y)
-    model._adopt(replace(model._fitted, provenance=None))
-    record = model.provenance()
-    assert (record["versions"], record["seed"], record["model"]["n_qubits"]) == (None, 2, 2)
+@pytest.mark.parametrize("path", RELEASED, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_model_of_an_earlier_release_gives_what_it_has(path):
+    loaded = load(path, backend="exact")
+    model = loaded[-1] if isinstance(loaded, Pipeline) else loaded
+    record = json.loads(json.dumps(model.provenance(), allow_nan=False))
+    assert record["versions"] is record["device"] is None
+    assert (record["steps"], record["model"]["n_qubits"]) == (model.n_iter_, model.n_qubits_)
 
 
 @pytest.mark.slow
