@@ -16,7 +16,7 @@ from qiskit_qnn.cli.output import OutputClosedError, lasting_streams, require_ou
 from qiskit_qnn.errors import QNNError
 from qiskit_qnn.runs import repeats
 
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_OBJECTS_BETWEEN_COLLECTIONS, _COLLECTIONS_BETWEEN_OLDER_ONES = 100_000, 50
 
 
 @click.group(
@@ -58,7 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _spare_the_garbage_collector() -> None:
     """Collect garbage less often: it would search the imports' lasting objects again and again."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, _COLLECTIONS_BETWEEN_OLDER_ONES)
     atexit.register(gc.freeze)
 
 

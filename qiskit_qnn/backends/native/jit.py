@@ -5,10 +5,11 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import cache, cached_property, partial, wraps
 from pathlib import Path
 from pickle import UnpicklingError
+from subprocess import DEVNULL, Popen
 from typing import Any, TypeVar, cast
 
 import numba
@@ -20,6 +21,7 @@ from numba.core.typing.templates import Signature
 from numba.core.untyped_passes import InlineClosureLikes, ReconstructSSA
 from numba.extending import intrinsic
 
+from qiskit_qnn.backends.native.threads import default_threads
 from qiskit_qnn.notices import COMPILING, notify
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -126,13 +128,22 @@ def inner(function: Function) -> Function:
     return cast(Function, intrinsic(resolve))
 
 
-def entry_point(function: Function, *argument_types: Any, borrows: bool = False) -> Function:
-    """Compile a function for these types alone, or load it from Numba's cache on disk."""
+def entry_point(
+    function: Function,
+    *argument_types: Any,
+    borrows: bool = False,
+    alongside: "LazyEntryPoint | None" = None,
+) -> Function:
+    """Compile a function for these types alone, or load it from Numba's cache on disk.
+
+    If it must be compiled, another process meanwhile puts ``alongside`` into that cache.
+    """
     # Numba watches only the function's own file. A digest in its name covers those it imports.
     sources = b"".join(path.read_bytes() for path in sorted(_files_behind(function.__module__)))
     function.__qualname__ = f"{function.__name__}_{hashlib.sha256(sources).hexdigest()[:12]}"
     compile_it = partial(_njit, [argument_types], nogil=True, _nrt=not borrows)
-    with event.install_listener("numba:compile", _CompileListener(function)):
+    listener = _CompileListener(function, alongside)
+    with listener.helpers, event.install_listener("numba:compile", listener):
         # These errors mean that neither the package's folder nor the user's is writable.
         with suppress(RuntimeError, OSError):
             with suppress(EOFError, UnpicklingError):  # A full disk or a crash cut the cache short.
@@ -147,6 +158,20 @@ class LazyEntryPoint:
 
     def __init__(self, function: Callable[..., Any], *argument_types: Any, borrows: bool) -> None:
         self._compile = partial(entry_point, function, *argument_types, borrows=borrows)
+        self._module, self._name = function.__module__, function.__name__
+
+    def compile_apart(self) -> AbstractContextManager[object]:
+        """Have a spare core fill the cache. Leaving the context waits for it.
+
+        Numba compiles on one thread, so this takes a process. If that fails, nothing is lost.
+        """
+        if "compiled" in vars(self) or default_threads() < 2 or hasattr(sys, "frozen"):
+            return nullcontext()
+        code = f"import sys; sys.path[:] = sys.argv[1:]; import {self._module} as module"
+        command = [sys.executable, "-c", f"{code}; module.{self._name}.compiled", *sys.path]
+        with suppress(OSError, TypeError):  # An embedded Python may have no executable.
+            return Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
+        return nullcontext()
 
     @cached_property
     def compiled(self) -> Callable[..., Any]:
@@ -163,13 +188,15 @@ def compiled_on_use(
 class _CompileListener(event.Listener):
     """Tells the user when Numba begins to compile a function. A load from the cache is no event."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], alongside: LazyEntryPoint | None) -> None:
+        self._function, self._alongside, self.helpers = function, alongside, ExitStack()
 
     def on_start(self, compiling: event.Event) -> None:
         # Events come from every thread, and so from other libraries too.
         if compiling.data["dispatcher"].py_func is self._function:
             _tell_of_compiling()
+            if self._alongside:
+                self.helpers.enter_context(self._alongside.compile_apart())
 
     def on_end(self, compiling: event.Event) -> None:
         pass

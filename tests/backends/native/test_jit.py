@@ -70,3 +70,28 @@ def test_a_read_only_install_compiles_once_for_all_circuits_until_it_changes(nat
 def test_it_runs_with_nowhere_to_keep_a_cache(native, tmp_path):
     (tmp_path / "cache").touch()
     assert compiles(tmp_path, n_qubits=1) == 1
+
+
+FIT = """
+import sys
+import joblib
+import numpy as np
+from qiskit_qnn import textbook_classifier
+from qiskit_qnn.backends.native.cpu.passes import simulate
+
+joblib.cpu_count, sys.executable = lambda: 2, sys.argv[1]
+model = textbook_classifier(backend="exact", optimizer="adam", epochs=2, random_state=0)
+model.fit(np.random.default_rng(0).random((12, 2)), [0, 1] * 6)
+print(simulate.compiled.stats.cache_misses.total(), model.history_[-1]["loss"])
+"""
+
+
+def test_the_first_fit_has_the_kernel_compiled_apart_or_else_does_that_itself(tmp_path):
+    def fit(executable, cache):
+        settings = {"NUMBA_CACHE_DIR": str(tmp_path / cache), "NUMBA_NUM_THREADS": "2"}
+        command = [sys.executable, "-c", FIT, executable]
+        return subprocess.check_output(command, env=os.environ | settings, text=True).split()
+
+    helped, alone = fit(sys.executable, "first"), fit(str(tmp_path / "no python"), "second")
+    assert (helped[0], alone[0]) == ("0", "1")
+    assert helped[1] == alone[1]

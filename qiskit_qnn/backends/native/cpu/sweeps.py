@@ -80,7 +80,7 @@ def prepare(
         known = advance(trig, TRIG * index)
         if differ(half, known[0]):
             known[0], is_stale = half, True
-            if any_above(half * half, LARGE_ANGLE**2):
+            if any_above(half * half, LARGE_ANGLE * LARGE_ANGLE):
                 a, b, c, d = lane(half, 0), lane(half, 1), lane(half, 2), lane(half, 3)
                 half = pack(_shrink(a), _shrink(b), _shrink(c), _shrink(d))
             known[1] = wrap(half)[0]

@@ -206,7 +206,7 @@ def _circuit(
     return CircuitTables(
         *kernel.tables,
         end_leg=kernel.end_leg,
-        kernel_address=address_of(simulate.compiled),
+        kernel_address=0,  # ``_Loop`` fills it in, once both are compiled.
         starts=np.searchsorted(slots, np.arange(lowered.angles.n_slots + 1)),
         feature_of=np.where(features < 0, products.columns.shape[1], features),
         weight_of=np.where(weights < 0, n_weights, weights),
@@ -233,16 +233,18 @@ class _Loop:
 
     def __init__(self) -> None:
         self._compiled: Callable[..., None] | None = None
+        self._kernel_address = 0
 
     @property
     def is_compiled(self) -> bool:
         return self._compiled is not None
 
-    def __call__(self, *arguments: Any) -> None:
+    def __call__(self, circuit: CircuitTables, *rest: Any) -> None:
         if self._compiled is None:
-            types = map(numba.typeof, arguments)
-            self._compiled = entry_point(steps.take_steps, *types, borrows=True)
-        self._compiled(*arguments)
+            types = map(numba.typeof, (circuit, *rest))
+            compiled = entry_point(steps.take_steps, *types, borrows=True, alongside=simulate)
+            self._kernel_address, self._compiled = address_of(simulate.compiled), compiled
+        self._compiled(circuit._replace(kernel_address=self._kernel_address), *rest)
 
 
 _loop = _Loop()

@@ -214,8 +214,11 @@ def _descend(
     schedule: Schedule, progress: Progress, shared: SharedArrays, model: int, rate: float
 ) -> float:
     """Update a model's weights and moments by its rule. Returns the sum of the new weights."""
-    weights, mean, square = progress.weights[model], progress.mean[model], progress.square[model]
-    gradient, penalty, n_weights = shared.gradient, schedule.penalty, len(weights)
+    n_weights = progress.weights.shape[1]
+    weights = advance(pointer_to(progress.weights), model * n_weights)
+    mean = advance(pointer_to(progress.mean), model * n_weights)
+    square = advance(pointer_to(progress.square), model * n_weights)
+    gradient, penalty = pointer_to(shared.gradient), pointer_to(schedule.penalty)
     momentum, decay, epsilon = schedule.momentum, schedule.square_decay, schedule.epsilon
     final = schedule.final_rate_fraction
     left = math.sin(math.pi / 2 * progress.remaining[model] / max(1, progress.planned[model]))
