@@ -10,7 +10,7 @@ from qiskit_qnn.arrays import Bools, Floats, Ints
 from qiskit_qnn.backends.protocol import Backend, Evaluator, Usage
 from qiskit_qnn.errors import ConfigError
 from qiskit_qnn.losses import Loss
-from qiskit_qnn.model.architecture import Model
+from qiskit_qnn.model.architecture import Architecture, Model
 from qiskit_qnn.model.data import Data
 from qiskit_qnn.model.multiclass import class_codes
 from qiskit_qnn.runs.run import Run
@@ -209,11 +209,22 @@ def _draw_weights(setup: Setup, rng: np.random.Generator) -> Floats:
         circuit = rng.uniform(0, 1, shape)
     else:
         slopes, first_offsets = architecture.assembly.upload_weights()
-        spread = np.where(slopes, setup.initial_slopes, 0.3)
+        spread = np.where(slopes, setup.initial_slopes, _spread_of_angles(architecture))
         # On the equator, a qubit's Z responds most to its features.
         circuit = rng.normal(np.pi / 2 * first_offsets, spread, shape)
     matrix = rng.normal(0, 0.1, (n_models, head.n_weights - head.n_biases))
     return np.hstack([circuit, matrix, np.zeros((n_models, head.n_biases))])
+
+
+def _spread_of_angles(architecture: Architecture) -> float:
+    """The standard deviation of the starting gate angles. Most circuits start near the identity.
+
+    There, a QCNN's last qubit would hardly see features that are angles of its far qubits.
+    """
+    is_qcnn = getattr(architecture.ansatz, "name", architecture.ansatz) == "qcnn"
+    if is_qcnn and not architecture.assembly.n_mixing_weights:
+        return 1.2 if architecture.model.lowered.angles.feature_slots else 0.3
+    return 0.3
 
 
 def _place(given: Floats, weights: Floats, n_circuit: int) -> None:
