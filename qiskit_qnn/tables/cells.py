@@ -53,6 +53,8 @@ NUMBER_PATTERNS = {
     rf"|[{mark}][0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$"
     for mark, thousands in THOUSANDS_MARKS.items()
 }
+_NUMBERS = {mark: re.compile(pattern) for mark, pattern in NUMBER_PATTERNS.items()}
+_TO_PLAIN = {mark: str.maketrans(mark, ".", others) for mark, others in THOUSANDS_MARKS.items()}
 
 
 def as_text(value: object) -> str:
@@ -70,9 +72,7 @@ def as_number(cell: str, mark: str = ".") -> float | None:
     """Parse a cell with ``mark`` as the decimal mark, or return None if it is no number."""
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", cell).replace("−", "-").replace("∞", "inf")
-    if not re.fullmatch(NUMBER_PATTERNS[mark], cell):
-        return None
-    return float(cell.translate(str.maketrans(mark, ".", THOUSANDS_MARKS[mark])))
+    return float(cell.translate(_TO_PLAIN[mark])) if _NUMBERS[mark].fullmatch(cell) else None
 
 
 @lru_cache(maxsize=1 << 14)  # The first rows are looked over several times.

@@ -78,7 +78,7 @@ def read_categories(cells: pd.Series, known: Collection[str]) -> pd.Series:
 
 def _readings(values: pd.Series) -> dict[str, Floats]:
     """Parse the values with each decimal mark that makes numbers of them all."""
-    start = values.head(20).tolist()
+    start = pa.array(values)[:20].to_pylist()
     marks = [m for m in ".," if all(as_number(cell, m) is not None for cell in start)]
     if len(marks) == 2 and pc.all(pc.ascii_is_decimal(pa.array(values))).as_py():
         return dict.fromkeys(marks, read_numbers(values, "."))
@@ -341,7 +341,7 @@ def _refuse_units(column: Column) -> None:
 
 def _usual_match(column: Column, pattern: re.Pattern[str]) -> str | None:
     """Return a word that fits the pattern, if most of the column's values are such words."""
-    words = _sample(column.words)
+    words = _sample(column.words) if len(column.words) else []
     matches = list(filter(pattern.fullmatch, words))
     usual = 2 * len(matches) * len(column.words) > len(words) * len(column.values)
     return matches[0] if usual else None

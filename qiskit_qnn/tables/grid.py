@@ -86,6 +86,8 @@ class Grid:
     @property
     def filled_columns(self) -> list[bool]:
         """Whether each column holds anything."""
+        if self.top and all(map(any, zip(*self.top, strict=True))):  # They settle most tables.
+            return [True] * self.cells.shape[1]
         return list(self.cells.ne("").any())
 
     def columns(self, names: Sequence[str], places: Sequence[int]) -> list[Column]:

@@ -102,13 +102,13 @@ def _refuse_missing(column: Column, present: Iterable[str]) -> None:
 def recodes(feature: pd.Series, y: pd.Series, is_regression: bool) -> bool:
     """Whether a feature only repeats the label: with one value for each class, or as a copy."""
 
-    def agree(values: pd.Series, labels: pd.Series) -> bool:
+    def agree(values: pd.Series | np.ndarray, labels: pd.Series | np.ndarray) -> bool:
         if is_regression:
             return bool(np.array_equal(values, labels))
-        return bool(np.array_equal(values.factorize()[0], labels.factorize()[0]))
+        return bool(np.array_equal(pd.factorize(values)[0], pd.factorize(labels)[0]))
 
-    start = feature.head(200).dropna()  # It settles most columns.
-    if not agree(start, y[start.index]):
+    start, its_labels = (np.asarray(each.array[:200]) for each in (feature, y))
+    if not agree(start[known := pd.notna(start)], its_labels[known]):  # It settles most columns.
         return False
     values = feature.dropna()
     labels = y[values.index]

@@ -222,9 +222,11 @@ class TablePreprocessor(PickledByName, TransformerMixin, BaseEstimator):
         """Read the numeric columns as floats. Any without finite numbers are parsed as text."""
         numbers = {}
         for name in self.numeric:
-            series = frame[name].dropna().infer_objects()
-            if series.dtype.kind in "biuf" and np.isfinite(series).all():
-                numbers[name] = frame[name].astype("Float64").to_numpy(float, na_value=np.nan)
+            values = frame[name]
+            typed = values.dropna().infer_objects() if values.dtype == object else values
+            if typed.dtype.kind in "biuf":
+                floats = values.to_numpy(float, na_value=np.nan)
+                numbers |= {} if np.isinf(floats).any() else {name: floats}
         spelt = [_column(frame, name) for name in self.numeric if name not in numbers]
         # Text may be as the training file had it, but floats among it are spelt with points.
         is_text = all(infer_dtype(frame[column.name]) == "string" for column in spelt)
