@@ -250,7 +250,7 @@ def load_config() -> Config:
     if not named and not path.exists():
         return _built_in()
     try:
-        return _overlay(_built_in(), path.read_text(encoding="utf-8-sig"), str(path))
+        return _over_built_in(path.read_text(encoding="utf-8-sig"), str(path))
     except OSError as error:
         raise ConfigError(f"Can't read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
@@ -291,6 +291,11 @@ def refuse_shot_branching(
 def _built_in() -> Config:
     text = BUILT_IN.read_text(encoding="utf-8")
     return _overlay(Config("", {}, ""), text, "the built-in backends.toml")
+
+
+@lru_cache(maxsize=1)  # Every prediction reads the file, which has rarely changed.
+def _over_built_in(text: str, source: str) -> Config:
+    return _overlay(_built_in(), text, source)
 
 
 def _overlay(base: Config, text: str, source: str) -> Config:

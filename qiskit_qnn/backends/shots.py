@@ -122,12 +122,13 @@ class Shots:
         if self.corrected:
             return Spread(*(part[rows] for part in self.corrected)).times(matrix)
         reads = np.array([[term[q] != "I" for term in in_z.terms] for q in in_z.measured], float)
+        signs = np.array([1.0, -1.0])
         own = []
         for outcomes, counts in self.tallies[rows]:
             if in_z.bins:
                 outputs = matrix[in_z.bins.of_bits(outcomes[:, in_z.bit_order])]
             else:
-                outputs = (1 - 2 * (outcomes @ reads % 2)) @ matrix
+                outputs = signs[(outcomes @ reads).astype(int) & 1] @ matrix
             shots = float(counts.sum())
             deviations = outputs - counts @ outputs / shots
             own.append(deviations.T * counts @ deviations / (shots * (shots - 1)))
@@ -144,7 +145,9 @@ class Shots:
         labels, order = ["".join(own[::-1]) for own in letters], np.argsort(-wires[measured])
         written = []
         for place, (outcomes, counts) in enumerate(self.tallies):
-            words = map("".join, np.where(outcomes[:, order], "1", "0").tolist())
-            pairs = sorted(zip(words, counts.tolist(), strict=True))
+            digits = np.ascontiguousarray(np.where(outcomes[:, order], "1", "0"))
+            words = digits.view(f"U{len(order)}").ravel() if len(order) else np.array([""])
+            ranks = words.argsort()
+            pairs = zip(words[ranks].tolist(), counts[ranks].tolist(), strict=True)
             written.append(Counts(pairs, labels[place % len(labels)]))
         return written

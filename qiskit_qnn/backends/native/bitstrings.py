@@ -75,8 +75,7 @@ class Bitstrings:
                     shares = chances[:, members[drawn]] + 1e-300
                     shares /= shares.sum(axis=1, keepdims=True)
                     whole[:, members[drawn]] = aside.multinomial(own[:, drawn], shares)
-            for row in whole:
-                seen = np.flatnonzero(row)
-                bits = np.bitwise_count(seen[:, None] & self._masks) % 2 == 1
-                tallies.append(Tally(bits, row[seen]))
+            seen = np.flatnonzero(whole.any(axis=0))
+            bits = np.bitwise_count(seen[:, None] & self._masks) % 2 == 1
+            tallies += [Tally(bits[row > 0], row[row > 0]) for row in whole[:, seen]]
         return tallies

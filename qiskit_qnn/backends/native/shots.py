@@ -163,8 +163,9 @@ class _FromOutcomes:
         means[np.isnan(totals[:, 0])] = np.nan
         if tallies is not None:
             for sums, own in zip(weights, uniforms, strict=False):  # The shots that were searched.
-                found = sums[:-1].searchsorted(sums[-1] * own, side="right")
-                sums[:] = np.bincount(found, minlength=len(sums))
+                below = np.sort(sums[-1] * own).searchsorted(sums[:-1])
+                sums[:-1], sums[-1] = below, shots
+                sums[1:] -= below
             tallies += self._bitstrings.tallies(angles, weights.astype(int), rng)
 
 
