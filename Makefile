@@ -71,6 +71,7 @@ notebooks: torch
 
 bench: $(VENV)/.bench $(VENV)/mindquantum torch
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.layer
 	$(BIN)/python -m benchmarks.states
 	$(BIN)/python -m benchmarks.realism
