@@ -68,8 +68,8 @@ class Case:
 
 
 CASES = {
-    "4x32": Case(4, 32, target=3),
-    "8x32": Case(8, 32, target=10),
+    "4x32": Case(4, 32, target=8),
+    "8x32": Case(8, 32, target=20),
     "12x32": Case(12, 32, target=20, too_slow=("qiskit",)),
     "16x32": Case(16, 32, target=15, too_slow=("qiskit",)),
     "20x1": Case(20, 1, too_slow=("jax", "qiskit")),

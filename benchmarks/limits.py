@@ -61,6 +61,8 @@ def _work_per_row(tables: Tables) -> tuple[float, float]:
             operation = tables.operations[k]
             amplitudes, run = operation["size"] // 2, operation["run"]
             forward, backward = _FLOPS[operation["kind"]]
+            if operation["kind"] == GATE and not operation["is_undone"]:
+                backward -= 2 * forward  # Only its overlaps are taken.
             if run > 1:
                 forward += np.log2(amplitudes) + _SINCOS_FLOPS
                 backward += 2 * np.log2(amplitudes) + _SINCOS_FLOPS
