@@ -1,3 +1,5 @@
+# Numba leaves its compiler untyped.
+# mypy: allow-untyped-calls
 """How the kernels are compiled: once per machine, whatever the circuit."""
 
 import hashlib
@@ -106,7 +108,7 @@ def inner(function: Function) -> Function:
 
     @cache
     def compiled_for(*argument_types: Any) -> Any:
-        flags = compiler.Flags()
+        flags: Any = compiler.Flags()
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         flags.nrt, flags.error_model = False, "numpy"
         contexts = cpu_target.typing_context, cpu_target.target_context

@@ -115,8 +115,9 @@ class CpuKernel(Kernel):
 
         On the usual path, Python and NumPy take up to three times as long as the circuit.
         """
-        is_loaded = isinstance(angle_map, StateMap)
-        terms = angle_map.weight_terms if is_loaded else angle_map.affine_terms
+        terms, is_loaded = angle_map.affine_terms, False
+        if isinstance(angle_map, StateMap):
+            terms, is_loaded = angle_map.weight_terms, True
         if terms is None:
             return None
         most_rows = min(
