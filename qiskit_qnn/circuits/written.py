@@ -59,7 +59,12 @@ class SourceReader:
 
 def with_pauses(program: Program) -> Program:
     """The program with nothing cancelled or fused, if its circuit has a barrier or a delay."""
-    if program.source is None or not program.source.has_pauses:
+    return as_written(program) if program.source and program.source.has_pauses else program
+
+
+def as_written(program: Program) -> Program:
+    """The program with the gates that lowering cancelled, fused or found to change no output."""
+    if program.source is None:
         return program
     reader, circuit = SourceReader(program.source), program.source.circuit
     steps = [

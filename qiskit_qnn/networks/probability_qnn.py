@@ -306,6 +306,6 @@ def _chain(
             out[:, output] = by_row(trace, jacobian[:, output])
         return
     of_slots = np.empty((rows, len(slots), out.shape[-1]), out.dtype)
-    for place, slot in enumerate(slots):
+    for place, slot in enumerate(slots.tolist()):
         of_slots[:, place] = by_row(trace, np.tile(np.eye(1, n_slots, slot), (rows, 1)))
     np.matmul(jacobian[..., slots], of_slots, out=out)

@@ -235,14 +235,12 @@ def test_a_simulator_object_that_would_lose_errors_is_refused(noise, circuit, na
     [
         (noise_on("cx"), circuit_with("cx", 0, 1), 0.7),
         (noise_on("ecr", basis_gates=["rz", "sx", "x"]), circuit_with("cx", 0, 1), 0.7),
-        # This gate can't affect the output, so it isn't sent.
-        (noise_on("cz"), circuit_with("cz", 0, 1), 1.0),
+        # Only this gate's noise can affect the output.
+        (noise_on("cz"), circuit_with("cz", 0, 1), 0.7),
     ],
 )
 def test_a_simulator_object_keeps_the_errors_of_the_gates_that_it_is_sent(noise, circuit, factor):
-    simulator = AerSimulator(noise_model=noise)
-    backend = {"kind": "provider", "device": simulator, "readout_correction": False}
-    values = ours(backend, circuit, ["ZI", "IZ"])
+    values = ours(AerSimulator(noise_model=noise), circuit, ["ZI", "IZ"])
     assert values[1] == pytest.approx(factor * np.cos(0.7), abs=TOLERANCE)
 
 

@@ -61,7 +61,7 @@ def test_every_kind_of_value_comes_back():
     write_archive(PATH, {"nested": [ARRAYS, others, ARRAYS]})
     document = read()
     first, back, last = document["nested"]
-    assert (document["format_version"], back) == (2, others)
+    assert (document["format_version"], back) == (3, others)
     for name, array in ARRAYS.items():
         for found in (first[name], last[name]):
             np.testing.assert_array_equal(found, array)

@@ -16,11 +16,12 @@ from qiskit_qnn.backends.hardware.device import Device, Job
 from qiskit_qnn.backends.hardware.sampler import DeviceBackend
 from qiskit_qnn.backends.paid.backend import PaidBackend
 from qiskit_qnn.backends.paid.service import Plan, Service, StoredJob
-from qiskit_qnn.backends.protocol import Usage
+from qiskit_qnn.backends.protocol import Evaluator, Usage
 from qiskit_qnn.backends.providers.device import ProviderDevice, ReadingError
 from qiskit_qnn.circuits.aer_noise import NoiseTables
 from qiskit_qnn.circuits.decomposition import exact_definition, is_basic
 from qiskit_qnn.circuits.program import Program
+from qiskit_qnn.circuits.written import as_written
 from qiskit_qnn.errors import BudgetError, ConfigError
 from qiskit_qnn.runs.journal import JobRecord, Journal
 from qiskit_qnn.runs.ledger import Budget, Charge, Ledger
@@ -37,6 +38,14 @@ class FreeProviderBackend(DeviceBackend):
 
     def connect(self, program: Program, run: Run) -> Device:
         return _AerDevice(self.entry.device, program)
+
+    def compile(self, program: Program, run: Run) -> Evaluator:
+        entry, model = self.entry, self.entry.device.options.noise_model
+        has_noisy_gates = model is not None and {*model.noise_instructions} - {*_ALWAYS_SENT}
+        if has_noisy_gates and not (entry.readout_correction and entry.gate_correction):
+            # A gate that changes no ideal output, such as a last CZ, still adds its noise.
+            program = as_written(program)
+        return super().compile(program, run)
 
 
 class _AerDevice(ProviderDevice):
