@@ -91,8 +91,10 @@ class Surrogate(GaussNewton):
         settings = replace(settings, momentum=0.9 if asked.momentum is None else asked.momentum)
         if asked.learning_rate is not None:
             return settings
-        # Training on is gentle, and the more so if other rows have taught the model too.
-        rate = new_model_rate(shape) * (1 if is_new else shape.rows / outline.rows_seen / 3)
+        # However many the features, a step moves an uploaded angle by at most about a radian.
+        rate = min(new_model_rate(shape), 1 / math.sqrt(shape.features))
+        if not is_new:  # Be gentle, and the more so if other rows have taught the model too.
+            rate *= shape.rows / outline.rows_seen / 3
         return replace(settings, learning_rate=rate, final_rate_fraction=0.2)
 
     def init(self, weights: Floats, seed: int) -> NamedArrays:
