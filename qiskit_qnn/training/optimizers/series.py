@@ -12,9 +12,10 @@ Rows come last in the arrays here, which makes every product one long, contiguou
 
 from collections.abc import Callable
 from functools import cache, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qiskit_qnn.arrays import Bools, Floats, Ints, matvec, vecmat
 from qiskit_qnn.circuits.cones import slots_in_cones
@@ -135,7 +136,7 @@ def _ridge_inverse(products: Floats, targets: Floats, noise: float) -> Floats:
     noise = max(noise, _LEAST_NOISE)
     signal = max(np.square(targets).mean() - noise, noise / len(targets))
     gram = products @ products.T + noise / signal * np.eye(len(products))
-    return np.linalg.inv(gram)
+    return np.asarray(np.linalg.inv(gram), np.float64)
 
 
 def _factors(angles: Floats) -> Floats:
@@ -163,7 +164,7 @@ def _by_angles(products: Floats, d_products: Floats) -> Floats:
 
 
 @cache
-def _turns(n_products: int) -> Floats:
+def _turns(n_products: int) -> NDArray[Any]:
     """For each angle, the matrix that takes the products to their derivatives by it."""
     count, turn = round(np.log(n_products) / np.log(3)), [[0, 0, 0], [0, 0, -1], [0, 1, 0]]
     matrices = [
@@ -178,6 +179,6 @@ def _listed(mask: Bools) -> Ints:
     return np.argsort(~mask, axis=1, kind="stable")[:, : mask.sum(axis=1).max()]
 
 
-def _summing(index: Ints, size: int) -> Floats:
+def _summing(index: Ints, size: int) -> NDArray[Any]:
     """The matrix that adds up a flattened array's entries by this index of theirs."""
     return np.eye(size, dtype=np.float32)[index.ravel()]
