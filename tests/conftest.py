@@ -1,4 +1,5 @@
 import logging
+import signal
 from importlib.util import find_spec
 
 import pytest
@@ -6,6 +7,8 @@ import pytest
 from tests.support.isolation import isolate
 
 _HOME = isolate()
+# A shell starts a background job with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -48,7 +48,8 @@ def test_every_kind_of_model_comes_back_whole(kind):
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*/*.qnn")), ids=lambda path: path.stem)
 def test_files_of_every_release_open_predict_and_train_on(path):
     _, rows, y = KINDS[path.stem]()
-    loaded, expected = load(path), json.loads(path.with_suffix(".json").read_text())
+    loaded = load(path, backend="exact")
+    expected = json.loads(path.with_suffix(".json").read_text())
     actual = answers(loaded, rows)
     np.testing.assert_allclose(actual.pop("scores"), expected.pop("scores"), atol=1e-9)
     assert actual == expected

@@ -9,9 +9,7 @@ import pytest
 
 from qiskit_qnn import QNNClassifier, load, migrations, save
 from qiskit_qnn.storage.archive import FORMAT_VERSION
-from tests.support.saved_models import FOLDER, KINDS
-
-RELEASED_VERSION = 2
+from tests.support.saved_models import FOLDER
 
 
 def test_conversions_are_loaded_only_for_old_folders(monkeypatch):
@@ -36,10 +34,12 @@ def fields_in(path):
         return set(walk(json.loads(archive.read("model.json")), ""))
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_model_file_gains_fields_only_with_a_new_version(kind):
-    released = FOLDER / f"format-{RELEASED_VERSION}" / f"{kind}.qnn"
-    save(load(released), "again.qnn")
-    before, now = fields_in(released), fields_in("again.qnn")
+@pytest.mark.parametrize(
+    "stored", sorted(FOLDER.glob("format-[!1]/*.qnn")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
+def test_a_model_file_gains_fields_only_with_a_new_version(stored):
+    save(load(stored), "again.qnn")
+    before, now = fields_in(stored), fields_in("again.qnn")
     assert not before - now, "A field that is dropped or renamed needs a step in upgrade_model."
-    assert FORMAT_VERSION > RELEASED_VERSION or not now - before, "Raise FORMAT_VERSION."
+    if stored.parent.name == f"format-{FORMAT_VERSION}":
+        assert not now - before, "Raise FORMAT_VERSION."

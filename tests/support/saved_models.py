@@ -13,10 +13,11 @@ from qiskit.circuit.library import efficient_su2, zz_feature_map
 from qiskit.quantum_info import SparsePauliOp
 from qiskit_machine_learning.circuit.library import raw_feature_vector
 
-from qiskit_qnn import QNNClassifier, QNNRegressor, save, textbook_classifier
+from qiskit_qnn import QNNClassifier, QNNRegressor, load, save, textbook_classifier
 from qiskit_qnn.estimators.saving import with_preprocessor
 from qiskit_qnn.storage.archive import FORMAT_VERSION
 from qiskit_qnn.tables import TablePreprocessor
+from tests.support.backend_objects import noise
 
 FOLDER = Path(__file__).parents[1] / "data" / "models"
 SHORT = {"backend": "exact", "max_steps": 8, "random_state": 0}
@@ -24,6 +25,11 @@ X = np.sin(np.arange(48.0)).reshape(24, 2) * [1, 50]
 Y = np.digitize(X[:, 0], [-0.4, 0.4])
 FRAME = pd.DataFrame(X, columns=["length", "mass"])
 RAW = FRAME.assign(mass=FRAME["mass"].where(Y != 1), colour=["red", "blue", None] * 8)
+
+
+def _briefly_on(**entry):
+    return {**SHORT, "max_steps": 2, "backend": {"kind": "native", "sampling": True, **entry}}
+
 
 KINDS = {
     "softmax": lambda: (
@@ -81,6 +87,21 @@ KINDS = {
         RAW,
         Y,
     ),
+    "states": lambda: (
+        QNNClassifier(encoding="amplitude", ansatz="qcnn", loss="hinge", frozen="head", **SHORT),
+        np.exp(1j * np.hstack([X, X**2])),
+        Y > 0,
+    ),
+    "rehearsed": lambda: (
+        QNNClassifier(optimizer="surrogate", n_qubits=2, **_briefly_on(device="fake_manila")),
+        X,
+        Y,
+    ),
+    "noise-model": lambda: (
+        QNNRegressor(**_briefly_on(noise_model=noise(0.1, gate="cz"))),
+        X,
+        X[:, 0],
+    ),
 }
 
 
@@ -102,4 +123,5 @@ if __name__ == "__main__":
         if not path.exists():
             model, rows, y = make()
             save(model.fit(rows, y), path)
-            path.with_suffix(".json").write_text(json.dumps(answers(model, rows)) + "\n")
+            exact = answers(load(path, backend="exact"), rows)
+            path.with_suffix(".json").write_text(json.dumps(exact) + "\n")
