@@ -1,41 +1,40 @@
 """The default model on the suite of tables, and the time and memory that a default fit takes.
 
 python -m benchmarks.defaults scores held-out [--results FILE]
-python -m benchmarks.defaults time
-python -m benchmarks.defaults images
+python -m benchmarks.defaults time RELEASED
+python -m benchmarks.defaults wavy RELEASED
+python -m benchmarks.defaults images FOLDER
+
+RELEASED is a folder that holds a checkout of the last release.
 """
 
-import io
+import gzip
 import json
 import os
 import pickle
+import resource
 import subprocess
 import sys
-import tarfile
-import tempfile
 import time
-import tracemalloc
 import warnings
 from pathlib import Path
 
 import click
 import numpy as np
-from scipy.ndimage import affine_transform
-from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import StratifiedKFold
 
 from benchmarks import tuned
 from benchmarks.accuracy import DATA
 from benchmarks.report import heading, line
-from benchmarks.suite import HALVES
+from benchmarks.suite import HALVES, WAVY
 from qiskit_qnn import QNNClassifier, QNNRegressor
 
 ROOT = Path(__file__).parents[1]
-RELEASED = "6880986"
 OURS, SVM = "QNN", "Tuned SVC or SVR"
 MOST_TIME_RATIO = 1.5
-IMAGES, MOST_SECONDS, MOST_MEMORY, LEAST_ACCURACY = 60_000, 60, 2, 0.965
+MOST_SECONDS, MOST_MEMORY = 60, 2
+FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 
 def _default_model(is_regression, n_features):
@@ -96,69 +95,82 @@ def _show(title, rows):
 
 
 @main.command("time")
-def time_fits():
-    """A default fit on exact, with its trials, beside the released version's."""
+@click.argument("released", type=FOLDER)
+def time_fits(released):
+    """The processor time of a default fit on exact, with its trials, beside the release's."""
     names, folds = list(DATA)[:6], StratifiedKFold(5, shuffle=True, random_state=0)
-    tables = (DATA[name]() for name in names)
-    work = [(False, [(X[rows], y[rows]) for rows, _ in folds.split(X, y)][:3]) for X, y in tables]
-    archive = subprocess.check_output(["git", "archive", RELEASED], cwd=ROOT)
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(folder, filter="data")
-        released, ours = (_seconds(work, version) for version in (folder, ROOT))
+    work = [
+        [(X[rows], y[rows], X[rest], y[rest]) for rows, rest in folds.split(X, y)][:3]
+        for X, y in (DATA[name]() for name in names)
+    ]
+    before, now = (_fitted(work, version)[:, 0] for version in (released, ROOT))
     heading("A default fit", "", "Released, s", "Now, s", f"Ratio, at most {MOST_TIME_RATIO}")
-    rows = zip([*names, "All"], [*released, sum(released)], [*ours, sum(ours)], strict=True)
-    for name, before, now in rows:
-        line(name, f"{before:.2f}", f"{now:.2f}", _judged(now / before, MOST_TIME_RATIO))
+    for name, old, new in zip(
+        [*names, "All"], [*before, sum(before)], [*now, sum(now)], strict=True
+    ):
+        line(name, f"{old:.2f}", f"{new:.2f}", _judged(new / old, MOST_TIME_RATIO))
+
+
+@main.command()
+@click.argument("released", type=FOLDER)
+def wavy(released):
+    """Accuracy on clean, wavy problems, beside the release's and a tuned SVC's."""
+    before, now = (
+        _fitted([table.splits() for table in WAVY], version)[:, 1] for version in (released, ROOT)
+    )
+    scores = np.column_stack([before, now, [mean_score(MODELS[SVM], table) for table in WAVY]])
+    heading("Clean, wavy problems", "", "Released", "Now", "Tuned SVC")
+    names = [*(table.name for table in WAVY), "**Mean**"]
+    for name, row in zip(names, [*scores, scores.mean(axis=0)], strict=True):
+        line(name, *(f"{score:.3f}" for score in row))
+
+
+@main.command()
+@click.argument("folder", type=FOLDER)
+def images(folder):
+    """A default fit on the images in a folder of MNIST's four IDX files, or of Fashion-MNIST's."""
+    pixels, test_pixels = (_idx(folder, f"{part}-images", 16) for part in ("train", "t10k"))
+    y, y_test = (_idx(folder, f"{part}-labels", 8) for part in ("train", "t10k"))
+    X = pixels.reshape(len(y), -1) / 255
+    _default_model(False, 0).fit(X[:50, 400:410], y[:50] % 2)  # Compiling is not timed.
+    resident, start, clock = _peak_bytes(), time.process_time(), time.perf_counter()
+    model = _default_model(False, 0).fit(X, y)
+    seconds, elapsed = time.process_time() - start, time.perf_counter() - clock
+    memory = 1 + (_peak_bytes() - resident) / X.nbytes
+    accuracy = model.score(test_pixels.reshape(len(y_test), -1) / 255, y_test)
+    limits = (
+        f"CPU seconds, at most {MOST_SECONDS}",
+        f"Memory over the data's, at most {MOST_MEMORY}",
+    )
+    heading(f"{len(X):,} images", "Qubits × layers", "Accuracy", "Seconds", *limits)
+    costs = f"{elapsed:.0f}", _judged(seconds, MOST_SECONDS), _judged(memory, MOST_MEMORY)
+    line(f"{model.n_qubits_} × {model.n_layers_}", f"{accuracy:.3f}", *costs)
 
 
 def _judged(value, most):
     return f"{value:.2f}: {'met' if value <= most else f'OVER by {value / most - 1:.0%}'}"
 
 
-@main.command()
-def images():
-    """A default fit on 60,000 images of 784 pixels: digits that are enlarged and distorted."""
-    rng, (digits, labels) = np.random.default_rng(0), load_digits(return_X_y=True)
-    order = rng.permutation(len(digits))
-    # The test images come from other digits than the training images do.
-    rows, fresh = rng.choice(order[:1400], IMAGES), rng.choice(order[1400:], 5000)
-    X, X_fresh = (_distorted(rng, digits[each]) for each in (rows, fresh))
-    _default_model(False, 0).fit(digits[:50], labels[:50] % 2)  # Compiling is not timed.
-    start = time.perf_counter()
-    model = _default_model(False, 0).fit(X, labels[rows])
-    seconds, accuracy = time.perf_counter() - start, model.score(X_fresh, labels[fresh])
-
-    # Tracing slows a fit, so memory has one of its own. One pixel differs, to plan it anew.
-    X[0, 0] += 1
-    tracemalloc.start()
-    size = {"n_qubits": model.n_qubits_, "n_layers": model.n_layers_, "max_steps": 10}
-    QNNClassifier(backend="exact", **size).fit(X, labels[rows])
-    memory = 1 + tracemalloc.get_traced_memory()[1] / X.nbytes
-    limits = f"Seconds, at most {MOST_SECONDS}", f"Memory with the data, at most {MOST_MEMORY} ×"
-    heading("60,000 images", "Qubits × layers", f"Accuracy, at least {LEAST_ACCURACY}", *limits)
-    verdict = "met" if accuracy >= LEAST_ACCURACY else f"SHORT by {LEAST_ACCURACY - accuracy:.3f}"
-    costs = _judged(seconds, MOST_SECONDS), _judged(memory, MOST_MEMORY)
-    line(f"{model.n_qubits_} × {model.n_layers_}", f"{accuracy:.3f}: {verdict}", *costs)
+def _idx(folder, name, header_bytes):
+    path = next(folder.glob(f"{name}*"))
+    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    return np.frombuffer(content, np.uint8, offset=header_bytes)
 
 
-def _distorted(rng, digits):
-    """Enlarge 8 × 8 images to 28 × 28, each with a random slant, size and shift."""
-    enlarged = np.empty((len(digits), 28, 28))
-    for image, digit in zip(enlarged, digits, strict=True):
-        matrix = 0.35 * (np.eye(2) + rng.normal(0, 0.07, (2, 2)))
-        offset = 3.5 - matrix @ [13.5, 13.5] + rng.normal(0, 0.2, 2)
-        affine_transform(16 * digit.reshape(8, 8), matrix, offset, output=image, order=1)
-    return enlarged.round(out=enlarged).reshape(len(digits), -1)
+def _peak_bytes():
+    """The most memory that this process has held so far, on Linux."""
+    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def _seconds(work, version):
-    """Each table's mean time, from a process that imports the package in the folder ``version``."""
+def _fitted(work, version):
+    """Each table's mean time and score, from the package in the folder ``version``."""
     command = [sys.executable, "-P", ROOT / "benchmarks" / "fit_timer.py"]
-    environment = os.environ | {"PYTHONPATH": str(version)}
+    paths = os.pathsep.join(filter(None, [str(version), os.environ.get("PYTHONPATH")]))
     # In its own folder, so that it reads its own backends.toml.
-    work_bytes = pickle.dumps(work)
-    printed = subprocess.check_output(command, input=work_bytes, env=environment, cwd=version)
-    return json.loads(printed)
+    printed = subprocess.check_output(
+        command, input=pickle.dumps(work), env=os.environ | {"PYTHONPATH": paths}, cwd=version
+    )
+    return np.array(json.loads(printed))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Times default fits for ``benchmarks.defaults``, with whichever release is on the path.
+"""Times and scores default fits for ``benchmarks.defaults``, with the release that is on the path.
 
 Each fit is on other rows, so none finds its choice of model cached.
 """
@@ -10,19 +10,18 @@ import time
 
 import numpy as np
 
-from qiskit_qnn import QNNClassifier, QNNRegressor
+from qiskit_qnn import QNNClassifier
 
 
-def seconds(is_regression, X, y):
-    model = (QNNRegressor if is_regression else QNNClassifier)(backend="exact", random_state=0)
-    start = time.perf_counter()
-    model.fit(X, y)
-    return time.perf_counter() - start
+def seconds_and_score(X, y, *test):
+    start = time.process_time()
+    model = QNNClassifier(backend="exact", random_state=0).fit(X, y)
+    return time.process_time() - start, model.score(*test)
 
 
 if __name__ == "__main__":
     work = pickle.load(sys.stdin.buffer)
-    rows = np.random.default_rng(0).normal(size=(1000, 1))
-    for is_regression in (False, True):  # Compiling is not timed.
-        seconds(is_regression, rows, 1.0 * (rows[:, 0] > 0))
-    print(json.dumps([np.mean([seconds(kind, *fit) for fit in fits]) for kind, fits in work]))
+    rows = np.random.default_rng(0).normal(size=(1000, 5))
+    seconds_and_score(*(rows, np.vecdot(rows, rows) > 4) * 2)  # Compiling is not timed.
+    results = [[seconds_and_score(*split) for split in splits] for splits in work]
+    print(json.dumps([np.mean(each, axis=0).tolist() for each in results]))

@@ -49,10 +49,10 @@ def _folds(load):
     return [(X[train], y[train], X[test], y[test]) for train, test in KFold(FOLDS).split(X)]
 
 
-def _draws(make, rows, arguments):
+def _draws(make, rows, arguments, first_seed):
     drawn = [
         make(np.random.default_rng(seed), rows + _FRESH_TEST_ROWS, *arguments)
-        for seed in range(DRAWS)
+        for seed in range(first_seed, first_seed + DRAWS)
     ]
     return [(X[:rows], y[:rows], X[rows:], y[rows:]) for X, y in drawn]
 
@@ -79,9 +79,9 @@ def _real(folder, names):
     ]
 
 
-def _made_up(make, rows, *arguments, is_regression=False):
+def _made_up(make, rows, *arguments, is_regression=False, first_seed=0):
     name = f"{make.__name__}({', '.join(map(str, arguments))})"
-    return Table(name, is_regression, partial(_draws, make, rows, arguments))
+    return Table(name, is_regression, partial(_draws, make, rows, arguments, first_seed))
 
 
 def _digits(pair, components):
@@ -154,3 +154,15 @@ HALVES = {
     "development": [table for kind in _KINDS for table in kind[0::2]],
     "held-out": [table for kind in _KINDS for table in kind[1::2]],
 }
+
+_fresh = partial(_made_up, first_seed=5000)
+
+#: Clean problems with wavy boundaries, on draws that the defaults weren't developed on.
+WAVY = [
+    *(_fresh(synthetic.two_curves, 240, features, 5, 0.1) for features in (3, 8)),
+    *(_fresh(synthetic.two_curves, 240, 4, degree, 0.5 / degree) for degree in (5, 10, 20)),
+    *(_fresh(synthetic.two_curves, 240, 10, degree, 0.5 / degree) for degree in (10, 20)),
+    _fresh(synthetic.shells, 500, 6, 3),
+    _fresh(synthetic.shells, 1000, 12, 2),
+    _fresh(synthetic.spirals, 500, 3, 0.02),
+]
