@@ -128,7 +128,8 @@ def _sample_size(shape: TableShape) -> int:
 def _equal_rows(X: Floats) -> tuple[Ints, Ints]:
     """The first row of each kind, and each row's kind."""
     as_bytes = np.ascontiguousarray(X + 0.0).view(f"V{X.itemsize * X.shape[1]}").ravel()
-    return np.unique(as_bytes, return_index=True, return_inverse=True)[1:]
+    _, first, kinds = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return first, kinds
 
 
 def _subjects(X: Floats, y: Floats) -> Ints | None:
@@ -161,11 +162,15 @@ def _copies(X: Floats, y: Floats) -> Ints:
     if len(disagrees) and _repeats_by_chance(distinct, neighbours[:, 0], disagrees):
         return np.arange(len(X))
     typical = np.sqrt(2 * distinct.var(axis=0).sum())
-    rows, ranks = np.nonzero(_are_near_copies(distances / typical))
+    near = _are_near_copies(distances / typical)
     # Rows that are close but differ in their targets are a cluster, which new rows will join.
-    differs = np.abs(y[first[rows]] - y[first[neighbours[rows, ranks]]]).max(axis=1) > _NEAR_TARGETS
-    agree = ~np.isin(rows, rows[differs])
-    rows, ranks = rows[agree], ranks[agree]
+    differs = np.zeros(distances.shape, bool)
+    for target in y[first].T:
+        differs |= np.abs(target[:, None] - target[neighbours]) > _NEAR_TARGETS
+    near &= ~(near & differs).any(axis=1, keepdims=True)
+    if near.any():  # Where groups overlap there is no gap, but the others show how near copies lie.
+        near |= ~differs & (distances < np.median(distances[near]))
+    rows, ranks = np.nonzero(near)
     links = coo_array((np.ones(len(rows)), (rows, neighbours[rows, ranks])), (len(distinct),) * 2)
     groups: Ints = connected_components(links, directed=False)[1].astype(np.intp)[same]
     return groups
@@ -180,8 +185,9 @@ def _repeats_by_chance(distinct: Floats, nearest: Ints, disagrees: Bools) -> boo
     if np.median(np.count_nonzero(distinct != distinct[nearest], axis=1)) > 2:
         return False
     counts = [np.unique(column, return_counts=True)[1] for column in distinct.T]
-    has_few_values = 2 * max(map(len, counts)) <= len(distinct)
-    filled = len(distinct) * np.prod([1 / effective_count(1.0 * each) for each in counts])
+    n_lone_values = sum(np.count_nonzero(each == 1) for each in counts if len(each) > 2)
+    has_few_values = 2 * n_lone_values < len(distinct)
+    filled = len(distinct) * np.prod([1 / effective_count(each.astype(float)) for each in counts])
     return bool((has_few_values and filled > _FILLED) or disagrees.mean() > 0.2)
 
 
@@ -198,4 +204,5 @@ def _are_near_copies(distances: Floats) -> Bools:
     widest = np.minimum(_NEAR_BESIDE_NEXT, _BY_CHANCE ** (growth / ranks))
     is_before_gap = (inner < widest * outer) & (inner < _NEAR_BESIDE_ANY)
     near: Bools = np.logical_or.accumulate(is_before_gap[:, ::-1], axis=1)[:, ::-1]
-    return near & (near[:, 0].mean() > _FEWEST_COPIED)
+    near &= near[:, 0].mean() > _FEWEST_COPIED
+    return np.pad(near, [(0, 0), (0, distances.shape[1] - len(ranks))])

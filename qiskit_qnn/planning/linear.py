@@ -112,7 +112,9 @@ class Survey:
         with one_thread():
             compressions = [found, None] if (found := Compression.of(rows.X)) else [None]
             scalers = [standardiser(table, each) for each in compressions]
-            sample = Sample.of(table, rows, groups_of_copies(rows, scalers[0](rows.X), targets))
+            # Compression can magnify the jitter of near-copies, and long tails can hide them.
+            groupings = (groups_of_copies(rows, scaler(rows.X), targets) for scaler in scalers)
+            sample = Sample.of(table, rows, min(groupings, key=np.max))
             # A class seldom depends on how far out a value lies, but a target may be linear in it.
             if target_scale or not is_mixed:
                 scalers.reverse()

@@ -202,7 +202,7 @@ class Race:
         else:
             wanted = design.target_scale(scored.y).reshape(scores[0].shape)
             errors = (np.square(scores[0] - wanted).mean(axis=1),) * 3
-        return _RowScores(*errors, scored.weights, 1.0 * self._sample.groups[held_out])
+        return _RowScores(*errors, scored.weights, self._sample.groups[held_out].astype(float))
 
 
 def is_quick_to_try(design: Design, shape: TableShape) -> bool:

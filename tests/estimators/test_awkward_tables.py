@@ -13,7 +13,9 @@ from sklearn.utils import resample
 
 from benchmarks import awkward, linear_rivals, synthetic
 from qiskit_qnn import QNNClassifier, QNNRegressor, load
+from qiskit_qnn.model.data import Data
 from qiskit_qnn.planning.folds import _copies
+from qiskit_qnn.planning.linear import Survey
 
 EXACT = {"backend": "exact", "random_state": 0}
 
@@ -80,6 +82,16 @@ def test_resampled_rows_of_binary_features_are_copies(rng):
     y = X @ rng.normal(size=10) + rng.normal(0, 1.5, 2000)
     theirs = ridge().fit(X[:150], y[:150]).score(X[150:], y[150:])
     assert QNNRegressor(**EXACT).fit(X[rows], y[rows]).score(X[150:], y[150:]) > theirs - 0.08
+
+
+@pytest.mark.parametrize("seed", [1003, 1090, 1168], ids=["one-hot", "overlapping", "sparse"])
+def test_copies_are_found_among_awkward_columns(seed):
+    table = awkward.table(seed)
+    classes, y = np.unique(table.y, return_inverse=True)
+    rows = Data(table.X, y, np.ones(len(y)), classes, None)
+    groups = Survey.of(rows, rows, None, is_mixed=True).groups
+    pairs = table.groups[:, None] == table.groups
+    assert (groups[:, None] == groups)[pairs].mean() > 0.7
 
 
 def test_tight_clusters_are_not_copies(rng):
