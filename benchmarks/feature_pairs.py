@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from qiskit import transpile
+from qiskit_ibm_runtime.fake_provider import FakeFez
 from sklearn.base import clone
 from sklearn.inspection import DecisionBoundaryDisplay
 from sklearn.metrics import ConfusionMatrixDisplay, PredictionErrorDisplay
@@ -191,6 +192,13 @@ def fits(size: Size, folder: Path) -> Iterator[Pair]:
     yield Pair("`natural_gradient`", natural, "As many steps of Adam", size.fit(**few))
     whole = size.fit(max_steps=None, epochs=1)
     yield Pair("`partial_fit` in 10 parts", epoch_in_parts, "A fit of one epoch", whole)
+    short = {"optimizer": "adam", "n_qubits": 3, "max_steps": size.steps // 100}
+    yield Pair(
+        "Adam on `fake_fez`, 3 qubits",
+        partial(size.model(backend="fake_fez", **short).fit, X, y),
+        "The same on `sampled`",
+        partial(size.model(backend="sampled", **short).fit, X, y),
+    )
     rehearsal = size.model(backend="fake_fez", max_steps=None)
     yield Pair("`estimate` on `fake_fez`", partial(rehearsal.estimate, X, y), "The fit", plain)
 
@@ -210,6 +218,13 @@ def predictions(size: Size, folder: Path) -> Iterator[Pair]:
         partial(model.bound_circuit, X[0]),
         "Qiskit's `assign_parameters`",
         partial(model.circuit_.assign_parameters, np.ones(model.circuit_.num_parameters)),
+    )
+    yield Pair("`provenance`", model.provenance, "`get_params`", model.get_params)
+    yield Pair(
+        "`device_circuit`, every tile",
+        partial(model.device_circuit, "fake_fez"),
+        "`transpile`, one copy",
+        partial(transpile, model.bound_circuit(X[0]), FakeFez()),
     )
     X, exact = X[: size.rows // 4], pickle.loads(pickle.dumps(model))
     shots = partial(model.set_params(backend="sampled").predict_proba, X)
@@ -410,6 +425,8 @@ def commands(size: Size, folder: Path) -> Iterator[Pair]:
     yield Pair("`predict`", command("predict", model, table, "--out", folder / "out.csv"), *least)
     yield Pair("`crossval`", command("crossval", table, *given, "--no-baselines"), *least)
     yield Pair("`estimate`", command("estimate", table, *given), *least)
+    check = command("check", "--backend", "fake_fez", "--report", report)
+    yield Pair("`check` on `fake_fez`, which reads no table", check, *least)
 
 
 SECTIONS: dict[str, Callable[[Size, Path], Iterator[Pair]]] = {

@@ -113,6 +113,7 @@ def baseline_seconds(X: Any, y: Any) -> float:
 
 def first_train_seconds(timer: Timer) -> float:
     with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
+        os.environ.pop("NUMBA_CACHE_LOCATOR_CLASSES", None)  # It could lead to a filled cache.
         return timer.once(command("train", "iris"))
 
 
@@ -139,10 +140,10 @@ def print_targets(timer: Timer, only: str) -> None:
         ),
         "SPSA on Digits, against Adam": (partial(digits, optimizer="spsa"), adam, 12),
         "An empty callback on Iris, against none": (partial(iris, lambda so_far: None), iris, 3),
-        "`crossval`'s baselines on a fold of 50,000 rows, against 10,000": (
+        "`crossval`'s baselines on a fold of 50,000 rows, against 12,500": (
             partial(baseline_seconds, X, y),
-            partial(baseline_seconds, X[:10_000], y[:10_000]),
-            5 * _LINEAR,
+            partial(baseline_seconds, X[:12_500], y[:12_500]),
+            4 * _LINEAR,
         ),
         "`lbfgs` on 20,000 rows, against 2,000": (
             partial(lbfgs, 20_000),

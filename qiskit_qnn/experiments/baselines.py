@@ -25,7 +25,7 @@ from qiskit_qnn.experiments.table import QUANTUM
 #: The usual baseline that is sized to the best quantum model, and so has to wait for it.
 NETWORK = "MLP"
 # A support vector machine's time grows with the square of the rows, or faster.
-_MOST_ROWS_FOR_SVM = 5000
+_MOST_ROWS_FOR_SVM = 10_000
 # Beyond that, rows are compared with this many of them: fewer, if that would take over a gigabyte.
 _MOST_LANDMARKS, _FEWEST_LANDMARKS, _MOST_KERNEL_VALUES = 500, 100, 2**27
 
@@ -45,8 +45,10 @@ def _kernel_machine(rows: GridData, need_probabilities: bool) -> dict[str, BaseE
     """Make a support vector machine or, for many rows, a linear model on its kernel's features."""
     if len(rows.y) > _MOST_ROWS_FOR_SVM:
         landmarks = np.clip(_MOST_KERNEL_VALUES // len(rows.y), _FEWEST_LANDMARKS, _MOST_LANDMARKS)
-        # These features are small, so the usual penalties would leave a weaker model than an SVM.
-        last = LogisticRegression(C=10, max_iter=1000) if rows.stratified else Ridge(alpha=0.03)
+        # These features are small, so the usual penalty is too strong, and L-BFGS stops early.
+        last = (
+            LogisticRegression(C=10, solver="newton-cg") if rows.stratified else Ridge(alpha=0.03)
+        )
         features = Nystroem(n_components=int(landmarks), random_state=0)
         return {"Nystroem kernel": make_pipeline(features, last)}
     if rows.stratified:

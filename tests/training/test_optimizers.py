@@ -47,6 +47,14 @@ def test_lbfgs_ends_when_it_has_converged_and_restarts_for_a_new_penalty():
         assert np.abs(loss_and_gradient(model.weights_[0], alpha=alpha)[1]).max() < 1e-3
 
 
+def test_lbfgs_plans_no_more_steps_for_many_rows():
+    model = QNNRegressor(optimizer="lbfgs", alpha=2.0, initial_slopes=0.3, **SMALL)
+    for n_rows, n_steps in [(200, 175), (2000, 400), (5000, 400)]:
+        rows = np.random.default_rng(0).normal(size=(n_rows, 2))
+        settings = model._plan_fit(rows, rows[:, 0]).begin(seed=0)[0].setup.settings
+        assert (settings.batch_size, settings.max_steps) == (n_rows, n_steps)
+
+
 def test_lbfgs_refuses_a_loss_that_changes_from_step_to_step():
     with pytest.raises(ConfigError, match="'sampled' has shot noise"):
         QNNClassifier(optimizer="lbfgs", backend="sampled").fit(X, y)
