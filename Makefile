@@ -76,6 +76,7 @@ bench: $(VENV)/.bench $(VENV)/mindquantum torch
 	$(BIN)/python -m benchmarks.states
 	$(BIN)/python -m benchmarks.realism
 	$(BIN)/python -m benchmarks.surrogate
+	$(BIN)/python -m benchmarks.pure
 	$(BIN)/python -m benchmarks.tables
 
 # On a machine with a GPU. A peer that doesn't install is left out of the table.

@@ -30,7 +30,7 @@ _STRIDE_OF_ANGLES, _STRIDE = 1.8, 0.8
 # Its directions are random, so it gains little from momentum. Its rows are cheap, so it takes many.
 _SPSA_MOMENTUM, _SPSA_ROWS = 0.5, 128
 # Its steps are a multiple of Adam's, which are few where circuits are costly.
-_SPSA_STEPS, _SPSA_STEPS_IF_COSTLY = 3, 8
+_SPSA_STEPS, _SPSA_STEPS_IF_COSTLY = 2.25, 8.0
 # A fit that is shorter than this gets no longer strides.
 _SHORT_FIT = 30
 
