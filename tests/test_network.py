@@ -13,6 +13,8 @@ from qiskit_machine_learning.neural_networks import EffectiveDimension, Estimato
 from qiskit_machine_learning.optimizers import L_BFGS_B
 
 from qiskit_qnn import QNN
+from qiskit_qnn.backends.native import backend as native
+from qiskit_qnn.backends.native.cpu.kernel import CpuKernel
 from qiskit_qnn.errors import CircuitError, DataError
 from tests.support.reference import TEXTBOOK, random_case, random_observable, textbook_case
 
@@ -71,8 +73,10 @@ def test_the_shortcut_for_small_steps_gives_the_usual_answer(seed, rows):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, float, np.complex64, complex])
-@pytest.mark.parametrize("n_qubits", [1, 3])
-def test_the_shortcut_loads_states_as_the_usual_path_does(n_qubits, dtype):
+@pytest.mark.parametrize(("n_qubits", "block_bits"), [(1, 11), (3, 11), (6, 2)])
+def test_the_shortcut_loads_states_as_the_usual_path_does(n_qubits, block_bits, dtype, monkeypatch):
+    monkeypatch.setattr(CpuKernel, "most_block_bits", block_bits)  # Small blocks are sliced.
+    monkeypatch.setattr(native, "_compile_exact", native._compile_exact.__wrapped__)
     rng = np.random.default_rng(n_qubits)
     encoding, ansatz = raw_feature_vector(2**n_qubits), efficient_su2(n_qubits, reps=1)
     qnn = QNN(
@@ -81,13 +85,13 @@ def test_the_shortcut_loads_states_as_the_usual_path_does(n_qubits, dtype):
         weight_params=ansatz.parameters,
         backend="exact",
     )
-    X = rng.normal(size=(5, 2 << n_qubits)).view(complex)
+    X = rng.normal(size=(3, 2 << n_qubits)).view(complex)
     X = np.asfortranarray(X if np.dtype(dtype).kind == "c" else X.real, dtype)
-    w, cotangent = rng.normal(size=qnn.num_weights), rng.normal(size=(5, 1))
+    w, cotangent = rng.normal(size=qnn.num_weights), rng.normal(size=(3, 1))
     assert qnn._shortcut(X, w) is not None
     exact = X.astype(complex)
     expected = qnn.forward(exact, w), np.einsum("ro,row->w", cotangent, qnn.backward(exact, w)[1])
-    for rows in (X, exact * 1e-200, exact * 1e200):
+    for rows in (X, exact * 1e-200, exact * 1e-90, exact * 1e90, exact * 1e200):
         outputs, pullback = qnn.vjp(rows, w)
         rows[2] = 0
         np.testing.assert_allclose(outputs, expected[0], atol=1e-12, rtol=0)

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.native.instructions import LANES, advance, gather, lane, pointer_to, splat
 from qiskit_qnn.backends.native.jit import DOUBLES, MATRIX, READ_ONLY_MATRIX, compiled_on_use
-from qiskit_qnn.circuits.loading import LEAST_NORM, MOST_NORM
 
 _PLACES = numba.int64[:, ::1]
 
@@ -57,24 +56,17 @@ def to_gradient(
             gradient[weight] += coefficients[k] * total
 
 
-def load_states(vectors: NDArray[Any], rows: Floats) -> bool:
-    """End each row with its vector at unit length, and say whether all lengths were ordinary."""
-    parts = np.ascontiguousarray(vectors, complex).view(float)
-    return bool(_write_normalised.compiled(parts, rows, LEAST_NORM, MOST_NORM))
-
-
-@compiled_on_use(READ_ONLY_MATRIX, MATRIX, numba.float64, numba.float64, borrows=True)
-def _write_normalised(vectors: Floats, rows: Floats, least_norm: float, most_norm: float) -> bool:
+@compiled_on_use(READ_ONLY_MATRIX, numba.float64, numba.float64, MATRIX, borrows=True)
+def to_scales(vectors: Floats, least_norm: float, most_norm: float, scales: Floats) -> bool:
+    """Fill a column with 1 / length² of each vector, and say whether all lengths are in range."""
     size = vectors.shape[1]
-    for row in range(len(rows)):
+    for row in range(len(vectors)):
         vector, squares = advance(pointer_to(vectors), row * size), splat(0.0)
         for i in range(0, size, LANES):
             numbers = gather(advance(vector, i), (0, 1, 2, 3))
             squares = squares + numbers * numbers
-        norm = math.sqrt(lane(squares, 0) + lane(squares, 1) + lane(squares, 2) + lane(squares, 3))
-        if not least_norm < norm < most_norm:
+        square = lane(squares, 0) + lane(squares, 1) + lane(squares, 2) + lane(squares, 3)
+        if not least_norm < math.sqrt(square) < most_norm:
             return False
-        state, factor = advance(pointer_to(rows), (row + 1) * rows.shape[1] - size), 1 / norm
-        for i in range(size):
-            state[i] = factor * vector[i]
+        scales[row, 0] = 1 / square
     return True

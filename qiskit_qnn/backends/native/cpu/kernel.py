@@ -7,17 +7,17 @@ from functools import partial
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.native.affine import load_states, to_angles, to_gradient
+from qiskit_qnn.backends.native.affine import to_angles, to_gradient, to_scales
 from qiskit_qnn.backends.native.cpu.passes import scratch_doubles, simulate
 from qiskit_qnn.backends.native.cpu.tables import BLOCK_BITS, write_tables
 from qiskit_qnn.backends.native.frame import GATE
 from qiskit_qnn.backends.native.instructions import LANES
-from qiskit_qnn.backends.native.kernel import KEPT_BYTES, Kernel
+from qiskit_qnn.backends.native.kernel import CALL_CYCLES, KEPT_BYTES, Kernel
 from qiskit_qnn.backends.native.schedule import Schedule
 from qiskit_qnn.backends.native.threads import Counters, share
 from qiskit_qnn.backends.protocol import Shortcut
 from qiskit_qnn.circuits.angles import AngleMap
-from qiskit_qnn.circuits.loading import StateMap
+from qiskit_qnn.circuits.loading import LEAST_NORM, MOST_NORM, StateMap
 from qiskit_qnn.circuits.program import state_columns
 
 #: Less work than this for each thread is done sooner than handed over.
@@ -36,9 +36,10 @@ _MOST_SLICED_BINS = 1 << 12
 _THREAD_BYTES = 256 << 20
 # Past this many products of features and weights, BLAS makes up for its slow start.
 _MOST_PRODUCTS = 1 << 13
-# Beside more work than this, the usual path's Python is lost.
-_MOST_SHORTCUT_CYCLES = 1 << 22
 _LANE_BITS = LANES.bit_length() - 1
+
+#: The angles, the states and the cotangents, as ``simulate`` takes them.
+_Inputs = tuple[Floats, Floats, Floats]
 
 _NOTHING = np.empty((0, 0))
 _NO_STATE = np.empty(0)
@@ -92,18 +93,22 @@ class CpuKernel(Kernel):
         # The lanes then hold blocks of one row, so there must be enough blocks to fill them.
         return max(1, min(cls.most_block_bits, n_bits - _LANE_BITS))
 
-    def forward(self, angles: Floats, kept_rows: int = 0) -> tuple[Floats, Floats]:
+    def forward(
+        self, angles: Floats, kept_rows: int = 0, states: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """Run the rows. States to load may come apart from the angles, if all rows are kept."""
         out, kept = np.zeros((len(angles), self.schedule.n_values)), _NOTHING
         if kept_rows:
             tasks = min(-(-kept_rows // self._rows_per_task), KEPT_BYTES // (8 * self._kept_size))
             kept = np.empty((tasks, self._kept_size))
-        self._run(angles, _NOTHING, out, kept, self._n_passes, 1)
+        states = angles if states is None else states
+        self._run((angles, states, _NOTHING), out, kept, self._n_passes, 1)
         return out, kept
 
     def backward(self, angles: Floats, cotangents: Floats, kept: Floats = _NOTHING) -> Floats:
         out = np.zeros(angles.shape)
         if self.end_leg > self._n_passes:
-            self._run(angles, cotangents, out, kept, self.end_leg, BACKWARD_COST)
+            self._run((angles, angles, cotangents), out, kept, self.end_leg, BACKWARD_COST)
         if self.schedule.differentiates_state:
             # Undoing a gate also negates the adjoint.
             n_gates = np.count_nonzero(self.tables.operations["kind"] == GATE)
@@ -111,9 +116,9 @@ class CpuKernel(Kernel):
         return out
 
     def shortcut(self, angle_map: AngleMap) -> Shortcut | None:
-        """Make a small step's angles, and take its chain rule, in compiled code.
+        """Make a step's angles, and take its chain rule, in compiled code.
 
-        On the usual path, Python and NumPy take up to three times as long as the circuit.
+        On the usual path, Python and NumPy take up to three times as long as a small circuit.
         """
         terms, is_loaded = angle_map.affine_terms, False
         if isinstance(angle_map, StateMap):
@@ -121,47 +126,59 @@ class CpuKernel(Kernel):
         if terms is None:
             return None
         most_rows = min(
-            _MOST_SHORTCUT_CYCLES // (self.schedule.cycles + self.schedule.n_values + 1),
+            CALL_CYCLES // (self.schedule.cycles + 1),
+            KEPT_BYTES // (8 * (self._kept_size + self.schedule.n_values)),
             _MOST_PRODUCTS // max(1, len(terms[0])),
         )
-        n_slots, n_weights = angle_map.n_slots, angle_map.n_weights
+        n_angles = angle_map.n_slots - state_columns(self.schedule.loaded)
 
-        def shortcut(
-            features: Floats, weights: Floats
+        def run(
+            features: Floats, weights: Floats, states: Floats | None = None
         ) -> tuple[Floats, Callable[[Floats], Floats]] | None:
             if not 0 < len(features) <= most_rows:
                 return None
-            angles = np.zeros((len(features), n_slots))
-            if is_loaded and not load_states(features, angles):
-                return None  # Here and below, the usual path copes or says what is wrong.
-            features = _NOTHING if is_loaded else features.astype(np.float64, order="C")
+            angles = np.zeros((len(features), n_angles))
+            features = features.astype(np.float64, order="C")
             if not to_angles.compiled(*terms, features, weights, angles):
-                return None
-            values, kept = self.forward(angles, len(angles))
+                return None  # The usual path says what is wrong.
+            values, kept = self.forward(angles, len(angles), states)
 
             def pullback(cotangents: Floats) -> Floats:
-                gradient, d_angles = np.zeros(n_weights), self.backward(angles, cotangents, kept)
+                gradient, d_angles = np.zeros(len(weights)), self.backward(angles, cotangents, kept)
                 to_gradient.compiled(*terms, features, gradient, d_angles)
                 return gradient
 
             return values, pullback
 
-        return shortcut
+        def run_states(
+            vectors: Floats, weights: Floats
+        ) -> tuple[Floats, Callable[[Floats], Floats]] | None:
+            """Values grow with a vector's squared length, so it needs no normalised copy."""
+            if len(vectors) > most_rows:
+                return None
+            states = np.ascontiguousarray(vectors, complex).view(float)
+            scales = np.empty((len(states), 1))
+            is_ordinary = to_scales.compiled(states, LEAST_NORM, MOST_NORM, scales)
+            if not (is_ordinary and (taken := run(states[:, :0], weights, states))):
+                return None
+            values, pullback = taken
+            return scales * values, lambda cotangents: pullback(scales * cotangents)
+
+        return run_states if is_loaded else run
 
     def memory_for(self, rows: int) -> tuple[Floats, Floats, Floats]:
         """Allocate this thread's ``kept``, ``stored`` and ``scratch`` for a gradient."""
         kept = np.empty((-(-rows // self._rows_per_task), self._kept_size))
         return kept, np.empty(2 * self._state_size), _scratch.take(self._scratch_size)
 
-    def _run(
-        self, angles: Floats, cotangents: Floats, out: Floats, kept: Floats, end_leg: int, cost: int
-    ) -> None:
+    def _run(self, inputs: _Inputs, out: Floats, kept: Floats, end_leg: int, cost: int) -> None:
+        angles, _, cotangents = inputs
         stored_size = self._state_size * (2 if len(cotangents) else 1)
         if self._divisible_blocks >= (_FEW if len(angles) < _FEW else _SLICED_BLOCKS):
-            self._run_sliced(angles, cotangents, out, kept, end_leg, np.empty(stored_size))
+            self._run_sliced(inputs, out, kept, end_leg, np.empty(stored_size))
             return
 
-        job = angles, cotangents, out, kept, 0, end_leg, 0, self._batch
+        job = *inputs, out, kept, 0, end_leg, 0, self._batch
         # A backward pass alone isn't worth waking the helpers, if its forward pass let them sleep.
         if (shares := len(angles) * self.schedule.cycles // CYCLES_PER_THREAD) < 2:
             self._call(job, stored_size, np.zeros(2, np.int64), False)
@@ -171,21 +188,15 @@ class CpuKernel(Kernel):
         share(partial(self._call, job, stored_size), tasks, wanted, self.threads)
 
     def _run_sliced(
-        self,
-        angles: Floats,
-        cotangents: Floats,
-        out: Floats,
-        kept: Floats,
-        end_leg: int,
-        stored: Floats,
+        self, inputs: _Inputs, out: Floats, kept: Floats, end_leg: int, stored: Floats
     ) -> None:
         """Run the rows one at a time, with each row's blocks divided among threads."""
         written = out.shape[1]
-        if len(cotangents) and not self.schedule.differentiates_state:
-            written -= state_columns(self.schedule.loaded)
-        for row in range(len(angles)):
+        if end_leg > self._n_passes and not self.schedule.differentiates_state:
+            written = self.tables.turns["slot"].max() + 1
+        for row in range(len(out)):
             sums = np.zeros((_SLICES, out.shape[1]))
-            arrays = angles[row : row + 1], cotangents[row : row + 1], sums, kept[row : row + 1]
+            arrays = *(each[row : row + 1] for each in inputs), sums, kept[row : row + 1]
             for leg in range(end_leg):
                 slices = min(self._blocks_by_leg[leg], _SLICES)
                 work = partial(self._call, (*arrays, leg, leg + 1, slices, 1), stored)

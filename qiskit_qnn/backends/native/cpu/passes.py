@@ -52,7 +52,7 @@ from qiskit_qnn.backends.native.threads import FINISHED, TAKEN
 
 SIMULATE_TYPES = (
     *(numba.from_dtype(table)[::1] for table in (PASS, OPERATION, TURN)),
-    *(INTEGERS, READ_ONLY_MATRIX, READ_ONLY_MATRIX, MATRIX, MATRIX),
+    *(INTEGERS, READ_ONLY_MATRIX, READ_ONLY_MATRIX, READ_ONLY_MATRIX, MATRIX, MATRIX),
     *(int64, int64, int64, int64, INTEGERS, INTEGERS, boolean, DOUBLES, DOUBLES),
 )
 
@@ -76,6 +76,7 @@ def simulate(
     turn_table: NDArray[Any],
     readout: NDArray[Any],
     angles: Floats,
+    states: Floats,
     cotangents: Floats,
     out: Floats,
     kept: Floats,
@@ -95,6 +96,7 @@ def simulate(
     A task is a row, or with one pass a row per lane. With ``slices``, there is one row and one leg,
     and a task is a share of its blocks with a row of ``out`` to itself.
     The first tasks each have a row of ``kept``, which carries their state to the backward call.
+    A state to load ends each row of ``states``, which may be ``angles`` again.
     ``stored`` holds the state between passes, and in its second half the adjoint.
     """
     operations, turns = pointer_to(operation_table), pointer_to(turn_table)
@@ -148,7 +150,8 @@ def simulate(
                     _copy(as_vectors(forward_state), state, pass_.size)
                 else:
                     if number == 0:
-                        _start(pass_, angles, angle_rows, origins, state, by_rows)
+                        state_rows = _places(row, last_row, states.shape[1])
+                        _start(pass_, states, state_rows, origins, state, by_rows)
                     else:
                         _load(pass_, forward_state, origins, state, pass_.old_size)
                     _run(space, pass_, origins, forward)
@@ -231,10 +234,10 @@ def _origins_of(pass_: Record, block: int) -> Places:
 
 @inner
 def _start(
-    pass_: Record, angles: Floats, rows: Places, origins: Places, state: Pointer, by_rows: bool
+    pass_: Record, states: Floats, rows: Places, origins: Places, state: Pointer, by_rows: bool
 ) -> None:
     """Fill the first pass's block with |0…0⟩, or with the state at the end of each row."""
-    given = advance(pointer_to(angles), angles.shape[1] - pass_.loaded_columns)
+    given = advance(pointer_to(states), states.shape[1] - pass_.loaded_columns)
     if not pass_.loaded_columns:
         state[0], state[1] = splat(1.0), splat(0.0)
     elif by_rows:

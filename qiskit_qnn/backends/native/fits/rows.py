@@ -243,6 +243,7 @@ def _run_circuit(
         circuit.turns,
         circuit.outcome_masks,
         own.angles[:n_rows],
+        own.angles,
         own.d_values[:n_undone],
         out,
         own.kept[:n_kept],
