@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 OWN = {"qiskit_qnn", "tests", "benchmarks"}
-# A change to the private parts that we use of these could go unnoticed.
+# A change to the private parts that we use of these could break every fit, or go unnoticed.
 BOUNDED = {"numba", "qiskit", "qiskit-aer", "qiskit-ibm-runtime"}
 # What Google Colab had in August 2026.
 COLAB = {"numpy": "2.1.3", "pandas": "2.2.3", "scikit-learn": "1.6.1", "numba": "0.61.2"}

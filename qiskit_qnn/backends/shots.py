@@ -64,7 +64,7 @@ class Spread(NamedTuple):
         for error in self._errors():
             for change in (function(values + error) - centre, function(values - error) - centre):
                 total, squares, count = total + change, squares + change**2, count + 1
-        return np.sqrt((squares / count - (total / count) ** 2).clip(min=0))
+        return np.asarray(np.sqrt((squares / count - (total / count) ** 2).clip(min=0)))
 
     def _errors(self) -> Iterator[Floats]:
         """Draw (models, rows, values) errors, the same ones every time, that are about normal."""

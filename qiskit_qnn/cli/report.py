@@ -72,6 +72,9 @@ def write_training_report(
         "Device": list(_device(qnn)),
     }
     record = qnn.provenance()
+    if not record["usage"]["shots"]:  # An exact simulator spends nothing.
+        del record["usage"]
+        record["settings"] = {k: v for k, v in record["settings"].items() if "shots" not in k}
     tables = {
         "Jobs of the fit": job_rows(record.pop("jobs")),
         "Jobs of the prediction": job_rows(

@@ -220,7 +220,7 @@ class TablePreprocessor(PickledByName, TransformerMixin, BaseEstimator):
 
     def _numbers(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Read the numeric columns as floats. Any without finite numbers are parsed as text."""
-        numbers = {}
+        numbers: dict[str, Any] = {}
         for name in self.numeric:
             values = frame[name]
             typed = values.dropna().infer_objects() if values.dtype == object else values
