@@ -256,6 +256,20 @@ def test_a_job_from_a_bad_spell_is_ignored(monkeypatch, spoilt_job):
     assert QNNClassifier(**SAMPLED, **SMALL).fit(X, y).score(X, y) > healthy - 0.03
 
 
+def test_a_last_job_that_strays_in_a_bad_spell_leaves_the_head_alone(monkeypatch):
+    evaluate, weights = ShiftEvaluator.evaluate, []
+
+    def scrambled(self, angles, request, rng, key=None):
+        if key == "step-3":  # Alike in both measurements of a row, so it isn't taken for noise.
+            angles = angles + 3 * np.sin(5 * angles.sum(axis=1, keepdims=True))
+        return evaluate(self, angles, request, rng, key)
+
+    monkeypatch.setattr(ShiftEvaluator, "evaluate", scrambled)
+    model = QNNClassifier(**SURROGATE, **SMALL, max_steps=3)
+    model.set_callbacks(lambda so_far: weights.append(so_far.weights_)).fit(*table(600))
+    np.testing.assert_array_equal(model.weights_, weights[1])
+
+
 def add_crosstalk(monkeypatch):
     """In every circuit, give each qubit's reading a part of the one four qubits away."""
     evaluate = ShiftEvaluator._evaluate

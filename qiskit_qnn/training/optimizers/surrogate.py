@@ -130,6 +130,9 @@ class Surrogate(GaussNewton):
         with one_thread():  # It is quicker, and a resumed fit then rounds as the first one did.
             lesson = _Lesson(self.query(state, context), first, again, context)
             if lesson.strays and first[0].jacobian is None:
+                # Gauss-Newton refits the head, or keeps these weights if it finds the job spoilt.
+                kept = {"accepted": state.weights, "accepted_loss": state.optimizer["expected"]}
+                state = state._replace(optimizer=state.optimizer | kept)
                 return super().update(state, 2 * [_mean(measurements)], context)
             if state.steps_taken and lesson.is_spoilt(state.optimizer["expected"]):
                 # If the next job says the same, that is taken to be how the device now is.
