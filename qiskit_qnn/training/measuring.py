@@ -129,7 +129,9 @@ class Meter:
             return model.lowered.weight_gradient(trace, pullback, d_outputs[real], real)
 
         outputs, jacobian = self._outputs(evaluation.values[own], real), None
-        measured = self._measured(point, batch, outputs, None if want == "values" else to_weights)
+        # At given angles the outputs aren't the rows' own, so the loss's gradient means nothing.
+        has_gradient = want != "values" and not query.angles
+        measured = self._measured(point, batch, outputs, to_weights if has_gradient else None)
         if want == "jacobian":
             jacobian = np.zeros((*outputs.shape, trace.angles.shape[-1]))
             for output, unit in enumerate(np.eye(outputs.shape[-1])):

@@ -85,7 +85,8 @@ class StepRecord(TypedDict):
         The accuracy (in regression, about R²) and the loss on the validation rows after the
         update. None if the step wasn't validated.
     gradient_norm : float or None
-        The length of the loss's gradient. None for Gauss-Newton's last step, which measures none.
+        The length of the loss's gradient. None where none is measured: under the surrogate, and in
+        Gauss-Newton's last step.
     shots : int
         The shots that the step took.
     job_id : str or None

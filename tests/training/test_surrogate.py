@@ -270,6 +270,11 @@ def test_a_last_job_that_strays_in_a_bad_spell_leaves_the_head_alone(monkeypatch
     np.testing.assert_array_equal(model.weights_, weights[1])
 
 
+def test_the_history_has_no_gradient_from_random_angles():
+    model = QNNClassifier(**SURROGATE, **SMALL, max_steps=3).fit(*table(100))
+    assert [record["gradient_norm"] for record in model.history_] == [None] * 3
+
+
 def add_crosstalk(monkeypatch):
     """In every circuit, give each qubit's reading a part of the one four qubits away."""
     evaluate = ShiftEvaluator._evaluate

@@ -55,7 +55,7 @@ class Measurement(NamedTuple):
     outputs: Floats
     #: Each model's mean loss on its rows, without the penalty.
     loss: Floats
-    #: That loss's derivatives by the weights, unless the query wanted only values.
+    #: That loss's derivatives by the weights, unless the query wanted only values or gave angles.
     gradient: Floats | None
     #: (models, rows, outputs, gate angles), if the query wanted it.
     jacobian: Floats | None
@@ -115,7 +115,7 @@ class Context(NamedTuple):
 
     def penalised_gradient(self, measured: Measurement) -> Floats:
         """The gradient of the measured loss and the penalty together."""
-        assert measured.gradient is not None, "The query wanted only values."
+        assert measured.gradient is not None, "The query wanted only values, or gave angles."
         return measured.gradient + self.penalty * measured.weights
 
 
