@@ -164,7 +164,7 @@ class Trainer:
             last = state.step - 1
             state.history[last] = _with_validation(state.history[last], answer, due)
         update = self._update(state, answer.measurements)
-        record = _record(state.step + 1, answer, update, active)
+        record = _record(state.step + 1, query, answer, update, active)
         total = record["loss"] + (record["gradient_norm"] or 0.0) + update.weights.sum()
         self._require_finite(total, record["step"])
         state.history[state.step :] = [record]
@@ -319,9 +319,10 @@ def _updated(state: State, update: Update, active: Bools) -> State:
     return state._replace(weights=weights, optimizer=arrays)
 
 
-def _record(step: int, answer: Answer, update: Update, active: Bools) -> StepRecord:
+def _record(step: int, query: Query, answer: Answer, update: Update, active: Bools) -> StepRecord:
     """The entry of ``history_`` for a step."""
-    losses = [each.loss for each in answer.measurements] if update.loss is None else [update.loss]
+    at_points = answer.measurements[: len(query.points) or None]
+    losses = [each.loss for each in at_points] if update.loss is None else [update.loss]
     summed = sum(float(loss.sum()) for loss in losses)
     gradient = update.gradient
     return StepRecord(

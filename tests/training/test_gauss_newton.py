@@ -6,6 +6,7 @@ from qiskit.circuit import ParameterVector, QuantumCircuit
 from qiskit.circuit.library import real_amplitudes, zz_feature_map
 from scipy.optimize import approx_fprime
 from sklearn.datasets import load_iris, load_wine, make_blobs
+from sklearn.metrics import log_loss
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, load, textbook_classifier
 from qiskit_qnn.backends.shift import ShiftEvaluator
@@ -200,6 +201,14 @@ def test_the_last_step_records_no_gradient_and_is_saved_so():
     classifier(max_steps=3).fit(X, y).save("model.qnn")
     first, second, last = (record["gradient_norm"] for record in load("model.qnn").history_)
     assert first > 0 and second > 0 and last is None
+
+
+def test_the_history_has_the_loss_of_the_weights_that_each_step_began_with():
+    losses = []
+    model = classifier(backend="exact", max_steps=4)
+    model.set_callbacks(lambda so_far: losses.append(log_loss(y, so_far.predict_proba(X))))
+    recorded = [record["loss"] for record in model.fit(X, y).history_]
+    np.testing.assert_allclose(recorded[1:], losses[:-1], atol=1e-9)
 
 
 def test_patience_ends_it_sooner():

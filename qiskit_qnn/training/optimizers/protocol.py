@@ -71,7 +71,7 @@ class Update(NamedTuple):
     gradient: Floats | None = None
     #: The models that have nothing left to gain, and so end early.
     converged: Bools | None = None
-    #: Each model's loss for the history, if it isn't the measurements' mean.
+    #: Each model's loss for the history, if it isn't the mean over the query's points.
     loss: Floats | None = None
 
 
