@@ -10,6 +10,9 @@ import psutil
 
 from qiskit_qnn.errors import TooWideError
 
+#: A complex number in double precision.
+AMPLITUDE_BYTES = 16
+
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 

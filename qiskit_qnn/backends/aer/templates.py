@@ -17,7 +17,7 @@ from qiskit.quantum_info import Chi, Kraus, SuperOp, pauli_basis
 from qiskit_aer.noise import pauli_error
 
 from qiskit_qnn.arrays import Complexes, Floats
-from qiskit_qnn.backends.memory import require_memory, usable_bytes
+from qiskit_qnn.backends.memory import AMPLITUDE_BYTES, require_memory, usable_bytes
 from qiskit_qnn.backends.noise import Action
 from qiskit_qnn.circuits.bonds import Link, bond_bits
 from qiskit_qnn.circuits.program import Channel, Entangler, Fixed, Rotation, fold_run, qubits_of
@@ -25,7 +25,6 @@ from qiskit_qnn.circuits.written import STANDARD_GATES
 
 DENSITY, _MATRIX_PRODUCT = "density_matrix", "matrix_product_state"
 _TENSOR_METHODS = (_MATRIX_PRODUCT, "tensor_network")
-_AMPLITUDE_BYTES = 16
 # A gate on a matrix product state costs about as much as this many amplitudes, times bond³.
 _FIXED_PRODUCT_WORK, _PRODUCT_WORK = 8000, 16
 _ROUNDING = 1e-13
@@ -165,7 +164,7 @@ class CircuitSize:
         return float(6e-5 / stack_height + evolutions * each + shots * drawing)
 
     def _bytes(self, method: str) -> int:
-        return _AMPLITUDE_BYTES * self.amplitudes(method)
+        return AMPLITUDE_BYTES * self.amplitudes(method)
 
     def _fits(self, method: str) -> bool:
         return self._bytes(method) <= usable_bytes()

@@ -3,10 +3,10 @@
 from functools import lru_cache
 
 from qiskit_qnn.backends.config import AerEntry, NativeEntry
-from qiskit_qnn.backends.memory import require_memory, usable_bytes
+from qiskit_qnn.backends.memory import AMPLITUDE_BYTES, require_memory, usable_bytes
 from qiskit_qnn.backends.native.cpu.kernel import CpuKernel
 from qiskit_qnn.backends.native.exact import AdjointEvaluator, ConeEvaluator, cone_programs
-from qiskit_qnn.backends.native.kernel import AMPLITUDE_BYTES, NARROW_QUBITS, Kernel, fits
+from qiskit_qnn.backends.native.kernel import NARROW_QUBITS, Kernel, fits
 from qiskit_qnn.backends.native.schedule import state_bits
 from qiskit_qnn.backends.native.shots import NativeSampler, streamed
 from qiskit_qnn.backends.protocol import Backend, Evaluator

@@ -8,15 +8,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from qiskit_qnn.arrays import Floats
+from qiskit_qnn.backends.memory import AMPLITUDE_BYTES
 from qiskit_qnn.backends.native.affine import to_angles, to_gradient
 from qiskit_qnn.backends.native.cpu.kernel import BACKWARD_COST, CpuKernel
-from qiskit_qnn.backends.native.kernel import (
-    AMPLITUDE_BYTES,
-    CALL_CYCLES,
-    KEPT_BYTES,
-    Kernel,
-    checked,
-)
+from qiskit_qnn.backends.native.kernel import CALL_CYCLES, KEPT_BYTES, Kernel, checked
 from qiskit_qnn.backends.native.threads import estimate_seconds
 from qiskit_qnn.backends.protocol import Evaluation, Evaluator, Request, Shortcut, Usage
 from qiskit_qnn.backends.shift import NUMBERS_PER_CALL

@@ -10,13 +10,12 @@ from typing import Any, Self
 import numpy as np
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.memory import Room, host_room
+from qiskit_qnn.backends.memory import AMPLITUDE_BYTES, Room, host_room
 from qiskit_qnn.backends.native.schedule import Schedule, make_schedule, state_bits
 from qiskit_qnn.backends.protocol import Shortcut
 from qiskit_qnn.circuits.angles import AngleMap
 from qiskit_qnn.circuits.program import Program
 
-AMPLITUDE_BYTES = 16
 #: So few qubits are always simulated whole.
 NARROW_QUBITS = 8
 #: Forward states wait for the pullback up to this size. Other rows are run again.

@@ -17,9 +17,8 @@ from qiskit.circuit.library import UGate
 from qiskit.quantum_info import Pauli
 
 from qiskit_qnn.arrays import Floats
-from qiskit_qnn.backends.memory import require_memory
+from qiskit_qnn.backends.memory import AMPLITUDE_BYTES, require_memory
 from qiskit_qnn.backends.native.jit import DOUBLES, MATRIX, compiled_on_use
-from qiskit_qnn.backends.native.kernel import AMPLITUDE_BYTES
 from qiskit_qnn.circuits.lowering import Lowered
 from qiskit_qnn.circuits.program import Entangler, Gate, Rotation
 

@@ -157,6 +157,12 @@ def restrict(mask: int, basis: Sequence[int]) -> int:
     return sum(parity(mask & vector) << index for index, vector in enumerate(basis))
 
 
+def split_even(basis: Sequence[int], mask: int) -> tuple[list[int], int]:
+    """A basis of the vectors with even parity under the mask, and an odd vector or else 0."""
+    odd = next((vector for vector in basis if parity(vector & mask)), 0)
+    return [vector ^ odd * parity(vector & mask) for vector in basis if vector != odd], odd
+
+
 def _span_of(operations: Iterable[Operation], loaded: int) -> Span:
     """The directions of the state: the loaded qubits' own, and then the operations'."""
     return Span([*(1 << q for q in range(loaded)), *(each.pauli.flips for each in operations)])

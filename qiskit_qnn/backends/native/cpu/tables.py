@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qiskit_qnn.backends.native.frame import GATE, PHASE, TERM, Operation, Pauli, parity
-from qiskit_qnn.backends.native.schedule import Readout, Schedule, Span, ones, restrict
+from qiskit_qnn.backends.native.schedule import Readout, Schedule, Span, ones, restrict, split_even
 from qiskit_qnn.circuits.program import state_columns
 
 #: A block holds at most 2**BLOCK_BITS amplitudes per lane: 256 KiB with its adjoint.
@@ -191,9 +191,9 @@ class _Writer:
         # A gate walks the positions where its Z is +1, and finds each one's partner by XOR.
         walked = [2 << bit for bit in range(len(block))]
         if operation.kind == GATE:
-            walked, _ = _split(walked, 2 * restrict(operation.z, block.basis))
+            walked, _ = split_even(walked, 2 * restrict(operation.z, block.basis))
         local_signs = restrict(signs, block.basis)
-        walked, odd = _split(walked, 2 * local_signs)
+        walked, odd = split_even(walked, 2 * local_signs)
         self.operations.append(
             {
                 "kind": operation.kind,
@@ -241,12 +241,6 @@ def _which_to_undo(operations: Iterable[Operation], schedule: Schedule) -> Itera
             for each in generators:
                 waiting.add(each.flips << n_bits | each.signs)
         yield is_undone
-
-
-def _split(basis: Sequence[int], mask: int) -> tuple[list[int], int]:
-    """A basis of the vectors with even parity under the mask, and an odd vector or else 0."""
-    odd = next((vector for vector in basis if parity(vector & mask)), 0)
-    return [vector ^ odd * parity(vector & mask) for vector in basis if vector != odd], odd
 
 
 def _join_phases(operations: Sequence[_Fields]) -> None:

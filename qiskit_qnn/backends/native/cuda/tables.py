@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from qiskit_qnn.arrays import Floats, Ints
 from qiskit_qnn.backends.native.frame import GATE, Operation, parity
-from qiskit_qnn.backends.native.schedule import Schedule, Span, restrict
+from qiskit_qnn.backends.native.schedule import Schedule, Span, restrict, split_even
 
 #: A thread visits at most 2**STEP_BITS amplitudes in an operation.
 STEP_BITS = 3
@@ -127,7 +127,9 @@ def _walk(operation: Operation, block: Span, team_bits: int, bank_bits: int) -> 
     units = [1 << bit for bit in range(len(block))]
     partners = [block.coordinates(operation.pauli.flips)] if operation.kind == GATE else []
     n_steps = max(0, len(block) - len(partners) - team_bits)
-    steps = Span(_even(_even(units, signs), z)).echelon()[::-1][:n_steps]
+    even, _ = split_even(units, signs)
+    even, _ = split_even(even, z)
+    steps = Span(even).echelon()[::-1][:n_steps]
 
     taken = [1 << vector.bit_length() - 1 for vector in Span(steps + partners).echelon()]
     by_thread = [unit for unit in units if unit not in taken]
@@ -140,12 +142,6 @@ def _walk(operation: Operation, block: Span, team_bits: int, bank_bits: int) -> 
     starts = np.full(1 << team_bits, IDLE)
     starts[: 1 << len(marked)] = _combinations(marked)
     return starts, _combinations(steps)
-
-
-def _even(basis: Sequence[int], mask: int) -> list[int]:
-    """A basis of the vectors that have even parity under the mask."""
-    odd = next((vector for vector in basis if parity(vector & mask)), 0)
-    return [vector ^ odd * parity(vector & mask) for vector in basis if vector != odd]
 
 
 def _combinations(vectors: Sequence[int]) -> Ints:

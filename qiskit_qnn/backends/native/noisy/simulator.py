@@ -7,9 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from qiskit_qnn.arrays import Bools, Floats
-from qiskit_qnn.backends.memory import usable_bytes
+from qiskit_qnn.backends.memory import AMPLITUDE_BYTES, usable_bytes
 from qiskit_qnn.backends.native.instructions import LANES, LARGE_ANGLE
-from qiskit_qnn.backends.native.kernel import AMPLITUDE_BYTES
 from qiskit_qnn.backends.native.noisy import kernel
 from qiskit_qnn.backends.native.noisy.tape import Method, NoisyTape, widths, write_tape
 from qiskit_qnn.backends.native.threads import default_threads
