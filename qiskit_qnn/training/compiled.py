@@ -85,13 +85,13 @@ class CompiledSteps:
 def compile_steps(
     optimizer: Optimizer,
     context: Context,
-    batcher: Batcher,
     evaluator: Evaluator,
     validate_every: int,
     rows_per_call: int,
 ) -> CompiledSteps | None:
     """Set up the compiled loop for a fit, or give None if it has a part that the loop lacks."""
-    model, settings, task, head = context.model, context.settings, batcher.task, context.model.head
+    model, settings, batcher = context.model, context.settings, context.batcher
+    task, head = batcher.task, model.head
     rule, loss = _RULES.get(type(optimizer)), _LOSSES.get((type(model.loss), model.score))
     has_known_outputs = type(head) is Head and type(model.lowered.observables) is PauliSums
     if rule is None or loss is None or not has_known_outputs:

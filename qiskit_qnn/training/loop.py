@@ -104,7 +104,7 @@ class Trainer:
             return None
         from qiskit_qnn.training.compiled import compile_steps  # It imports Numba.
 
-        parts = self._optimizer, self._context, self._batcher, self._evaluator
+        parts = self._optimizer, self._context, self._evaluator
         return compile_steps(*parts, self._validate_every, self._rows_per_call)
 
     def price(self, state: State) -> Usage:

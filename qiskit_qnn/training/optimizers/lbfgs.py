@@ -62,8 +62,8 @@ class Lbfgs(Optimizer):
         (measured,) = measurements
         losses = measured.loss + np.vecdot(context.penalty * measured.weights, measured.weights) / 2
         gradients = context.penalised_gradient(measured)
-        weights, converged = state.weights.copy(), np.zeros(len(losses), dtype=bool)
-        arrays = {name: array.copy() for name, array in state.optimizer.items()}
+        weights, arrays = state.weights, state.optimizer  # The loop has copied both.
+        converged = np.zeros(len(losses), dtype=bool)
         for model in np.flatnonzero(state.remaining):
             own = {name: array[model] for name, array in arrays.items()}
             while (news := _advance(own, losses[model], gradients[model])) == _ACCEPTED_A_POINT:
