@@ -127,9 +127,10 @@ def test_a_step_is_one_call_of_one_circuit(monkeypatch):
     calls = []
     run = AerSimulator.run
 
-    def record(self, circuit, *args, **options):
+    def record(self, circuits, *args, **options):
+        (circuit,) = circuits
         calls.append(circuit)
-        return run(self, circuit, *args, **options)
+        return run(self, circuits, *args, **options)
 
     monkeypatch.setattr(AerSimulator, "run", record)
     case = textbook_case(4, 3)
