@@ -7,7 +7,7 @@ from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import efficient_su2, real_amplitudes, zz_feature_map
 from qiskit.quantum_info import Statevector
 from qiskit.transpiler import CouplingMap
-from sklearn.datasets import make_moons
+from sklearn.datasets import load_iris, make_moons
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
@@ -111,3 +111,10 @@ def test_a_step_solves_the_damped_metric_of_the_free_weights(frozen):
 def test_it_learns():
     model = QNNClassifier(optimizer="natural_gradient", n_qubits=2, max_steps=40, **SMALL)
     assert model.set_params(n_layers=2).fit(X, y).score(X, y) > 0.9
+
+
+def test_it_learns_under_the_strong_penalty_of_a_default_model():
+    rows, labels = load_iris(return_X_y=True)
+    keywords = {"max_steps": 40, "backend": "exact", "random_state": 0}
+    model = QNNClassifier(optimizer="natural_gradient", **keywords)
+    assert model.fit(rows, labels).score(rows, labels) > 0.9

@@ -28,10 +28,10 @@ _CYCLES_PER_STEP, _FEWEST_ROWS = 5e7, 2
 class NaturalGradient(Optimizer):
     """The quantum natural gradient (Stokes, Izaac, Killoran and Carleo, 2020), with momentum m.
 
-    a ← ma + η·(G + damping·I)⁻¹g;  θ ← θ - a
+    a ← ma + η·(G + P + damping·I)⁻¹g;  θ ← θ - a
 
     G is the full Fubini–Study metric of the circuit's state, averaged over rows of the batch. It is
-    simulated, so this optimizer runs on the exact backends only.
+    simulated, so this optimizer runs on the exact backends only. P is the L2 penalty's curvature.
 
     Parameters
     ----------
@@ -81,12 +81,14 @@ class NaturalGradient(Optimizer):
         n_rows = self.metric_rows or _enough_rows(model.lowered, metric.cycles)
         free = np.flatnonzero(model.unless_frozen(np.ones(state.weights.shape[1]))[:n_circuit])
         gradient = context.penalised_gradient(measured)
-        natural = gradient / (_OF_THE_HEAD + self.damping)
+        # Without the penalty's curvature, its pull overshoots wherever the metric is flat.
+        diagonal = np.broadcast_to(self.damping + context.penalty, gradient.shape)
+        natural = gradient / (_OF_THE_HEAD + diagonal)
         for index in np.flatnonzero(state.remaining) if len(free) else ():
             taken = np.flatnonzero(rows.real[index])[:n_rows]  # A batch is in random order.
             weights = state.weights[index, :n_circuit]
             whole = metric(rows.features[index, taken], weights, rows.weights[index, taken])
-            damped = whole[np.ix_(free, free)] + self.damping * np.eye(len(free))
+            damped = whole[np.ix_(free, free)] + np.diag(diagonal[index, free])
             natural[index, free] = np.linalg.solve(damped, gradient[index, free])
         velocity = context.settings.momentum * state.optimizer["velocity"]
         velocity += context.learning_rates(state) * natural
