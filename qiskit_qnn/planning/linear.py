@@ -102,6 +102,8 @@ class Survey:
     groups: Ints
     #: Of the features as ``scaler`` leaves them.
     linear: LinearFit
+    #: In regression, the other treatment of heavy tails, which a curved model may prefer.
+    other_scaler: Scaler | None
 
     @classmethod
     def of(
@@ -120,10 +122,14 @@ class Survey:
                 scalers.reverse()
             fits = [LinearFit.of(scaler(rows.X), targets, sample) for scaler in scalers]
             chosen = -1 if _CLEAR_GAIN * fits[-1].loss < fits[0].loss else 0
-            linear = fits[chosen]
-            scaler = scalers[chosen].whitened(linear.whitening)
-            reach = Reach.of(scaler(rows.X), linear.slopes, rows.weights, rows.labels)
-            return cls(replace(scaler, reach=reach).reaching(table), sample.groups, linear)
+
+            def completed(index: int) -> Scaler:
+                scaler = scalers[index].whitened(fits[index].whitening)
+                reach = Reach.of(scaler(rows.X), fits[index].slopes, rows.weights, rows.labels)
+                return replace(scaler, reach=reach).reaching(table)
+
+            other = completed(chosen + 1) if found and target_scale else None
+            return cls(completed(chosen), sample.groups, fits[chosen], other)
 
 
 def scaled_targets(rows: Data, target_scale: TargetScale | None) -> Floats:

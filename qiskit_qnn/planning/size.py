@@ -155,18 +155,19 @@ def _choose(keywords: Keywords, data: Data) -> tuple[_Candidate, _Scaling, Trial
 
     targets = scaled_targets(rows, target_scale)
     groups = survey.groups if survey else groups_of_copies(rows, as_reals(rows.X), targets)
-    sample, linear = Sample.of(data, rows, groups), survey.linear if survey and is_mixed else None
-    candidate, result = _race(keywords, data, sample, linear, scaling)
-    if candidate.on_head and scaling.scaler.reach:
-        scaling = scaling._replace(scaler=scaling.scaler.with_room(rows.X, data.shape.targets))
-    return candidate, scaling, result
+    sample = Sample.of(data, rows, groups)
+    candidate, scaler, result = _race(keywords, data, sample, survey if is_mixed else None, scaling)
+    if candidate.on_head and scaler.reach:
+        scaler = scaler.with_room(rows.X, data.shape.targets)
+    return candidate, scaling._replace(scaler=scaler), result
 
 
 def _race(
-    keywords: Keywords, data: Data, sample: Sample, linear: LinearFit | None, scaling: _Scaling
-) -> tuple[_Candidate, TrialResult | None]:
+    keywords: Keywords, data: Data, sample: Sample, survey: Survey | None, scaling: _Scaling
+) -> tuple[_Candidate, Scaler, TrialResult | None]:
     """Race the candidates. Wider ones are tried if a richer one wins, or on a large table."""
     candidates: dict[Design, _Candidate] = {}
+    linear = survey.linear if survey else None
 
     def entered(listed: list[_Candidate]) -> list[Design]:
         for each in (_with_given_settings(keywords, data, each) for each in listed):
@@ -184,13 +185,17 @@ def _race(
         listed.insert(0, _nearly_linear(keywords, data, n_qubits, sample, linear))
     entrants, plainest = entered(listed), next(iter(candidates))
     if len(candidates) == 1 or plainest not in entrants:
-        return candidates[plainest], None
+        return candidates[plainest], scaling.scaler, None
     race = Race(sample, plainest)
     winner, result = race.winner(entrants)
+    candidate = candidates[winner]
     if linear and (winner is not plainest or sample.is_small) and _may_need_width(data, result):
         winner, result = race.winner(entered(_listed(_WIDER, data, narrow, sample)))
-        return _widened(candidates[winner], keywords, data, sample), result
-    return candidates[winner], result
+        candidate = _widened(candidates[winner], keywords, data, sample)
+    # A linear model chose how to treat heavy tails, and this table has proved not to be linear.
+    if winner is not plainest and survey and survey.other_scaler and winner.scaler is survey.scaler:
+        winner, result = race.winner([winner, replace(winner, scaler=survey.other_scaler)])
+    return candidate, winner.scaler, result
 
 
 def _is_truth_table(rows: Data) -> bool:

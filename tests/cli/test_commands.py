@@ -120,10 +120,10 @@ def test_an_interrupted_command_is_listed_exported_and_resumed(run, birds, monke
     line += " --n-qubits 4 --n-layers 2 --alpha 1 --initial-slopes 0.5"
     advance = Trainer.advance
 
-    def until_fifty(trainer, state, most_steps):
+    def until_fifty(trainer, state, most_steps, every_step):
         if state.step == 50:
             raise KeyboardInterrupt
-        return advance(trainer, state, 10)
+        return advance(trainer, state, 10, every_step)
 
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "advance", until_fifty)
