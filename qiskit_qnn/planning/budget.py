@@ -13,6 +13,7 @@ from qiskit_qnn.training.loop import price
 from qiskit_qnn.training.optimizers.gauss_newton import FEWEST_SHOTS
 from qiskit_qnn.training.optimizers.protocol import settings_from
 from qiskit_qnn.training.optimizers.schedules import Outline
+from qiskit_qnn.training.optimizers.surrogate import Surrogate, fewest_rows
 from qiskit_qnn.training.problem import Problem
 from qiskit_qnn.training.state import State
 
@@ -73,7 +74,8 @@ def within_budget(
             return problem
         seconds = None
 
-    sizes, steps = _step_sizes(outline, wanted.shots), int(usual.steps.max())
+    least_rows = fewest_rows(outline) if isinstance(problem.optimizer, Surrogate) else 1
+    sizes, steps = _step_sizes(outline, wanted.shots, least_rows), int(usual.steps.max())
     steps = _steps_to_share_among(outline, steps, usage, seconds, shots)
     steps = bisect_left(range(1, steps + 1), True, key=lambda n: is_over_budget(n, sizes[0]))
     if not steps:
@@ -125,7 +127,7 @@ def _steps_to_share_among(
     return max(1, min(round(steps), math.floor(steps + 0.25)))
 
 
-def _step_sizes(outline: Outline, usual_shots: int) -> list[_StepSize]:
+def _step_sizes(outline: Outline, usual_shots: int, least_rows: int) -> list[_StepSize]:
     """The sizes that a step may have, the cheapest first.
 
     More rows teach more than more shots do, so shots rise above a few only once all rows are in.
@@ -135,6 +137,7 @@ def _step_sizes(outline: Outline, usual_shots: int) -> list[_StepSize]:
     shot_counts = [asked.shots] if asked.shots else _rising_to(most_shots)
     row_counts = [asked.batch_size] if asked.batch_size else _rising_to(outline.most_rows)
     all_rows = row_counts[-1]
+    row_counts = [rows for rows in row_counts if rows >= min(least_rows, all_rows)]
     few_rows = next((rows for rows in row_counts if rows >= _FEW_ROWS), all_rows)
     few_shots = next((shots for shots in shot_counts if shots >= FEWEST_SHOTS), shot_counts[-1])
     return [

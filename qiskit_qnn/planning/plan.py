@@ -7,10 +7,12 @@ Each thing is decided once, in this order:
 3. if there is a budget, the largest schedule that it covers (``budget.py``).
 """
 
+from dataclasses import replace
 from functools import cache, partial
 
 from qiskit_qnn.backends.protocol import Backend
 from qiskit_qnn.digests import digest
+from qiskit_qnn.errors import BudgetError
 from qiskit_qnn.model.data import Data, RowTally
 from qiskit_qnn.planning.budget import within_budget
 from qiskit_qnn.planning.controls import check_loss, controls_of, require_code
@@ -98,7 +100,15 @@ def plan(
     if not isinstance(keywords.loss, str | None):
         check_loss(problem.model.loss, problem.batcher.task.codes)
     start = partial(first_state, keywords=keywords, previous=previous)
-    return within_budget(problem, outline, keywords.budget_seconds, keywords.budget_shots, start)
+    budget = keywords.budget_seconds, keywords.budget_shots
+    try:
+        return within_budget(problem, outline, *budget, start)
+    except BudgetError:
+        if keywords.optimizer is not None or optimizer.name != "surrogate":
+            raise
+    # A job of Gauss-Newton's can be smaller than the surrogate's smallest.
+    setup = replace(setup, settings=settings_from(GaussNewton(), outline))
+    return within_budget(replace(problem, setup=setup), outline, *budget, start)
 
 
 def first_state(problem: Problem, keywords: Keywords, previous: Fitted | None) -> State:

@@ -198,6 +198,16 @@ def test_the_last_job_measures_real_rows_and_moves_only_the_head(monkeypatch):
     np.testing.assert_allclose(np.sort(measured[-1], axis=0)[::2], np.sort(own, axis=0), atol=1e-9)
 
 
+@pytest.mark.parametrize(("budget", "optimizer"), [(2000, "gauss_newton"), (30_000, "surrogate")])
+def test_a_tight_budget_buys_distinct_rows_or_else_gauss_newton(budget, optimizer):
+    rows = np.random.default_rng(0).normal(size=(600, 3))
+    size = {"n_qubits": 4, "n_layers": 2, "alpha": 1, "initial_slopes": 0.3}
+    model = QNNClassifier(backend="sampled", budget_shots=budget, **size).fit(rows, rows[:, 0] > 0)
+    assert model.optimizer_ == optimizer
+    assert model.usage_.shots <= budget
+    assert (model.batch_size_ >= 3 * 3**4) == (optimizer == "surrogate")
+
+
 def test_a_budget_and_frozen_weights_are_kept():
     X, y = table(600)
     model = QNNClassifier(**SAMPLED, **SMALL, budget_shots=60_000, frozen=["w[36]", "w[0]"])

@@ -166,6 +166,11 @@ def is_better_buy(outline: Outline) -> bool:
     return theirs > _DEARER * ours * _repeats(shape.rows, n_products)
 
 
+def fewest_rows(outline: Outline) -> int:
+    """The rows below which a job gets no cheaper, since it repeats them."""
+    return int(_ROWS_PER_PRODUCT * 3 ** _cones(outline).most_uploads)
+
+
 def _job_size(outline: Outline) -> tuple[int, int]:
     """The rows of a job, and the shots for each of their shifts."""
     shape, n_products = outline.shape, 3 ** _cones(outline).most_uploads
