@@ -90,7 +90,9 @@ def test_bad_rows_get_the_errors_that_they_get_on_the_cpu():
         (QNNRegressor, {"optimizer": "natural_gradient"}),
     ],
 )
-def test_a_fit(estimator, keywords):
+def test_a_fit(estimator, keywords, monkeypatch):
+    # Gauss-Newton's own rounding would hide a difference between the kernels.
+    monkeypatch.setattr("qiskit_qnn.training.optimizers.local_model._PRECISION", np.float64)
     X, y = np.random.default_rng(0).normal(size=(11, 2)), np.arange(11) % 3
     size = {"n_qubits": 2, "n_layers": 1, "max_steps": 2, "batch_size": 4, "alpha": 0.1}
     settings = {**size, "validation_fraction": 0.3, "random_state": 0, **keywords}

@@ -140,6 +140,7 @@ def test_a_command_killed_in_its_fit_ends_with_the_released_model(path):
 
 
 @each_stored(["ibm-grid"])
+@pytest.mark.slow
 def test_a_half_done_grid_on_ibm_pays_only_for_what_is_in_its_table(path):
     released = unpack(path)["outcome"]
     with service() as server:

@@ -114,6 +114,7 @@ def test_a_noise_model_that_cannot_apply_says_so(caplog):
     assert "errors on rzz don't apply" in caplog.text
 
 
+@pytest.mark.slow
 def test_rows_share_no_trajectories_at_high_shot_counts():
     entry = {"kind": "aer", "depolarizing_error": 0.3, "options": {"method": "statevector"}}
     shots = 20_000

@@ -112,6 +112,8 @@ def test_a_circuit_too_entangled_for_aer_still_runs_qubit_by_qubit():
 def test_a_wide_circuit_runs_on_a_rehearsal(simulator, there_and_back):
     program, signs = flips(there_and_back)
     backend = {**simulator, "device": "fake_fez", "readout_correction": False}
+    if there_and_back:  # A bit is then the parity of up to 40 qubits, which realistic noise erases.
+        backend["noise"] = "calibration"
     evaluator, evaluation = run(backend, program, 64)
     assert (evaluation.values[0] * signs).mean() > 0.4
     assert 0 < evaluator.simulation_seconds(evaluation.usage) < 60

@@ -30,6 +30,7 @@ def spent(run):
     return run("backends --json")["backends"]["ibm"]["spent_qpu_seconds"]
 
 
+@pytest.mark.slow
 def test_a_refusal_names_the_steps_that_fit_with_the_scoring(run, ibm_server, capsys):
     cap(16)
     assert main(shlex.split(TRAIN)) == 1
@@ -45,6 +46,7 @@ def test_a_refusal_names_the_steps_that_fit_with_the_scoring(run, ibm_server, ca
     assert "0.0 of 16 QPU seconds spent" in run("backends --reset ibm")
 
 
+@pytest.mark.slow
 def test_a_crash_in_scoring_keeps_the_model_and_repeats_no_step(
     run, ibm_server, monkeypatch, capsys
 ):

@@ -105,8 +105,9 @@ def test_a_step_ends_at_the_minimum_of_the_plainly_written_local_model(monkeypat
 def test_without_classical_mixing_it_does_as_well_as_adam(backend):
     def accuracy(**keywords):
         pure = {"encoding": "angle", "head": "bitstrings", **keywords}
+        # About one start in ten ends in a poorer minimum, so a few seeds would say little.
         return np.mean(
-            [QNNClassifier(random_state=s, **pure).fit(X, y).score(X, y) for s in range(3)]
+            [QNNClassifier(random_state=s, **pure).fit(X, y).score(X, y) for s in range(24)]
         )
 
     assert accuracy(backend=backend, optimizer="gauss_newton") > accuracy(backend="exact") - 0.015

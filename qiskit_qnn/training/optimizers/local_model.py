@@ -21,6 +21,8 @@ from qiskit_qnn.model.architecture import Model
 from qiskit_qnn.training.optimizers.protocol import Measurement
 
 _ITERATIONS, _HEAD_ITERATIONS = 60, 40
+# Single precision is far finer than the approximation, and its sines are much quicker.
+_PRECISION = np.float32
 
 
 class Solution(NamedTuple):
@@ -57,8 +59,7 @@ class _AngleGroup:
     ) -> None:
         self.angles, self._features, self.shares = angles.of_slots(slots), features, shares[:, None]
         self._measured = self.angles.of_gates(features, measured_at).angles
-        # Single precision is far finer than the approximation, and its sines are much quicker.
-        own = jacobian.take(slots, axis=-1).astype(np.float32)
+        own = jacobian.take(slots, axis=-1).astype(_PRECISION)
         self._jacobian: Any = own.reshape(len(features), -1, len(slots))
 
     def moves(self, weights: Floats) -> tuple[Trace, Floats]:
@@ -68,12 +69,12 @@ class _AngleGroup:
 
     def change(self, delta: Floats) -> Floats:
         """J·sin(δ)."""
-        return matvec(self._jacobian, np.sin(delta, dtype=np.float32))
+        return matvec(self._jacobian, np.sin(delta, dtype=_PRECISION))
 
     def pullback(self, delta: Floats, d_outputs: Floats) -> Floats:
         """From derivatives by the outputs to those by δ."""
-        d_changes: Any = d_outputs.reshape(len(delta), -1).astype(np.float32)
-        return vecmat(d_changes, self._jacobian) * np.cos(delta, dtype=np.float32)
+        d_changes: Any = d_outputs.reshape(len(delta), -1).astype(_PRECISION)
+        return vecmat(d_changes, self._jacobian) * np.cos(delta, dtype=_PRECISION)
 
 
 class LocalModel:

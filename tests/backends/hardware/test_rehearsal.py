@@ -170,6 +170,7 @@ def test_correction_restores_a_shallow_circuits_values():
     assert shrinkage(program, corrects=True).mean() == pytest.approx(1, abs=0.015)
 
 
+@pytest.mark.slow
 def test_gate_errors_in_the_calibration_rows_do_not_inflate_a_parity():
     program = layered(4, "ring", 4, "cx", terms=("ZIII", "IZZI", "ZZZZ"))
     corrected = shrinkage(program, corrects=True)
@@ -225,6 +226,7 @@ def test_a_second_source_of_noise_is_refused():
         resolve_backend({"kind": "aer", "device": "fake_fez", "noise_model": NoiseModel()})
 
 
+@pytest.mark.slow
 def test_only_linked_qubits_count_against_memory():
     with pytest.raises(TooWideError, match=r"Simulating 50 qubits on 'rehearsal' needs"):
         rehearsal().compile(layered(50, "ring", 30, "cx"), Run())

@@ -207,6 +207,7 @@ def test_simulation_time_grows_with_the_work(sampling):
     assert seconds(chain(100, 3), 10**6) / seconds(chain(50, 3), 10**6) == pytest.approx(2, rel=0.1)
 
 
+@pytest.mark.slow
 def test_angle_encoding_learns_thirty_features():
     X, y = load_breast_cancer(return_X_y=True)
     model = QNNClassifier(encoding="angle", backend="exact", max_steps=100, random_state=0)
