@@ -422,7 +422,7 @@ def _mean_and_deviation(column: Floats, weights: Floats) -> tuple[float, float]:
     fractions, size = weights / weights.sum(), np.abs(column).max() or 1.0
     relative = column / size
     mean = relative @ fractions
-    deviation = np.sqrt((relative - mean) ** 2 @ fractions) if np.ptp(relative) > 1e-15 else 0.0
+    deviation = np.sqrt((relative - mean) ** 2 @ fractions) if np.ptp(relative) > 1e-12 else 0.0
     return mean * size, deviation * size
 
 

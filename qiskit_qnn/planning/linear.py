@@ -188,8 +188,8 @@ def _path(
         now = float(np.vdot(row_losses(solution)[0], scored) / scored.sum())
         yield ridge[0], now, solution[-1, :, :-1]
         # A weak direction may still matter after the strong ones have brought nothing.
-        is_past_all = relative < variances[:-1].min()
-        is_rising = now > last > least and (is_past_all or now > 1.1 * least)
+        is_past_all, is_past_most = relative < np.quantile(variances[:-1], [0, 0.5])
+        is_rising = now > last > least and (is_past_all or (is_past_most and now > 1.1 * least))
         if is_rising or (is_past_all and abs(now - last) < 1e-3 * now + 1e-4):
             return
         least, last = min(least, now), now

@@ -39,6 +39,9 @@ _FEWEST_ROWS, _MOST_ROWS_OF_A_TRUTH_TABLE = 5, 64
 _FLAT_SLOPES, _GENTLE_SLOPES = 0.1, 0.3
 # Without some penalty, the random starting slopes would never die away.
 _LEAST_ALPHA = 0.02
+# In regression it is at least this multiple of the noise's variance. The head's share falls to make
+# up for that, but only by the square of this factor, since the angles shrink with it.
+_ALPHA_PER_NOISE, _MOST_SHIFT_FROM_HEAD = 30.0, 4.0
 # How far the nearly linear model's angles spread, in radians. Less would be lost in shot noise.
 _SMALL_ANGLE = 0.2
 # The limits of its head's share of the penalty, and the factor that keeps products of features out.
@@ -335,6 +338,11 @@ def _nearly_linear(
     on_head = float(np.clip((_SMALL_ANGLE**2 * gain * root * linear.steepness) ** 2, *_ON_HEAD))
     n_rows = sample.rows_per_row * len(sample.rows.X)
     alpha = max(_LEAST_ALPHA, n_rows * linear.pressure * gain / root / math.sqrt(on_head))
+    if data.classes is None:
+        # Under a weak penalty the angles would grow, to learn the noise that a line leaves over.
+        noise = linear.loss / data.shape.targets * sample.redundancy * sample.rows_per_row
+        stiffer = max(1.0, _ALPHA_PER_NOISE * noise / alpha)
+        alpha, on_head = stiffer * alpha, on_head / min(stiffer, _MOST_SHIFT_FROM_HEAD) ** 2
     return _Candidate(2, n_qubits, _rounded(alpha), _FLAT_SLOPES, _rounded(on_head))
 
 
