@@ -340,7 +340,7 @@ def _nearly_linear(
     alpha = max(_LEAST_ALPHA, n_rows * linear.pressure * gain / root / math.sqrt(on_head))
     if data.classes is None:
         # Under a weak penalty the angles would grow, to learn the noise that a line leaves over.
-        noise = linear.loss / data.shape.targets * sample.redundancy * sample.rows_per_row
+        noise = min(linear.loss, 1.0) / data.shape.targets * sample.redundancy * sample.rows_per_row
         stiffer = max(1.0, _ALPHA_PER_NOISE * noise / alpha)
         alpha, on_head = stiffer * alpha, on_head / min(stiffer, _MOST_SHIFT_FROM_HEAD) ** 2
     return _Candidate(2, n_qubits, _rounded(alpha), _FLAT_SLOPES, _rounded(on_head))
