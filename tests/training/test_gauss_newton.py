@@ -5,7 +5,7 @@ import pytest
 from qiskit.circuit import ParameterVector, QuantumCircuit
 from qiskit.circuit.library import real_amplitudes, zz_feature_map
 from scipy.optimize import approx_fprime
-from sklearn.datasets import load_iris, load_wine, make_blobs
+from sklearn.datasets import load_digits, load_iris, load_wine, make_blobs
 from sklearn.metrics import log_loss
 
 from qiskit_qnn import QNNClassifier, QNNRegressor, load, textbook_classifier
@@ -225,3 +225,10 @@ def test_the_rows_of_a_step_are_capped_on_a_large_table():
     model = classifier(n_qubits=2, n_layers=1, max_steps=3, shots=4).fit(rows, labels)
     assert model.batch_size_ == 4096
     assert model.score(rows[:500], labels[:500]) > 0.9
+
+
+def test_a_model_with_no_classical_weights_is_not_planned_as_easy():
+    rows, labels = load_digits(return_X_y=True)
+    kept = np.flatnonzero(np.isin(labels, (5, 9)))[:60]
+    pure = {"encoding": "amplitude", "head": "bitstrings", "n_layers": 2, "alpha": 0.1}
+    assert QNNClassifier(backend="sampled", **pure).estimate(rows[kept], labels[kept]).jobs >= 40

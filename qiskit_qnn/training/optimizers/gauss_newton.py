@@ -32,6 +32,9 @@ _STEPS_ON_EXACT, _STEPS_OF_A_WARM_START = 16, 4
 # A model with no feature mixing takes this many times the steps on ``exact``, or of its difficulty.
 # On a device the later ones aren't worth their jobs.
 _UNMIXED_FACTOR, _MOST_UNMIXED_JOBS = 5, 15
+# With no head to magnify them, small gains in the loss are large ones in accuracy, and a trial
+# that goes by the loss would stop too soon.
+_LEAST_DIFFICULTY_IF_PURE = 8
 # Small batches get the steps to see the table twice, within these limits.
 _MOST_ROWS_TO_SEE, _MOST_STEPS_OF_SMALL_BATCHES = 512, 40
 # On easy data, each gate angle's shifts get about this many shots over all the rows of a step.
@@ -79,7 +82,10 @@ class GaussNewton(Optimizer):
             is_new, difficulty = outline.stage == "first", None
             if is_new and not (asked.shots and (asked.max_steps or asked.epochs)):
                 difficulty = outline.difficulty()
-            difficulty = _EASY if difficulty is None else difficulty
+            if difficulty is None:
+                difficulty = _EASY
+            elif not (is_mixed or outline.architecture.head.n_weights or outline.backend.is_device):
+                difficulty = max(difficulty, _LEAST_DIFFICULTY_IF_PURE)
             steps = _steps(outline, difficulty) if is_new else _STEPS_OF_A_WARM_START
             shots = asked.shots or _shots(outline, rows, difficulty)
         rows_to_see = min(2 * n_rows, _MOST_ROWS_TO_SEE)
