@@ -2,7 +2,7 @@
 
 python -m benchmarks.linear_rivals [BACKEND...] [--results FILE]
 
-Seeds below 1,400 are for development. The report is on the 200 from there on.
+Seeds below 1,600 are for development. The report is on the 200 from there on.
 """
 
 import json
@@ -20,7 +20,7 @@ from benchmarks import awkward
 from benchmarks.report import heading, line
 from qiskit_qnn import QNNClassifier, QNNRegressor
 
-SEEDS = range(1400, 1600)
+SEEDS = range(1600, 1800)
 #: How far behind the default may be on exact: in R², in accuracy, and as a share of the log loss.
 R_SQUARED, ACCURACY, LOG_LOSS = 0.05, 0.03, 0.1
 SLACK = {"exact": 1, "sampled": 2}

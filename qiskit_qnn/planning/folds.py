@@ -30,6 +30,11 @@ _NEAR_BESIDE_NEXT, _NEAR_BESIDE_ANY = 0.7, 0.35
 # Their gap to the next row is one that scattered rows would show less often than the first share,
 # and more than the second share of rows must show one.
 _BY_CHANCE, _FEWEST_COPIED = 0.001, 0.15
+# Where every row has as many, the mean gap after them is this many times the usual one, and under
+# this share of them have other targets.
+_WIDE_MEAN_GAP, _MOST_STRANGERS = 2.0, 0.2
+# On a grid, over this share of the gaps are 0.
+_TIES_OF_A_GRID = 0.1
 # Their targets differ by at most this many standard deviations.
 _NEAR_TARGETS = 0.5
 # Fewer groups than this are the shape of the data, such as four clusters, and not copies.
@@ -170,6 +175,7 @@ def _copies(X: Floats, y: Floats) -> Ints:
     near &= ~(near & differs).any(axis=1, keepdims=True)
     if near.any():  # Where groups overlap there is no gap, but the others show how near copies lie.
         near |= ~differs & (distances < np.median(distances[near]))
+    near |= _are_copied_throughout(distances / typical, neighbours, differs)
     rows, ranks = np.nonzero(near)
     links = coo_array((np.ones(len(rows)), (rows, neighbours[rows, ranks])), (len(distinct),) * 2)
     groups: Ints = connected_components(links, directed=False)[1].astype(np.intp)[same]
@@ -206,3 +212,23 @@ def _are_near_copies(distances: Floats) -> Bools:
     near: Bools = np.logical_or.accumulate(is_before_gap[:, ::-1], axis=1)[:, ::-1]
     near &= near[:, 0].mean() > _FEWEST_COPIED
     return np.pad(near, [(0, 0), (0, distances.shape[1] - len(ranks))])
+
+
+def _are_copied_throughout(distances: Floats, neighbours: Ints, differs: Bools) -> Bools:
+    """Mask each row's first j neighbours, if the whole table was copied j times with jitter.
+
+    In few dimensions no single row's gap is wide enough to tell. But among scattered rows, j times
+    the mean logarithm of the gap after neighbour j is the same for every j, so copies stand out.
+    """
+    logarithms = np.diff(np.log(distances + 1e-12), axis=1)
+    gaps = np.arange(1, distances.shape[1]) * logarithms.mean(axis=0)
+    count = 1 + int(gaps[: distances.shape[1] // 2].argmax())
+    within, beyond = differs[:, :count].mean(), differs[:, count : 2 * count].mean()
+    is_grid = np.mean(logarithms < 1e-9) > _TIES_OF_A_GRID
+    is_gap = gaps[count - 1] > _WIDE_MEAN_GAP * np.median(gaps[count:])
+    near = np.zeros(distances.shape, bool)
+    if is_gap and not is_grid and within < min(_MOST_STRANGERS, beyond / 2):
+        first = neighbours[:, :count]
+        is_mutual = (first[first] == np.arange(len(first))[:, None, None]).any(axis=2)
+        near[:, :count] = is_mutual & ~differs[:, :count]
+    return near

@@ -245,6 +245,18 @@ def test_seven_bits_of_parity_are_learnt_on_every_seed():
         assert QNNClassifier(backend="exact", random_state=seed).fit(X, y).score(X, y) > 0.95
 
 
+@pytest.mark.parametrize("n_copies", [2, 4])
+@pytest.mark.parametrize("n_features", [2, 3])
+def test_near_copies_in_few_features_are_found(rng, n_features, n_copies):
+    originals = np.repeat(np.arange(60), n_copies)
+    X = rng.normal(size=(60, n_features))[originals]
+    X += 0.015 * n_features * rng.normal(size=X.shape)  # More would make the groups overlap.
+    groups = _copies(X, np.eye(4)[rng.integers(4, size=60)][originals])
+    is_whole = np.ptp(groups.reshape(60, n_copies), axis=1) == 0
+    assert is_whole.mean() > 0.7
+    assert groups.max() > 40
+
+
 def test_a_column_that_varies_only_by_rounding_is_ignored():
     rng = np.random.default_rng(0)
     ones = np.array([rng.dirichlet(np.ones(3000)).cumsum()[-1] for _ in range(60)])
