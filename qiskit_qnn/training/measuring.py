@@ -154,7 +154,9 @@ class Meter:
             d_scores = d_scores * batch.weights[..., None]
             d_head, d_outputs = model.head.pullback(head_weights, outputs, d_scores)
             gradient = np.concatenate([to_weights(d_outputs), d_head], axis=1)
-        return Measurement(point, batch, outputs, np.vecdot(losses, batch.weights), gradient, None)
+        # For a dot product of many rows, BLAS would start threads that slow the next simulation.
+        loss = (losses * batch.weights).sum(axis=-1)
+        return Measurement(point, batch, outputs, loss, gradient, None)
 
     def _outputs(self, values: Floats, real: Bools) -> Floats:
         """From the real rows' term values to padded (models, rows, outputs)."""
