@@ -22,6 +22,7 @@ from qiskit.circuit import CircuitInstruction, Instruction, Operation, Parameter
 from qiskit.circuit.library import Initialize, RYGate, RZGate, StatePreparation
 from qiskit.quantum_info import Statevector
 from scipy.linalg import hadamard
+from scipy.sparse import issparse
 
 from qiskit_qnn.arrays import Floats, Ints
 from qiskit_qnn.circuits.dynamic import as_unitary, subcircuit
@@ -182,6 +183,30 @@ def as_rows(X: Any) -> Any:
             raise DataError("The states must all have the same number of qubits.")
         return np.array(states, dtype=complex)[0 if isinstance(X, Statevector) else ...]
     return X
+
+
+def split_complex(X: Any, takes_states: bool) -> tuple[Any, Floats | None]:
+    """Take the imaginary parts, if there are any, off rows that scikit-learn is to check."""
+    X = as_rows(X)
+    if not takes_states:
+        if getattr(getattr(X, "dtype", None), "kind", None) == "c":
+            raise DataError(
+                "Complex data not supported by this encoding, whose angles must be real. "
+                "encoding='amplitude' takes complex rows and Statevectors."
+            )
+    elif np.iscomplexobj(X) and not issparse(X):
+        table = np.asarray(X)
+        return X.apply(np.real) if hasattr(X, "columns") else table.real, table.imag
+    return X, None
+
+
+def join_complex(checked: Floats, imaginary: Floats | None) -> Floats:
+    """Put the imaginary parts back. Rows without any stay real, and so take fewer gates."""
+    if imaginary is None or not imaginary.any():
+        return checked
+    rows = checked.astype(complex, order="C")
+    rows.imag = imaginary
+    return rows
 
 
 def require_nonzero(vectors: NDArray[Any]) -> None:

@@ -13,10 +13,11 @@ from sklearn.utils.validation import check_array, validate_data
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.protocol import Usage
 from qiskit_qnn.backends.resolve import resolve_backend
+from qiskit_qnn.circuits.amplitudes import join_complex, split_complex
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.estimators.callbacks import Callbacks, TakesCallbacks, with_callbacks
 from qiskit_qnn.estimators.fit import Fit
-from qiskit_qnn.estimators.trained import TrainedModel, join_complex, split_complex
+from qiskit_qnn.estimators.trained import TrainedModel
 from qiskit_qnn.model.data import Data, LabelForm
 from qiskit_qnn.model.roles import require_states
 from qiskit_qnn.planning.keywords import Keywords, SharedKeywords

@@ -12,13 +12,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from qiskit import QuantumCircuit
 from qiskit.quantum_info import SparsePauliOp
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from qiskit_qnn.arrays import Floats
 from qiskit_qnn.backends.resolve import BackendLike, resolve_backend
-from qiskit_qnn.circuits.amplitudes import as_rows, preparations_in, with_preparations_as_gates
+from qiskit_qnn.circuits.amplitudes import (
+    as_rows,
+    join_complex,
+    preparations_in,
+    split_complex,
+    with_preparations_as_gates,
+)
 from qiskit_qnn.circuits.decomposition import flatten
 from qiskit_qnn.digests import digest
 from qiskit_qnn.errors import ConfigError, DataError
@@ -150,30 +155,6 @@ def fitted_attributes(fitted: Fitted) -> dict[str, Any]:
         attributes["classes_"] = setup.classes
         attributes["label_smoothing_"] = architecture.recipe.label_smoothing
     return attributes
-
-
-def split_complex(X: Any, takes_states: bool) -> tuple[Any, Floats | None]:
-    """Take the imaginary parts, if there are any, off rows that scikit-learn is to check."""
-    X = as_rows(X)
-    if not takes_states:
-        if getattr(getattr(X, "dtype", None), "kind", None) == "c":
-            raise DataError(
-                "Complex data not supported by this encoding, whose angles must be real. "
-                "encoding='amplitude' takes complex rows and Statevectors."
-            )
-    elif np.iscomplexobj(X) and not issparse(X):
-        table = np.asarray(X)
-        return X.apply(np.real) if hasattr(X, "columns") else table.real, table.imag
-    return X, None
-
-
-def join_complex(checked: Floats, imaginary: Floats | None) -> Floats:
-    """Put the imaginary parts back. Rows without any stay real, and so take fewer gates."""
-    if imaginary is None or not imaginary.any():
-        return checked
-    rows = checked.astype(complex, order="C")
-    rows.imag = imaginary
-    return rows
 
 
 #: Makes an array, with a row for each of its rows, of a chunk's prediction.

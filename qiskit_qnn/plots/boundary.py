@@ -16,10 +16,10 @@ from pandas.api.types import is_bool_dtype, is_integer_dtype, is_numeric_dtype
 from sklearn.base import is_classifier
 
 from qiskit_qnn.arrays import Floats
+from qiskit_qnn.circuits.amplitudes import split_complex
 from qiskit_qnn.errors import ConfigError, DataError
 from qiskit_qnn.estimators.base import split_pipeline
 from qiskit_qnn.estimators.classifier import plain_labels
-from qiskit_qnn.estimators.trained import split_complex
 from qiskit_qnn.plots.canvas import Model, axes, colours, fitted_qnn, name_ticks, short_label
 
 # The mesh is as fine as this many amplitudes, and this many cells of a table, allow.
